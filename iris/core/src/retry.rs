@@ -1,0 +1,69 @@
+//! What limits retries: attempts per request, and a budget per tenant.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The budget counts thousandths of a retry.
+const ONE_RETRY: u32 = 1000;
+
+#[derive(Clone, Copy, Debug)]
+pub struct RetryPolicy {
+    /// Workers that one request may try, at most [`Attempts::MAX`].
+    pub attempts: usize,
+    /// Retries that each request earns its tenant.
+    pub budget: f64,
+    /// Retries that a quiet tenant may save up.
+    pub burst: u32,
+}
+
+impl Default for RetryPolicy {
+    fn default() -> Self {
+        Self { attempts: 3, budget: 0.2, burst: 20 }
+    }
+}
+
+/// The workers that one request has tried and failed on.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Attempts {
+    workers: [u32; Self::MAX],
+    len: u8,
+}
+
+impl Attempts {
+    /// Each attempt of a poison request kills a worker, so there is no use for more.
+    pub const MAX: usize = 8;
+
+    pub(crate) fn push(&mut self, worker: usize) {
+        if let Some(place) = self.workers.get_mut(usize::from(self.len)) {
+            *place = worker as u32;
+            self.len += 1;
+        }
+    }
+
+    pub(crate) fn workers(&self) -> impl ExactSizeIterator<Item = usize> {
+        self.workers[..usize::from(self.len)].iter().map(|&worker| worker as usize)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Budget(AtomicU32);
+
+impl Budget {
+    pub(crate) fn new(policy: &RetryPolicy) -> Self {
+        Self(AtomicU32::new(policy.burst.saturating_mul(ONE_RETRY)))
+    }
+
+    /// Savings may exceed the burst by what is in flight: a lost layer fails a busy tenant's
+    /// requests all at once, and there can be more of them than any fixed burst.
+    pub(crate) fn earn(&self, policy: &RetryPolicy, in_flight: u32) {
+        let cap = policy.burst.saturating_add(in_flight).saturating_mul(ONE_RETRY);
+        let earned = (policy.budget * f64::from(ONE_RETRY)) as u32;
+        let _ = self.0.fetch_update(Relaxed, Relaxed, |saved| {
+            Some(saved.saturating_add(earned).min(cap)).filter(|&next| next != saved)
+        });
+    }
+
+    pub(crate) fn spend(&self) -> bool {
+        self.0.fetch_update(Relaxed, Relaxed, |saved| saved.checked_sub(ONE_RETRY)).is_ok()
+    }
+}
