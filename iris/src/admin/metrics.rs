@@ -1,0 +1,122 @@
+//! `/metrics`: the running counters, and what is read from the fleet at each scrape.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, Result, TextEncoder};
+
+use super::api::{self, Worker, WorkerState};
+use crate::fleet::{Counts, Fleet};
+use crate::telemetry;
+
+/// Clients can invent tenants, so only the busiest get series of their own.
+const NAMED_TENANTS: usize = 50;
+const OTHER: &str = "other";
+
+#[derive(Default)]
+pub(super) struct Exporter {
+    named: HashMap<Arc<str>, Series>,
+    other: Counts,
+}
+
+#[derive(Default)]
+struct Series {
+    reported: Counts,
+    fresh: Counts,
+    /// Requests, of which a quarter is forgotten at each scrape.
+    recent: u64,
+}
+
+impl Exporter {
+    pub(super) fn export(&mut self, fleet: &Fleet) -> Result<String> {
+        self.update(fleet);
+        let scrape = Scrape(Registry::new());
+        let dropped = fleet.access_log.as_ref().map_or(0, |log| log.dropped_lines());
+        for (name, help, value) in [
+            (
+                "iris_connections_open",
+                "Client connections and further HTTP/2 streams.",
+                fleet.seats.taken() as u64,
+            ),
+            ("iris_connections_limit", "The most that may be open.", fleet.seats.total as u64),
+            ("iris_tenants_active", "Tenants with recent traffic.", fleet.tenants.len() as u64),
+            ("iris_panics_total", "Tasks ended by a bug.", telemetry::panics()),
+            ("iris_access_log_dropped_total", "Access log lines dropped.", dropped),
+        ] {
+            scrape.add(name, help, [], [([], value)])?;
+        }
+
+        let workers = api::workers(fleet).workers;
+        let per_worker = |name, help, value: fn(&Worker) -> u64| {
+            let rows = workers.iter().map(|w| ([&*w.pool, &*w.layer, &*w.id], value(w)));
+            scrape.add(name, help, ["pool", "layer", "worker"], rows)
+        };
+        per_worker("iris_worker_up", "1 if in service.", |w| {
+            (w.state != WorkerState::Down).into()
+        })?;
+        per_worker("iris_worker_in_flight", "Requests that hold a slot.", |w| w.in_flight.into())?;
+        per_worker("iris_worker_streams", "Long-lived streams.", |w| w.streams.into())?;
+        per_worker("iris_worker_attempts_total", "Times it was chosen.", |w| w.attempts)?;
+        per_worker("iris_worker_failures_total", "Attempts that it failed.", |w| w.failures)?;
+
+        let per_tenant = |name, help, value: fn(Counts) -> u64| {
+            let named = self.named.iter().map(|(name, series)| ([&**name], value(series.reported)));
+            scrape.add(name, help, ["tenant"], named.chain([([OTHER], value(self.other))]))
+        };
+        per_tenant("iris_tenant_requests_total", "Requests and L4 connections.", |c| c.requests)?;
+        per_tenant("iris_tenant_errors_total", "Those that failed or got a 5xx.", |c| c.errors)?;
+
+        TextEncoder::new()
+            .encode_to_string(&[fleet.metrics.registry.gather(), scrape.0.gather()].concat())
+    }
+
+    /// Every request goes into exactly one series, and no series ever falls.
+    fn update(&mut self, fleet: &Fleet) {
+        self.other += fleet.tenants.take_departed();
+        for tenant in fleet.tenants.all() {
+            match tenant.take_unreported() {
+                fresh if &*tenant.name == OTHER => self.other += fresh,
+                Counts { requests: 0, errors: 0 } => {}
+                fresh => self.named.entry(tenant.name.clone()).or_default().fresh += fresh,
+            }
+        }
+        let mut all: Vec<_> = std::mem::take(&mut self.named).into_iter().collect();
+        for (_, series) in &mut all {
+            series.recent = series.recent * 3 / 4 + series.fresh.requests;
+        }
+        all.sort_unstable_by_key(|(_, s)| std::cmp::Reverse((s.recent, s.reported.requests)));
+        for (rank, (name, mut series)) in all.into_iter().enumerate() {
+            let fresh = std::mem::take(&mut series.fresh);
+            if rank < NAMED_TENANTS {
+                series.reported += fresh;
+                self.named.insert(name, series);
+            } else {
+                self.other += fresh;
+            }
+        }
+    }
+}
+
+struct Scrape(Registry);
+
+impl Scrape {
+    /// By Prometheus's convention, a name that ends in `_total` is a counter's.
+    fn add<'a, const N: usize>(
+        &self,
+        name: &str,
+        help: &str,
+        labels: [&str; N],
+        rows: impl IntoIterator<Item = ([&'a str; N], u64)>,
+    ) -> Result<()> {
+        if name.ends_with("_total") {
+            let family = IntCounterVec::new(Opts::new(name, help), &labels)?;
+            rows.into_iter().for_each(|(row, value)| family.with_label_values(&row).inc_by(value));
+            self.0.register(Box::new(family))
+        } else {
+            let family = IntGaugeVec::new(Opts::new(name, help), &labels)?;
+            rows.into_iter()
+                .for_each(|(row, value)| family.with_label_values(&row).set(value as i64));
+            self.0.register(Box::new(family))
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The `iris` command.
+
+mod check;
+mod demo;
+mod output;
+mod remote;
+mod run;
+mod shard;
+mod status;
+
+use std::io::{self, Write as _};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::config::{Diagnostic, Invalid, Problem};
+use crate::process::StartError;
+
+const DEFAULT_CONFIG: &str = "iris.toml";
+
+/// A multi-tenant ingress router that keeps each tenant on its own shuffle shards.
+#[derive(Parser)]
+#[command(name = "iris", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve traffic
+    Run(run::Run),
+    /// Start sample workers, the router and traffic, and watch workers die
+    Demo(demo::Demo),
+    /// Validate a config and print the isolation that it gives
+    Check(check::Check),
+    /// Print a tenant's shards, without a running router
+    Shard(shard::Shard),
+    /// Show the health of a running router's workers
+    Status(status::Status),
+}
+
+#[derive(Args)]
+struct ConfigFile {
+    /// The config file
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_CONFIG)]
+    config: PathBuf,
+}
+
+/// Why a command did not succeed.
+enum Failure {
+    /// Exit status 2.
+    Usage(Vec<Diagnostic>),
+    /// Exit status 1.
+    Failed(Diagnostic),
+}
+
+impl Failure {
+    fn usage(cause: impl Into<String>, help: &str) -> Self {
+        Self::Usage(vec![Problem::new(cause, help).at(None)])
+    }
+
+    fn failed(cause: impl Into<String>, help: &str) -> Self {
+        Self::Failed(Problem::new(cause, help).at(None))
+    }
+}
+
+impl From<Invalid> for Failure {
+    fn from(Invalid(errors): Invalid) -> Self {
+        Self::Usage(errors)
+    }
+}
+
+impl From<Diagnostic> for Failure {
+    fn from(error: Diagnostic) -> Self {
+        Self::Usage(vec![error])
+    }
+}
+
+impl From<StartError> for Failure {
+    fn from(error: StartError) -> Self {
+        match error {
+            StartError::Config(invalid) => invalid.into(),
+            StartError::System(error) => Self::Failed(error),
+        }
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        StartError::from(error).into()
+    }
+}
+
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Run(run) => block_on(run.execute()),
+        Command::Demo(demo) => block_on(demo.execute()),
+        Command::Check(check) => check.execute(),
+        Command::Shard(shard) => shard.execute(),
+        Command::Status(status) => block_on(status.execute()),
+    };
+    let (errors, status) = match outcome {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Failed(error)) => (vec![error], 1),
+        Err(Failure::Usage(errors)) => (errors, 2),
+    };
+    show(&errors);
+    ExitCode::from(status)
+}
+
+fn show(diagnostics: &[Diagnostic]) {
+    for diagnostic in diagnostics {
+        let _ = writeln!(io::stderr(), "{diagnostic}");
+    }
+}
+
+fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // A name lookup that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,132 @@
+//! Finding a running router and calling its admin API.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Args;
+use http::{Method, Request, StatusCode, header};
+use serde::de::DeserializeOwned;
+use tokio::net::{TcpStream, lookup_host};
+
+use super::{DEFAULT_CONFIG, Failure};
+use crate::admin::api;
+use crate::config::{self, Config, DEFAULT_ADMIN, NamedFile};
+use crate::net::{Channel, Fetched, Stream, fetch};
+use crate::store::StateDir;
+use crate::tls::Connector;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_ANSWER: usize = 256 << 20;
+
+#[derive(Args)]
+pub(super) struct Target {
+    /// The running router's config file [default: iris.toml, if there is one]
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Its admin address [default: 127.0.0.1:9901]
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<String>,
+    /// A file with its admin token, in place of IRIS_ADMIN_TOKEN
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Its admin certificate, if it has one
+    #[arg(long, value_name = "FILE")]
+    admin_cert: Option<PathBuf>,
+}
+
+pub(super) struct Remote {
+    address: SocketAddr,
+    token: Option<String>,
+    tls: Option<Connector>,
+}
+
+impl Target {
+    pub(super) async fn find(&self) -> Result<Remote, Failure> {
+        let nearby =
+            Some(Path::new(DEFAULT_CONFIG)).filter(|path| self.admin.is_none() && path.exists());
+        let config =
+            self.config.as_deref().or(nearby).map(Config::load_without_seed).transpose()?;
+        let state = config.as_ref().and_then(|config| StateDir::of(config).ok());
+        let admin = config.as_ref().map(|config| &config.admin);
+        let address = match &self.admin {
+            Some(address) => resolve(address).await?,
+            None => (state.as_ref().and_then(StateDir::admin_address))
+                .unwrap_or(admin.map_or(DEFAULT_ADMIN, |admin| admin.address)),
+        };
+
+        let named = |path: &Option<PathBuf>| path.clone().map(NamedFile::new);
+        let token = match named(&self.token_file) {
+            Some(file) => Some(config::read_token(&file)?),
+            None => config::admin_token(admin.and_then(|admin| admin.token_file.as_ref()))?,
+        };
+        let generated = || state.or_else(|| StateDir::serving(address))?.admin_token();
+        let configured = || Some(admin?.certificate.as_ref()?.cert.clone());
+        let certificate = named(&self.admin_cert).or_else(configured);
+        Ok(Remote {
+            address: reachable(address),
+            token: token.or_else(generated),
+            tls: certificate.as_ref().map(Connector::pinned).transpose()?,
+        })
+    }
+}
+
+async fn resolve(text: &str) -> Result<SocketAddr, Failure> {
+    let address = text.split_once("://").map_or(text, |(_, rest)| rest).trim_end_matches('/');
+    // IPv4 first, which is where "localhost" finds the default address.
+    lookup_host(address).await.ok().and_then(Iterator::min).ok_or_else(|| {
+        Failure::usage(format!("{text:?} is not an address"), "write it like 127.0.0.1:9901")
+    })
+}
+
+/// A router that listens on every address is reached over loopback.
+fn reachable(address: SocketAddr) -> SocketAddr {
+    match address {
+        _ if !address.ip().is_unspecified() => address,
+        SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, address.port()).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, address.port()).into(),
+    }
+}
+
+impl Remote {
+    pub(super) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
+        let answer = tokio::time::timeout(TIMEOUT, self.exchange(Method::GET, path)).await;
+        let answer = answer.unwrap_or_else(|_| Err("no answer in time".into())).map_err(|cause| {
+            Failure::failed(
+                format!("cannot reach a router at {}: {cause}", self.address),
+                "check that it runs, and name it with --config or --admin (and --admin-cert for TLS)",
+            )
+        })?;
+        if answer.status == StatusCode::UNAUTHORIZED {
+            return Err(Failure::failed(
+                format!("the router at {} did not accept the admin token", self.address),
+                "give its --config, or its token in IRIS_ADMIN_TOKEN or --token-file",
+            ));
+        }
+        let parsed = answer.status.is_success().then(|| serde_json::from_slice(&answer.body).ok());
+        parsed.flatten().ok_or_else(|| match serde_json::from_slice(&answer.body) {
+            Ok(api::Error { error }) => Failure::failed(error, "nothing was changed"),
+            Err(_) => Failure::failed(
+                format!("{} answered {}, but not as IRIS does", self.address, answer.status),
+                "give the admin address, not a listener's",
+            ),
+        })
+    }
+
+    async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+    ) -> Result<Fetched, Box<dyn std::error::Error>> {
+        let mut channel = Channel::new(Stream::Tcp(TcpStream::connect(self.address).await?));
+        if let Some(tls) = &self.tls {
+            channel = tls.connect(&self.address.ip().to_string(), channel).await?;
+        }
+        let mut request = Request::builder().method(method).uri(path);
+        request = request.header(header::HOST, self.address.to_string());
+        if let Some(token) = &self.token {
+            request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
+        }
+        Ok(fetch(channel, request.body(Default::default())?, MAX_ANSWER).await?)
+    }
+}

@@ -1,0 +1,70 @@
+//! `iris shard`.
+
+use clap::Args;
+use serde::Serialize;
+
+use super::output::{Format, table};
+use super::{ConfigFile, Failure};
+use crate::admin::api::{self, Shards};
+use crate::config::{Config, Listed, Pool, Problem};
+
+#[derive(Args)]
+pub(super) struct Shard {
+    /// The tenant's name
+    tenant: String,
+    /// The pool, if the tenant names none and listeners use several
+    #[arg(long, value_name = "NAME")]
+    pool: Option<String>,
+    #[command(flatten)]
+    file: ConfigFile,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    tenant: &'a str,
+    layers: Shards,
+}
+
+impl Shard {
+    pub(super) fn execute(self) -> Result<(), Failure> {
+        let config = Config::load(&self.file.config)?;
+        let name = config.directory.spelling_of(&self.tenant);
+        let listed = config.directory.find(&name);
+        if let (None, Some(owner)) = (listed, config.directory.known_host(&name)) {
+            let cause = format!("{name:?} is a host of tenant {:?}", owner.name());
+            super::show(&[
+                Problem::new(cause, "give that name to see where its requests go").warning()
+            ]);
+        }
+        let pool = self.pool(&config, listed)?;
+        let routing = iris_core::Pool::new(config.seed.expose(), &pool.spec);
+        let layers = api::shards(&routing, &name, pool.shard_size_for(listed));
+        self.format.print(&Report { tenant: &name, layers }, |report| {
+            format!("tenant {name} in pool {}\n{}", pool.name, describe(&report.layers))
+        });
+        Ok(())
+    }
+
+    fn pool<'a>(&self, config: &'a Config, tenant: Option<&Listed>) -> Result<&'a Pool, Failure> {
+        let names: Vec<_> = config.pools.iter().map(|pool| pool.name.as_str()).collect();
+        let help = format!("give --pool and one of: {}", names.join(", "));
+        let serving =
+            config.listeners.iter().filter(|listener| listener.redirect_to_https.is_none());
+        let mut defaults = serving.map(|listener| listener.pool);
+        let first = defaults.next().unwrap_or(0);
+        let position = match (&self.pool, tenant.and_then(|tenant| tenant.pool)) {
+            (Some(name), _) => (names.iter().position(|known| known == name))
+                .ok_or_else(|| Failure::usage(format!("there is no pool {name:?}"), &help))?,
+            (None, Some(own)) => own,
+            (None, None) if defaults.all(|pool| pool == first) => first,
+            (None, None) => return Err(Failure::usage("the listeners use different pools", &help)),
+        };
+        Ok(&config.pools[position])
+    }
+}
+
+pub(super) fn describe(shards: &Shards) -> String {
+    table(shards.iter().map(|(layer, ids)| [format!("  {layer}"), ids.join("  ")]))
+}

@@ -1,0 +1,62 @@
+//! `[admin]`, and the token that guards it.
+
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::diagnostic::Checker;
+use super::values::Bind;
+use super::{Diagnostic, KeyPair, NamedFile, Problem};
+
+pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9901));
+
+const TOKEN_HELP: &str =
+    "use one line of ASCII without spaces, such as `openssl rand -hex 32` prints";
+
+#[derive(Debug)]
+pub struct Admin {
+    pub address: SocketAddr,
+    pub token_file: Option<NamedFile>,
+    pub certificate: Option<KeyPair>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct AdminSyntax {
+    address: Option<Bind>,
+    token_file: Option<Spanned<PathBuf>>,
+    cert: Option<Spanned<PathBuf>>,
+    key: Option<Spanned<PathBuf>>,
+}
+
+impl AdminSyntax {
+    pub(super) fn check(&self, checker: &mut Checker<'_>) -> Admin {
+        Admin {
+            address: self.address.map_or(DEFAULT_ADMIN, |bind| bind.0),
+            token_file: self.token_file.as_ref().map(|name| checker.file(name)),
+            certificate: KeyPair::check(self.cert.as_ref(), self.key.as_ref(), checker),
+        }
+    }
+}
+
+/// The token from the environment, or else from `file`.
+pub fn admin_token(file: Option<&NamedFile>) -> Result<Option<String>, Diagnostic> {
+    match std::env::var("IRIS_ADMIN_TOKEN").ok().filter(|token| !token.is_empty()) {
+        Some(text) => as_token(&text)
+            .map(Some)
+            .ok_or_else(|| Problem::new("IRIS_ADMIN_TOKEN is not a token", TOKEN_HELP).at(None)),
+        None => file.map(read_token).transpose(),
+    }
+}
+
+pub fn read_token(file: &NamedFile) -> Result<String, Diagnostic> {
+    as_token(&String::from_utf8_lossy(&file.read()?))
+        .ok_or_else(|| file.error("holds no token", TOKEN_HELP))
+}
+
+fn as_token(text: &str) -> Option<String> {
+    let token = text.trim_start_matches('\u{feff}').trim();
+    (!token.is_empty() && token.bytes().all(|b| b.is_ascii_graphic())).then(|| token.to_owned())
+}

@@ -1,0 +1,216 @@
+//! What is wrong with a config, where, and what to change.
+//!
+//! No line of the file is ever quoted: it could be the one that holds the seed.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use toml::Spanned;
+
+/// Separates cause from remedy in errors that must pass through serde as one string.
+const HELP_MARK: &str = "\u{1f}";
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Location {
+    file: String,
+    line: usize,
+    column: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Diagnostic {
+    severity: Severity,
+    message: String,
+    #[serde(flatten)]
+    at: Option<Location>,
+    help: String,
+}
+
+/// A cause and its remedy, not yet tied to a place.
+#[derive(Debug)]
+pub struct Problem {
+    cause: String,
+    help: String,
+}
+
+impl Problem {
+    pub fn new(cause: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { cause: cause.into(), help: help.into() }
+    }
+
+    pub fn at(self, at: Option<Location>) -> Diagnostic {
+        Diagnostic { severity: Severity::Error, message: self.cause, at, help: self.help }
+    }
+
+    pub fn warning(self) -> Diagnostic {
+        Diagnostic { severity: Severity::Warning, ..self.at(None) }
+    }
+
+    pub(super) fn for_serde<E: serde::de::Error>(self) -> E {
+        E::custom(format_args!("{}{HELP_MARK}{}", self.cause, self.help))
+    }
+
+    /// Says in our words what serde or the TOML parser found.
+    fn from_toml(message: &str) -> Self {
+        if let Some((cause, help)) = message.split_once(HELP_MARK) {
+            return Self::new(cause, help);
+        }
+        let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
+        let starts = |prefix| message.starts_with(prefix);
+        match quoted[..] {
+            [key, ref known @ ..] if starts("unknown field") => {
+                Self::new(format!("unknown key `{key}`"), suggest(key, known.iter().copied()))
+            }
+            [value, ref known @ ..] if starts("unknown variant") => {
+                Self::new(format!("unknown value `{value}`"), suggest(value, known.iter().copied()))
+            }
+            [key] if starts("missing field") => {
+                Self::new(format!("`{key}` is missing"), format!("add `{key} = ...` to this table"))
+            }
+            _ if starts("duplicate key") => Self::new(message, "remove or rename one of the two"),
+            _ => match message.split_once(", expected ").filter(|_| starts("invalid type")) {
+                Some((cause, "a sequence")) => {
+                    Self::new(cause, "write a list, as in [\"a\", \"b\"] or [[listeners]]")
+                }
+                Some((cause, wanted)) if wanted.starts_with("struct ") || wanted == "a map" => {
+                    Self::new(cause, "write a table of keys here")
+                }
+                Some((cause, wanted)) => Self::new(cause, format!("write {wanted} here")),
+                None => Self::new(
+                    message,
+                    "correct the TOML here: text needs quotes, and brackets must be closed",
+                ),
+            },
+        }
+    }
+}
+
+/// A remedy for a name that is not among the `known` ones.
+pub(super) fn suggest<'a>(name: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
+    const ALIKE: f64 = 0.85;
+    let name = name.to_lowercase();
+    let likeness = known.clone().map(|known| (strsim::jaro_winkler(&name, known), known));
+    match likeness.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((likeness, nearest)) if likeness >= ALIKE => format!("did you mean `{nearest}`?"),
+        _ => format!("use one of: {}", known.collect::<Vec<_>>().join(", ")),
+    }
+}
+
+impl Diagnostic {
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    pub fn help(&self) -> &str {
+        &self.help
+    }
+
+    pub(super) fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}: {}", if self.is_error() { "error" } else { "warning" }, self.message)?;
+        if let Some(Location { file, line, column }) = &self.at {
+            writeln!(f, "  --> {file}:{line}:{column}")?;
+        }
+        write!(f, "  help: {}", self.help)
+    }
+}
+
+/// The errors that make a config unusable.
+#[derive(Debug)]
+pub struct Invalid(pub Vec<Diagnostic>);
+
+impl From<Diagnostic> for Invalid {
+    fn from(error: Diagnostic) -> Self {
+        Self(vec![error])
+    }
+}
+
+/// A file that the config names, with the place that names it.
+#[derive(Clone, Debug)]
+pub struct NamedFile {
+    pub path: PathBuf,
+    at: Option<Location>,
+}
+
+impl NamedFile {
+    /// A file named outside the config.
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, at: None }
+    }
+
+    pub fn read(&self) -> Result<Vec<u8>, Diagnostic> {
+        std::fs::read(&self.path).map_err(|error| {
+            self.error(
+                format_args!("cannot be read: {error}"),
+                "check the path, which is relative to the config file, and the file's permissions",
+            )
+        })
+    }
+
+    pub fn error(&self, predicate: impl fmt::Display, help: &str) -> Diagnostic {
+        Problem::new(format!("{} {predicate}", self.path.display()), help).at(self.at.clone())
+    }
+}
+
+/// Collects all that is wrong with one text, so that the user can mend it in one go.
+pub(super) struct Checker<'a> {
+    /// `None` for text that the user never saw, made from flags.
+    file: Option<&'a Path>,
+    text: &'a str,
+    line_starts: Vec<usize>,
+    pub(super) found: Vec<Diagnostic>,
+}
+
+impl<'a> Checker<'a> {
+    pub(super) fn new(file: Option<&'a Path>, text: &'a str) -> Self {
+        let after_breaks = text.match_indices('\n').map(|(at, _)| at + 1);
+        let line_starts = std::iter::once(0).chain(after_breaks).collect();
+        Self { file, text, line_starts, found: Vec::new() }
+    }
+
+    pub(super) fn syntax_error(&self, error: &toml::de::Error) -> Diagnostic {
+        Problem::from_toml(error.message()).at(self.locate(error.span().unwrap_or(0..0)))
+    }
+
+    pub(super) fn error(&mut self, at: Range<usize>, cause: impl Into<String>, help: &str) {
+        self.found.push(Problem::new(cause, help).at(self.locate(at)));
+    }
+
+    pub(super) fn warn(&mut self, at: Range<usize>, cause: impl Into<String>, help: &str) {
+        self.found.push(Diagnostic { at: self.locate(at), ..Problem::new(cause, help).warning() });
+    }
+
+    /// Records the problem, if there is one.
+    pub(super) fn accept<T>(&mut self, at: Range<usize>, result: Result<T, Problem>) -> Option<T> {
+        result.map_err(|problem| self.found.push(problem.at(self.locate(at)))).ok()
+    }
+
+    pub(super) fn folder(&self) -> &'a Path {
+        self.file.and_then(Path::parent).unwrap_or(Path::new(""))
+    }
+
+    pub(super) fn file(&self, name: &Spanned<PathBuf>) -> NamedFile {
+        NamedFile { path: self.folder().join(name.get_ref()), at: self.locate(name.span()) }
+    }
+
+    fn locate(&self, span: Range<usize>) -> Option<Location> {
+        let line = self.line_starts.partition_point(|&start| start <= span.start);
+        let before = self.text.get(self.line_starts[line - 1]..span.start).unwrap_or_default();
+        let file = self.file?.display().to_string();
+        Some(Location { file, line, column: before.chars().count() + 1 })
+    }
+}

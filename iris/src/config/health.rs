@@ -1,0 +1,98 @@
+//! `[pools.NAME.health]`.
+
+use std::time::Duration;
+
+use iris_core::HealthPolicy;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::WorkerProtocol;
+use super::diagnostic::Checker;
+use super::values::{self, Count};
+
+#[derive(Clone, Debug)]
+pub struct Probing {
+    pub kind: ProbeKind,
+    /// The `Host` of HTTP and gRPC probes, if not the worker's address.
+    pub host: Option<String>,
+    pub interval: Duration,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ProbeKind {
+    Connect,
+    Http { path: String },
+    Grpc { service: String },
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct HealthSyntax {
+    path: Option<Spanned<String>>,
+    grpc: Option<Spanned<String>>,
+    host: Option<Spanned<String>>,
+    #[serde(deserialize_with = "values::duration")]
+    interval: Duration,
+    #[serde(deserialize_with = "values::duration")]
+    timeout: Duration,
+    rise: Count,
+    fall: Count,
+    #[serde(deserialize_with = "values::duration_or_zero")]
+    ramp: Duration,
+}
+
+impl Default for HealthSyntax {
+    fn default() -> Self {
+        let HealthPolicy { rise, fall, ramp } = HealthPolicy::default();
+        Self {
+            path: None,
+            grpc: None,
+            host: None,
+            interval: Duration::from_secs(1),
+            timeout: Duration::from_secs(2),
+            rise: Count(rise),
+            fall: Count(fall),
+            ramp,
+        }
+    }
+}
+
+impl HealthSyntax {
+    pub(super) fn policy(&self) -> HealthPolicy {
+        HealthPolicy { rise: self.rise.0, fall: self.fall.0, ramp: self.ramp }
+    }
+
+    pub(super) fn check(self, protocol: WorkerProtocol, checker: &mut Checker<'_>) -> Probing {
+        let kind = match (self.path, self.grpc) {
+            (None, None) => ProbeKind::Connect,
+            (Some(path), None) => {
+                let text = path.get_ref();
+                if !text.starts_with('/') || text.parse::<http::uri::PathAndQuery>().is_err() {
+                    let cause = format!("{text:?} is not a path");
+                    checker.error(path.span(), cause, "write it like \"/healthz\"");
+                }
+                ProbeKind::Http { path: path.into_inner() }
+            }
+            (path, Some(service)) => {
+                if path.is_some() {
+                    checker.error(service.span(), "both path and grpc are set", "keep one of them");
+                } else if protocol != WorkerProtocol::Http2 {
+                    let help = "set protocol = \"http2\" for this pool";
+                    checker.error(service.span(), "a gRPC probe needs HTTP/2", help);
+                }
+                ProbeKind::Grpc { service: service.into_inner() }
+            }
+        };
+        if let Some(host) = &self.host {
+            if kind == ProbeKind::Connect {
+                checker.error(host.span(), "a TCP probe sends no host", "set path, or remove host");
+            } else if iris_core::Host::parse(host.get_ref().as_bytes()).is_none() {
+                let cause = format!("{:?} is not a host name", host.get_ref());
+                checker.error(host.span(), cause, "write it like \"app.example.com\"");
+            }
+        }
+        let host = self.host.map(Spanned::into_inner);
+        Probing { kind, host, interval: self.interval, timeout: self.timeout }
+    }
+}

@@ -1,0 +1,145 @@
+//! `[[listeners]]`.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Deserializer};
+use toml::{Spanned, Value};
+
+use super::diagnostic::Checker;
+use super::values::{self, Bind, Network};
+use super::{Directory, KeyPair, Pool};
+
+#[derive(Debug)]
+pub struct Listener {
+    pub address: SocketAddr,
+    pub protocol: Protocol,
+    /// For tenants that name none.
+    pub pool: usize,
+    /// For tenants that have none.
+    pub certificate: Option<KeyPair>,
+    pub proxy_protocol: bool,
+    pub trusted_proxies: Vec<Network>,
+    /// The HTTPS port that every request is redirected to.
+    pub redirect_to_https: Option<u16>,
+}
+
+impl Listener {
+    pub fn trusts(&self, peer: IpAddr) -> bool {
+        self.trusted_proxies.iter().any(|network| network.contains(peer))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Protocol {
+    #[default]
+    Http,
+    Https,
+    Tls,
+    TlsPassthrough,
+    Tcp,
+}
+
+impl Protocol {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Http => "http",
+            Self::Https => "https",
+            Self::Tls => "tls",
+            Self::TlsPassthrough => "tls-passthrough",
+            Self::Tcp => "tcp",
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ListenerSyntax {
+    address: Spanned<Bind>,
+    #[serde(default)]
+    protocol: Protocol,
+    pool: Option<Spanned<String>>,
+    cert: Option<Spanned<PathBuf>>,
+    key: Option<Spanned<PathBuf>>,
+    #[serde(default)]
+    proxy_protocol: bool,
+    #[serde(default)]
+    trusted_proxies: Vec<Network>,
+    #[serde(default, deserialize_with = "https_port")]
+    redirect_to_https: Option<u16>,
+}
+
+fn https_port<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u16>, D::Error> {
+    let help = "write true for port 443, or the number of another port";
+    values::read(input, "true, false or a port", help, |value| match *value {
+        Value::Boolean(redirect) => Some(redirect.then_some(443)),
+        Value::Integer(port @ 1..) => port.try_into().ok().map(Some),
+        _ => None,
+    })
+}
+
+pub(super) fn check(
+    listeners: Vec<ListenerSyntax>,
+    pools: &[Pool],
+    directory: &Directory,
+    checker: &mut Checker<'_>,
+) -> Vec<Listener> {
+    if listeners.is_empty() {
+        let help = "add [[listeners]] with address = \"0.0.0.0:8080\"";
+        checker.error(0..0, "there is no listener", help);
+    }
+    let mut checked: Vec<Listener> = Vec::new();
+    for syntax in listeners {
+        let Bind(address) = *syntax.address.get_ref();
+        if address.port() != 0 && checked.iter().any(|other| other.address == address) {
+            let cause = format!("two listeners use {address}");
+            checker.error(syntax.address.span(), cause, "give one of them another port");
+        }
+        checked.push(syntax.check(pools, directory, checker));
+    }
+    checked
+}
+
+impl ListenerSyntax {
+    fn check(self, pools: &[Pool], directory: &Directory, checker: &mut Checker<'_>) -> Listener {
+        let (at, protocol) = (self.address.span(), self.protocol);
+        let mut error = |cause: &str, help| {
+            checker.error(at.clone(), format!("this {} listener {cause}", protocol.name()), help);
+        };
+        let terminates_tls = matches!(protocol, Protocol::Https | Protocol::Tls);
+        let tenants_bring_their_own = directory.tenants().iter().any(|t| t.certificate.is_some());
+        if terminates_tls && self.cert.is_none() && !tenants_bring_their_own {
+            error("has no certificate", "set cert and key here, or for a tenant");
+        }
+        if !terminates_tls && self.cert.is_some() {
+            error("cannot use a certificate", "set protocol = \"https\", or remove cert and key");
+        }
+        if self.redirect_to_https.is_some() && protocol != Protocol::Http {
+            error("cannot redirect", "move redirect_to_https to an http listener");
+        }
+        let reads_headers = matches!(protocol, Protocol::Http | Protocol::Https);
+        if !self.trusted_proxies.is_empty() && !reads_headers && !self.proxy_protocol {
+            error(
+                "has no use for trusted_proxies",
+                "set proxy_protocol = true, or remove the list",
+            );
+        }
+        if self.pool.is_none() && pools.len() > 1 && self.redirect_to_https.is_none() {
+            error("names no pool, and there are several", "set pool to the name of one");
+        }
+        if self.proxy_protocol && self.trusted_proxies.is_empty() {
+            let cause = "anyone who reaches this listener can claim any client address";
+            checker.warn(at, cause, "list the proxies in front of it in trusted_proxies");
+        }
+        Listener {
+            address: self.address.get_ref().0,
+            protocol,
+            pool: self.pool.and_then(|name| Pool::find(pools, &name, checker)).unwrap_or(0),
+            certificate: KeyPair::check(self.cert.as_ref(), self.key.as_ref(), checker),
+            proxy_protocol: self.proxy_protocol,
+            trusted_proxies: self.trusted_proxies,
+            redirect_to_https: self.redirect_to_https,
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! `[pools.NAME]`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use iris_core::{Attempts, PoolSpec, RetryPolicy, Strategy};
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::diagnostic::{Checker, suggest};
+use super::health::HealthSyntax;
+use super::layers::{self, LayersSyntax};
+use super::names::parse_host;
+use super::values::{self, Count};
+use super::{Address, KeyPair, Listed, NamedFile, Probing};
+
+const DEFAULT_SHARD_SIZE: usize = 2;
+
+#[derive(Debug)]
+pub struct Pool {
+    pub name: String,
+    pub spec: PoolSpec,
+    /// By worker number.
+    pub addresses: Vec<Address>,
+    pub shard_size: usize,
+    pub protocol: WorkerProtocol,
+    pub proxy_protocol: Option<ProxyVersion>,
+    pub probing: Probing,
+    pub timeouts: PoolTimeouts,
+    pub tls: Option<WorkerTls>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WorkerProtocol {
+    #[default]
+    Http1,
+    Http2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ProxyVersion {
+    V1,
+    V2,
+}
+
+/// Waits for workers.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PoolTimeouts {
+    #[serde(deserialize_with = "values::duration")]
+    pub connect: Duration,
+    #[serde(deserialize_with = "values::duration")]
+    pub response: Duration,
+    #[serde(deserialize_with = "values::duration")]
+    pub stream: Duration,
+    #[serde(deserialize_with = "values::duration_or_zero")]
+    pub idle: Duration,
+}
+
+impl Default for PoolTimeouts {
+    fn default() -> Self {
+        Self {
+            connect: Duration::from_secs(2),
+            response: Duration::from_secs(60),
+            stream: Duration::from_secs(3600),
+            // Shorter than gunicorn's 2 s and Node's 5 s, so that the router closes first.
+            idle: Duration::from_millis(1500),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct WorkerTls {
+    /// By default, the system's.
+    pub ca: Option<NamedFile>,
+    /// By default, the host of each worker's address.
+    pub server_name: Option<String>,
+    pub certificate: Option<KeyPair>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct PoolSyntax {
+    strategy: StrategySyntax,
+    shard_size: Option<Count>,
+    worker_capacity: Option<Count>,
+    protocol: WorkerProtocol,
+    proxy_protocol: Option<ProxyVersion>,
+    health: HealthSyntax,
+    timeouts: PoolTimeouts,
+    retry: RetrySyntax,
+    tls: Option<TlsSyntax>,
+    layers: LayersSyntax,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum StrategySyntax {
+    #[default]
+    Shuffle,
+    Partition,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct RetrySyntax {
+    attempts: Count<1, { Attempts::MAX as u32 }>,
+    #[serde(deserialize_with = "values::share")]
+    budget: f64,
+    burst: Count<0, 1_000_000>,
+}
+
+impl Default for RetrySyntax {
+    fn default() -> Self {
+        let RetryPolicy { attempts, budget, burst } = RetryPolicy::default();
+        Self { attempts: Count(attempts as u32), budget, burst: Count(burst) }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct TlsSyntax {
+    ca: Option<Spanned<PathBuf>>,
+    server_name: Option<Spanned<String>>,
+    cert: Option<Spanned<PathBuf>>,
+    key: Option<Spanned<PathBuf>>,
+}
+
+impl Pool {
+    pub fn shard_size_for(&self, tenant: Option<&Listed>) -> usize {
+        tenant.and_then(|tenant| tenant.shard_size).unwrap_or(self.shard_size)
+    }
+
+    pub(super) fn find(
+        pools: &[Self],
+        name: &Spanned<String>,
+        checker: &mut Checker<'_>,
+    ) -> Option<usize> {
+        let position = pools.iter().position(|pool| pool.name == *name.get_ref());
+        if position.is_none() && !pools.is_empty() {
+            let help = suggest(name.get_ref(), pools.iter().map(|pool| pool.name.as_str()));
+            checker.error(name.span(), format!("there is no pool {:?}", name.get_ref()), &help);
+        }
+        position
+    }
+}
+
+impl PoolSyntax {
+    pub(super) fn check(self, name: &Spanned<String>, checker: &mut Checker<'_>) -> Pool {
+        let (at, name) = (name.span(), name.get_ref());
+        checker.accept(at.clone(), layers::plain_name("a pool's name", name));
+        if self.layers.is_empty() {
+            let help = format!("add [pools.{name}.layers] with host-a = [\"10.0.0.1:8001-8008\"]");
+            checker.error(at.clone(), format!("pool {name:?} has no layers"), &help);
+        }
+        let layers = layers::check(&self.layers, self.worker_capacity, checker);
+        let shard_size = self.shard_size.map_or(DEFAULT_SHARD_SIZE, Count::get);
+        let (strategy, smallest_useful) = match self.strategy {
+            StrategySyntax::Shuffle => (Strategy::Shuffle, shard_size + 1),
+            StrategySyntax::Partition => (Strategy::Partition, shard_size * 2),
+        };
+
+        for (key, layer) in self.layers.keys().zip(&layers.specs) {
+            let size = layer.workers.len();
+            if size < smallest_useful {
+                let workers = if size == 1 { "worker" } else { "workers" };
+                let cause = format!(
+                    "layer {:?} has {size} {workers} and shard_size is {shard_size}, \
+                     so every tenant shares all of them",
+                    layer.name
+                );
+                checker.warn(
+                    key.span(),
+                    cause,
+                    "lower shard_size, or put more workers in the layer",
+                );
+            }
+        }
+        if layers.specs.iter().flat_map(|layer| &layer.workers).any(|w| w.capacity.is_none()) {
+            let cause =
+                format!("pool {name:?} has no worker_capacity, so a flood can bury a worker");
+            let help =
+                "set worker_capacity to the number of requests that one worker handles at once";
+            checker.warn(at.clone(), cause, help);
+        }
+        let has_sockets = layers.addresses.iter().any(|a| matches!(a, Address::Unix { .. }));
+        if has_sockets && self.tls.as_ref().is_some_and(|tls| tls.server_name.is_none()) {
+            let cause = "a Unix socket has no name to verify a certificate against";
+            checker.error(at, cause, &format!("set server_name in [pools.{name}.tls]"));
+        }
+
+        let RetrySyntax { attempts, budget, burst } = self.retry;
+        let retry = RetryPolicy { attempts: attempts.get(), budget, burst: burst.0 };
+        Pool {
+            name: name.clone(),
+            spec: PoolSpec { strategy, layers: layers.specs, health: self.health.policy(), retry },
+            addresses: layers.addresses,
+            shard_size,
+            protocol: self.protocol,
+            proxy_protocol: self.proxy_protocol,
+            probing: self.health.check(self.protocol, checker),
+            timeouts: self.timeouts,
+            tls: self.tls.map(|tls| tls.check(checker)),
+        }
+    }
+}
+
+impl TlsSyntax {
+    fn check(self, checker: &mut Checker<'_>) -> WorkerTls {
+        let server_name = self.server_name.and_then(|name| {
+            let host = parse_host(name.get_ref());
+            if host.is_none() {
+                let cause = format!("{:?} is not a host name", name.get_ref());
+                checker.error(name.span(), cause, "write a name from the workers' certificates");
+            }
+            host.map(|host| host.as_str().to_owned())
+        });
+        WorkerTls {
+            ca: self.ca.map(|ca| checker.file(&ca)),
+            server_name,
+            certificate: KeyPair::check(self.cert.as_ref(), self.key.as_ref(), checker),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! The limits on connections, in total and per tenant.
+//!
+//! A seat is one client connection with one request on it, and stands for two descriptors: the
+//! client's and a worker's. Each further HTTP/2 stream needs a worker connection, and so a seat.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Tenant;
+use crate::config::Config;
+
+/// The share of descriptors that is left for probes, pooled connections, pipes and the admin server.
+const RESERVED_SHARE: usize = 16;
+
+/// Descriptors that every router needs: standard streams, files, and each thread's event loop.
+const FIXED_DESCRIPTORS: usize = 16;
+const DESCRIPTORS_PER_THREAD: usize = 4;
+
+/// Below this, a router would serve nobody. It then takes its chances with the descriptor limit.
+const MIN_SEATS: usize = 16;
+
+pub struct Seats {
+    pub total: usize,
+    pub per_tenant: usize,
+    taken: AtomicUsize,
+}
+
+impl Seats {
+    pub fn new(config: &Config, threads: usize, descriptors: usize) -> Self {
+        let per_thread = DESCRIPTORS_PER_THREAD + config.listeners.len();
+        let reserved = FIXED_DESCRIPTORS + threads * per_thread + descriptors / RESERVED_SHARE;
+        let possible = (descriptors.saturating_sub(reserved) / 2).max(MIN_SEATS);
+        let total = config.limits.connections.map_or(possible, |count| count.get());
+        if total > possible {
+            let help = "lower limits.connections, or raise the limit on open files";
+            tracing::warn!(
+                descriptors,
+                possible,
+                help,
+                "too few descriptors for so many connections"
+            );
+        }
+        let per_tenant = config.limits.connections_per_tenant;
+        let per_tenant = per_tenant.map_or(total.div_ceil(2), |count| count.get());
+        Self { total, per_tenant, taken: AtomicUsize::new(0) }
+    }
+
+    pub fn taken(&self) -> usize {
+        self.taken.load(Relaxed)
+    }
+
+    /// `leaving` seats are about to be given up, and count as free.
+    pub fn take(self: &Arc<Self>, leaving: usize) -> Option<Seat> {
+        take_one(&self.taken, self.total + leaving)
+            .then(|| Seat { seats: self.clone(), tenant: None })
+    }
+}
+
+pub struct Seat {
+    seats: Arc<Seats>,
+    tenant: Option<Arc<Tenant>>,
+}
+
+impl Seat {
+    /// Counts the seat against this tenant from now on, unless it has all that it may have.
+    pub fn assign(&mut self, tenant: &Arc<Tenant>) -> bool {
+        if self.tenant.as_ref().is_some_and(|current| Arc::ptr_eq(current, tenant)) {
+            return true;
+        }
+        let granted = take_one(&tenant.seats, tenant.max_seats);
+        if granted {
+            self.unassign();
+            self.tenant = Some(tenant.clone());
+        }
+        granted
+    }
+
+    fn unassign(&mut self) {
+        if let Some(tenant) = self.tenant.take() {
+            tenant.seats.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.unassign();
+        self.seats.taken.fetch_sub(1, Relaxed);
+    }
+}
+
+fn take_one(count: &AtomicUsize, limit: usize) -> bool {
+    count.fetch_update(Relaxed, Relaxed, |taken| (taken < limit).then(|| taken + 1)).is_ok()
+}

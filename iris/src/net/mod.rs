@@ -1,0 +1,15 @@
+//! Sockets, and the buffers and timers that go with them.
+
+mod buffer;
+mod channel;
+mod fetch;
+mod listen;
+mod stream;
+mod timer;
+
+pub use buffer::{BUFFER_SIZE, Buffer};
+pub use channel::Channel;
+pub use fetch::{Fetched, fetch};
+pub use listen::listen;
+pub use stream::Stream;
+pub use timer::Timer;

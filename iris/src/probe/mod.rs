@@ -1,0 +1,136 @@
+//! Health probes: one task for each worker.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Version, header};
+use http_body_util::Full;
+use iris_core::Probe;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::config::{Address, ProbeKind, WorkerProtocol};
+use crate::fleet::{DialError, Fleet, Pool, Security};
+use crate::net::{Fetched, fetch};
+use crate::wire::grpc_health;
+
+/// Each wait is within this share of the interval, so that routers and workers fall out of step.
+const JITTER: f64 = 0.2;
+
+/// However often traffic asks for a probe, a worker gets no more than one in this time.
+const MIN_GAP: Duration = Duration::from_millis(100);
+
+/// How long the address behind a healthy worker's name is kept.
+const NAME_LIFETIME: Duration = Duration::from_secs(5);
+
+const MAX_BODY: usize = 16 * 1024;
+
+/// Probes run until the set is dropped.
+pub fn start(fleet: &Arc<Fleet>) -> JoinSet<()> {
+    let mut probers = JoinSet::new();
+    for (pool, state) in fleet.pools.iter().enumerate() {
+        for worker in 0..state.endpoints.len() {
+            probers.spawn(watch(fleet.clone(), pool, worker));
+        }
+    }
+    probers
+}
+
+async fn watch(fleet: Arc<Fleet>, pool: usize, worker: usize) {
+    let pool = &fleet.pools[pool];
+    let (probing, endpoint) = (&pool.config.probing, &pool.endpoints[worker]);
+    let in_service = || pool.routing.workers()[worker].in_service();
+    let mut resolved = Instant::now();
+    loop {
+        if !in_service() || resolved.elapsed() >= NAME_LIFETIME {
+            let _ = timeout(probing.timeout, pool.resolve(worker)).await;
+            resolved = Instant::now();
+        }
+        if let Some((found, cause)) = Box::pin(probe(pool, worker)).await {
+            pool.record(worker, found, &cause, fleet.now());
+        }
+        endpoint.probed.store(true, Relaxed);
+
+        let wait = probing.interval.mul_f64(1.0 + JITTER * (2.0 * fastrand::f64() - 1.0));
+        let asked = async {
+            sleep(MIN_GAP).await;
+            endpoint.probe_now.notified().await;
+            // Haste may take a worker out, but must not bring it back.
+            if !in_service() {
+                std::future::pending::<()>().await;
+            }
+        };
+        let _ = timeout(wait, asked).await;
+    }
+}
+
+/// `None` if the router's own trouble kept the probe from telling anything.
+async fn probe(pool: &Pool, worker: usize) -> Option<(Probe, String)> {
+    let channel = match pool.dial(worker, Default::default, Security::OfPool).await {
+        Ok(channel) => channel,
+        Err(DialError::Exhausted(_)) => return None,
+        Err(error @ DialError::Refused) => return Some((Probe::Refused, error.to_string())),
+        Err(error @ (DialError::Busy | DialError::HandshakeTimedOut)) => {
+            return Some((Probe::Unanswered, error.to_string()));
+        }
+        Err(error) => return Some((Probe::Failed, error.to_string())),
+    };
+    let probing = &pool.config.probing;
+    let Some(request) = request(pool, worker) else { return Some((Probe::Passed, String::new())) };
+    let verdict = async {
+        let request = request.map_err(|error| error.to_string())?;
+        let answer = fetch(channel, request, MAX_BODY).await.map_err(|error| error.to_string())?;
+        judge(&probing.kind, &answer)
+    };
+    Some(match timeout(probing.timeout, verdict).await {
+        Ok(Ok(())) => (Probe::Passed, String::new()),
+        Ok(Err(cause)) => (Probe::Failed, format!("probe failed: {cause}")),
+        Err(_) => (Probe::Unanswered, "no answer to the probe in time".to_owned()),
+    })
+}
+
+/// `None` for a probe that only connects.
+fn request(pool: &Pool, worker: usize) -> Option<http::Result<Request<Full<Bytes>>>> {
+    let (config, request) =
+        (&pool.config, Request::builder().header(header::USER_AGENT, "iris-probe"));
+    let (request, path, body) = match &config.probing.kind {
+        ProbeKind::Connect => return None,
+        ProbeKind::Http { path } => (request, path.as_str(), Vec::new()),
+        ProbeKind::Grpc { service } => {
+            let request = request.method("POST").header(header::TE, "trailers");
+            let request = request.header(header::CONTENT_TYPE, "application/grpc");
+            (request, grpc_health::PATH, grpc_health::request(service))
+        }
+    };
+    let host = config.probing.host.clone().unwrap_or_else(|| match &config.addresses[worker] {
+        Address::Unix { .. } => "localhost".to_owned(),
+        address => address.to_string(),
+    });
+    let request = match config.protocol {
+        WorkerProtocol::Http1 => {
+            request.uri(path).header(header::HOST, host).header(header::CONNECTION, "close")
+        }
+        WorkerProtocol::Http2 => {
+            let scheme = if config.tls.is_some() { "https" } else { "http" };
+            request.uri(format!("{scheme}://{host}{path}")).version(Version::HTTP_2)
+        }
+    };
+    Some(request.body(body.into()))
+}
+
+fn judge(kind: &ProbeKind, answer: &Fetched) -> Result<(), String> {
+    if !(answer.status.is_success() || answer.status.is_redirection()) {
+        return Err(format!("status {}", answer.status.as_u16()));
+    }
+    if !matches!(kind, ProbeKind::Grpc { .. }) {
+        return Ok(());
+    }
+    match answer.fields.get("grpc-status").and_then(|status| status.to_str().ok()?.parse().ok()) {
+        Some(0u8) if grpc_health::is_serving(&answer.body) => Ok(()),
+        Some(0) => Err("not serving".to_owned()),
+        Some(status) => Err(format!("grpc-status {status}")),
+        None => Err("not a gRPC answer".to_owned()),
+    }
+}

@@ -1,0 +1,233 @@
+//! A client's HTTP/1 connection: one request after another, all in the connection's own task.
+
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::end::{Client, Departure, End};
+use super::exchange::Exchange;
+use super::http1::Http1End;
+use super::{client2, head_limits, reply};
+use crate::net::{Buffer, Channel, Timer};
+use crate::proxy::connection::Connection;
+use crate::proxy::reason::Reason;
+use crate::proxy::roster::Phase;
+use crate::wire::http::{
+    Decoder, Error, Request, Response, Version, field_slots, may_complete_head,
+};
+
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2";
+
+/// A closing connection is read from until the client has been silent for this long.
+const LINGER_SILENCE: Duration = Duration::from_secs(2);
+
+struct Http1Client {
+    connection: Rc<Connection>,
+    end: Http1End,
+    version: Version,
+    /// Whether the client asked to keep the connection, and whether it will be kept.
+    wants_more: bool,
+    keep_alive: bool,
+    is_aborted: bool,
+    /// How much of the outbox was there before the final head.
+    before_head: usize,
+}
+
+enum Then {
+    NextRequest,
+    Http2,
+    Close,
+}
+
+pub(in crate::proxy) fn serve(
+    connection: Rc<Connection>,
+    channel: Channel,
+) -> impl Future<Output = ()> {
+    let mut timer = Timer::new(connection.fleet().config.timeouts.head);
+    let mut client = Http1Client {
+        connection,
+        end: Http1End::new(channel),
+        version: Version::Http11,
+        wants_more: true,
+        keep_alive: true,
+        is_aborted: false,
+        before_head: 0,
+    };
+    async move {
+        let mut is_first = true;
+        while timer.race(|cx| client.poll_first_byte(cx)).await == Some(true) {
+            match Box::pin(client.serve_request(&mut timer, is_first)).await {
+                Then::NextRequest => is_first = false,
+                Then::Http2 => {
+                    return Box::pin(client2::serve(client.connection, client.end.channel, timer))
+                        .await;
+                }
+                Then::Close => return,
+            }
+            let now = Instant::now();
+            client.connection.ticket.enter(Phase::Idle(now));
+            timer.set_deadline(now + client.connection.fleet().config.timeouts.idle);
+        }
+    }
+}
+
+impl Http1Client {
+    /// Whether a request has begun. Empty lines before it are not part of it (RFC 9112 section 2.2).
+    fn poll_first_byte(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+        let channel = &mut self.end.channel;
+        loop {
+            let blank = channel.inbox.bytes().iter().take_while(|b| b"\r\n".contains(b)).count();
+            channel.inbox.consume(blank);
+            if !channel.inbox.is_empty() {
+                return Poll::Ready(true);
+            }
+            if !matches!(ready!(channel.poll_fill(cx)), Ok(1..)) {
+                return Poll::Ready(false);
+            }
+        }
+    }
+
+    async fn serve_request(&mut self, timer: &mut Timer, is_first: bool) -> Then {
+        let connection = self.connection.clone();
+        let mut seen = 0;
+        let mut exchange = loop {
+            let failure = match self.parse_head(&connection, seen) {
+                Ok(Some(exchange)) => break exchange,
+                Ok(None) => match self.read_more_head(timer, &mut seen).await {
+                    Some(true) => continue,
+                    Some(false) => Reason::ClientLeft,
+                    None => Reason::ClientTimeout,
+                },
+                Err(_) if is_first && self.opens_cleartext_http2() => return Then::Http2,
+                Err(error) => Reason::BadRequest(error),
+            };
+            break Exchange::refused(&connection, Version::Http11, failure);
+        };
+        connection.ticket.enter(Phase::Busy);
+        exchange.run(self, timer).await;
+        if self.keep_alive {
+            return Then::NextRequest;
+        }
+        if !self.is_aborted {
+            Box::pin(self.close(timer)).await;
+        }
+        Then::Close
+    }
+
+    fn parse_head<'a>(
+        &mut self,
+        connection: &'a Connection,
+        seen: usize,
+    ) -> Result<Option<Exchange<'a>>, Error> {
+        let limits = head_limits(&connection.fleet().config.limits);
+        let bytes = self.end.channel.inbox.bytes();
+        if !may_complete_head(bytes, seen) && bytes.len() < limits.size {
+            return Ok(None);
+        }
+        let mut slots = field_slots();
+        let Some((request, size)) = Request::parse(bytes, &mut slots, limits)? else {
+            return Ok(None);
+        };
+        let exchange = Exchange::new(connection, &request);
+        self.end.decoder = Decoder::new(request.framing);
+        (self.version, self.wants_more) = (request.version, request.keeps_alive());
+        self.keep_alive = self.wants_more;
+        drop(request);
+        self.end.channel.inbox.consume(size);
+        Ok(Some(exchange))
+    }
+
+    /// The whole head shares one deadline, however it trickles in.
+    async fn read_more_head(&mut self, timer: &mut Timer, seen: &mut usize) -> Option<bool> {
+        let channel = &mut self.end.channel;
+        if std::mem::replace(seen, channel.inbox.len()) == 0 {
+            timer.set(self.connection.fleet().config.timeouts.head);
+        }
+        timer.race(|cx| channel.poll_fill(cx)).await.map(|read| matches!(read, Ok(1..)))
+    }
+
+    fn opens_cleartext_http2(&self) -> bool {
+        self.connection.certificate.is_none()
+            && self.end.channel.inbox.bytes().starts_with(HTTP2_PREFACE)
+    }
+
+    /// Closing with unread input sends a reset, which can destroy the response before the client
+    /// reads it. So a client that may still be sending is read to its end (RFC 9112 section 9.6).
+    async fn close(&mut self, timer: &mut Timer) {
+        let (now, channel) = (Instant::now(), &mut self.end.channel);
+        let deadline = now + self.connection.fleet().config.timeouts.body;
+        let may_be_sending = !self.end.decoder.is_done() || !channel.inbox.is_empty();
+        let phase = if may_be_sending { Phase::Stalled(now) } else { Phase::Idle(now) };
+        self.connection.ticket.enter(phase);
+        timer.set_deadline(deadline);
+        let finished = timer.race(|cx| channel.poll_finish(cx)).await;
+        if !matches!(finished, Some(Ok(()))) || !(may_be_sending || self.wants_more) {
+            return;
+        }
+        while Instant::now() < deadline {
+            channel.inbox = Buffer::default();
+            timer.set(LINGER_SILENCE);
+            if !matches!(timer.race(|cx| channel.poll_fill(cx)).await, Some(Ok(1..))) {
+                return;
+            }
+        }
+    }
+}
+
+impl Client for Http1Client {
+    fn end(&mut self) -> &mut dyn End {
+        &mut self.end
+    }
+
+    fn send_head(&mut self, response: &Response<'_>) -> Result<(), Error> {
+        let outbox = &mut self.end.channel.outbox;
+        if response.is_interim() {
+            if self.version != Version::Http10 {
+                response.write(outbox.tail(), self.version, true, None);
+            }
+            return Ok(());
+        }
+        // With the request's body unread, the start of the next request is unknown.
+        let keep_alive = self.keep_alive
+            && self.end.decoder.is_done()
+            && !response.switches_protocols()
+            && !self.connection.fleet().is_draining();
+        self.before_head = outbox.len();
+        let date = reply::date_for(response);
+        (self.end.encoder, self.keep_alive) =
+            response.write(outbox.tail(), self.version, keep_alive, date.as_ref().map(|d| &d[..]));
+        Ok(())
+    }
+
+    fn retract(&mut self) {
+        self.end.channel.outbox.truncate(self.before_head);
+    }
+
+    fn poll_departure(&mut self, cx: &mut Context<'_>) -> Poll<Departure> {
+        let channel = &mut self.end.channel;
+        if !self.end.decoder.is_done() || !channel.inbox.is_empty() {
+            return Poll::Pending;
+        }
+        match ready!(channel.poll_fill(cx)) {
+            Ok(0) => Poll::Ready(Departure::HalfClosed),
+            // The next request, sent ahead.
+            Ok(_) => Poll::Pending,
+            Err(_) => Poll::Ready(Departure::Left),
+        }
+    }
+
+    fn close_afterwards(&mut self) {
+        self.keep_alive = false;
+    }
+
+    fn abort(&mut self) {
+        (self.keep_alive, self.is_aborted) = (false, true);
+        // An HTTP/1.0 body may end with the connection, so only a reset shows that it is cut short.
+        // A reset also frees what the kernel holds for a client that has stopped reading.
+        if self.version == Version::Http10 || !self.end.channel.outbox.is_empty() {
+            self.end.channel.stream.reset_on_close();
+        }
+    }
+}

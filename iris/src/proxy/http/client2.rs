@@ -1,0 +1,208 @@
+//! A client's HTTP/2 connection: a task for its frames, and one for each stream.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use h2::RecvStream;
+use h2::server::SendResponse;
+use tokio::time::Instant;
+
+use super::end::{Client, Departure, End};
+use super::exchange::Exchange;
+use super::http2::{Http2End, STREAM_WINDOW};
+use super::{head_limits, reply};
+use crate::net::{BUFFER_SIZE, Channel, Timer};
+use crate::proxy::connection::Connection;
+use crate::proxy::reason::Reason;
+use crate::proxy::roster::Phase;
+use crate::wire::http::{Error, Request, Response, Version, fields_of, header_map};
+
+/// `limits.http2_resets` counts within this time.
+const RESET_WINDOW: Duration = Duration::from_secs(10);
+
+/// How long a connection without streams gets to acknowledge a GOAWAY.
+const GOODBYE: Duration = Duration::from_secs(2);
+
+/// Stalled uploads that one client's connection can hold before its others wait for them.
+const WINDOWS_PER_CLIENT: u32 = 4;
+
+/// What a connection's tasks share.
+struct Session {
+    connection: Rc<Connection>,
+    open_streams: Cell<usize>,
+    resets: Cell<(Instant, usize)>,
+}
+
+pub(in crate::proxy) async fn serve(
+    connection: Rc<Connection>,
+    channel: Channel,
+    mut timer: Timer,
+) {
+    let config = &connection.fleet().config;
+    let (limits, timeouts) = (config.limits, config.timeouts);
+    // A proxy in front mixes tenants on one connection, and none of them may stall another.
+    let windows = if connection.trusted { limits.http2_streams.0 } else { WINDOWS_PER_CLIENT };
+    let mut handshake = h2::server::Builder::new()
+        .max_concurrent_streams(limits.http2_streams.0)
+        .max_header_list_size(limits.head_size as u32)
+        .max_pending_accept_reset_streams(limits.http2_resets.get())
+        .max_local_error_reset_streams(Some(limits.http2_resets.get()))
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(STREAM_WINDOW * windows)
+        .max_send_buffer_size(BUFFER_SIZE)
+        .handshake::<_, Bytes>(channel);
+    timer.set(timeouts.handshake);
+    let Some(Ok(mut frames)) = timer.race(|cx| Pin::new(&mut handshake).poll(cx)).await else {
+        return;
+    };
+    connection.ticket.set_waker(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
+
+    let resets = Cell::new((Instant::now(), 0));
+    let session = Rc::new(Session { connection, open_streams: Cell::new(0), resets });
+    let (mut was_busy, mut is_closing, mut is_cut_off) = (true, false, false);
+    poll_fn(|cx| {
+        loop {
+            if !is_closing && session.connection.fleet().is_draining() {
+                is_closing = true;
+                frames.graceful_shutdown();
+            }
+            if !is_cut_off && session.resets.get().1 > limits.http2_resets.get() {
+                (is_cut_off, is_closing) = (true, true);
+                session.connection.fleet().metrics.count_error("http2_resets");
+                frames.abrupt_shutdown(h2::Reason::ENHANCE_YOUR_CALM);
+            }
+            match frames.poll_accept(cx) {
+                Poll::Ready(Some(Ok((request, respond)))) => {
+                    was_busy = true;
+                    session.start_stream(request, respond);
+                    continue;
+                }
+                Poll::Ready(_) => return Poll::Ready(()),
+                Poll::Pending if session.open_streams.get() > 0 => return Poll::Pending,
+                Poll::Pending => {}
+            }
+
+            let now = Instant::now();
+            if was_busy {
+                timer.set_deadline(now + if is_closing { timeouts.body } else { timeouts.idle });
+                // Until then, the tail of a response is still on its way.
+                was_busy = frames.has_streams();
+                let phase = if was_busy { Phase::Stalled(now) } else { Phase::Idle(now) };
+                session.connection.ticket.enter(phase);
+            }
+            ready!(timer.poll(cx));
+            if is_closing {
+                return Poll::Ready(());
+            }
+            (is_closing, was_busy) = (true, false);
+            frames.graceful_shutdown();
+            timer.set(GOODBYE);
+        }
+    })
+    .await;
+}
+
+impl Session {
+    fn start_stream(
+        self: &Rc<Self>,
+        request: http::Request<RecvStream>,
+        respond: SendResponse<Bytes>,
+    ) {
+        self.open_streams.update(|open| open + 1);
+        self.connection.ticket.enter(Phase::Busy);
+        let (head, body) = request.into_parts();
+        let has_body = !body.is_end_stream();
+        let mut client = Http2Client { session: self.clone(), end: Http2End::default() };
+        (client.end.recv, client.end.respond) = (Some(body), Some(respond));
+
+        tokio::task::spawn_local(async move {
+            let connection = client.session.connection.clone();
+            let config = &connection.fleet().config;
+            let limits = head_limits(&config.limits);
+            let mut exchange =
+                match Request::from_http2(&head, &fields_of(&head.headers), has_body, limits) {
+                    Ok(request) => Exchange::new(&connection, &request),
+                    Err(error) => {
+                        Exchange::refused(&connection, Version::Http2, Reason::BadRequest(error))
+                    }
+                };
+            drop(head);
+            exchange.run(&mut client, &mut Timer::new(config.timeouts.body)).await;
+        });
+    }
+
+    /// Each reset lets the client start new work at once, without waiting for the old.
+    fn count_reset(&self) {
+        let (now, (since, count)) = (Instant::now(), self.resets.get());
+        self.resets.set(if now - since < RESET_WINDOW { (since, count + 1) } else { (now, 1) });
+        self.connection.ticket.wake();
+    }
+}
+
+struct Http2Client {
+    session: Rc<Session>,
+    end: Http2End,
+}
+
+impl Client for Http2Client {
+    fn end(&mut self) -> &mut dyn End {
+        &mut self.end
+    }
+
+    fn send_head(&mut self, response: &Response<'_>) -> Result<(), Error> {
+        let mut head = http::Response::new(());
+        *head.status_mut() = response.status;
+        let mut headers = header_map(response.end_to_end_fields())?;
+        if let Some(length) = response.content_length() {
+            headers.insert(http::header::CONTENT_LENGTH, length.into());
+        }
+        if let Some(date) = reply::date_for(response).and_then(|date| date[..].try_into().ok()) {
+            headers.insert(http::header::DATE, date);
+        }
+        *head.headers_mut() = headers;
+        match &mut self.end.respond {
+            // A client that has gone shows at the next flush.
+            Some(respond) if response.is_interim() => drop(respond.send_informational(head)),
+            _ => self.end.head = Some(head),
+        }
+        Ok(())
+    }
+
+    fn retract(&mut self) {
+        self.end.discard();
+    }
+
+    fn poll_departure(&mut self, cx: &mut Context<'_>) -> Poll<Departure> {
+        let reset = match (&mut self.end.send, &mut self.end.respond) {
+            (Some(stream), _) => stream.poll_reset(cx),
+            (None, Some(respond)) => respond.poll_reset(cx),
+            (None, None) => return Poll::Ready(Departure::Left),
+        };
+        reset.map(|_| Departure::Left)
+    }
+
+    fn close_afterwards(&mut self) {}
+
+    fn abort(&mut self) {
+        let cx = &mut Context::from_waker(std::task::Waker::noop());
+        if self.poll_departure(cx).is_ready() {
+            self.session.count_reset();
+        } else if let Some(respond) = &mut self.end.respond {
+            respond.send_reset(h2::Reason::INTERNAL_ERROR);
+        }
+    }
+}
+
+impl Drop for Http2Client {
+    fn drop(&mut self) {
+        self.session.open_streams.update(|open| open - 1);
+        if self.session.open_streams.get() == 0 {
+            self.session.connection.ticket.wake();
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! One request, in either HTTP version: identify, admit, pick, forward, report.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use iris_core::{Host, Work};
+use tokio::time::Instant;
+
+use super::end::{Client, Piece};
+use super::forward::{Forward, Orphan};
+use super::outbound::Outbound;
+use super::{pump, reply};
+use crate::config::{Identity, WorkerProtocol};
+use crate::fleet::{Seat, Tenant};
+use crate::net::Timer;
+use crate::proxy::connection::Connection;
+use crate::proxy::reason::Reason;
+use crate::proxy::record::{Record, RequestLine};
+use crate::proxy::roster::Phase;
+use crate::proxy::trip::Trip;
+use crate::wire::http::{Error, Forwarding, Framing, Request, Version};
+
+pub(super) struct Exchange<'a> {
+    connection: &'a Connection,
+    record: Record,
+    request: Result<Outbound, Reason>,
+    is_head: bool,
+    /// Where a redirect leads.
+    location: Option<Box<str>>,
+    seat: Option<Seat>,
+}
+
+impl<'a> Exchange<'a> {
+    /// Takes all that is needed from a head, so that its buffer can go.
+    pub(super) fn new(connection: &'a Connection, request: &Request<'_>) -> Self {
+        let mut exchange = Self::refused(connection, request.version, Reason::UnknownHost);
+        exchange.is_head = request.method == "HEAD";
+        let own_id = hex(connection.local().rng.borrow_mut().u128(..));
+        let id = connection.trusted.then(|| request.given_id()).flatten().unwrap_or(&own_id);
+        if connection.fleet().access_log.is_some() {
+            exchange.record.request = Some(Box::new(RequestLine {
+                id: String::from_utf8_lossy(id).into(),
+                method: request.method.into(),
+                host: String::from_utf8_lossy(request.authority).into(),
+                path: request.target.split('?').next().unwrap_or_default().into(),
+            }));
+        }
+        exchange.request = exchange.prepare(request, id);
+        exchange
+    }
+
+    pub(super) fn refused(connection: &'a Connection, version: Version, reason: Reason) -> Self {
+        let record = Record::new(match version {
+            Version::Http10 => "HTTP/1.0",
+            Version::Http11 => "HTTP/1.1",
+            Version::Http2 => "HTTP/2",
+        });
+        Self {
+            connection,
+            record,
+            request: Err(reason),
+            is_head: false,
+            location: None,
+            seat: None,
+        }
+    }
+
+    pub(super) async fn run(&mut self, client: &mut dyn Client, timer: &mut Timer) {
+        let (tenant, mut orphan) = (self.record.tenant.clone(), None);
+        let forwarded = self.forward(tenant.as_deref(), client, timer, &mut orphan).await;
+        let outcome = self.deliver(forwarded, client, timer).await;
+        self.record.report(self.connection, outcome);
+        if let Some(orphan) = orphan {
+            Box::pin(orphan.wait_out()).await;
+        }
+        if let Some(seat) = self.seat.take() {
+            self.connection.seat.set(Some(seat));
+        }
+    }
+
+    fn prepare(&mut self, request: &Request<'_>, request_id: &[u8]) -> Result<Outbound, Reason> {
+        let (connection, fleet) = (self.connection, self.connection.fleet());
+        let host = request.host.as_ref().or(connection.server_name.as_deref());
+        let identity = identify(connection, request, host)?;
+        let tenant =
+            &*self.record.tenant.insert(fleet.tenant(&identity, connection.listener().pool));
+        self.seat = connection.seat.take().or_else(|| connection.local().seat());
+        admit(self.seat.as_mut(), tenant)?;
+
+        if let Some(port) = connection.listener().redirect_to_https {
+            self.location = Some(https_url(host, port, &request.target)?.into());
+            return Err(Reason::Redirect);
+        }
+        match (request.max_forwards, request.method) {
+            (Some(0), "TRACE") => return Err(Reason::BadRequest(Error::Unsupported("TRACE"))),
+            (Some(0), _) => return Err(Reason::MaxForwards),
+            _ => {}
+        }
+        let from = Forwarding {
+            peer: &connection.peer_ip,
+            scheme: if connection.certificate.is_some() { "https" } else { "http" },
+            trusted: connection.trusted,
+            tenant: &tenant.name,
+            tenant_header: fleet.config.directory.header(),
+            request_id,
+        };
+        let to_http2 = fleet.config.pools[tenant.pool].protocol == WorkerProtocol::Http2;
+        let asks_upgrade = request.upgrade.is_some() && !to_http2;
+        Ok(Outbound {
+            head: request.forwarded_head(&from, asks_upgrade),
+            framing: request.framing,
+            body: Vec::new(),
+            is_whole: request.framing.is_empty(),
+            trailers: None,
+            is_head: self.is_head,
+            is_idempotent: request.is_idempotent(),
+            asks_upgrade,
+            is_duplex: to_http2
+                && request.version == Version::Http2
+                && request.framing == Framing::Chunked,
+            awaits_invitation: request.expects_continue && !request.framing.is_empty(),
+        })
+    }
+
+    async fn forward<'trip>(
+        &mut self,
+        tenant: Option<&'trip Tenant>,
+        client: &mut dyn Client,
+        timer: &mut Timer,
+        orphan: &mut Option<Box<Orphan<'trip>>>,
+    ) -> Result<(), Reason>
+    where
+        'a: 'trip,
+    {
+        let request = self.request.as_mut().map_err(|reason| *reason)?;
+        let (tenant, record) = (tenant.ok_or(Reason::UnknownHost)?, &mut self.record);
+        if !request.is_whole {
+            buffer_body(self.connection, request, client, timer).await?;
+            record.bytes_in = request.body.len() as u64;
+        }
+        let trip = Trip::begin(self.connection, tenant, Work::Request, record)?;
+        Forward { client, request, record, timer, pool: tenant.pool, orphan }.run(trip).await
+    }
+
+    /// Sends what is left of the response, or the router's own in its place. It holds no slot.
+    async fn deliver(
+        &mut self,
+        forwarded: Result<(), Reason>,
+        client: &mut dyn Client,
+        timer: &mut Timer,
+    ) -> Result<(), Reason> {
+        if let Err(reason) = forwarded {
+            if self.record.status.is_some() || reason == Reason::ClientLeft {
+                client.abort();
+                return forwarded;
+            }
+            let (location, rng) =
+                (self.location.as_deref(), &mut self.connection.local().rng.borrow_mut());
+            self.record.bytes_out =
+                reply::refuse(client, reason, location, self.is_head, rng) as u64;
+            self.record.status = Some(reason.status());
+        }
+        let mut moved = true;
+        let flushed = poll_fn(|cx| {
+            if let Poll::Ready(flushed) = pump::flush(client.end(), cx, &mut moved) {
+                return Poll::Ready(flushed.map_err(|_| Reason::ClientLeft));
+            }
+            if std::mem::take(&mut moved) {
+                timer.set(self.connection.fleet().config.timeouts.body);
+            }
+            timer.poll(cx).map(|()| Err(Reason::ClientTimeout))
+        });
+        let flushed = flushed.await;
+        if flushed.is_err() {
+            client.abort();
+        }
+        forwarded.and(flushed)
+    }
+}
+
+fn identify<'a>(
+    connection: &'a Connection,
+    request: &Request<'_>,
+    host: Option<&'a Host>,
+) -> Result<Identity<'a>, Reason> {
+    let directory = &connection.fleet().config.directory;
+    if connection.trusted {
+        let mut named = directory.header().into_iter().flat_map(|name| request.values(name));
+        if let Some(value) = named.next() {
+            let identity = directory.by_header(value).filter(|_| named.next().is_none());
+            return identity.ok_or(Reason::BadRequest(Error::Malformed("invalid tenant header")));
+        }
+    }
+    let identity = directory.by_host(host, connection.peer.ip()).ok_or(Reason::UnknownHost)?;
+    // A client may reuse a connection for any name that its certificate covers.
+    match (&connection.certificate, &connection.server_name, host) {
+        (Some(certificate), Some(name), Some(host))
+            if name.as_str() != host.as_str()
+                && !connection.trusted
+                && !certificate.covers(host) =>
+        {
+            Err(Reason::WrongCertificate)
+        }
+        _ => Ok(identity),
+    }
+}
+
+fn admit(seat: Option<&mut Seat>, tenant: &Arc<Tenant>) -> Result<(), Reason> {
+    let is_granted = seat.ok_or(Reason::ConnectionLimit)?.assign(tenant);
+    is_granted.then_some(()).ok_or(Reason::TenantConnectionLimit)
+}
+
+/// Reads a small body before a worker is chosen: a slow client then holds no slot, and the request
+/// can be sent again. Of a duplex request, it takes only what has already arrived.
+async fn buffer_body(
+    connection: &Connection,
+    request: &mut Outbound,
+    client: &mut dyn Client,
+    timer: &mut Timer,
+) -> Result<(), Reason> {
+    let config = &connection.fleet().config;
+    let limit = config.limits.body_buffer;
+    if limit == 0 || matches!(request.framing, Framing::Sized(size) if size > limit as u64) {
+        return Ok(());
+    }
+    if std::mem::take(&mut request.awaits_invitation) {
+        reply::invite_body(client);
+    }
+    let (mut moved, mut stalled) = (true, false);
+    let buffered = poll_fn(|cx| {
+        while let Poll::Ready(piece) = client.end().poll_body(cx) {
+            let piece: Piece<'_> = piece.map_err(|fault| fault.of_client())?;
+            request.absorb(piece, config.directory.header());
+            if request.is_whole || request.body.len() > limit {
+                return Poll::Ready(Ok(()));
+            }
+            moved = true;
+        }
+        if request.is_duplex {
+            return Poll::Ready(Ok(()));
+        }
+        let _ = client.end().poll_flush(cx).map_err(|fault| fault.of_client())?;
+        if !stalled && client.end().channel().is_some() {
+            stalled = true;
+            connection.ticket.enter(Phase::Stalled(Instant::now()));
+        }
+        if std::mem::take(&mut moved) {
+            timer.set(config.timeouts.body);
+        }
+        timer.poll(cx).map(|()| Err(Reason::ClientTimeout))
+    });
+    let buffered = buffered.await;
+    connection.ticket.enter(Phase::Busy);
+    buffered
+}
+
+fn https_url(host: Option<&Host>, port: u16, target: &str) -> Result<String, Reason> {
+    let host = host.ok_or(Reason::BadRequest(Error::Malformed("missing Host header")))?.as_str();
+    let path = if target.starts_with('/') { target } else { "/" };
+    Ok(match port {
+        443 => format!("https://{host}{path}"),
+        _ => format!("https://{host}:{port}{path}"),
+    })
+}
+
+fn hex(number: u128) -> [u8; 32] {
+    std::array::from_fn(|digit| b"0123456789abcdef"[(number >> (4 * digit)) as usize & 0xf])
+}

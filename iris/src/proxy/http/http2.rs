@@ -1,0 +1,112 @@
+//! Bodies over an HTTP/2 stream, towards a client or a worker.
+
+use std::task::{Context, Poll, ready};
+
+use bytes::{Bytes, BytesMut};
+use h2::server::SendResponse;
+use h2::{RecvStream, SendStream};
+use http::HeaderMap;
+
+use super::end::{End, Fault, Piece};
+use crate::net::Channel;
+
+/// What a peer may send ahead on one stream, and so what a stalled stream can cost.
+pub(super) const STREAM_WINDOW: u32 = 256 * 1024;
+
+#[derive(Default)]
+pub(super) struct Http2End {
+    pub(super) recv: Option<RecvStream>,
+    /// The piece that `poll_body` lent out last.
+    piece: Bytes,
+    /// Towards a client: what sends the head.
+    pub(super) respond: Option<SendResponse<Bytes>>,
+    /// Held until the first flush, when it is known whether the stream ends with it.
+    pub(super) head: Option<http::Response<()>>,
+    pub(super) send: Option<SendStream<Bytes>>,
+    queue: BytesMut,
+    /// The end of the body, with its trailers, while it waits behind the queue.
+    ending: Option<Option<HeaderMap>>,
+}
+
+impl Http2End {
+    /// Forgets what has not been flushed.
+    pub(super) fn discard(&mut self) {
+        (self.head, self.ending) = (None, None);
+        self.queue.clear();
+    }
+
+    /// Whether the frame about to be sent is the last, so that it can carry END_STREAM.
+    fn take_plain_end(&mut self) -> bool {
+        self.queue.is_empty() && self.ending.take_if(|trailers| trailers.is_none()).is_some()
+    }
+
+    fn stream(&mut self) -> Result<&mut SendStream<Bytes>, Fault> {
+        self.send.as_mut().ok_or(Fault::Closed)
+    }
+}
+
+impl End for Http2End {
+    fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Fault>> {
+        let recv = self.recv.as_mut().ok_or(Fault::Closed)?;
+        self.piece = Bytes::new();
+        let Some(data) = ready!(recv.poll_data(cx)) else {
+            return recv.poll_trailers(cx).map_ok(Piece::End).map_err(Fault::from);
+        };
+        self.piece = data?;
+        recv.flow_control().release_capacity(self.piece.len())?;
+        Poll::Ready(Ok(Piece::Data(&self.piece)))
+    }
+
+    fn send_data(&mut self, data: &[u8]) {
+        self.queue.extend_from_slice(data);
+    }
+
+    fn send_end(&mut self, trailers: Option<HeaderMap>) {
+        self.ending = Some(trailers.filter(|trailers| !trailers.is_empty()));
+    }
+
+    fn queued(&self) -> usize {
+        self.queue.len()
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
+        if let Some(head) = self.head.take() {
+            let is_last = self.take_plain_end();
+            let respond = self.respond.as_mut().ok_or(Fault::Closed)?;
+            self.send = Some(respond.send_response(head, is_last)?);
+        }
+        while let wanted @ 1.. = self.queue.len() {
+            let stream = self.stream()?;
+            stream.reserve_capacity(wanted);
+            let granted = match stream.capacity() {
+                0 => ready!(stream.poll_capacity(cx)).ok_or(Fault::Closed)??,
+                granted => granted,
+            };
+            let data = self.queue.split_to(granted.min(wanted)).freeze();
+            let is_last = self.take_plain_end();
+            self.stream()?.send_data(data, is_last)?;
+        }
+        self.queue = BytesMut::new();
+        match self.ending.take() {
+            Some(Some(trailers)) => self.stream()?.send_trailers(trailers)?,
+            Some(None) => self.stream()?.send_data(Bytes::new(), true)?,
+            None => {}
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn channel(&mut self) -> Option<&mut Channel> {
+        None
+    }
+}
+
+impl From<h2::Error> for Fault {
+    fn from(error: h2::Error) -> Self {
+        let is_refusal = error.reason() == Some(h2::Reason::REFUSED_STREAM);
+        // A stream fails with the peer's GOAWAY only if it is past the last one that was processed.
+        if error.is_remote() && (is_refusal || error.is_go_away()) {
+            return Self::Unprocessed;
+        }
+        Self::Closed
+    }
+}

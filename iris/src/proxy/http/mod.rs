@@ -1,0 +1,25 @@
+//! HTTP exchanges. Each version has its own ends; everything between them is shared.
+
+mod client1;
+mod client2;
+mod end;
+mod exchange;
+mod forward;
+mod http1;
+mod http2;
+mod idle;
+mod link;
+mod outbound;
+mod pump;
+mod reply;
+
+pub(super) use client1::serve as serve_http1;
+pub(super) use client2::serve as serve_http2;
+pub(super) use idle::IdleLinks;
+
+use crate::config::Limits;
+use crate::wire::http::HeadLimits;
+
+fn head_limits(limits: &Limits) -> HeadLimits {
+    HeadLimits { size: limits.head_size, fields: limits.header_count.get() }
+}

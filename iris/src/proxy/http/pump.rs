@@ -1,0 +1,289 @@
+//! One attempt: the request flows to a worker while its response flows back.
+
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use http::StatusCode;
+
+use super::end::{Client, Departure, End, Fault, Piece};
+use super::head_limits;
+use super::link::Link;
+use super::outbound::Outbound;
+use crate::config::Config;
+use crate::net::{BUFFER_SIZE, Timer};
+use crate::proxy::reason::Reason;
+use crate::proxy::record::Record;
+use crate::proxy::trip::Trip;
+use crate::wire::http::{Error, Framing, Response, forwardable_trailers};
+
+/// Pieces moved before other connections get the thread. One read can hold thousands of tiny chunks.
+const TURNS: usize = 64;
+
+/// How long the start of a short response waits for its rest. Until the client has seen some of
+/// it, a worker that dies between head and body still allows a retry.
+const HOLD: Duration = Duration::from_millis(20);
+
+/// A client that has closed its side may be reading or gone, and only a write can tell. An
+/// open-ended response that stays silent this long is taken to have lost its client.
+const HALF_CLOSED_SILENCE: Duration = Duration::from_secs(2);
+
+const MAX_INTERIM_HEADS: u8 = 16;
+
+/// Room for a head on top of `limits.body_buffer`.
+const HEAD_ROOM: usize = 16 * 1024;
+
+/// What is kept of a response's head.
+#[derive(Clone, Copy)]
+pub(super) struct Answer {
+    pub(super) status: StatusCode,
+    pub(super) keeps_alive: bool,
+    framing: Framing,
+    is_event_stream: bool,
+}
+
+pub(super) enum Broken {
+    Client(Reason),
+    Worker(Fault),
+    Timeout(Reason),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Upload {
+    Reading,
+    Flushing,
+    Done,
+    /// The worker stopped reading. It may have answered all the same, with a 413 for example.
+    Refused,
+}
+
+/// How far an attempt has got.
+pub(super) struct Progress {
+    pub(super) upload: Upload,
+    /// Some of the body was taken from the client and not kept.
+    pub(super) consumed_body: bool,
+    pub(super) interim_heads: u8,
+    pub(super) answer: Option<Answer>,
+    /// The client may have seen some of the final response.
+    pub(super) committed: bool,
+    holding: bool,
+    worker_blocked: bool,
+    client_blocked: bool,
+    half_closed: bool,
+    /// Something has moved since the timer was last set.
+    moved: bool,
+}
+
+impl Progress {
+    pub(super) fn new(request: &Outbound) -> Self {
+        Self {
+            upload: if request.is_whole { Upload::Flushing } else { Upload::Reading },
+            consumed_body: false,
+            interim_heads: 0,
+            answer: None,
+            committed: false,
+            holding: false,
+            worker_blocked: false,
+            client_blocked: false,
+            half_closed: false,
+            moved: true,
+        }
+    }
+}
+
+pub(super) struct Pump<'a, 'trip> {
+    pub(super) client: &'a mut dyn Client,
+    pub(super) link: &'a mut Link,
+    pub(super) trip: &'a mut Trip<'trip>,
+    pub(super) request: &'a Outbound,
+    pub(super) record: &'a mut Record,
+    pub(super) timer: &'a mut Timer,
+    pub(super) state: &'a mut Progress,
+}
+
+enum Step {
+    Moved,
+    Stuck,
+    Finished(Answer),
+}
+
+impl<'trip> Pump<'_, 'trip> {
+    /// Ready once the worker has sent its whole response, some of which may still be queued.
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Answer, Broken>> {
+        for _ in 0..TURNS {
+            let uploaded = self.upload(cx)?;
+            match self.download(cx)? {
+                Step::Finished(answer) => return Poll::Ready(Ok(answer)),
+                Step::Stuck if !uploaded => ready!(self.poll_wait(cx))?,
+                Step::Stuck | Step::Moved => self.state.moved = true,
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn config(&self) -> &'trip Config {
+        &self.trip.connection.fleet().config
+    }
+
+    /// Whether there may be more to do at once.
+    fn upload(&mut self, cx: &mut Context<'_>) -> Result<bool, Broken> {
+        let tenant_header = self.config().directory.header();
+        let (state, worker) = (&mut *self.state, self.link.end());
+        if matches!(state.upload, Upload::Done | Upload::Refused) {
+            return Ok(false);
+        }
+        let has_room = worker.queued() < BUFFER_SIZE;
+        if state.upload == Upload::Reading
+            && has_room
+            && let Poll::Ready(piece) = self.client.end().poll_body(cx)
+        {
+            state.consumed_body = true;
+            match piece.map_err(|fault| Broken::Client(fault.of_client()))? {
+                Piece::Data(data) => {
+                    self.record.bytes_in += data.len() as u64;
+                    worker.send_data(data);
+                }
+                Piece::End(trailers) => {
+                    worker.send_end(trailers.map(|t| forwardable_trailers(t, tenant_header)));
+                    state.upload = Upload::Flushing;
+                }
+            }
+            return Ok(true);
+        }
+        let flushed = flush(worker, cx, &mut state.moved);
+        state.worker_blocked = flushed.is_pending();
+        match flushed {
+            Poll::Ready(Err(_)) => state.upload = Upload::Refused,
+            Poll::Ready(Ok(())) if state.upload == Upload::Flushing => state.upload = Upload::Done,
+            _ => {}
+        }
+        Ok(state.upload == Upload::Reading && !has_room && worker.queued() < BUFFER_SIZE)
+    }
+
+    fn download(&mut self, cx: &mut Context<'_>) -> Result<Step, Broken> {
+        let room = self.config().limits.body_buffer + HEAD_ROOM;
+        let has_room = self.client.end().queued() < room;
+        if has_room && let Poll::Ready(step) = self.poll_worker(cx) {
+            return step.map_err(Broken::Worker);
+        }
+        let (state, client) = (&mut *self.state, self.client.end());
+        if state.holding && has_room {
+            return Ok(Step::Stuck);
+        }
+        (state.committed, state.holding) = (state.answer.is_some(), false);
+        let flushed = flush(client, cx, &mut state.moved);
+        state.client_blocked =
+            flushed.map_err(|_| Broken::Client(Reason::ClientLeft))?.is_pending();
+        Ok(if !has_room && client.queued() < room { Step::Moved } else { Step::Stuck })
+    }
+
+    fn poll_worker(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Fault>> {
+        let Some(answer) = self.state.answer else { return self.poll_head(cx) };
+        Poll::Ready(Ok(match ready!(self.link.end().poll_body(cx))? {
+            Piece::Data(_) if answer.framing == Framing::Empty => Step::Moved,
+            Piece::Data(data) => {
+                self.record.bytes_out += data.len() as u64;
+                self.client.end().send_data(data);
+                Step::Moved
+            }
+            Piece::End(trailers) => {
+                self.client.end().send_end(trailers.map(|t| forwardable_trailers(t, None)));
+                Step::Finished(answer)
+            }
+        }))
+    }
+
+    fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Fault>> {
+        let (limits, request, client) = (&self.config().limits, self.request, &mut *self.client);
+        let pass_on = |response: &Response<'_>| {
+            if response.switches_protocols() && !request.asks_upgrade {
+                return Err(Error::Malformed("a switch of protocols that nobody asked for"));
+            }
+            // The router has answered the client's Expect itself.
+            if response.status != StatusCode::CONTINUE {
+                client.send_head(response)?;
+            }
+            let &Response { status, keeps_alive, framing, is_event_stream, .. } = response;
+            let answer = Answer { status, keeps_alive, framing, is_event_stream };
+            Ok((!response.is_interim()).then_some(answer))
+        };
+        let head = self.link.poll_head(cx, head_limits(limits), request.is_head, pass_on);
+        let Some(answer) = ready!(head)? else {
+            self.state.interim_heads += 1;
+            if self.state.interim_heads > MAX_INTERIM_HEADS {
+                return Poll::Ready(Err(Error::Malformed("too many interim responses").into()));
+            }
+            return Poll::Ready(Ok(Step::Moved));
+        };
+
+        self.state.answer = Some(answer);
+        self.trip.lease.answered();
+        if answer.status == StatusCode::SWITCHING_PROTOCOLS {
+            self.trip.lease.become_stream();
+            return Poll::Ready(Ok(Step::Finished(answer)));
+        }
+        if answer.is_event_stream {
+            self.trip.lease.become_stream();
+        } else if let Framing::Sized(size) = answer.framing {
+            self.state.holding = request.is_replayable() && size <= limits.body_buffer as u64;
+        }
+        Poll::Ready(Ok(Step::Moved))
+    }
+
+    /// Nothing can move. Ready if that has changed, or if the wait is over.
+    fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        if !self.state.half_closed {
+            match self.client.poll_departure(cx) {
+                Poll::Ready(Departure::Left) => {
+                    return Poll::Ready(Err(Broken::Client(Reason::ClientLeft)));
+                }
+                Poll::Ready(Departure::HalfClosed) => {
+                    (self.state.half_closed, self.state.moved) = (true, true);
+                }
+                Poll::Pending => {}
+            }
+        }
+        let (wait, expiry) = self.wait();
+        if std::mem::take(&mut self.state.moved) {
+            self.timer.set(wait);
+        }
+        ready!(self.timer.poll(cx));
+        (self.state.holding, self.state.moved) = (false, true);
+        Poll::Ready(expiry.map_or(Ok(()), Err))
+    }
+
+    /// How long the present silence may last, and whose failure it is if it does.
+    fn wait(&self) -> (Duration, Option<Broken>) {
+        let (state, pool) = (&*self.state, &self.trip.pool.config.timeouts);
+        let is_open_ended = (state.answer)
+            .is_some_and(|answer| matches!(answer.framing, Framing::Chunked | Framing::UntilClose));
+        let awaits_body = state.upload == Upload::Reading && !state.worker_blocked;
+        let slow_client =
+            (self.config().timeouts.body, Some(Broken::Client(Reason::ClientTimeout)));
+        if state.holding {
+            (HOLD, None)
+        } else if state.client_blocked {
+            slow_client
+        } else if is_open_ended && state.half_closed {
+            (HALF_CLOSED_SILENCE, Some(Broken::Client(Reason::ClientLeft)))
+        } else if is_open_ended || (awaits_body && self.request.is_duplex) {
+            (pool.stream, Some(Broken::Timeout(Reason::StreamTimeout)))
+        } else if awaits_body {
+            slow_client
+        } else {
+            (pool.response, Some(Broken::Timeout(Reason::WorkerTimeout)))
+        }
+    }
+}
+
+/// A partial write counts as progress.
+pub(super) fn flush(
+    end: &mut dyn End,
+    cx: &mut Context<'_>,
+    moved: &mut bool,
+) -> Poll<Result<(), Fault>> {
+    let before = end.queued();
+    let flushed = end.poll_flush(cx);
+    *moved |= end.queued() < before;
+    flushed
+}

@@ -1,0 +1,46 @@
+//! A connection of a `tcp`, `tls` or `tls-passthrough` listener: one worker for all of it.
+
+use iris_core::{Failure, Work};
+
+use super::connection::Connection;
+use super::reason::Reason;
+use super::record::Record;
+use super::relay::relay;
+use super::roster::Phase;
+use super::trip::Trip;
+use crate::config::Protocol;
+use crate::fleet::{Security, Tenant};
+use crate::net::{Channel, Timer};
+
+pub(super) async fn serve(
+    connection: &Connection,
+    mut client: Channel,
+    tenant: &Tenant,
+    mut record: Record,
+) {
+    connection.ticket.enter(Phase::Busy);
+    let outcome = forward(connection, &mut client, tenant, &mut record).await;
+    record.report(connection, outcome);
+}
+
+async fn forward(
+    connection: &Connection,
+    client: &mut Channel,
+    tenant: &Tenant,
+    record: &mut Record,
+) -> Result<(), Reason> {
+    let security = match connection.listener().protocol {
+        Protocol::TlsPassthrough => Security::Passthrough,
+        _ => Security::OfPool,
+    };
+    let mut trip = Trip::begin(connection, tenant, Work::Stream, record)?;
+    let mut worker = loop {
+        match Box::pin(trip.dial(security)).await {
+            Ok(worker) => break worker,
+            Err(reason) => trip = trip.retry(Failure::Unsent, reason, record)?,
+        }
+    };
+    trip.pool.metrics.relays.inc();
+    let timer = &mut Timer::new(trip.pool.config.timeouts.stream);
+    relay(&trip, client, &mut worker, timer, record).await
+}

@@ -1,0 +1,94 @@
+//! What became of one request or relayed connection, for metrics and the access log.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use tokio::time::Instant;
+
+use super::connection::Connection;
+use super::reason::Reason;
+use crate::fleet::Tenant;
+use crate::telemetry::{AccessLog, Entry};
+
+pub(super) struct Record {
+    pub(super) started: Instant,
+    pub(super) protocol: &'static str,
+    /// Kept only if there is an access log.
+    pub(super) request: Option<Box<RequestLine>>,
+    pub(super) tenant: Option<Arc<Tenant>>,
+    pub(super) worker: Option<usize>,
+    pub(super) attempts: usize,
+    pub(super) status: Option<u16>,
+    pub(super) bytes_in: u64,
+    pub(super) bytes_out: u64,
+}
+
+pub(super) struct RequestLine {
+    pub(super) id: String,
+    pub(super) method: String,
+    pub(super) host: String,
+    /// Without the query, which often holds secrets.
+    pub(super) path: String,
+}
+
+impl Record {
+    pub(super) fn new(protocol: &'static str) -> Self {
+        Self {
+            started: Instant::now(),
+            protocol,
+            request: None,
+            tenant: None,
+            worker: None,
+            attempts: 0,
+            status: None,
+            bytes_in: 0,
+            bytes_out: 0,
+        }
+    }
+
+    pub(super) fn report(&self, connection: &Connection, outcome: Result<(), Reason>) {
+        let (fleet, reason) = (connection.fleet(), outcome.err());
+        let seconds = self.started.elapsed().as_secs_f64();
+        if let Some(reason) = reason.filter(|reason| reason.is_error()) {
+            fleet.metrics.count_error(reason.label());
+        }
+        if let Some(tenant) = &self.tenant {
+            tenant.count(reason.map_or(self.status >= Some(500), Reason::fails_tenant));
+            let metrics = &fleet.pools[tenant.pool].metrics;
+            if let Some(status) = self.status {
+                metrics.count_response(status, seconds);
+            }
+            if self.attempts > 1 {
+                metrics.retries.inc_by(self.attempts as u64 - 1);
+            }
+        }
+        if let Some(log) = &fleet.access_log {
+            self.log(log, connection, reason.map_or("ok", Reason::label), seconds);
+        }
+    }
+
+    fn log(&self, log: &AccessLog, connection: &Connection, reason: &str, seconds: f64) {
+        let pool = self.tenant.as_ref().map(|tenant| &connection.fleet().pools[tenant.pool]);
+        let (worker, request) = (pool.zip(self.worker), self.request.as_deref());
+        let server_name = connection.server_name.as_deref().map(|name| name.as_str());
+        log.write(&Entry {
+            time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+            client: &connection.peer_ip,
+            protocol: self.protocol,
+            id: request.map(|request| request.id.as_str()),
+            method: request.map(|request| request.method.as_str()),
+            host: request.map(|request| request.host.as_str()).or(server_name),
+            path: request.map(|request| request.path.as_str()),
+            status: self.status,
+            tenant: self.tenant.as_ref().map(|tenant| &*tenant.name),
+            pool: pool.map(|pool| pool.config.name.as_str()),
+            layer: worker.map(|(pool, worker)| pool.routing.layer_name(worker)),
+            worker: worker.map(|(pool, worker)| pool.routing.workers()[worker].id()),
+            attempts: self.attempts,
+            reason,
+            bytes_in: self.bytes_in,
+            bytes_out: self.bytes_out,
+            duration_ms: (seconds * 1e6).round() / 1e3,
+        });
+    }
+}

@@ -1,0 +1,137 @@
+//! Moving bytes both ways without reading them: small amounts by copying, bulk by splicing.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll, ready};
+
+use super::pipe::Pipe;
+use super::reason::Reason;
+use super::record::Record;
+use super::trip::Trip;
+use crate::net::{BUFFER_SIZE, Channel, Timer};
+
+/// Splicing takes two system calls as copying does, and costs more per call. It pays from about here.
+const BULK: usize = BUFFER_SIZE / 4;
+
+/// Relays until both sides have finished. Each side's FIN is passed on by itself.
+pub(super) async fn relay(
+    trip: &Trip<'_>,
+    client: &mut Channel,
+    worker: &mut Channel,
+    timer: &mut Timer,
+    record: &mut Record,
+) -> Result<(), Reason> {
+    let (mut up, mut down) = (Flow::new(client, worker), Flow::new(worker, client));
+    let mut moved_before = None;
+    let outcome = poll_fn(|cx| {
+        match up.poll(client, worker, cx) {
+            Poll::Ready(Err(Failed::Source)) => return Poll::Ready(Err(Reason::ClientLeft)),
+            // What the worker said before it stopped reading is still to be delivered.
+            Poll::Ready(Err(Failed::Sink)) => trip.doubt_worker(),
+            _ => {}
+        }
+        match down.poll(worker, client, cx) {
+            Poll::Ready(Err(Failed::Source)) => {
+                trip.doubt_worker();
+                return Poll::Ready(Err(Reason::WorkerClosed));
+            }
+            Poll::Ready(Err(Failed::Sink)) => return Poll::Ready(Err(Reason::ClientLeft)),
+            _ if up.is_over && down.is_over => return Poll::Ready(Ok(())),
+            _ => {}
+        }
+        let (wait, reason) = match down.is_over {
+            true => (trip.connection.fleet().config.timeouts.body, Reason::ClientTimeout),
+            false => (trip.pool.config.timeouts.stream, Reason::StreamTimeout),
+        };
+        let moved = Some((up.progress(worker), down.progress(client), down.is_over));
+        if std::mem::replace(&mut moved_before, moved) != moved {
+            timer.set(wait);
+        }
+        timer.poll(cx).map(|()| Err(reason))
+    })
+    .await;
+
+    match outcome {
+        Err(Reason::WorkerClosed) => client.stream.reset_on_close(),
+        Err(Reason::ClientLeft) if !up.is_over => worker.stream.reset_on_close(),
+        _ => {}
+    }
+    record.bytes_in += up.read;
+    record.bytes_out += down.read;
+    outcome
+}
+
+enum Failed {
+    Source,
+    Sink,
+}
+
+/// One direction. It reads only when all that it read before has been written.
+struct Flow {
+    read: u64,
+    may_splice: bool,
+    in_bulk: bool,
+    pipe: Option<Pipe>,
+    source_ended: bool,
+    is_over: bool,
+}
+
+impl Flow {
+    fn new(from: &mut Channel, to: &mut Channel) -> Self {
+        let early = std::mem::take(&mut from.inbox);
+        to.outbox.tail().extend_from_slice(early.bytes());
+        Self {
+            read: early.len() as u64,
+            may_splice: !from.stream.is_tls() && !to.stream.is_tls(),
+            in_bulk: false,
+            pipe: None,
+            source_ended: false,
+            is_over: false,
+        }
+    }
+
+    /// Changes whenever bytes have moved.
+    fn progress(&self, to: &Channel) -> (u64, usize) {
+        (self.read, to.outbox.len() + self.pipe.as_ref().map_or(0, Pipe::len))
+    }
+
+    /// Ready once only.
+    fn poll(
+        &mut self,
+        from: &mut Channel,
+        to: &mut Channel,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Failed>> {
+        if self.is_over {
+            return Poll::Pending;
+        }
+        let outcome = ready!(self.poll_to_end(from, to, cx));
+        self.is_over = true;
+        Poll::Ready(outcome)
+    }
+
+    fn poll_to_end(
+        &mut self,
+        from: &mut Channel,
+        to: &mut Channel,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Failed>> {
+        while !self.source_ended {
+            ready!(to.poll_send(cx)).map_err(|_| Failed::Sink)?;
+            if let Some(pipe) = &mut self.pipe {
+                ready!(pipe.poll_drain(&to.stream, cx)).map_err(|_| Failed::Sink)?;
+            }
+            let mut pipe = self.pipe.take().filter(|_| self.in_bulk);
+            pipe = pipe.or_else(|| self.in_bulk.then(Pipe::borrow).flatten());
+            let read = match &mut pipe {
+                Some(pipe) => pipe.poll_fill(&from.stream, cx),
+                None => from.stream.poll_read_into(cx, &mut to.outbox),
+            };
+            let size = ready!(read).map_err(|_| Failed::Source)?;
+            self.read += size as u64;
+            self.source_ended = size == 0;
+            self.in_bulk = self.may_splice && size >= BULK;
+            self.pipe = pipe.filter(|_| size > 0);
+        }
+        to.poll_finish(cx).map_err(|_| Failed::Sink)
+    }
+}

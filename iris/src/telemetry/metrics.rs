@@ -1,0 +1,92 @@
+//! The series that are counted as traffic flows. Gauges are read from the fleet when scraped.
+
+use prometheus::core::Collector;
+use prometheus::{
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry, Result,
+};
+
+const DURATION_BUCKETS: [f64; 14] =
+    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0];
+
+pub struct Metrics {
+    pub registry: Registry,
+    pub connections: IntCounter,
+    pub evictions: IntCounter,
+    errors: IntCounterVec,
+    requests: IntCounterVec,
+    relays: IntCounterVec,
+    retries: IntCounterVec,
+    durations: HistogramVec,
+}
+
+/// One pool's series, looked up once.
+pub struct PoolMetrics {
+    /// By the first digit of the status, from 1.
+    requests: [IntCounter; 5],
+    durations: Histogram,
+    pub relays: IntCounter,
+    pub retries: IntCounter,
+}
+
+impl Metrics {
+    pub fn new() -> Result<Self> {
+        fn add<T: Collector + Clone + 'static>(
+            registry: &Registry,
+            series: Result<T>,
+        ) -> Result<T> {
+            series.and_then(|series| registry.register(Box::new(series.clone())).map(|()| series))
+        }
+        let registry = Registry::new();
+        let counter = |name, help| add(&registry, IntCounter::new(name, help));
+        let counters = |name, help, labels: &[&str]| {
+            add(&registry, IntCounterVec::new(Opts::new(name, help), labels))
+        };
+        let durations = HistogramOpts::new(
+            "iris_request_duration_seconds",
+            "Time from a request's head to the end of its response.",
+        );
+        let durations = HistogramVec::new(durations.buckets(DURATION_BUCKETS.into()), &["pool"]);
+        Ok(Self {
+            connections: counter("iris_connections_total", "Client connections accepted.")?,
+            evictions: counter(
+                "iris_connections_evicted_total",
+                "Idle or stalled connections closed to make room.",
+            )?,
+            errors: counters(
+                "iris_errors_total",
+                "Requests and connections that the router refused or could not finish.",
+                &["reason"],
+            )?,
+            requests: counters(
+                "iris_requests_total",
+                "Responses to known tenants, by class of status.",
+                &["pool", "code"],
+            )?,
+            relays: counters("iris_relays_total", "L4 connections relayed.", &["pool"])?,
+            retries: counters("iris_retries_total", "Attempts after the first.", &["pool"])?,
+            durations: add(&registry, durations)?,
+            registry,
+        })
+    }
+
+    pub fn pool(&self, name: &str) -> PoolMetrics {
+        let class = |code| self.requests.with_label_values(&[name, code]);
+        PoolMetrics {
+            requests: ["1xx", "2xx", "3xx", "4xx", "5xx"].map(class),
+            durations: self.durations.with_label_values(&[name]),
+            relays: self.relays.with_label_values(&[name]),
+            retries: self.retries.with_label_values(&[name]),
+        }
+    }
+
+    pub fn count_error(&self, reason: &'static str) {
+        self.errors.with_label_values(&[reason]).inc();
+    }
+}
+
+impl PoolMetrics {
+    pub fn count_response(&self, status: u16, seconds: f64) {
+        self.requests[usize::from(status / 100).clamp(1, 5) - 1].inc();
+        self.durations.observe(seconds);
+    }
+}

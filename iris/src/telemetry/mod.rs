@@ -1,0 +1,9 @@
+//! Logs and counters.
+
+mod access;
+mod log;
+mod metrics;
+
+pub use access::{AccessLog, Entry};
+pub use log::{Throttle, panics, start_logging};
+pub use metrics::{Metrics, PoolMetrics};

@@ -1,0 +1,186 @@
+//! Header fields: which ones a gateway must understand, and what they say about a message.
+
+use std::mem::MaybeUninit;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::{Error, Framing};
+
+pub type Field<'a> = httparse::Header<'a>;
+
+/// Room for a head's fields, on the stack and not initialised.
+pub type FieldSlots<'a> = [MaybeUninit<Field<'a>>; MAX_FIELDS];
+
+pub const MAX_FIELDS: usize = 1024;
+
+/// Every field is compared with every option of `Connection`, so their number must be small.
+const MAX_CONNECTION_OPTIONS: usize = 32;
+
+#[inline(always)]
+pub fn field_slots<'a>() -> FieldSlots<'a> {
+    [const { MaybeUninit::uninit() }; MAX_FIELDS]
+}
+
+pub fn put_field(out: &mut Vec<u8>, name: &str, value: &[u8]) {
+    out.reserve(name.len() + value.len() + 4);
+    out.extend_from_slice(name.as_bytes());
+    out.extend_from_slice(b": ");
+    out.extend_from_slice(value);
+    out.extend_from_slice(b"\r\n");
+}
+
+pub fn fields_of(map: &HeaderMap) -> Vec<Field<'_>> {
+    map.iter().map(|(name, value)| Field { name: name.as_str(), value: value.as_bytes() }).collect()
+}
+
+pub fn header_map<'a>(fields: impl Iterator<Item = &'a Field<'a>>) -> Result<HeaderMap, Error> {
+    const INVALID: Error = Error::Malformed("invalid header");
+    let mut map = HeaderMap::new();
+    for field in fields {
+        let name = HeaderName::from_bytes(field.name.as_bytes()).map_err(|_| INVALID)?;
+        let value = HeaderValue::from_bytes(field.value).map_err(|_| INVALID)?;
+        map.try_append(name, value).map_err(|_| Error::HeadTooLarge)?;
+    }
+    Ok(map)
+}
+
+/// The fields that mean something to a gateway.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Name {
+    Connection,
+    ContentLength,
+    ContentType,
+    Cookie,
+    Date,
+    Expect,
+    Host,
+    MaxForwards,
+    Te,
+    TransferEncoding,
+    Upgrade,
+    /// Any other field that concerns one connection only.
+    HopByHop,
+    Other,
+}
+
+impl Name {
+    pub(super) fn of(name: &str) -> Self {
+        let known: &[(&str, Self)] = match name.len() {
+            2 => &[("te", Self::Te)],
+            4 => &[("host", Self::Host), ("date", Self::Date)],
+            6 => &[("cookie", Self::Cookie), ("expect", Self::Expect)],
+            7 => &[("upgrade", Self::Upgrade)],
+            10 => &[("connection", Self::Connection), ("keep-alive", Self::HopByHop)],
+            12 => &[("content-type", Self::ContentType), ("max-forwards", Self::MaxForwards)],
+            14 => &[("content-length", Self::ContentLength), ("http2-settings", Self::HopByHop)],
+            16 => &[("proxy-connection", Self::HopByHop)],
+            17 => &[("transfer-encoding", Self::TransferEncoding)],
+            _ => &[],
+        };
+        let found = known.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        found.map_or(Self::Other, |&(_, name)| name)
+    }
+
+    /// Each hop writes these for itself.
+    pub(super) fn is_per_hop(self) -> bool {
+        use Name::*;
+        matches!(self, Connection | ContentLength | HopByHop | Te | TransferEncoding | Upgrade)
+    }
+}
+
+/// What the fields that requests and responses share say about the connection and the body.
+#[derive(Debug, Default)]
+pub(super) struct Hop<'a> {
+    pub(super) close: bool,
+    pub(super) keep_alive: bool,
+    /// `Connection` names `Upgrade`.
+    pub(super) upgrading: bool,
+    pub(super) content_length: Option<u64>,
+    transfer_encoded: bool,
+    codings: usize,
+    ends_chunked: bool,
+    /// Further fields that `Connection` declares to be for this hop only.
+    options: Vec<&'a [u8]>,
+}
+
+impl<'a> Hop<'a> {
+    pub(super) fn read(&mut self, name: Name, value: &'a [u8]) -> Result<(), Error> {
+        match name {
+            Name::ContentLength => {
+                let length = decimal(value).ok_or(Error::Malformed("invalid Content-Length"))?;
+                if self.content_length.replace(length).is_some_and(|other| other != length) {
+                    return Err(Error::Malformed("two different Content-Lengths"));
+                }
+            }
+            Name::TransferEncoding => {
+                self.transfer_encoded = true;
+                for coding in tokens(value) {
+                    if self.ends_chunked {
+                        return Err(Error::Malformed("a transfer coding follows chunked"));
+                    }
+                    self.codings += 1;
+                    self.ends_chunked = coding.eq_ignore_ascii_case(b"chunked");
+                }
+            }
+            Name::Connection => tokens(value).try_for_each(|option| self.read_option(option))?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn read_option(&mut self, option: &'a [u8]) -> Result<(), Error> {
+        if option.eq_ignore_ascii_case(b"keep-alive") {
+            self.keep_alive = true;
+        } else if option.eq_ignore_ascii_case(b"close") {
+            self.close = true;
+        } else if option.eq_ignore_ascii_case(b"upgrade") {
+            self.upgrading = true;
+        } else if self.options.len() < MAX_CONNECTION_OPTIONS {
+            self.options.push(option);
+        } else {
+            return Err(Error::Malformed("too many Connection options"));
+        }
+        Ok(())
+    }
+
+    /// The framing that the fields declare, if any. Whatever two parsers could read differently
+    /// is an error.
+    pub(super) fn framing(&self, may_chunk: bool) -> Result<Option<Framing>, Error> {
+        if !self.transfer_encoded {
+            Ok(self.content_length.map(Framing::Sized))
+        } else if self.content_length.is_some() {
+            Err(Error::Malformed("both Content-Length and Transfer-Encoding"))
+        } else if !may_chunk {
+            Err(Error::Malformed("Transfer-Encoding needs HTTP/1.1"))
+        } else if !self.ends_chunked {
+            Err(Error::Malformed("the last transfer coding is not chunked"))
+        } else if self.codings > 1 {
+            Err(Error::Unsupported("transfer codings other than chunked"))
+        } else {
+            Ok(Some(Framing::Chunked))
+        }
+    }
+
+    pub(super) fn persists(&self, by_default: bool) -> bool {
+        !self.close && (by_default || self.keep_alive)
+    }
+
+    pub(super) fn is_end_to_end(&self, name: Name, field: &Field<'_>) -> bool {
+        !name.is_per_hop()
+            && !self.options.iter().any(|option| option.eq_ignore_ascii_case(field.name.as_bytes()))
+    }
+}
+
+/// The members of a comma-separated list.
+pub(super) fn tokens(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    value.split(|&b| b == b',').map(<[u8]>::trim_ascii).filter(|token| !token.is_empty())
+}
+
+/// Digits only, and small enough for a worker that uses signed 64-bit numbers.
+pub(super) fn decimal(digits: &[u8]) -> Option<u64> {
+    let append = |number: i64, &digit: &u8| {
+        number.checked_mul(10)?.checked_add(i64::from(char::from(digit).to_digit(10)?))
+    };
+    digits.first()?;
+    digits.iter().try_fold(0, append).map(i64::unsigned_abs)
+}

@@ -1,0 +1,13 @@
+//! Bytes in, values out. Nothing here does I/O, so all of it can be fuzzed.
+
+#[cfg(any(test, fuzzing))]
+pub mod checks;
+pub mod grpc_health;
+pub mod hello;
+pub mod http;
+pub mod proxy_protocol;
+#[cfg(test)]
+mod tests;
+
+/// A value and the number of bytes that it took, or `None` while more bytes are needed.
+pub type Parsed<T, E> = Result<Option<(T, usize)>, E>;
