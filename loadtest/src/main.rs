@@ -1,1 +1,88 @@
-fn main() {}
+//! Load and benchmarks for IRIS, beside nginx and HAProxy. All traffic stays on loopback.
+
+mod backend;
+mod bench;
+mod http;
+mod memory;
+mod process;
+mod proxy;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::{Args, Parser, Subcommand};
+use serde::Serialize;
+use tokio::signal::unix::{SignalKind, signal};
+
+#[derive(Parser)]
+#[command(name = "iris-loadtest", version, about)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Args)]
+struct Common {
+    /// The iris binary [default: the one beside this program]
+    #[arg(long, global = true, value_name = "FILE")]
+    iris: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// CPU time per request, beside nginx and HAProxy
+    Bench(bench::Bench),
+    /// The router's memory while one large body goes up and one comes down
+    BigBody(memory::BigBody),
+    /// Service and memory with many stalled connections open
+    Stalled(memory::Stalled),
+}
+
+impl Common {
+    fn iris(&self) -> Result<PathBuf> {
+        let path = match &self.iris {
+            Some(path) => std::path::absolute(path)?,
+            None => std::env::current_exe()?.with_file_name("iris"),
+        };
+        if !path.is_file() {
+            bail!(
+                "{} is missing: run `cargo build --release --workspace`, or give --iris",
+                path.display()
+            );
+        }
+        Ok(path)
+    }
+
+    fn print(&self, report: &(impl Serialize + std::fmt::Display)) -> Result<()> {
+        match self.json {
+            true => println!("{}", serde_json::to_string_pretty(report)?),
+            false => print!("{report}"),
+        }
+        Ok(())
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let Cli { command, common } = Cli::parse();
+    process::raise_descriptor_limit()?;
+    let run = async {
+        match command {
+            Command::Bench(bench) => common.print(&bench.run(&common.iris()?).await?),
+            Command::BigBody(check) => common.print(&check.run(&common.iris()?).await?),
+            Command::Stalled(check) => common.print(&check.run(&common.iris()?).await?),
+        }
+    };
+    // Dropping the run ends the processes that it started.
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::select! {
+        outcome = run => outcome,
+        _ = tokio::signal::ctrl_c() => bail!("interrupted"),
+        _ = terminate.recv() => bail!("terminated"),
+    }
+}

@@ -1,0 +1,84 @@
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use crate::support::{
+    Gate, Mock, OK, Router, Sample, Setup, listener, pool, unused_address, wait_until,
+};
+
+const SICK: &str = "HTTP/1.1 500 Oops\r\nContent-Length: 0\r\n\r\n";
+const QUICK_PROBES: &str = "health = { path = '/healthz', interval = '10ms' }";
+
+#[test]
+fn a_worker_that_returns_passes_probes_and_then_ramps_up() {
+    let address = unused_address();
+    let router = Router::before(&address, "health = { interval = '10ms', ramp = '1h' }");
+    assert_eq!(router.worker(0)["problem"], "connection refused");
+    assert_eq!(router.get("a", "/").refusal(), (503, "no_live_worker"));
+    let _worker = Sample::at(&address, &[]);
+    router.await_worker(0, "state", "ramping");
+    assert_eq!(router.get("a", "/").status(), 200);
+}
+
+#[test]
+fn only_consecutive_probe_results_count() {
+    let probes = AtomicUsize::new(0);
+    let worker = Mock::answering(move |_| match probes.fetch_add(1, SeqCst) {
+        n @ ..20 if n % 2 == 0 => OK,
+        n @ 30.. if n % 2 == 0 => OK,
+        _ => SICK,
+    });
+    let router = Router::before(&worker.address, QUICK_PROBES);
+    worker.await_requests(50);
+    assert_eq!(router.worker(0)["problem"], "probe failed: status 500");
+    assert_eq!(
+        (router.events("worker is down").len(), router.events("worker is back").len()),
+        (1, 0)
+    );
+}
+
+#[test]
+fn a_worker_that_returns_500_to_one_tenant_stays_in_service() {
+    let worker =
+        Mock::answering(|request| if request.field("host") == Some("bad") { SICK } else { OK });
+    let router = Router::before(&worker.address, QUICK_PROBES);
+    (0..10).for_each(|_| assert_eq!(router.get("bad", "/").refusal(), (500, "")));
+    assert_eq!(router.get("good", "/").status(), 200);
+    assert_eq!(
+        (&router.worker(0)["state"], &router.worker(0)["attempts"]),
+        (&"up".into(), &11.into())
+    );
+}
+
+#[test]
+fn a_reset_starts_a_probe_at_once_and_the_probe_decides() {
+    let worker =
+        Mock::answering(|request| if request.start().contains("/healthz") { OK } else { "" });
+    let keys = "health = { path = '/healthz', host = 'probe.test', interval = '1h', fall = 1 }";
+    let router = Router::before(&worker.address, keys);
+    assert_eq!(router.get("a", "/").status(), 502);
+    worker.await_requests(3);
+    assert_eq!(worker.last().field("host"), Some("probe.test"));
+    assert_eq!(router.worker(0)["state"], "up");
+}
+
+#[test]
+fn ready_waits_for_the_first_probes() {
+    let (gate, held) = Gate::pair();
+    let worker = Mock::answering(move |_| {
+        held.pass();
+        OK
+    });
+    let keys = "health = { path = '/', timeout = '1h' }";
+    let setup = Setup::new(&(listener("http", "") + &pool(keys, &[&worker.address])));
+    let command = setup.command(&["run"]);
+    let router = setup.launch(command);
+    assert_eq!(["/live", "/ready"].map(|path| router.admin("GET", path).status()), [200, 503]);
+    gate.open();
+    wait_until("it is ready", || router.admin("GET", "/ready").status() == 200);
+}
+
+#[test]
+fn an_idle_worker_that_answers_no_probe_is_taken_out() {
+    let worker = Mock::new(|mut peer| drop(peer.rest()));
+    let router = Router::before(&worker.address, "health = { path = '/', timeout = '20ms' }");
+    assert_eq!(router.worker(0)["problem"], "no answer to the probe in time");
+}

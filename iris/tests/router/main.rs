@@ -1,0 +1,17 @@
+//! The `iris` binary, driven over real sockets.
+#![allow(clippy::unwrap_used)]
+
+mod admin;
+mod cli;
+mod curl;
+mod failover;
+mod forwarding;
+mod framing;
+mod health;
+mod http2;
+mod l4;
+mod limits;
+mod shutdown;
+mod streaming;
+mod support;
+mod tls;

@@ -1,0 +1,87 @@
+//! Just enough HTTP/1.1 to make load cheaply: heads, and bodies that have a length.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWrite, AsyncWriteExt as _};
+use tokio::net::TcpStream;
+
+const READ_SIZE: usize = 16 * 1024;
+
+pub struct Connection<S = TcpStream> {
+    pub stream: S,
+    buffer: Vec<u8>,
+}
+
+pub struct Head {
+    /// A request's target, or a response's status.
+    pub second_word: String,
+    pub content_length: u64,
+}
+
+pub async fn dial(address: SocketAddr) -> Result<TcpStream> {
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+impl Connection {
+    pub async fn open(address: SocketAddr) -> Result<Self> {
+        dial(address).await.map(Self::new)
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
+    pub fn new(stream: S) -> Self {
+        Self { stream, buffer: Vec::new() }
+    }
+
+    /// Sends a request and reads its whole response. Returns the status.
+    pub async fn exchange(&mut self, request: &[u8]) -> Result<u16> {
+        self.stream.write_all(request).await?;
+        let head = self.head().await?;
+        self.body(head.content_length, |_| ()).await?;
+        Ok(head.second_word.parse()?)
+    }
+
+    pub async fn head(&mut self) -> Result<Head> {
+        let size = loop {
+            match memchr::memmem::find(&self.buffer, b"\r\n\r\n") {
+                Some(end) => break end + 4,
+                None => self.fill().await?,
+            }
+        };
+        let mut lines = str::from_utf8(&self.buffer[..size])?.lines();
+        let second_word = lines.next().and_then(|line| line.split(' ').nth(1));
+        let mut head =
+            Head { second_word: second_word.context("no start line")?.into(), content_length: 0 };
+        for (name, value) in lines.filter_map(|line| line.split_once(':')) {
+            if name.eq_ignore_ascii_case("content-length") {
+                head.content_length = value.trim().parse()?;
+            } else if name.eq_ignore_ascii_case("transfer-encoding") {
+                bail!("a body without a length");
+            }
+        }
+        self.buffer.drain(..size);
+        Ok(head)
+    }
+
+    pub async fn body(&mut self, mut left: u64, mut take: impl FnMut(&[u8])) -> Result<()> {
+        while left > 0 {
+            if self.buffer.is_empty() {
+                self.fill().await?;
+            }
+            let size = left.min(self.buffer.len() as u64);
+            take(&self.buffer[..size as usize]);
+            self.buffer.drain(..size as usize);
+            left -= size;
+        }
+        Ok(())
+    }
+
+    async fn fill(&mut self) -> Result<()> {
+        self.buffer.reserve(READ_SIZE);
+        ensure!(self.stream.read_buf(&mut self.buffer).await? > 0, "the connection closed");
+        Ok(())
+    }
+}

@@ -1,0 +1,123 @@
+//! Running one of the proxies from a config.
+
+use std::fs::{self, File};
+use std::net::{SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use tempfile::TempDir;
+
+use crate::http::dial;
+use crate::process::Process;
+
+const START_TIMEOUT: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy)]
+pub enum Program<'a> {
+    Iris(&'a Path),
+    Nginx,
+    Haproxy,
+}
+
+pub struct Proxy {
+    pub process: Process,
+    pub address: SocketAddr,
+    _folder: TempDir,
+}
+
+impl Program<'_> {
+    /// Its name and version, as it prints them.
+    pub fn version(self) -> Result<String> {
+        let flag = if matches!(self, Self::Iris(_)) { "--version" } else { "-v" };
+        let output = Command::new(self.path()).arg(flag).output()?;
+        let text = String::from_utf8([output.stdout, output.stderr].concat())?;
+        let words = text.split([' ', '/', '\n']).filter(|word| !word.is_empty());
+        let number = words.clone().find(|word| word.starts_with(|c: char| c.is_ascii_digit()));
+        Ok(format!("{} {}", words.take(1).collect::<String>(), number.unwrap_or_default()))
+    }
+
+    /// `config` makes the file's text from the address to listen on. It runs in an empty folder.
+    pub async fn start(self, config: impl FnOnce(SocketAddr) -> String) -> Result<Proxy> {
+        let (folder, address) = (TempDir::new()?, free_address()?);
+        let (file, log) = (folder.path().join("config"), folder.path().join("log"));
+        fs::write(&file, config(address))?;
+        let mut command = Command::new(self.path());
+        match self {
+            Self::Iris(_) => command.args(["run", "--config"]),
+            Self::Haproxy => command.args(["-db", "-f"]),
+            // One process, so that its CPU time is all there is.
+            Self::Nginx => command.args([
+                "-p",
+                ".",
+                "-e",
+                "stderr",
+                "-g",
+                "daemon off; master_process off; pid pid;",
+                "-c",
+            ]),
+        };
+        let output = File::create(&log)?;
+        command.arg(file).current_dir(&folder).stdout(output.try_clone()?).stderr(output);
+        let mut process =
+            Process::start(command.env_remove("IRIS_SEED").env_remove("IRIS_ADMIN_TOKEN"))?;
+
+        let started = Instant::now();
+        while dial(address).await.is_err() {
+            if process.has_exited() || started.elapsed() > START_TIMEOUT {
+                bail!("{} did not start:\n{}", self.path().display(), fs::read_to_string(log)?);
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Ok(Proxy { process, address, _folder: folder })
+    }
+
+    fn path(self) -> PathBuf {
+        // Debian keeps both in a folder that is not on an ordinary user's PATH.
+        let installed = |name: &str| {
+            Some(Path::new("/usr/sbin").join(name))
+                .filter(|path| path.exists())
+                .unwrap_or(name.into())
+        };
+        match self {
+            Self::Iris(path) => path.to_owned(),
+            Self::Nginx => installed("nginx"),
+            Self::Haproxy => installed("haproxy"),
+        }
+    }
+}
+
+pub fn free_address() -> Result<SocketAddr> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
+}
+
+pub fn tenant(number: usize) -> String {
+    format!("t{number}")
+}
+
+pub fn host(number: usize) -> String {
+    format!("{}.example.com", tenant(number))
+}
+
+/// An IRIS config with listed tenants. `more` holds further top-level keys.
+pub fn iris_config(
+    listen: SocketAddr,
+    tenants: usize,
+    layers: &[Vec<SocketAddr>],
+    more: &str,
+) -> String {
+    let mut text = format!("state_dir = 'state'\nadmin.address = '127.0.0.1:0'\n{more}\n");
+    for (number, layer) in layers.iter().enumerate() {
+        let addresses: Vec<_> = layer.iter().map(SocketAddr::to_string).collect();
+        text += &format!("pools.web.layers.l{number} = {addresses:?}\n");
+    }
+    for number in 0..tenants {
+        text += &format!("tenants.{}.hosts = ['{}']\n", tenant(number), host(number));
+    }
+    text + &format!("[[listeners]]\naddress = '{listen}'\n")
+}
+
+/// What nginx needs to run in an empty folder, as any user.
+pub const NGINX_FOLDERS: &str = "client_body_temp_path body; proxy_temp_path proxy; \
+    fastcgi_temp_path fastcgi; uwsgi_temp_path uwsgi; scgi_temp_path scgi;";

@@ -1,0 +1,86 @@
+"""Starts IRIS for the tests that pass real peers' traffic through it."""
+
+import json
+import os
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+IRIS = os.environ.get("IRIS", str(Path(__file__).parent.parent / "target/debug/iris"))
+PATIENCE = 30
+PREAMBLE = """
+seed = "peers"
+state_dir = "state"
+admin.address = "127.0.0.1:0"
+log.format = "json"
+listeners = [
+    { address = "127.0.0.1:0" },
+    { address = "127.0.0.1:0", protocol = "https", cert = "x.crt", key = "x.key" },
+    { address = "127.0.0.1:0", protocol = "tls-passthrough" },
+]
+tenancy = { patterns = ["{tenant}.x.test"], unknown = "by-host" }
+"""
+
+
+def wait_until(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def openssl(folder: Path, arguments: str) -> None:
+    subprocess.run(["openssl", *arguments.split()], cwd=folder, check=True, capture_output=True)
+
+
+def certify(folder: Path) -> None:
+    """Makes x.crt for x.key."""
+    names = "subjectAltName=DNS:*.x.test,DNS:localhost"
+    openssl(folder, f"req -x509 -key x.key -out x.crt -subj /CN=test -addext {names}")
+
+
+class Router:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.process: subprocess.Popen[bytes] | None = None
+        openssl(folder, "genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out x.key")
+        certify(folder)
+
+    def configure(self, pool: str) -> None:
+        (self.folder / "iris.toml").write_text(f"{PREAMBLE}[pools.web]\n{pool}")
+
+    def start(self, pool: str) -> None:
+        self.configure(pool)
+        with (self.folder / "log").open("w") as log:
+            self.process = subprocess.Popen([IRIS, "run"], cwd=self.folder, stderr=log)
+        wait_until(lambda: self.events("serving"))
+        ports = [int(event["address"].split(":")[1]) for event in self.events("listening")]
+        self.http, self.https, self.passthrough = ports
+        wait_until(lambda: "unknown" not in self.states())
+
+    def events(self, message: str) -> list[dict[str, Any]]:
+        lines = (self.folder / "log").read_text().split("\n")[:-1]
+        return [event for event in map(json.loads, lines) if event["message"] == message]
+
+    def command(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run([IRIS, *arguments], cwd=self.folder, capture_output=True, text=True)
+
+    def workers(self) -> list[dict[str, Any]]:
+        return json.loads(self.command("status", "--json").stdout)["workers"]
+
+    def states(self) -> list[str]:
+        return [worker["state"] for worker in self.workers()]
+
+
+@pytest.fixture
+def router(tmp_path: Path) -> Iterator[Router]:
+    router = Router(tmp_path)
+    yield router
+    if router.process:
+        router.process.kill()
+        router.process.wait()
+        assert "this is a bug" not in (tmp_path / "log").read_text()

@@ -1,0 +1,109 @@
+"""grpcio on both sides."""
+
+import queue
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import grpc
+import pytest
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+
+from conftest import PATIENCE, wait_until
+
+OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.default_authority", "acme.x.test")]
+
+
+def handlers(cancelled):
+    def unary(request, context):
+        if request == b"fail":
+            context.abort(grpc.StatusCode.NOT_FOUND, "no such thing")
+        context.set_trailing_metadata([("seen-bin", dict(context.invocation_metadata())["a-bin"])])
+        return request
+
+    def watch(request, context):
+        context.add_callback(cancelled.set)
+        yield request
+        cancelled.wait(PATIENCE)
+
+    return {
+        "Unary": grpc.unary_unary_rpc_method_handler(unary),
+        "Split": grpc.unary_stream_rpc_method_handler(lambda request, _: iter(request.split())),
+        "Join": grpc.stream_unary_rpc_method_handler(lambda requests, _: b"".join(requests)),
+        "Chat": grpc.stream_stream_rpc_method_handler(lambda requests, _: requests),
+        "Watch": grpc.unary_stream_rpc_method_handler(watch),
+    }
+
+
+@pytest.fixture(params=["cleartext", "tls", "mutual"])
+def service(request, router):
+    cert, key = ((router.folder / name).read_bytes() for name in ["x.crt", "x.key"])
+    cancelled, checks = threading.Event(), health.HealthServicer()
+    checks.set("test", health_pb2.HealthCheckResponse.SERVING)
+    server = grpc.server(ThreadPoolExecutor(16))
+    server.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler("T", handlers(cancelled))]
+    )
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+
+    pool = "protocol = 'http2'\nhealth = { grpc = 'test', interval = '50ms' }\n"
+    if request.param == "mutual":
+        credentials = grpc.ssl_server_credentials([(key, cert)], cert, require_client_auth=True)
+        port = server.add_secure_port("127.0.0.1:0", credentials)
+        pool += "tls = { ca = 'x.crt', cert = 'x.crt', key = 'x.key' }\n"
+    else:
+        port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    router.start(f"{pool}layers.a = ['localhost:{port}']")
+
+    if request.param == "cleartext":
+        channel = grpc.insecure_channel(f"127.0.0.1:{router.http}", OPTIONS)
+    else:
+        credentials = grpc.ssl_channel_credentials(cert)
+        channel = grpc.secure_channel(f"127.0.0.1:{router.https}", credentials, OPTIONS)
+    with channel:
+        yield SimpleNamespace(channel=channel, checks=checks, cancelled=cancelled)
+    server.stop(0)
+
+
+def test_all_four_call_shapes(service):
+    channel, large = service.channel, bytes(range(256)) * 12_000
+    for message in [b"", b"small", large]:
+        reply, call = channel.unary_unary("/T/Unary").with_call(
+            message, PATIENCE, [("a-bin", b"\0\xff")]
+        )
+        assert reply == message and dict(call.trailing_metadata())["seen-bin"] == b"\0\xff"
+    assert list(channel.unary_stream("/T/Split")(b"a b c", PATIENCE)) == [b"a", b"b", b"c"]
+    assert channel.stream_unary("/T/Join")(iter([b"a", large, b"c"]), PATIENCE) == b"a%sc" % large
+
+    outgoing: queue.Queue[bytes | None] = queue.Queue()
+    replies = channel.stream_stream("/T/Chat")(iter(outgoing.get, None), PATIENCE)
+    for message in [b"one", large, b"three"]:
+        outgoing.put(message)
+        assert next(replies) == message
+    outgoing.put(None)
+    assert list(replies) == []
+
+
+def test_errors_and_cancellation_pass(service, router):
+    with pytest.raises(grpc.RpcError) as failure:
+        service.channel.unary_unary("/T/Unary")(b"fail", PATIENCE)
+    assert failure.value.code() == grpc.StatusCode.NOT_FOUND
+    assert failure.value.details() == "no such thing"
+
+    watching = service.channel.unary_stream("/T/Watch")(b"first")
+    assert next(watching) == b"first"
+    watching.cancel()
+    assert service.cancelled.wait(PATIENCE / 2)
+    wait_until(lambda: router.workers()[0]["in_flight"] == 0)
+
+
+def test_probes_follow_the_health_service(service, router):
+    assert router.states() == ["up"]
+    service.checks.set("test", health_pb2.HealthCheckResponse.NOT_SERVING)
+    wait_until(lambda: router.workers()[0]["problem"] == "probe failed: not serving")
+    with pytest.raises(grpc.RpcError) as failure:
+        service.channel.unary_unary("/T/Unary")(b"", PATIENCE)
+    assert failure.value.code() == grpc.StatusCode.UNAVAILABLE
+    service.checks.set("test", health_pb2.HealthCheckResponse.SERVING)
+    wait_until(lambda: router.states() == ["ramping"])
