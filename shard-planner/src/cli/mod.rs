@@ -1,0 +1,77 @@
+//! The `shard-planner` command. Each subcommand is one file, which ends in [`Output::show`].
+
+mod audit;
+mod diff;
+mod input;
+mod odds;
+mod output;
+mod plots;
+mod recommend;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use iris::internal::{Diagnostic, Invalid};
+use output::{Output, complain};
+
+use crate::Error;
+
+/// Know the blast radius of a bad tenant before you deploy.
+#[derive(Parser)]
+#[command(name = "shard-planner", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// The exact odds of a layout, beside other ways to use the same workers
+    Odds(odds::Odds),
+    /// The smallest layout that meets a target risk and carries the load
+    Recommend(recommend::Recommend),
+    /// Where a config puts its tenants, and who is hurt by a failure
+    Audit(audit::Audit),
+    /// Which tenants move between two configs
+    Diff(diff::Diff),
+}
+
+/// Why a command did not succeed.
+enum Failure {
+    /// Exit status 2.
+    Usage(Error),
+    /// Exit status 2.
+    Config(Vec<Diagnostic>),
+    /// Exit status 1.
+    Failed(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Usage(error)
+    }
+}
+
+impl From<Invalid> for Failure {
+    fn from(Invalid(errors): Invalid) -> Self {
+        Self::Config(errors)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Odds(odds) => odds.execute(),
+        Command::Recommend(recommend) => recommend.execute(),
+        Command::Audit(audit) => audit.execute(),
+        Command::Diff(diff) => diff.execute(),
+    };
+    let described = |error: Error| vec![output::diagnostic("error", &error)];
+    let (errors, status) = match outcome {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Failed(error)) => (described(error), 1),
+        Err(Failure::Usage(error)) => (described(error), 2),
+        Err(Failure::Config(errors)) => (errors.iter().map(ToString::to_string).collect(), 2),
+    };
+    errors.iter().for_each(|error| complain(error));
+    ExitCode::from(status)
+}

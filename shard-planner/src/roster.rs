@@ -1,0 +1,136 @@
+//! The tenants of a config, and where the router puts them.
+
+use std::net::Ipv4Addr;
+use std::num::NonZero;
+use std::{panic, thread};
+
+use foldhash::HashMap;
+use iris::internal::core::Placement;
+use iris::internal::{Config, Listed, Pool};
+
+use crate::traffic::Row;
+
+pub(crate) struct Tenant<'a> {
+    pub(crate) name: String,
+    pub(crate) listed: Option<&'a Listed>,
+    pub(crate) traffic: f64,
+}
+
+pub(crate) struct Roster<'a> {
+    /// Busiest first, then by name.
+    pub(crate) tenants: Vec<Tenant<'a>>,
+    /// Rows with names that the router would reject.
+    pub(crate) strangers: Vec<&'a Row>,
+}
+
+impl<'a> Roster<'a> {
+    /// Without `rows`, every listed tenant has a traffic of one. With them, one that has no row has none.
+    pub(crate) fn new(config: &'a Config, rows: Option<&'a [Row]>) -> Self {
+        let unmeasured = if rows.is_some() { 0.0 } else { 1.0 };
+        let listed = config.directory.tenants().iter();
+        let mut by_name: HashMap<_, _> =
+            listed.map(|tenant| (tenant.name.clone(), (Some(tenant), unmeasured))).collect();
+        let mut strangers = Vec::new();
+        for row in rows.unwrap_or_default() {
+            match identify(config, &row.name) {
+                Some(name) => by_name.entry(name).or_insert((None, 0.0)).1 += row.traffic,
+                None => strangers.push(row),
+            }
+        }
+        let mut tenants: Vec<_> = (by_name.into_iter())
+            .map(|(name, (listed, traffic))| Tenant { name, listed, traffic })
+            .collect();
+        tenants.sort_unstable_by(|a, b| {
+            b.traffic.total_cmp(&a.traffic).then_with(|| a.name.cmp(&b.name))
+        });
+        Self { tenants, strangers }
+    }
+}
+
+/// The tenant that a person means by a name or a host. `None` if no request can be that tenant's.
+pub(crate) fn identify(config: &Config, text: &str) -> Option<String> {
+    let directory = &config.directory;
+    let name = directory.spelling_of(text);
+    if directory.find(&name).is_some() {
+        return Some(name);
+    }
+    if !name.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return None;
+    }
+    if let Some(owner) = directory.known_host(&name) {
+        return Some(owner.name().to_owned());
+    }
+    if directory.admits_invented_names() || directory.header().is_some() {
+        return Some(name);
+    }
+    // What is left is `unknown = "shared"`, where the address plays no part, or a rejection.
+    directory.by_host(None, Ipv4Addr::UNSPECIFIED.into()).map(|shared| shared.name().to_owned())
+}
+
+/// One pool of a config, ready to place tenants. Workers are numbered layer after layer.
+pub(crate) struct Placer<'a> {
+    pub(crate) pool: &'a Pool,
+    position: usize,
+    is_default: bool,
+    placement: Placement,
+}
+
+pub(crate) struct Worker<'a> {
+    pub(crate) layer: &'a str,
+    pub(crate) id: &'a str,
+    pub(crate) capacity: Option<u32>,
+}
+
+impl<'a> Placer<'a> {
+    pub(crate) fn all(config: &'a Config) -> impl Iterator<Item = Self> {
+        config.pools.iter().enumerate().map(|(position, pool)| {
+            let layers = pool.spec.layers.iter().map(|layer| {
+                (layer.name.as_str(), layer.workers.iter().map(|w| w.id.as_str()).collect())
+            });
+            let mut serving = config.listeners.iter().filter(|l| l.redirect_to_https.is_none());
+            Self {
+                pool,
+                position,
+                is_default: serving.any(|listener| listener.pool == position),
+                placement: Placement::new(config.seed.expose(), pool.spec.strategy, layers),
+            }
+        })
+    }
+
+    pub(crate) fn workers(&self) -> impl Iterator<Item = Worker<'a>> + use<'a> {
+        self.pool.spec.layers.iter().flat_map(|layer| {
+            let workers = layer.workers.iter();
+            workers.map(|w| Worker { layer: &layer.name, id: &w.id, capacity: w.capacity })
+        })
+    }
+
+    /// A tenant that names no pool is in the pool of every listener.
+    pub(crate) fn serves(&self, tenant: &Tenant<'_>) -> bool {
+        let own = tenant.listed.and_then(|listed| listed.pool);
+        own.map_or(self.is_default, |own| own == self.position)
+    }
+
+    /// The numbers of the tenant's workers, in rising order.
+    pub(crate) fn footprint(&self, tenant: &Tenant<'_>) -> Vec<u32> {
+        let workers =
+            self.placement.footprint(&tenant.name, self.pool.shard_size_for(tenant.listed));
+        let mut workers: Vec<_> = workers.iter().map(|&worker| worker as u32).collect();
+        workers.sort_unstable();
+        workers
+    }
+}
+
+/// Maps on every core, keeping the order. Placing a tenant hashes every worker of its pool.
+pub(crate) fn map_in_parallel<T: Sync, U: Send>(
+    items: &[T],
+    map: impl Fn(&T) -> U + Sync,
+) -> Vec<U> {
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    thread::scope(|scope| {
+        let parts: Vec<_> = (items.chunks(items.len().div_ceil(cores).max(1)))
+            .map(|part| scope.spawn(|| part.iter().map(&map).collect::<Vec<_>>()))
+            .collect();
+        let parts = parts.into_iter().map(|part| part.join());
+        parts.flat_map(|part| part.unwrap_or_else(|cause| panic::resume_unwind(cause))).collect()
+    })
+}

@@ -1,0 +1,78 @@
+//! Each tenant's traffic, from a CSV file as a program or a spreadsheet saves it.
+
+mod numbers;
+mod sheet;
+
+use std::path::Path;
+
+use foldhash::HashMap;
+
+pub(crate) use numbers::DecimalMark;
+use sheet::Sheet;
+
+use crate::Error;
+
+/// What spreadsheets call the row under a table.
+const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
+
+/// The figures above a total may have been rounded.
+const TOTAL_TOLERANCE: f64 = 0.01;
+
+pub(crate) struct Row {
+    /// As a spreadsheet or an editor numbers it.
+    pub(crate) number: usize,
+    /// A tenant or one of its hosts, in lower case.
+    pub(crate) name: String,
+    pub(crate) traffic: f64,
+}
+
+/// Settles what a file leaves open.
+#[derive(Clone, Copy)]
+pub(crate) struct Hints<'a> {
+    pub(crate) column: Option<&'a str>,
+    pub(crate) decimal_mark: Option<DecimalMark>,
+}
+
+pub(crate) fn read(path: &Path, hints: Hints<'_>) -> Result<Vec<Row>, Error> {
+    let bytes = std::fs::read(path).map_err(|error| {
+        let cause = format!("{} cannot be read: {error}", path.display());
+        Error::new(cause, "give the path of a readable CSV file with --traffic")
+    })?;
+    let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
+    parse(&text, hints)
+        .map_err(|error| Error::new(format!("{}: {error}", path.display()), error.help()))
+}
+
+fn parse(text: &str, hints: Hints<'_>) -> Result<Vec<Row>, Error> {
+    let sheet = Sheet::read(text, hints.column)?;
+    let values = numbers::read(&sheet, hints.decimal_mark)?;
+    let mut rows: Vec<_> = (sheet.entries.into_iter().zip(values))
+        .map(|(entry, traffic)| Row { number: entry.row, name: entry.name, traffic })
+        .collect();
+    if ends_with_total(&rows) {
+        rows.pop();
+    }
+    let mut seen = HashMap::default();
+    for Row { number, name, .. } in &rows {
+        if name.is_empty() {
+            let cause = format!("row {number} has no tenant");
+            return Err(Error::new(cause, "fill in the name, or remove the row"));
+        }
+        if let Some(earlier) = seen.insert(name, number) {
+            let cause = format!("row {number} repeats {name:?} from row {earlier}");
+            return Err(Error::new(cause, "add the two up in one row"));
+        }
+    }
+    match rows.iter().map(|row| row.traffic).sum::<f64>() {
+        total if total > 0.0 && total.is_finite() => Ok(rows),
+        0.0 => Err(Error::new("no tenant has any traffic", "add rows such as: acme,1200")),
+        _ => Err(Error::new("the traffic is too large to add up", "use a larger unit")),
+    }
+}
+
+fn ends_with_total(rows: &[Row]) -> bool {
+    let Some((last, others)) = rows.split_last() else { return false };
+    let sum: f64 = others.iter().map(|row| row.traffic).sum();
+    (last.name.is_empty() || TOTALS.contains(&last.name.trim_end_matches(':')))
+        && (last.traffic - sum).abs() <= sum * TOTAL_TOLERANCE
+}
