@@ -1,11 +1,11 @@
 //! The tenants of a config, and where the router puts them.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::num::NonZero;
 use std::{panic, thread};
 
 use foldhash::HashMap;
-use iris::internal::core::Placement;
+use iris::internal::core::{Host, Placement};
 use iris::internal::{Config, Listed, Pool};
 
 use crate::traffic::Row;
@@ -60,11 +60,18 @@ pub(crate) fn identify(config: &Config, text: &str) -> Option<String> {
     if let Some(owner) = directory.known_host(&name) {
         return Some(owner.name().to_owned());
     }
-    if directory.admits_invented_names() || directory.header().is_some() {
+    // A pattern gives no name with a dot in it.
+    let is_host = name.contains('.') && !name.contains(':');
+    let is_client = name.trim_end_matches("/64").parse::<IpAddr>().is_ok()
+        && config.listeners.iter().any(|listener| listener.protocol.name() == "tcp");
+    if directory.header().is_some() || is_client || (directory.admits_invented_names() && !is_host)
+    {
         return Some(name);
     }
-    // What is left is `unknown = "shared"`, where the address plays no part, or a rejection.
-    directory.by_host(None, Ipv4Addr::UNSPECIFIED.into()).map(|shared| shared.name().to_owned())
+    // The client's address plays no part once there is a host.
+    let host = Host::parse(name.as_bytes())?;
+    let tenant = directory.by_host(Some(&host), Ipv4Addr::UNSPECIFIED.into())?;
+    Some(tenant.name().to_owned())
 }
 
 /// One pool of a config, ready to place tenants. Workers are numbered layer after layer.

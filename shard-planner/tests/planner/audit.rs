@@ -93,3 +93,15 @@ fn tenants_from_a_pattern_are_placed_like_listed_ones() {
         .with("t.csv", format!("host,requests\n{hosts}"));
     assert_eq!(folder.json("audit --traffic t.csv"), folder.json("audit --config listed.toml"));
 }
+
+#[test]
+fn unknown_hosts_become_the_tenants_that_the_router_makes_of_them() {
+    for (unknown, tenants) in [("reject", 1), ("shared", 2), ("by-host", 3)] {
+        let tenancy =
+            format!("[tenancy]\npatterns = [\"{{tenant}}.app.test\"]\nunknown = \"{unknown}\"");
+        let folder = Folder::new()
+            .with("iris.toml", config(&[4], &tenancy))
+            .with("t.csv", "tenant,traffic\nacme,1\na.other.test,1\nb.other.test,1\n");
+        assert_eq!(folder.json("audit --traffic t.csv")["pools"][0]["tenants"], tenants);
+    }
+}
