@@ -144,7 +144,7 @@ impl Goal {
             "give more tenants than bad tenants",
         )?;
         demand(
-            self.peak_load > 0.0 && self.peak_load.is_finite(),
+            self.peak_load > 0.0 && self.peak_load.is_normal(),
             "the peak load is not a positive number",
             "give the load of all tenants together",
         )?;

@@ -202,8 +202,8 @@ impl Report<'_> {
             row("a request fails, with steering", |o| {
                 Some(chance(o.request_fails_with_steering.0))
             }),
-            row("tenants that lose some worker", |o| Some(expected(o.expected_tenants_hit?.0))),
-            row("tenants that lose every worker", |o| Some(expected(o.expected_tenants_down?.0))),
+            row("expected tenants that lose some", |o| Some(expected(o.expected_tenants_hit?.0))),
+            row("expected tenants that lose all", |o| Some(expected(o.expected_tenants_down?.0))),
             row("loses over half if a layer fails instead", |o| {
                 Some(chance(o.most_lost_with_layer.0))
             }),

@@ -36,8 +36,13 @@ impl Layout {
             };
             Probability::sum_of_products(overlap.iter().copied().zip((0..).map(given)))
         };
+        // Subtracting would lose a small chance, and adding would fall just short of a certain one.
+        let any_overlap = match overlap[0].to_f64() {
+            none @ ..0.5 => Probability::ONE.by(1.0 - none),
+            _ => Probability::sum(overlap.iter().copied().skip(1)),
+        };
         Odds {
-            any_overlap: Probability::sum(overlap.iter().copied().skip(1)),
+            any_overlap,
             request_fails: all_fail(1),
             request_fails_with_retries: all_fail(attempts),
             total_loss: self.total_loss(bad),

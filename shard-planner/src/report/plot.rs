@@ -8,8 +8,10 @@ use plotters::prelude::*;
 
 use super::words::figure;
 
-const SIZE: (u32, u32) = (832, 320);
-const FONT: (&str, u32) = ("sans-serif", 16);
+/// Plotters rounds to whole units, which makes stairs of a line unless a pixel has several.
+const PIXEL: u32 = 8;
+const SIZE: (u32, u32) = (832 * PIXEL, 320 * PIXEL);
+const FONT: (&str, u32) = ("sans-serif", 17 * PIXEL);
 
 /// From the Okabe-Ito palette, which colour-blind readers can tell apart.
 const COLORS: [RGBColor; 4] =
@@ -68,15 +70,17 @@ impl Plot {
         let labels = |range: &Range<f64>, most| ((range.end - range.start) as usize + 1).min(most);
         let is_log = self.shape == Shape::LogLines;
         let mut chart = ChartBuilder::on(&area)
-            .margin(12)
-            .x_label_area_size(44)
-            .y_label_area_size(80)
+            .margin(12 * PIXEL)
+            .x_label_area_size(44 * PIXEL)
+            .y_label_area_size(80 * PIXEL)
             .build_cartesian_2d(x.clone(), y.clone())?;
         chart
             .configure_mesh()
             .disable_x_mesh()
             .max_light_lines(0)
-            .bold_line_style(GRID)
+            .bold_line_style(GRID.stroke_width(PIXEL))
+            .axis_style(BLACK.stroke_width(PIXEL))
+            .set_all_tick_mark_size(4 * PIXEL)
             .label_style(FONT)
             .x_desc(self.x_label)
             .y_desc(self.y_label)
@@ -89,23 +93,24 @@ impl Plot {
         let is_sparse = x.end - x.start <= MAX_DISTINCT_POINTS as f64;
         for (series, &color) in self.series.iter().zip(COLORS.iter().cycle()) {
             let drawn = if is_log {
-                let line = LineSeries::new(series.finite(), color.filled().stroke_width(2));
-                chart.draw_series(line.point_size(if is_sparse { 3 } else { 0 }))?
+                let line = LineSeries::new(series.finite(), color.filled().stroke_width(2 * PIXEL));
+                chart.draw_series(line.point_size(if is_sparse { 3 * PIXEL } else { 0 }))?
             } else {
                 let width = (x.end - x.start) / series.points.len() as f64;
                 let half = width * if is_sparse { 0.4 } else { 0.5 };
                 let bar = |(x, y)| Rectangle::new([(x - half, 0.0), (x + half, y)], color.filled());
                 chart.draw_series(series.finite().map(bar))?
             };
-            let key = move |(x, y)| Rectangle::new([(x, y - 3), (x + 18, y + 3)], color.filled());
+            let key = move |at| Circle::new(at, 5 * PIXEL, color.filled());
             drawn.label(&series.name).legend(key);
         }
         if self.series.len() > 1 {
             chart
                 .configure_series_labels()
                 .position(SeriesLabelPosition::LowerLeft)
-                .background_style(WHITE.mix(0.85))
                 .label_font(FONT)
+                .margin(16 * PIXEL)
+                .legend_area_size(12 * PIXEL)
                 .draw()?;
         }
         area.present()

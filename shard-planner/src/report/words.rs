@@ -40,8 +40,8 @@ pub(crate) fn percent(share: f64) -> String {
 
 pub(crate) fn chance(probability: Probability) -> String {
     match probability.to_f64() {
-        _ if probability == Probability::ZERO => "0".to_owned(),
-        ..SMALLEST_PERCENTAGE => format!("{probability:.2}"),
+        _ if probability == Probability::ZERO => percent(0.0),
+        ..SMALLEST_PERCENTAGE => format!("{:.2}%", probability.by(100.0)),
         share => percent(share),
     }
 }
@@ -49,7 +49,7 @@ pub(crate) fn chance(probability: Probability) -> String {
 /// An expected count, which may be too small for an `f64`.
 pub(crate) fn expected(count: Probability) -> String {
     match count.to_f64() {
-        0.0 => chance(count),
+        0.0 if count > Probability::ZERO => format!("{count:.2}"),
         count => figure(count),
     }
 }

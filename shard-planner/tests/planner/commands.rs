@@ -37,6 +37,7 @@ fn impossible_input_is_refused_with_its_cause() {
         (&format!("{goal} --peak-load 5 --risk 0"), "the risk is not"),
         (&format!("{goal} --peak-load 5 --risk NaN"), "the risk is not"),
         (&format!("{goal} --peak-load inf --risk 1%"), "the peak load is not"),
+        (&format!("{goal} --peak-load 1e-320 --risk 1%"), "the peak load is not"),
         (&format!("{goal} --peak-load 1e300 --risk 1%"), "no layout"),
         (&format!("{goal} --peak-load 5 --risk 1% --bad-tenants 9"), "no tenant to protect"),
         (&format!("{goal} --peak-load 5 --risk 1% --largest-tenant 6"), "largest tenant"),

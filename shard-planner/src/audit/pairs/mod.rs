@@ -10,7 +10,7 @@ mod tests;
 const MAX_INDEX_STEPS: usize = 300_000_000;
 
 /// Several seconds of [`descent`]. It counts steps, not time, so that results are repeatable.
-const MAX_DESCENT_STEPS: usize = 1_500_000_000;
+const MAX_DESCENT_STEPS: usize = 800_000_000;
 
 #[derive(Clone, Copy)]
 pub(super) struct Pair {

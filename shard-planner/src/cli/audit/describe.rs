@@ -63,15 +63,14 @@ pub(super) fn pool(
     });
     document.table(2, ["hottest workers", "layer", "tenants", "traffic", "times fair share"], rows);
     document.plot(load_plot(loads));
-
-    entanglement(document, &report.entanglement);
-    document.plot(overlap_plot(placed));
     let sizes = pool.spec.layers.iter().map(|layer| layer.workers.len() as u32);
     if pool.spec.strategy == Strategy::Shuffle
         && let Ok(layout) = Layout::new(sizes, pool.shard_size as u32)
     {
         document.plot(plots::risk_against_layers(&layout, 1));
     }
+    entanglement(document, &report.entanglement);
+    document.plot(overlap_plot(placed));
     outage(document, &report.outage);
 }
 
