@@ -1,4 +1,4 @@
-//! The `shard-planner` command. Each subcommand is one file, which ends in [`Output::show`].
+//! The `shard-planner` command. Each subcommand is one file, which ends in `Output::show`.
 
 mod audit;
 mod diff;
