@@ -44,6 +44,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         Ok(head.second_word.parse()?)
     }
 
+    /// Like [`Self::exchange`], and keeps the body.
+    pub async fn fetch(&mut self, request: &[u8]) -> Result<(u16, Vec<u8>)> {
+        self.stream.write_all(request).await?;
+        let (head, mut body) = (self.head().await?, Vec::new());
+        self.body(head.content_length, |bytes| body.extend_from_slice(bytes)).await?;
+        Ok((head.second_word.parse()?, body))
+    }
+
     pub async fn head(&mut self) -> Result<Head> {
         let size = loop {
             match memchr::memmem::find(&self.buffer, b"\r\n\r\n") {

@@ -2,10 +2,12 @@
 
 mod backend;
 mod bench;
+mod drill;
 mod http;
 mod memory;
 mod process;
 mod proxy;
+mod spread;
 
 use std::path::PathBuf;
 
@@ -37,6 +39,8 @@ struct Common {
 enum Command {
     /// CPU time per request, beside nginx and HAProxy
     Bench(bench::Bench),
+    /// What a fault costs other tenants, beside nginx and HAProxy
+    Drill(drill::Drill),
     /// The router's memory while one large body goes up and one comes down
     BigBody(memory::BigBody),
     /// Service and memory with many stalled connections open
@@ -74,6 +78,7 @@ async fn main() -> Result<()> {
     let run = async {
         match command {
             Command::Bench(bench) => common.print(&bench.run(&common.iris()?).await?),
+            Command::Drill(drill) => common.print(&drill.run(&common.iris()?).await?),
             Command::BigBody(check) => common.print(&check.run(&common.iris()?).await?),
             Command::Stalled(check) => common.print(&check.run(&common.iris()?).await?),
         }

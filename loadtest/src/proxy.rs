@@ -7,9 +7,10 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use iris::internal::core::sim::Scenario;
 use tempfile::TempDir;
 
-use crate::http::dial;
+use crate::http::{Connection, dial};
 use crate::process::Process;
 
 const START_TIMEOUT: Duration = Duration::from_secs(20);
@@ -24,7 +25,22 @@ pub enum Program<'a> {
 pub struct Proxy {
     pub process: Process,
     pub address: SocketAddr,
-    _folder: TempDir,
+    folder: TempDir,
+}
+
+impl Proxy {
+    /// Asks IRIS's admin API.
+    pub async fn admin(&self, path: &str) -> Result<serde_json::Value> {
+        let read = |name| fs::read_to_string(self.folder.path().join("state").join(name));
+        let (address, token) = (read("admin.address")?.trim().parse()?, read("admin.token")?);
+        let request = format!(
+            "GET {path} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {}\r\n\r\n",
+            token.trim()
+        );
+        Ok(serde_json::from_slice(
+            &Connection::open(address).await?.fetch(request.as_bytes()).await?.1,
+        )?)
+    }
 }
 
 impl Program<'_> {
@@ -70,7 +86,7 @@ impl Program<'_> {
             }
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        Ok(Proxy { process, address, _folder: folder })
+        Ok(Proxy { process, address, folder })
     }
 
     fn path(self) -> PathBuf {
@@ -88,16 +104,12 @@ impl Program<'_> {
     }
 }
 
-pub fn free_address() -> Result<SocketAddr> {
+fn free_address() -> Result<SocketAddr> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
 }
 
-pub fn tenant(number: usize) -> String {
-    format!("t{number}")
-}
-
 pub fn host(number: usize) -> String {
-    format!("{}.example.com", tenant(number))
+    format!("{}.example.com", Scenario::tenant_name(number))
 }
 
 /// An IRIS config with listed tenants. `more` holds further top-level keys.
@@ -109,11 +121,14 @@ pub fn iris_config(
 ) -> String {
     let mut text = format!("state_dir = 'state'\nadmin.address = '127.0.0.1:0'\n{more}\n");
     for (number, layer) in layers.iter().enumerate() {
-        let addresses: Vec<_> = layer.iter().map(SocketAddr::to_string).collect();
-        text += &format!("pools.web.layers.l{number} = {addresses:?}\n");
+        // Ids, so that placement does not depend on the addresses.
+        let entry = |(n, address)| format!("{{ id = 'w{n}', address = '{address}' }}");
+        let entries: Vec<_> = layer.iter().enumerate().map(entry).collect();
+        text += &format!("pools.web.layers.l{number} = [{}]\n", entries.join(", "));
     }
     for number in 0..tenants {
-        text += &format!("tenants.{}.hosts = ['{}']\n", tenant(number), host(number));
+        text +=
+            &format!("tenants.{}.hosts = ['{}']\n", Scenario::tenant_name(number), host(number));
     }
     text + &format!("[[listeners]]\naddress = '{listen}'\n")
 }

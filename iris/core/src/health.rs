@@ -18,9 +18,10 @@ impl Default for HealthPolicy {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Health {
     /// Not probed yet. It takes traffic, so that starting the router waits for no probe.
+    #[default]
     Unknown,
     Up,
     Down,
@@ -39,7 +40,7 @@ pub enum Probe {
 }
 
 /// Counts consecutive probe results.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Tracker {
     health: Health,
     /// Results in a row that contradict `health`.
@@ -47,10 +48,6 @@ pub(crate) struct Tracker {
 }
 
 impl Tracker {
-    pub(crate) fn new() -> Self {
-        Self { health: Health::Unknown, streak: 0 }
-    }
-
     pub(crate) fn health(&self) -> Health {
         self.health
     }

@@ -31,6 +31,9 @@ struct Layer {
     workers: Vec<(usize, u64)>,
 }
 
+/// A worker's score and its position in its layer, which breaks ties since workers are sorted by id.
+type Ranked = (Reverse<u64>, usize);
+
 impl Placement {
     pub fn new<'a>(
         seed: &str,
@@ -55,19 +58,49 @@ impl Placement {
     /// With [`Strategy::Shuffle`], adding or removing one worker changes at most one member, and
     /// a larger `shard_size` only appends members.
     pub fn shard(&self, tenant: &str, layer: usize, shard_size: usize) -> Vec<usize> {
-        self.scored_shard(self.tenant_hash(tenant), &self.layers[layer], shard_size).1
+        let (layer, mut ranking) = (&self.layers[layer], Vec::new());
+        self.rank(self.tenant_hash(tenant), layer, shard_size, &mut ranking);
+        ranking.iter().map(|&(_, position)| layer.workers[position].0).collect()
     }
 
     /// All the tenant's workers, in the order in which steering prefers them: every layer's first
     /// rank, then every layer's second. Each tenant has its own order of layers.
     pub fn footprint(&self, tenant: &str, shard_size: usize) -> Vec<usize> {
-        let tenant = self.tenant_hash(tenant);
-        let mut shards: Vec<_> =
-            self.layers.iter().map(|layer| self.scored_shard(tenant, layer, shard_size)).collect();
-        shards.sort_by_key(|&(order, _)| order);
-        let ranks = shards.iter().map(|(_, shard)| shard.len()).max().unwrap_or(0);
-        let at_rank = |rank| shards.iter().filter_map(move |(_, shard)| shard.get(rank).copied());
-        (0..ranks).flat_map(at_rank).collect()
+        self.reach(tenant, shard_size, shard_size).0
+    }
+
+    /// The footprint followed by the ranks that growth may add, and the footprint's own length.
+    /// A shard may grow to `grown_size`, but not past half of its layer.
+    pub(crate) fn reach(
+        &self,
+        tenant: &str,
+        shard_size: usize,
+        grown_size: usize,
+    ) -> (Vec<usize>, usize) {
+        let (tenant, grows) = (self.tenant_hash(tenant), self.strategy == Strategy::Shuffle);
+        let size = |layer: &Layer| match grows {
+            true => grown_size.min(layer.workers.len() / 2).max(shard_size),
+            false => shard_size,
+        };
+        let mut ranking = Vec::new();
+        let mut shards = Vec::with_capacity(self.layers.len());
+        for layer in &self.layers {
+            let start = ranking.len();
+            self.rank(tenant, layer, size(layer), &mut ranking);
+            // The best score orders the layers: a larger layer comes first more often.
+            let order = ranking.get(start).map_or(Reverse(0), |&(score, _)| score);
+            shards.push((order, layer, start..ranking.len()));
+        }
+        shards.sort_by_key(|&(order, ..)| order);
+
+        let sizes = || shards.iter().map(|(.., shard)| shard.len());
+        let mut workers = Vec::with_capacity(ranking.len());
+        for rank in 0..sizes().max().unwrap_or(0) {
+            workers.extend(shards.iter().filter_map(|(_, layer, shard)| {
+                shard.clone().nth(rank).map(|member| layer.workers[ranking[member].1].0)
+            }));
+        }
+        (workers, sizes().map(|size| if grows { size.min(shard_size) } else { size }).sum())
     }
 
     pub(crate) fn workers_of(&self, layer: usize) -> Range<usize> {
@@ -75,31 +108,38 @@ impl Placement {
         layer.first..layer.first + layer.workers.len()
     }
 
-    fn tenant_hash(&self, tenant: &str) -> u64 {
+    pub(crate) fn tenant_hash(&self, tenant: &str) -> u64 {
         xxh3(tenant.as_bytes(), self.key)
     }
 
-    /// A shard with its best score, which orders the layers: a larger layer comes first more often.
-    fn scored_shard(&self, tenant: u64, layer: &Layer, size: usize) -> (Reverse<u64>, Vec<usize>) {
-        let members = match self.strategy {
-            Strategy::Shuffle => &layer.workers[..],
-            Strategy::Partition => self.group(tenant, layer, size),
+    /// Appends a shard to `ranking`, best first.
+    fn rank(&self, tenant: u64, layer: &Layer, size: usize, ranking: &mut Vec<Ranked>) {
+        let (members, size) = match self.strategy {
+            Strategy::Shuffle => (0..layer.workers.len(), size),
+            Strategy::Partition => (self.group(tenant, layer, size), usize::MAX),
         };
-        // The position breaks ties, since members are sorted by id.
-        let mut ranking: Vec<_> = (members.iter().enumerate())
-            .map(|(position, &(_, hash))| (Reverse(score(tenant, hash)), position))
-            .collect();
-        if self.strategy == Strategy::Shuffle && size < ranking.len() {
-            ranking.select_nth_unstable(size);
-            ranking.truncate(size);
+        let mut scored = (layer.workers[members.clone()].iter().zip(members))
+            .map(|(&(_, hash), position)| (Reverse(score(tenant, hash)), position));
+        let start = ranking.len();
+        ranking.extend(scored.by_ref().take(size));
+        let shard = &mut ranking[start..];
+        shard.sort_unstable();
+        let Some(last) = shard.len().checked_sub(1) else { return };
+        // Few of the rest beat the worst so far, so most cost one comparison. On a tie the earlier stays.
+        for candidate in scored {
+            if candidate.0 < shard[last].0 {
+                let mut rank = last;
+                while rank > 0 && candidate.0 < shard[rank - 1].0 {
+                    shard[rank] = shard[rank - 1];
+                    rank -= 1;
+                }
+                shard[rank] = candidate;
+            }
         }
-        ranking.sort_unstable();
-        let best = ranking.first().map_or(Reverse(0), |&(score, _)| score);
-        (best, ranking.iter().map(|&(_, position)| members[position].0).collect())
     }
 
-    /// The tenant's group of `size` workers. The remainder joins the last group.
-    fn group<'a>(&self, tenant: u64, layer: &'a Layer, size: usize) -> &'a [(usize, u64)] {
+    /// The positions of the tenant's group of `size` workers. The remainder joins the last group.
+    fn group(&self, tenant: u64, layer: &Layer, size: usize) -> Range<usize> {
         let groups = (layer.workers.len() / size.max(1)).max(1);
         let rank = |group: &usize| {
             let id = format!("#{group}");
@@ -107,7 +147,7 @@ impl Placement {
         };
         let best = (0..groups).min_by_key(rank).unwrap_or(0);
         let end = if best + 1 == groups { layer.workers.len() } else { (best + 1) * size };
-        &layer.workers[best * size..end]
+        best * size..end
     }
 }
 

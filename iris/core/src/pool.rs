@@ -1,9 +1,20 @@
 //! A pool: its layers, its workers, and the policies that they are used by.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
+
+use crate::blame::Court;
+use crate::growth::Growth;
+use crate::queue::Queue;
 use crate::retry::Budget;
-use crate::{Health, HealthPolicy, Placement, Probe, RetryPolicy, Strategy, Tenant, Time, Worker};
+use crate::time::SharedTime;
+use crate::upkeep::Census;
+use crate::{
+    AdmissionPolicy, GrowthPolicy, Health, HealthPolicy, Placement, Probe, QuarantinePolicy,
+    RetryPolicy, Strategy, Tenant, TenantPolicy, Time, Worker,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct PoolSpec {
@@ -11,6 +22,9 @@ pub struct PoolSpec {
     pub layers: Vec<LayerSpec>,
     pub health: HealthPolicy,
     pub retry: RetryPolicy,
+    pub admission: AdmissionPolicy,
+    pub growth: GrowthPolicy,
+    pub quarantine: QuarantinePolicy,
 }
 
 #[derive(Clone, Debug)]
@@ -27,12 +41,18 @@ pub struct WorkerSpec {
 }
 
 /// Workers are numbered layer after layer, in the order of the [`PoolSpec`].
+///
+/// Locks are taken in this order: `court`, `queue`, `growth`, a worker's, a tenant's.
 pub struct Pool {
+    pub(crate) spec: PoolSpec,
     placement: Placement,
-    layers: Vec<String>,
     workers: Vec<Worker>,
-    pub(crate) health: HealthPolicy,
-    pub(crate) retry: RetryPolicy,
+    pub(crate) census: Census,
+    pub(crate) queue: Queue,
+    pub(crate) growth: Mutex<Growth>,
+    pub(crate) court: Mutex<Court>,
+    /// The time of the last tick, for what ends without saying when.
+    pub(crate) clock: SharedTime,
 }
 
 impl Pool {
@@ -44,11 +64,14 @@ impl Pool {
             layer.workers.iter().map(move |w| Worker::new(w.id.clone(), number, w.capacity))
         });
         Self {
+            spec: spec.clone(),
             placement: Placement::new(seed, spec.strategy, ids),
-            layers: spec.layers.iter().map(|layer| layer.name.clone()).collect(),
             workers: workers.collect(),
-            health: spec.health,
-            retry: spec.retry,
+            census: Census::default(),
+            queue: Queue::default(),
+            growth: Mutex::default(),
+            court: Mutex::default(),
+            clock: SharedTime::default(),
         }
     }
 
@@ -62,25 +85,38 @@ impl Pool {
 
     /// Each layer's name and the numbers of its workers.
     pub fn layers(&self) -> impl ExactSizeIterator<Item = (&str, Range<usize>)> {
-        let layers = self.layers.iter().enumerate();
-        layers.map(|(number, name)| (name.as_str(), self.placement.workers_of(number)))
+        let layers = self.spec.layers.iter().enumerate();
+        layers.map(|(number, layer)| (layer.name.as_str(), self.placement.workers_of(number)))
     }
 
     pub fn layer_name(&self, worker: usize) -> &str {
-        &self.layers[self.workers[worker].layer()]
+        &self.spec.layers[self.workers[worker].layer()].name
     }
 
-    /// Places a tenant. The caller keeps the state for as long as the tenant is active.
-    pub fn tenant(&self, name: &str, shard_size: usize) -> Tenant {
-        Tenant::new(&self.placement.footprint(name, shard_size), Budget::new(&self.retry))
+    /// Places a tenant. The caller keeps the state while the tenant is active, and for as long as
+    /// anything else holds it. The pool itself keeps that of a tenant with a case against it.
+    pub fn tenant(&self, name: &str, policy: TenantPolicy) -> Arc<Tenant> {
+        let id = self.placement.tenant_hash(name);
+        let known = self.court.lock().tenant(id);
+        known.unwrap_or_else(|| {
+            let grown_size = self.spec.growth.max_shard_size(policy.shard_size);
+            let reach = self.placement.reach(name, policy.shard_size, grown_size);
+            Arc::new(Tenant::new(name, id, policy, reach, Budget::new(&self.spec.retry)))
+        })
     }
 
     /// Takes in a probe's result. Returns the worker's new health if it changed.
     pub fn record_probe(&self, worker: usize, probe: Probe, now: Time) -> Option<Health> {
-        self.workers[worker].record(probe, now, &self.health)
+        self.workers[worker].record(probe, now, &self.spec.health)
     }
 
     pub fn is_ramping(&self, worker: usize, now: Time) -> bool {
-        self.workers[worker].share(now, &self.health) < 1.0
+        self.workers[worker].condition.lock().ramp_share(now, self.spec.health.ramp) < 1.0
+    }
+
+    /// The slots of those of these workers that are in service. `None` if any has no limit.
+    pub(crate) fn slots(&self, workers: impl Iterator<Item = usize>) -> Option<u64> {
+        let live = workers.map(|worker| &self.workers[worker]).filter(|worker| worker.in_service());
+        live.map(|worker| worker.capacity().map(u64::from)).sum()
     }
 }

@@ -22,26 +22,35 @@ impl Default for RetryPolicy {
     }
 }
 
-/// The workers that one request has tried and failed on.
+/// The places in its tenant's footprint where one request has failed.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Attempts {
-    workers: [u32; Self::MAX],
+    places: [u32; Self::MAX],
     len: u8,
+    refused: u8,
 }
 
 impl Attempts {
     /// Each attempt of a poison request kills a worker, so there is no use for more.
     pub const MAX: usize = 8;
 
-    pub(crate) fn push(&mut self, worker: usize) {
-        if let Some(place) = self.workers.get_mut(usize::from(self.len)) {
-            *place = worker as u32;
+    /// Notes a failure, and says whether another attempt is allowed. A refused connection is not
+    /// counted against the policy: it took no time, did no harm, and took that worker out.
+    pub(crate) fn push(&mut self, place: usize, refused: bool, policy: &RetryPolicy) -> bool {
+        if let Some(free) = self.places.get_mut(usize::from(self.len)) {
+            *free = place as u32;
             self.len += 1;
+            self.refused += u8::from(refused);
         }
+        usize::from(self.len) < Self::MAX && usize::from(self.len - self.refused) < policy.attempts
     }
 
-    pub(crate) fn workers(&self) -> impl ExactSizeIterator<Item = usize> {
-        self.workers[..usize::from(self.len)].iter().map(|&worker| worker as usize)
+    pub(crate) fn has_reached_a_worker(&self) -> bool {
+        self.len > self.refused
+    }
+
+    pub(crate) fn places(&self) -> impl ExactSizeIterator<Item = usize> {
+        self.places[..usize::from(self.len)].iter().map(|&place| place as usize)
     }
 }
 

@@ -1,6 +1,9 @@
 //! Choosing among a tenant's workers. Every candidate comes from its footprint: there is no panic mode.
 
-use crate::{Attempts, Pool, Rng, Tenant, Time, Work};
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::lease::Errand;
+use crate::{Pool, Rng, Standing, Work, Worker};
 
 /// A quiet tenant keeps to this many workers, so a request that kills slowly reaches few.
 const MIN_WINDOW: usize = 2;
@@ -9,66 +12,137 @@ const MIN_WINDOW: usize = 2;
 /// when capacity is unknown.
 const SPILL_GAP: u32 = 8;
 
-/// Why no worker was chosen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    /// None of the tenant's untried workers is in service.
-    NoLiveWorker,
-    /// Those in service have no free slot.
-    NoRoom,
+pub(crate) enum NoPlace {
+    /// Waiting may help.
+    Full,
+    Dead,
 }
 
-/// One choice of a worker.
+/// One choice of a place in a tenant's footprint. Places are named by their position in it.
 pub(crate) struct Choice<'a> {
     pub(crate) pool: &'a Pool,
-    pub(crate) tenant: &'a Tenant,
-    pub(crate) work: Work,
-    pub(crate) tried: &'a Attempts,
-    pub(crate) now: Time,
+    pub(crate) errand: &'a Errand,
 }
 
 impl Choice<'_> {
-    /// Chooses a worker and takes a slot on it.
-    pub(crate) fn reserve(&self, rng: &mut Rng) -> Result<usize, Refusal> {
-        let workers = self.pool.workers();
-        let live = (self.tenant.footprint())
-            .filter(|&w| workers[w].in_service() && self.tried.workers().all(|tried| tried != w));
-        let open = live.clone().filter(|&w| workers[w].has_room(self.work));
+    /// A tenant's earlier requests go first, unless the queue cannot serve this one: it knows neither
+    /// a suspect's overflow nor the last resort, and steady traffic would keep the line from ending.
+    pub(crate) fn must_queue(&self) -> bool {
+        let tenant = &self.errand.tenant;
+        self.errand.work == Work::Request
+            && tenant.queued() > 0
+            && !(tenant.is_pinned.load(Relaxed) && tenant.standing() == Standing::Suspect)
+            && self.places().any(|place| self.may_use(place))
+    }
 
-        let new_layer =
-            |&w: &usize| self.tried.workers().all(|t| workers[t].layer() != workers[w].layer());
-        // One draw for all ramping workers: each is a candidate for its share of the choices.
-        let draw = rng.f32();
-        let warm = |&w: &usize| draw < workers[w].share(self.now, &self.pool.health);
-
+    /// Chooses a place and takes a slot there.
+    pub(crate) fn reserve(&self, rng: &mut Rng) -> Result<usize, NoPlace> {
         loop {
-            let chosen = (self.pick(open.clone().filter(new_layer).filter(warm), rng))
-                .or_else(|| self.pick(open.clone().filter(new_layer), rng))
-                .or_else(|| self.pick(open.clone(), rng));
-            match chosen {
-                Some(worker) if workers[worker].reserve(self.work) => return Ok(worker),
-                // Another thread took its last slot.
-                Some(_) => {}
-                None if live.clone().next().is_some() => return Err(Refusal::NoRoom),
-                None => return Err(Refusal::NoLiveWorker),
+            let place = self.choose(rng)?;
+            // Otherwise another thread took its last slot.
+            if self.pool.take_slot(self.errand, place) {
+                return Ok(place);
             }
         }
     }
 
+    /// For a request that is overdue where it is: only a worker in good shape is worth the move.
+    pub(crate) fn reserve_better(&self, rng: &mut Rng) -> Option<usize> {
+        let is_sound = |&place: &usize| !self.worker(place).condition.lock().feedback.is_slow();
+        let open = self.places().filter(|&place| self.may_use(place) && self.has_room(place));
+        let place =
+            self.pick(open.filter(|&place| !self.is_anothers(place)).filter(is_sound), rng)?;
+        self.pool.take_slot(self.errand, place).then_some(place)
+    }
+
+    /// Whether the request could be served there, if there were room.
+    pub(crate) fn may_use(&self, place: usize) -> bool {
+        let tenant = &self.errand.tenant;
+        self.is_untried(place)
+            && self.worker(place).is_responsive()
+            && (!tenant.is_pinned.load(Relaxed) || tenant.places[place].pinned.load(Relaxed))
+    }
+
+    fn choose(&self, rng: &mut Rng) -> Result<usize, NoPlace> {
+        let usable = self.places().filter(|&place| self.may_use(place));
+        let open = usable.clone().filter(|&place| self.has_room(place));
+        let safe = open.clone().filter(|&place| !self.is_anothers(place));
+        let elsewhere = safe.clone().filter(|&place| self.is_in_new_layer(place));
+        // One draw for all: each worker is a candidate for its share of the choices.
+        let draw = rng.f32();
+        let willing = elsewhere.clone().filter(|&place| draw < self.worker(place).share());
+
+        let chosen = (self.pick(willing, rng))
+            .or_else(|| self.pick(elsewhere, rng))
+            .or_else(|| self.pick(safe, rng))
+            .or_else(|| self.pick(open, rng));
+        chosen.map_or_else(|| self.last_resort(usable.clone().next().is_some(), rng), Ok)
+    }
+
+    fn last_resort(&self, has_usable: bool, rng: &mut Rng) -> Result<usize, NoPlace> {
+        let tenant = &self.errand.tenant;
+        let live = self
+            .places()
+            .filter(|&place| self.is_untried(place) && self.worker(place).in_service());
+        let open = live.clone().filter(|&place| self.has_room(place));
+        let chosen = match (tenant.is_pinned.load(Relaxed), tenant.standing(), has_usable) {
+            (true, Standing::Quarantined, false) => return Err(NoPlace::Dead),
+            // A suspect may be innocent, and need more than its pins hold.
+            (true, Standing::Suspect, true) => {
+                self.pick(open.filter(|&place| !self.worker(place).is_stalled()), rng)
+            }
+            // A stall is only a guess, and no tenant may put a live worker out of use.
+            (false, _, false) => self.pick(open, rng),
+            _ => None,
+        };
+        chosen.ok_or(if live.clone().next().is_some() { NoPlace::Full } else { NoPlace::Dead })
+    }
+
     /// The less loaded of two from the front of `eligible`. The front widens with the tenant's load.
     fn pick(&self, eligible: impl Iterator<Item = usize> + Clone, rng: &mut Rng) -> Option<usize> {
-        let load = |worker: &usize| self.pool.workers()[*worker].load();
-        let window = eligible.clone().take(MIN_WINDOW + self.tenant.in_flight() as usize / 2);
-        let size = window.clone().count();
+        let load = |place: &usize| self.worker(*place).load();
+        let window =
+            eligible.clone().take(MIN_WINDOW + self.errand.tenant.in_flight() as usize / 2);
+        let (front, size) = (window.clone().next()?, window.clone().count());
         if size < 2 {
-            return window.min_by_key(load);
+            return Some(front);
         }
         let first = rng.usize(..size);
         let second = (first + rng.usize(1..size)) % size;
-        let drawn = [first, second].into_iter().filter_map(|n| window.clone().nth(n));
-        let drawn = drawn.min_by_key(load)?;
+        // Other threads may have shortened the window meanwhile.
+        let [first, second] = [first, second].map(|n| window.clone().nth(n).unwrap_or(front));
+        let drawn = std::cmp::min_by_key(first, second, load);
 
         let Some(worth_a_move) = load(&drawn).checked_sub(SPILL_GAP) else { return Some(drawn) };
         eligible.min_by_key(load).filter(|least| load(least) <= worth_a_move).or(Some(drawn))
+    }
+
+    fn places(&self) -> std::ops::Range<usize> {
+        0..self.errand.tenant.active_places().len()
+    }
+
+    fn worker(&self, place: usize) -> &Worker {
+        &self.pool.workers()[self.errand.tenant.places[place].worker()]
+    }
+
+    fn has_room(&self, place: usize) -> bool {
+        self.errand.work == Work::Stream || self.pool.has_share(&self.errand.tenant.places[place])
+    }
+
+    fn is_untried(&self, place: usize) -> bool {
+        self.errand.tried.places().all(|tried| tried != place)
+    }
+
+    fn is_in_new_layer(&self, place: usize) -> bool {
+        self.errand
+            .tried
+            .places()
+            .all(|tried| self.worker(tried).layer() != self.worker(place).layer())
+    }
+
+    /// Whether some other suspect or quarantined tenant is kept to this worker.
+    fn is_anothers(&self, place: usize) -> bool {
+        let own = self.errand.tenant.places[place].repels.load(Relaxed);
+        self.worker(place).pins.load(Relaxed) > u32::from(own)
     }
 }

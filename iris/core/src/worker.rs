@@ -1,17 +1,20 @@
-//! One worker's slots and health, shared by all threads.
+//! One worker's slots and condition, shared by all threads.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::feedback::Feedback;
 use crate::health::Tracker;
+use crate::ledger::Ledger;
 use crate::{Health, HealthPolicy, Probe, Time, Work};
 
 /// The share of its usual traffic that a returning worker starts with.
 const RAMP_START: f32 = 0.1;
 
-/// Aligned so that threads busy with different workers share no cache line.
+/// Steering reads only the atomics. Aligned so that two workers share no cache line.
 #[derive(Debug)]
 #[repr(align(128))]
 pub struct Worker {
@@ -20,11 +23,24 @@ pub struct Worker {
     capacity: Option<u32>,
     requests: AtomicU32,
     streams: AtomicU32,
-    /// Mirrors `tracker`, so that steering takes no lock.
-    in_service: AtomicBool,
-    ramp_ends: AtomicU64,
-    answered_since_probe: AtomicBool,
-    tracker: Mutex<Tracker>,
+    healthy: AtomicBool,
+    drained: AtomicBool,
+    pub(crate) stalled: AtomicBool,
+    /// The suspects and quarantined tenants that are kept to it.
+    pub(crate) pins: AtomicU32,
+    /// The bits of an `f32`.
+    share: AtomicU32,
+    pub(crate) condition: Mutex<Condition>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Condition {
+    tracker: Tracker,
+    /// When it last came back into service.
+    pub(crate) returned: Option<Time>,
+    last_probe: Time,
+    pub(crate) ledger: Ledger,
+    pub(crate) feedback: Feedback,
 }
 
 impl Worker {
@@ -33,12 +49,14 @@ impl Worker {
             id,
             layer,
             capacity,
-            requests: AtomicU32::new(0),
-            streams: AtomicU32::new(0),
-            in_service: AtomicBool::new(true),
-            ramp_ends: AtomicU64::new(0),
-            answered_since_probe: AtomicBool::new(false),
-            tracker: Mutex::new(Tracker::new()),
+            requests: 0.into(),
+            streams: 0.into(),
+            healthy: true.into(),
+            drained: false.into(),
+            stalled: false.into(),
+            pins: 0.into(),
+            share: 1f32.to_bits().into(),
+            condition: Mutex::default(),
         }
     }
 
@@ -65,64 +83,93 @@ impl Worker {
     }
 
     pub fn health(&self) -> Health {
-        self.tracker.lock().health()
+        self.condition.lock().tracker.health()
     }
 
     pub fn in_service(&self) -> bool {
-        self.in_service.load(Relaxed)
+        self.healthy.load(Relaxed) && !self.is_drained()
     }
 
-    /// The share of its usual traffic that it should get: below 1 while it ramps up.
-    pub(crate) fn share(&self, now: Time, policy: &HealthPolicy) -> f32 {
-        let ends = Time::from_nanos(self.ramp_ends.load(Relaxed));
-        if ends <= now {
-            return 1.0;
-        }
-        let left = ends.since(now).div_duration_f32(policy.ramp).min(1.0);
-        1.0 - left * (1.0 - RAMP_START)
+    pub fn is_drained(&self) -> bool {
+        self.drained.load(Relaxed)
+    }
+
+    /// A drained worker finishes what it has and gets nothing new. It keeps its place in shards.
+    pub fn set_drained(&self, drained: bool) {
+        self.drained.store(drained, Relaxed);
+    }
+
+    /// Whether several tenants' requests are overdue there, and it answers nothing.
+    pub fn is_stalled(&self) -> bool {
+        self.stalled.load(Relaxed)
+    }
+
+    /// The share of choices that it is a candidate for: under 1 while it ramps up, is slow, or
+    /// reports high load.
+    pub fn share(&self) -> f32 {
+        f32::from_bits(self.share.load(Relaxed))
+    }
+
+    /// Takes in its own report of how busy it is, where 1 is fully.
+    pub fn report_load(&self, utilization: f32, now: Time) {
+        self.condition.lock().feedback.report(utilization, now);
+    }
+
+    pub(crate) fn is_responsive(&self) -> bool {
+        self.in_service() && !self.is_stalled()
     }
 
     pub(crate) fn load(&self) -> u32 {
         self.requests().saturating_add(self.streams())
     }
 
-    pub(crate) fn has_room(&self, work: Work) -> bool {
-        self.count(work).load(Relaxed) < self.limit(work)
+    pub(crate) fn free_slots(&self) -> u32 {
+        self.capacity.unwrap_or(u32::MAX).saturating_sub(self.requests.load(SeqCst))
     }
 
     /// Takes a slot, unless another thread took the last one.
     pub(crate) fn reserve(&self, work: Work) -> bool {
-        let limit = self.limit(work);
+        let limit = self.capacity.filter(|_| work == Work::Request).unwrap_or(u32::MAX);
         self.count(work).fetch_update(Relaxed, Relaxed, |n| (n < limit).then(|| n + 1)).is_ok()
     }
 
     pub(crate) fn release(&self, work: Work) {
-        self.count(work).fetch_sub(1, Relaxed);
-    }
-
-    pub(crate) fn note_answer(&self) {
-        // Reading first keeps the common case from writing.
-        if !self.answered_since_probe.load(Relaxed) {
-            self.answered_since_probe.store(true, Relaxed);
-        }
+        self.count(work).fetch_sub(1, SeqCst);
     }
 
     /// Returns the new health if it changed.
     pub(crate) fn record(&self, probe: Probe, now: Time, policy: &HealthPolicy) -> Option<Health> {
+        let condition = &mut *self.condition.lock();
         // A probe may be queued behind tenants' requests, and no tenant may take a live worker out.
-        let answered = self.answered_since_probe.swap(false, Relaxed);
-        if probe == Probe::Unanswered && (answered || !self.has_room(Work::Request)) {
+        let answered =
+            condition.ledger.last_answer > std::mem::replace(&mut condition.last_probe, now);
+        if probe == Probe::Unanswered && (answered || self.free_slots() == 0) {
             return None;
         }
-        let mut tracker = self.tracker.lock();
-        let before = tracker.health();
-        tracker.record(probe, policy);
-        let after = tracker.health();
-        if (before, after) == (Health::Down, Health::Up) {
-            self.ramp_ends.store((now + policy.ramp).as_nanos(), Relaxed);
+        let before = condition.tracker.health();
+        condition.tracker.record(probe, policy);
+        let after = condition.tracker.health();
+        match (before, after) {
+            (Health::Down, Health::Up) => {
+                condition.returned = Some(now);
+                condition.ledger.recover();
+                condition.feedback = Feedback::default();
+            }
+            (Health::Up, Health::Down) if probe == Probe::Refused => {
+                condition.ledger.note_death(now, condition.returned)
+            }
+            _ => {}
         }
-        self.in_service.store(after != Health::Down, Relaxed);
+        self.update_share(condition, now, policy.ramp);
+        self.healthy.store(after != Health::Down, Relaxed);
         (after != before).then_some(after)
+    }
+
+    pub(crate) fn update_share(&self, condition: &Condition, now: Time, ramp: Duration) {
+        let share = condition.ramp_share(now, ramp) * condition.feedback.share(now);
+        if share != self.share() {
+            self.share.store(share.to_bits(), Relaxed);
+        }
     }
 
     fn count(&self, work: Work) -> &AtomicU32 {
@@ -131,8 +178,15 @@ impl Worker {
             Work::Stream => &self.streams,
         }
     }
+}
 
-    fn limit(&self, work: Work) -> u32 {
-        self.capacity.filter(|_| work == Work::Request).unwrap_or(u32::MAX)
+impl Condition {
+    pub(crate) fn ramp_share(&self, now: Time, ramp: Duration) -> f32 {
+        match self.returned.map(|returned| now.since(returned)) {
+            Some(up_for) if up_for < ramp => {
+                RAMP_START + (1.0 - RAMP_START) * up_for.div_duration_f32(ramp)
+            }
+            _ => 1.0,
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, Result, TextEncoder};
 
-use super::api::{self, Worker, WorkerState};
+use super::api::{self, TenantState, Worker};
 use crate::fleet::{Counts, Fleet};
 use crate::telemetry;
 
@@ -29,7 +29,7 @@ struct Series {
 
 impl Exporter {
     pub(super) fn export(&mut self, fleet: &Fleet) -> Result<String> {
-        self.update(fleet);
+        let queued = self.update(fleet);
         let scrape = Scrape(Registry::new());
         let dropped = fleet.access_log.as_ref().map_or(0, |log| log.dropped_lines());
         for (name, help, value) in [
@@ -40,24 +40,37 @@ impl Exporter {
             ),
             ("iris_connections_limit", "The most that may be open.", fleet.seats.total as u64),
             ("iris_tenants_active", "Tenants with recent traffic.", fleet.tenants.len() as u64),
+            ("iris_requests_queued", "Requests that wait for a slot.", queued),
             ("iris_panics_total", "Tasks ended by a bug.", telemetry::panics()),
             ("iris_access_log_dropped_total", "Access log lines dropped.", dropped),
         ] {
             scrape.add(name, help, [], [([], value)])?;
         }
 
-        let workers = api::workers(fleet).workers;
+        let workers = api::list_workers(fleet).workers;
         let per_worker = |name, help, value: fn(&Worker) -> u64| {
-            let rows = workers.iter().map(|w| ([&*w.pool, &*w.layer, &*w.id], value(w)));
+            let rows =
+                workers.iter().map(|w| ([&*w.name.pool, &*w.name.layer, &*w.name.id], value(w)));
             scrape.add(name, help, ["pool", "layer", "worker"], rows)
         };
-        per_worker("iris_worker_up", "1 if in service.", |w| {
-            (w.state != WorkerState::Down).into()
+        per_worker("iris_worker_up", "1 if in service.", |w| w.in_service().into())?;
+        per_worker("iris_worker_share_percent", "Of its usual traffic.", |w| {
+            (w.share * 100.0) as u64
         })?;
         per_worker("iris_worker_in_flight", "Requests that hold a slot.", |w| w.in_flight.into())?;
         per_worker("iris_worker_streams", "Long-lived streams.", |w| w.streams.into())?;
         per_worker("iris_worker_attempts_total", "Times it was chosen.", |w| w.attempts)?;
         per_worker("iris_worker_failures_total", "Attempts that it failed.", |w| w.failures)?;
+
+        let states = api::tenant_states(fleet);
+        let count = |state| states.values().filter(|(found, _)| *found == state).count() as u64;
+        let accused = [
+            ("suspect", TenantState::Suspect),
+            ("quarantined", TenantState::Quarantined),
+            ("probation", TenantState::Probation),
+        ];
+        let rows = accused.map(|(label, state)| ([label], count(state)));
+        scrape.add("iris_tenants_accused", "Tenants that are not normal.", ["state"], rows)?;
 
         let per_tenant = |name, help, value: fn(Counts) -> u64| {
             let named = self.named.iter().map(|(name, series)| ([&**name], value(series.reported)));
@@ -70,14 +83,16 @@ impl Exporter {
             .encode_to_string(&[fleet.metrics.registry.gather(), scrape.0.gather()].concat())
     }
 
-    /// Every request goes into exactly one series, and no series ever falls.
-    fn update(&mut self, fleet: &Fleet) {
+    /// Every request goes into exactly one series, and no series ever falls. Returns how many are queued.
+    fn update(&mut self, fleet: &Fleet) -> u64 {
+        let mut queued = 0;
         self.other += fleet.tenants.take_departed();
         for tenant in fleet.tenants.all() {
+            queued += u64::from(tenant.routing.queued());
             match tenant.take_unreported() {
-                fresh if &*tenant.name == OTHER => self.other += fresh,
+                fresh if &**tenant.name() == OTHER => self.other += fresh,
                 Counts { requests: 0, errors: 0 } => {}
-                fresh => self.named.entry(tenant.name.clone()).or_default().fresh += fresh,
+                fresh => self.named.entry(tenant.name().clone()).or_default().fresh += fresh,
             }
         }
         let mut all: Vec<_> = std::mem::take(&mut self.named).into_iter().collect();
@@ -94,6 +109,7 @@ impl Exporter {
                 self.other += fresh;
             }
         }
+        queued
     }
 }
 

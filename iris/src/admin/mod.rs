@@ -3,6 +3,7 @@
 pub mod api;
 mod metrics;
 mod routes;
+pub mod webhook;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;

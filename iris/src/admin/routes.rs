@@ -1,6 +1,5 @@
 //! Which path gives what, and who may ask.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -9,55 +8,72 @@ use http::header::{self, HeaderValue};
 use http::request::Parts;
 use http::{Method, StatusCode};
 use http_body_util::Full;
+use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use subtle::ConstantTimeEq as _;
 use tokio::sync::Mutex;
 
-use super::api::{self, TenantQuery};
+use super::api::{self, Error, Query};
 use super::metrics::Exporter;
 use crate::fleet::Fleet;
 
 const TEXT: &str = "text/plain; charset=utf-8";
-const DEFAULT_PAGE: usize = 100;
-const MAX_PAGE: usize = 10_000;
 
 type Response = http::Response<Full<Bytes>>;
 
 pub(super) struct Routes {
     pub(super) fleet: Arc<Fleet>,
     token: String,
-    /// Held while a report is made, so that only one is made at a time.
+    /// Each is held while an answer is made. They are two, so that scrapes, which need no token,
+    /// cannot hold up an operator.
     exporter: Arc<Mutex<Exporter>>,
+    api_turn: Arc<Mutex<()>>,
 }
 
 impl Routes {
     pub(super) fn new(fleet: Arc<Fleet>, token: String) -> Self {
-        Self { fleet, token, exporter: Arc::default() }
+        Self { fleet, token, exporter: Arc::default(), api_turn: Arc::default() }
     }
 
     pub(super) async fn answer(&self, request: Parts) -> Response {
-        let path = request.uri.path();
-        if (path == "/v1" || path.starts_with("/v1/")) && !self.is_authorised(&request) {
-            let refusal = error(StatusCode::UNAUTHORIZED, "send the admin token as a bearer token");
-            return with(refusal, header::WWW_AUTHENTICATE, "Bearer");
+        let (path, fleet) = (request.uri.path(), self.fleet.clone());
+        let is_api = path == "/v1" || path.starts_with("/v1/");
+        if is_api && !self.is_authorised(&request) {
+            let error = Error::new(
+                StatusCode::UNAUTHORIZED,
+                "no valid token",
+                "send the admin token as a bearer token",
+            );
+            return with(failure(error), header::WWW_AUTHENTICATE, "Bearer");
         }
-        if !matches!(request.method, Method::GET | Method::HEAD) {
-            let refusal = error(StatusCode::METHOD_NOT_ALLOWED, "use GET");
-            return with(refusal, header::ALLOW, "GET, HEAD");
+        let is_order = matches!(path.split('/').collect::<Vec<_>>()[..], ["", "v1", _, _, _]);
+        let (allowed, is_allowed) = match is_order {
+            true => ("POST", request.method == Method::POST),
+            false => ("GET, HEAD", matches!(request.method, Method::GET | Method::HEAD)),
+        };
+        if !is_allowed {
+            let error = Error::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "wrong method",
+                &format!("use {allowed}"),
+            );
+            return with(failure(error), header::ALLOW, allowed);
         }
         match path {
             "/live" => respond(StatusCode::OK, TEXT, "live\n"),
             "/ready" => self.readiness(),
-            _ => {
-                // Reports visit every tenant, which must not delay probes on this thread.
-                let (fleet, mut exporter) =
-                    (self.fleet.clone(), self.exporter.clone().lock_owned().await);
-                let report = move || report(&fleet, &mut exporter, &request);
-                let made = tokio::task::spawn_blocking(report).await;
-                made.unwrap_or_else(|_| {
-                    error(StatusCode::INTERNAL_SERVER_ERROR, "the report failed")
-                })
+            "/metrics" => {
+                let export = move |exporter: &mut Exporter| {
+                    Ok(respond(
+                        StatusCode::OK,
+                        prometheus::TEXT_FORMAT,
+                        exporter.export(&fleet).map_err(bug)?,
+                    ))
+                };
+                aside(&self.exporter, export).await
             }
+            _ if is_api => aside(&self.api_turn, move |()| call(&fleet, &request)).await,
+            _ => failure(no_route()),
         }
     }
 
@@ -82,55 +98,54 @@ impl Routes {
     }
 }
 
-fn report(fleet: &Fleet, exporter: &mut Exporter, request: &Parts) -> Response {
-    let segments: Vec<_> = request.uri.path().split('/').skip(1).collect();
-    match segments[..] {
-        ["metrics"] => match exporter.export(fleet) {
-            Ok(text) => respond(StatusCode::OK, prometheus::TEXT_FORMAT, text),
-            Err(cause) => error(StatusCode::INTERNAL_SERVER_ERROR, &cause.to_string()),
-        },
-        ["v1", "workers"] => json(StatusCode::OK, &api::workers(fleet)),
-        ["v1", "tenants"] => match tenant_query(request.uri.query().unwrap_or_default()) {
-            Ok(query) => json(StatusCode::OK, &api::tenants(fleet, &query)),
-            Err(cause) => error(StatusCode::BAD_REQUEST, &cause),
-        },
-        ["v1", "tenants", name] => {
-            let name =
-                percent_encoding::percent_decode_str(name).decode_utf8_lossy().to_lowercase();
-            match api::tenant(fleet, &name) {
-                Some(tenant) => json(StatusCode::OK, &tenant),
-                None => error(StatusCode::NOT_FOUND, "this tenant is neither listed nor active"),
-            }
-        }
-        _ => error(StatusCode::NOT_FOUND, "there is no such route"),
+/// Answers visit every tenant or wait for the disk, which must not delay probes on this thread.
+async fn aside<T: Send + 'static>(
+    turn: &Arc<Mutex<T>>,
+    work: impl FnOnce(&mut T) -> Result<Response, Error> + Send + 'static,
+) -> Response {
+    let mut turn = turn.clone().lock_owned().await;
+    let done = tokio::task::spawn_blocking(move || work(&mut turn)).await;
+    done.map_err(bug).flatten().unwrap_or_else(failure)
+}
+
+fn call(fleet: &Fleet, request: &Parts) -> Result<Response, Error> {
+    let segments = request.uri.path().split('/').skip(2);
+    let segments: Vec<_> =
+        segments.map(|text| percent_decode_str(text).decode_utf8_lossy()).collect();
+    let query = Query::new(request.uri.query());
+    match segments.iter().map(|text| &**text).collect::<Vec<_>>()[..] {
+        ["events"] => json(&api::list_events(fleet, query)?),
+        ["workers"] => json(&api::list_workers(fleet)),
+        ["workers", id, "drain"] => json(&api::set_drained(fleet, id, true, query)?),
+        ["workers", id, "undrain"] => json(&api::set_drained(fleet, id, false, query)?),
+        ["tenants"] => json(&api::list_tenants(fleet, query)?),
+        ["tenants", name] => json(&api::show_tenant(fleet, name)?),
+        ["tenants", name, "quarantine"] => json(&api::quarantine(fleet, name, query)?),
+        ["tenants", name, "release"] => json(&api::release(fleet, name, query)?),
+        _ => Err(no_route()),
     }
 }
 
-fn tenant_query(query: &str) -> Result<TenantQuery, String> {
-    let mut given: HashMap<_, _> = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
-    let limit = match given.remove("limit").map(|limit| limit.parse()) {
-        None => DEFAULT_PAGE,
-        Some(Ok(limit @ 1..=MAX_PAGE)) => limit,
-        Some(_) => return Err(format!("limit must be a number from 1 to {MAX_PAGE}")),
-    };
-    let state = given.remove("state").map(|state| serde_json::from_value(state.into()));
-    let state = state.transpose().map_err(|cause| format!("state: {cause}"))?;
-    let after = given.remove("after").unwrap_or_default();
-    match given.keys().next() {
-        Some(other) => Err(format!("unknown parameter {other:?}: use state, limit and after")),
-        None => Ok(TenantQuery { state, limit, after }),
-    }
+fn no_route() -> Error {
+    Error::new(StatusCode::NOT_FOUND, "there is no such route", "see docs/operations.md")
 }
 
-fn error(status: StatusCode, message: &str) -> Response {
-    json(status, &api::Error { error: message.to_owned() })
+fn bug(cause: impl std::fmt::Display) -> Error {
+    Error::new(StatusCode::INTERNAL_SERVER_ERROR, cause.to_string(), "this is a bug in IRIS")
 }
 
-fn json(status: StatusCode, value: &impl Serialize) -> Response {
-    match serde_json::to_string(value) {
-        Ok(text) => respond(status, "application/json", text + "\n"),
-        Err(cause) => respond(StatusCode::INTERNAL_SERVER_ERROR, TEXT, cause.to_string()),
-    }
+fn failure(error: Error) -> Response {
+    let mut response = json(&error).unwrap_or_default();
+    *response.status_mut() = error.status;
+    response
+}
+
+fn json(value: &impl Serialize) -> Result<Response, Error> {
+    Ok(respond(
+        StatusCode::OK,
+        "application/json",
+        serde_json::to_string(value).map_err(bug)? + "\n",
+    ))
 }
 
 fn respond(status: StatusCode, media_type: &'static str, body: impl Into<Bytes>) -> Response {

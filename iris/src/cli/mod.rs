@@ -2,6 +2,8 @@
 
 mod check;
 mod demo;
+mod drain;
+mod explain;
 mod output;
 mod remote;
 mod run;
@@ -31,7 +33,7 @@ struct Cli {
 enum Command {
     /// Serve traffic
     Run(run::Run),
-    /// Start sample workers, the router and traffic, and watch workers die
+    /// Start sample workers, the router and traffic, and watch a poison tenant be contained
     Demo(demo::Demo),
     /// Validate a config and print the isolation that it gives
     Check(check::Check),
@@ -39,6 +41,16 @@ enum Command {
     Shard(shard::Shard),
     /// Show the health of a running router's workers
     Status(status::Status),
+    /// Show a tenant's workers and state, and the evidence against it
+    Explain(explain::Explain),
+    /// Confine a tenant to the quarantine pool, or else to one of its workers
+    Quarantine(explain::Quarantine),
+    /// End a tenant's quarantine, probation or suspicion
+    Release(explain::Explain),
+    /// Send a worker nothing new
+    Drain(drain::Drain),
+    /// Put a drained worker back in service
+    Undrain(drain::Selection),
 }
 
 #[derive(Args)]
@@ -100,6 +112,11 @@ pub fn main() -> ExitCode {
         Command::Check(check) => check.execute(),
         Command::Shard(shard) => shard.execute(),
         Command::Status(status) => block_on(status.execute()),
+        Command::Explain(explain) => block_on(explain.execute()),
+        Command::Quarantine(quarantine) => block_on(quarantine.execute()),
+        Command::Release(tenant) => block_on(tenant.release()),
+        Command::Drain(drain) => block_on(drain.execute()),
+        Command::Undrain(workers) => block_on(workers.undrain()),
     };
     let (errors, status) = match outcome {
         Ok(()) => return ExitCode::SUCCESS,

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 use http::{Method, Request, StatusCode, header};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use tokio::net::{TcpStream, lookup_host};
 
@@ -71,6 +72,15 @@ impl Target {
     }
 }
 
+/// A path under `/v1`. Parameters without a value are left out.
+pub(super) fn route(segments: &[&str], query: &[(&str, Option<&str>)]) -> String {
+    let encoded =
+        segments.iter().map(|text| format!("/{}", utf8_percent_encode(text, NON_ALPHANUMERIC)));
+    let given = query.iter().filter_map(|&(name, value)| Some((name, value?)));
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
+    format!("/v1{}?{query}", encoded.collect::<String>())
+}
+
 async fn resolve(text: &str) -> Result<SocketAddr, Failure> {
     let address = text.split_once("://").map_or(text, |(_, rest)| rest).trim_end_matches('/');
     // IPv4 first, which is where "localhost" finds the default address.
@@ -89,8 +99,12 @@ fn reachable(address: SocketAddr) -> SocketAddr {
 }
 
 impl Remote {
-    pub(super) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
-        let answer = tokio::time::timeout(TIMEOUT, self.exchange(Method::GET, path)).await;
+    pub(super) async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+    ) -> Result<T, Failure> {
+        let answer = tokio::time::timeout(TIMEOUT, self.exchange(method, path)).await;
         let answer = answer.unwrap_or_else(|_| Err("no answer in time".into())).map_err(|cause| {
             Failure::failed(
                 format!("cannot reach a router at {}: {cause}", self.address),
@@ -105,7 +119,7 @@ impl Remote {
         }
         let parsed = answer.status.is_success().then(|| serde_json::from_slice(&answer.body).ok());
         parsed.flatten().ok_or_else(|| match serde_json::from_slice(&answer.body) {
-            Ok(api::Error { error }) => Failure::failed(error, "nothing was changed"),
+            Ok(api::Error { error, help, .. }) => Failure::failed(error, &help),
             Err(_) => Failure::failed(
                 format!("{} answered {}, but not as IRIS does", self.address, answer.status),
                 "give the admin address, not a listener's",

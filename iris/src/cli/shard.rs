@@ -50,21 +50,19 @@ impl Shard {
     fn pool<'a>(&self, config: &'a Config, tenant: Option<&Listed>) -> Result<&'a Pool, Failure> {
         let names: Vec<_> = config.pools.iter().map(|pool| pool.name.as_str()).collect();
         let help = format!("give --pool and one of: {}", names.join(", "));
-        let serving =
-            config.listeners.iter().filter(|listener| listener.redirect_to_https.is_none());
-        let mut defaults = serving.map(|listener| listener.pool);
-        let first = defaults.next().unwrap_or(0);
-        let position = match (&self.pool, tenant.and_then(|tenant| tenant.pool)) {
-            (Some(name), _) => (names.iter().position(|known| known == name))
+        let homes = config.home_pools(tenant);
+        let position = match &self.pool {
+            Some(name) => (names.iter().position(|known| known == name))
                 .ok_or_else(|| Failure::usage(format!("there is no pool {name:?}"), &help))?,
-            (None, Some(own)) => own,
-            (None, None) if defaults.all(|pool| pool == first) => first,
-            (None, None) => return Err(Failure::usage("the listeners use different pools", &help)),
+            None if homes.len() > 1 => {
+                return Err(Failure::usage("the listeners use different pools", &help));
+            }
+            None => homes.first().copied().unwrap_or(0),
         };
         Ok(&config.pools[position])
     }
 }
 
-pub(super) fn describe(shards: &Shards) -> String {
+fn describe(shards: &Shards) -> String {
     table(shards.iter().map(|(layer, ids)| [format!("  {layer}"), ids.join("  ")]))
 }

@@ -1,10 +1,12 @@
 //! `iris status`.
 
 use clap::Args;
+use http::Method;
+use serde::{Deserialize, Serialize};
 
 use super::Failure;
 use super::output::{Format, table};
-use super::remote::Target;
+use super::remote::{Target, route};
 use crate::admin::api::{Worker, WorkerState, Workers};
 
 #[derive(Args)]
@@ -15,37 +17,82 @@ pub(super) struct Status {
     format: Format,
 }
 
+#[derive(Serialize)]
+struct Report {
+    workers: Vec<Worker>,
+    /// Those that are not normal.
+    tenants: Vec<Accused>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Accused {
+    name: String,
+    state: String,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    tenants: Vec<Accused>,
+}
+
 impl Status {
     pub(super) async fn execute(self) -> Result<(), Failure> {
-        let workers: Workers = self.target.find().await?.get("/v1/workers").await?;
-        self.format.print(&workers, |report| describe(&report.workers));
+        let router = self.target.find().await?;
+        let Workers { workers } = router.call(Method::GET, "/v1/workers").await?;
+        let mut report = Report { workers, tenants: Vec::new() };
+        for state in ["quarantined", "suspect", "probation"] {
+            let path = route(&["tenants"], &[("state", Some(state)), ("limit", Some("10000"))]);
+            report.tenants.extend(router.call::<Page>(Method::GET, &path).await?.tenants);
+        }
+        self.format.print(&report, describe);
         Ok(())
     }
 }
 
-/// A line for each layer, then one for each worker that needs attention.
-fn describe(workers: &[Worker]) -> String {
+/// What is amiss with a worker, if anything.
+pub(super) fn condition(worker: &Worker) -> Option<String> {
+    let percent = worker.share * 100.0;
+    Some(match worker.state {
+        WorkerState::Up if worker.share >= 1.0 => return None,
+        WorkerState::Up => format!("slow or busy: gets {percent:.0}% of its traffic"),
+        WorkerState::Unknown => "not probed yet".to_owned(),
+        WorkerState::Ramping => format!("ramping up: gets {percent:.0}% of its traffic"),
+        WorkerState::Stalled => "stalled: answers nothing".to_owned(),
+        WorkerState::Down => format!("down: {}", worker.problem.as_deref().unwrap_or("unknown")),
+        WorkerState::Drained => {
+            format!("drained: {} still open", worker.in_flight + worker.streams)
+        }
+    })
+}
+
+/// A line for each layer, then one for each worker and tenant that needs attention.
+fn describe(Report { workers, tenants }: &Report) -> String {
     let in_service = |workers: &[Worker]| {
-        let up = workers.iter().filter(|worker| worker.state != WorkerState::Down).count();
-        format!("{up} of {}", workers.len())
+        format!(
+            "{} of {}",
+            workers.iter().filter(|worker| worker.in_service()).count(),
+            workers.len()
+        )
     };
     let heading = ["POOL", "LAYER", "IN SERVICE", "IN FLIGHT", "STREAMS"].map(String::from);
-    let layers = workers.chunk_by(|a, b| (&a.pool, &a.layer) == (&b.pool, &b.layer)).map(|layer| {
+    let together =
+        |a: &Worker, b: &Worker| a.name.pool == b.name.pool && a.name.layer == b.name.layer;
+    let layers = workers.chunk_by(together).map(|layer| {
         let sum = |count: fn(&Worker) -> u32| layer.iter().map(count).sum::<u32>().to_string();
-        let (pool, name) = (layer[0].pool.clone(), layer[0].layer.clone());
-        [pool, name, in_service(layer), sum(|w| w.in_flight), sum(|w| w.streams)]
+        let name = layer[0].name.clone();
+        [name.pool, name.layer, in_service(layer), sum(|w| w.in_flight), sum(|w| w.streams)]
     });
     let notes = workers.iter().filter_map(|worker| {
-        let note = match worker.state {
-            WorkerState::Up => return None,
-            WorkerState::Unknown => "not probed yet".to_owned(),
-            WorkerState::Ramping => "ramping up".to_owned(),
-            WorkerState::Down => {
-                format!("down: {}", worker.problem.as_deref().unwrap_or("unknown"))
-            }
-        };
-        Some([worker.pool.clone(), worker.layer.clone(), worker.id.clone(), note])
+        let name = worker.name.clone();
+        Some([name.pool, name.layer, name.id, condition(worker)?])
     });
-    let layers = table([heading].into_iter().chain(layers));
-    format!("{} workers in service\n\n{layers}\n{}", in_service(workers), table(notes))
+    let sections = [
+        format!("{} workers in service\n", in_service(workers)),
+        table([heading].into_iter().chain(layers)),
+        table(notes),
+        table(
+            tenants.iter().map(|tenant| [format!("tenant {}", tenant.name), tenant.state.clone()]),
+        ),
+    ];
+    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
 }

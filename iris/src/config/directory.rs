@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 use std::net::{IpAddr, Ipv6Addr};
+use std::sync::Arc;
 
 use foldhash::HashMap;
-use iris_core::Host;
+use iris_core::{Host, TenantPolicy};
 use serde::Deserialize;
 
-use super::KeyPair;
 use super::names::{Pattern, SHARED, UNLISTED, is_tenant_name, parse_host};
+use super::{KeyPair, Rule};
 
 /// A tenant that the config lists.
 #[derive(Debug)]
@@ -19,6 +20,9 @@ pub struct Listed {
     pub pool: Option<usize>,
     pub shard_size: Option<usize>,
     pub max_connections: Option<usize>,
+    pub rules: Vec<Arc<Rule>>,
+    /// All but the shard size, which depends on the pool.
+    pub(super) policy: TenantPolicy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -76,6 +80,19 @@ impl Directory {
     /// Whether a client can get a fresh footprint by inventing a name.
     pub fn admits_invented_names(&self) -> bool {
         self.unknown == Unknown::ByHost || !self.patterns.is_empty()
+    }
+
+    /// Whether a request could come from an unlisted tenant of this name.
+    pub fn could_name(&self, name: &str) -> bool {
+        let is_label = !name.contains('.') && parse_host(name).is_some();
+        match self.unknown {
+            Unknown::Shared if name == SHARED => true,
+            Unknown::ByHost => is_tenant_name(name.strip_prefix(UNLISTED).unwrap_or(name)),
+            _ => {
+                is_tenant_name(name)
+                    && (self.header.is_some() || (is_label && !self.patterns.is_empty()))
+            }
+        }
     }
 
     /// The tenant of a host, or of a client that named none. `None` if it is to be rejected.

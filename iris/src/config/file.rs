@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
 use super::admin::AdminSyntax;
+use super::containment::EventsSyntax;
 use super::diagnostic::Checker;
 use super::listener::{self, ListenerSyntax};
 use super::pool::PoolSyntax;
+use super::rules::{self, RuleSyntax};
 use super::tenancy::{self, TenancySyntax, TenantsSyntax};
 use super::values::Count;
 use super::{Config, Limits, Log, Seed, Timeouts};
@@ -27,6 +30,8 @@ pub(super) struct FileSyntax {
     log: Log,
     limits: Limits,
     timeouts: Timeouts,
+    events: EventsSyntax,
+    rules: Vec<RuleSyntax>,
     listeners: Vec<ListenerSyntax>,
     tenancy: Option<TenancySyntax>,
     tenants: Option<TenantsSyntax>,
@@ -40,11 +45,14 @@ impl FileSyntax {
             let help = "add [pools.web.layers] with host-a = [\"10.0.0.1:8001-8008\"]";
             checker.error(0..0, "there is no pool", help);
         }
-        let pools: Vec<_> =
-            self.pools.into_iter().map(|(name, pool)| pool.check(&name, checker)).collect();
+        let names: Vec<_> = self.pools.keys().map(|name| name.get_ref().clone()).collect();
+        let names: Vec<_> = names.iter().map(String::as_str).collect();
+        let check_pool =
+            |(name, pool): (_, PoolSyntax)| Arc::new(pool.check(&name, &names, checker));
+        let pools = self.pools.into_iter().map(check_pool).collect();
         let header_at = self.tenancy.as_ref().and_then(|t| t.header.as_ref()).map(Spanned::span);
-        let directory = tenancy::check(self.tenancy, self.tenants, &pools, checker);
-        let listeners = listener::check(self.listeners, &pools, &directory, checker);
+        let directory = tenancy::check(self.tenancy, self.tenants, &names, checker);
+        let listeners = listener::check(self.listeners, &names, &directory, checker);
         if let Some(at) = header_at
             && listeners.iter().all(|listener| listener.trusted_proxies.is_empty())
         {
@@ -65,7 +73,9 @@ impl FileSyntax {
             timeouts: self.timeouts,
             listeners,
             directory,
-            pools: pools.into_iter().map(Into::into).collect(),
+            pools,
+            rules: rules::check(&self.rules, checker),
+            webhook: self.events.webhook,
             warnings: Vec::new(),
         }
     }

@@ -81,7 +81,7 @@ fn https_port<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u16>, D::Err
 
 pub(super) fn check(
     listeners: Vec<ListenerSyntax>,
-    pools: &[Pool],
+    pools: &[&str],
     directory: &Directory,
     checker: &mut Checker<'_>,
 ) -> Vec<Listener> {
@@ -102,7 +102,7 @@ pub(super) fn check(
 }
 
 impl ListenerSyntax {
-    fn check(self, pools: &[Pool], directory: &Directory, checker: &mut Checker<'_>) -> Listener {
+    fn check(self, pools: &[&str], directory: &Directory, checker: &mut Checker<'_>) -> Listener {
         let (at, protocol) = (self.address.span(), self.protocol);
         let mut error = |cause: &str, help| {
             checker.error(at.clone(), format!("this {} listener {cause}", protocol.name()), help);

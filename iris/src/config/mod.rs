@@ -2,6 +2,7 @@
 
 mod address;
 mod admin;
+mod containment;
 mod diagnostic;
 mod directory;
 mod file;
@@ -10,12 +11,14 @@ mod layers;
 mod listener;
 mod names;
 mod pool;
+mod rules;
 mod settings;
 mod tenancy;
 #[cfg(test)]
 mod tests;
 mod values;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -24,12 +27,14 @@ use toml::Spanned;
 
 pub use address::Address;
 pub use admin::{Admin, DEFAULT_ADMIN, admin_token, read_token};
+pub use containment::Webhook;
 use diagnostic::Checker;
 pub use diagnostic::{Diagnostic, Invalid, NamedFile, Problem};
 pub use directory::{Directory, Identity, Listed};
 pub use health::{ProbeKind, Probing};
 pub use listener::{Listener, Protocol};
 pub use pool::{Pool, ProxyVersion, WorkerProtocol, WorkerTls};
+pub use rules::{Action, Rule};
 pub use settings::{Limits, Log, LogFormat, LogLevel, Timeouts};
 
 /// A config without errors. The files that it names have not been read yet.
@@ -48,6 +53,9 @@ pub struct Config {
     pub directory: Directory,
     /// Sorted by name.
     pub pools: Vec<Arc<Pool>>,
+    /// For all tenants, before their own.
+    pub rules: Vec<Arc<Rule>>,
+    pub webhook: Option<Webhook>,
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -64,6 +72,14 @@ impl Config {
     /// For commands that only talk to a running router, whose shell need not hold its seed.
     pub fn load_without_seed(path: &Path) -> Result<Self, Invalid> {
         Self::parse(&read_text(path)?, Some(path), Some(String::new()))
+    }
+
+    /// The pools that a tenant's traffic is for: its own, or else those of the listeners.
+    pub fn home_pools(&self, tenant: Option<&Listed>) -> BTreeSet<usize> {
+        let serving = self.listeners.iter().filter(|listener| listener.redirect_to_https.is_none());
+        serving
+            .map(|listener| tenant.and_then(|tenant| tenant.pool).unwrap_or(listener.pool))
+            .collect()
     }
 
     fn parse(text: &str, path: Option<&Path>, seed: Option<String>) -> Result<Self, Invalid> {

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use iris_core::{Attempts, PoolSpec, RetryPolicy, Strategy};
+use iris_core::{Attempts, PoolSpec, RetryPolicy, Strategy, TenantPolicy};
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::containment::{AdmissionSyntax, GrowthSyntax, QuarantineSyntax};
 use super::diagnostic::{Checker, suggest};
 use super::health::HealthSyntax;
 use super::layers::{self, LayersSyntax};
@@ -28,6 +29,8 @@ pub struct Pool {
     pub probing: Probing,
     pub timeouts: PoolTimeouts,
     pub tls: Option<WorkerTls>,
+    pub fallback_pool: Option<usize>,
+    pub quarantine_pool: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -91,6 +94,11 @@ pub(super) struct PoolSyntax {
     health: HealthSyntax,
     timeouts: PoolTimeouts,
     retry: RetrySyntax,
+    admission: AdmissionSyntax,
+    growth: GrowthSyntax,
+    quarantine: QuarantineSyntax,
+    fallback_pool: Option<Spanned<String>>,
+    quarantine_pool: Option<Spanned<String>>,
     tls: Option<TlsSyntax>,
     layers: LayersSyntax,
 }
@@ -133,14 +141,23 @@ impl Pool {
         tenant.and_then(|tenant| tenant.shard_size).unwrap_or(self.shard_size)
     }
 
+    pub fn policy_for(&self, tenant: Option<&Listed>) -> TenantPolicy {
+        let shard_size = self.shard_size_for(tenant);
+        tenant.map_or(TenantPolicy::new(shard_size), |tenant| TenantPolicy {
+            shard_size,
+            ..tenant.policy
+        })
+    }
+
+    /// The position of a name among those of all pools.
     pub(super) fn find(
-        pools: &[Self],
+        pools: &[&str],
         name: &Spanned<String>,
         checker: &mut Checker<'_>,
     ) -> Option<usize> {
-        let position = pools.iter().position(|pool| pool.name == *name.get_ref());
+        let position = pools.iter().position(|pool| pool == name.get_ref());
         if position.is_none() && !pools.is_empty() {
-            let help = suggest(name.get_ref(), pools.iter().map(|pool| pool.name.as_str()));
+            let help = suggest(name.get_ref(), pools.iter().copied());
             checker.error(name.span(), format!("there is no pool {:?}", name.get_ref()), &help);
         }
         position
@@ -148,7 +165,12 @@ impl Pool {
 }
 
 impl PoolSyntax {
-    pub(super) fn check(self, name: &Spanned<String>, checker: &mut Checker<'_>) -> Pool {
+    pub(super) fn check(
+        self,
+        name: &Spanned<String>,
+        pools: &[&str],
+        checker: &mut Checker<'_>,
+    ) -> Pool {
         let (at, name) = (name.span(), name.get_ref());
         checker.accept(at.clone(), layers::plain_name("a pool's name", name));
         if self.layers.is_empty() {
@@ -191,11 +213,34 @@ impl PoolSyntax {
             checker.error(at, cause, &format!("set server_name in [pools.{name}.tls]"));
         }
 
+        let mut other_pool = |other: Option<Spanned<String>>| {
+            let other = other?;
+            if other.get_ref() == name {
+                checker.error(
+                    other.span(),
+                    format!("pool {name:?} names itself"),
+                    "name another pool, or remove this key",
+                );
+            }
+            Pool::find(pools, &other, checker)
+        };
+        let (fallback_pool, quarantine_pool) =
+            (other_pool(self.fallback_pool), other_pool(self.quarantine_pool));
         let RetrySyntax { attempts, budget, burst } = self.retry;
         let retry = RetryPolicy { attempts: attempts.get(), budget, burst: burst.0 };
         Pool {
             name: name.clone(),
-            spec: PoolSpec { strategy, layers: layers.specs, health: self.health.policy(), retry },
+            spec: PoolSpec {
+                strategy,
+                layers: layers.specs,
+                health: self.health.policy(),
+                retry,
+                admission: self.admission.policy(),
+                growth: self.growth.policy(),
+                quarantine: self.quarantine.policy(quarantine_pool.is_some()),
+            },
+            fallback_pool,
+            quarantine_pool,
             addresses: layers.addresses,
             shard_size,
             protocol: self.protocol,

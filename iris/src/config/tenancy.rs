@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::path::PathBuf;
 
+use iris_core::{Rate, TenantPolicy};
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::diagnostic::Checker;
 use super::directory::{Directory, Listed, Unknown};
 use super::names::{Pattern, is_tenant_name, parse_host};
-use super::values::Count;
+use super::rules::{self, RuleSyntax};
+use super::values::{self, Count};
 use super::{KeyPair, Pool, Problem};
 
 #[derive(Default, Deserialize)]
@@ -30,6 +32,27 @@ pub(super) struct TenantSyntax {
     pool: Option<Spanned<String>>,
     shard_size: Option<Count>,
     max_connections: Option<Count>,
+    weight: Option<Count<1, 1000>>,
+    max_in_flight: Option<Count>,
+    #[serde(deserialize_with = "values::rate")]
+    rate_limit: Option<Rate>,
+    throttle: Option<bool>,
+    quarantine: Option<bool>,
+    rules: Vec<RuleSyntax>,
+}
+
+impl TenantSyntax {
+    fn policy(&self) -> TenantPolicy {
+        let usual = TenantPolicy::new(0);
+        TenantPolicy {
+            weight: self.weight.map_or(usual.weight, |weight| weight.0),
+            max_in_flight: self.max_in_flight.map(|limit| limit.0),
+            rate_limit: self.rate_limit,
+            throttle: self.throttle.unwrap_or(usual.throttle),
+            quarantine: self.quarantine.unwrap_or(usual.quarantine),
+            ..usual
+        }
+    }
 }
 
 pub(super) type TenantsSyntax = BTreeMap<Spanned<String>, TenantSyntax>;
@@ -37,7 +60,7 @@ pub(super) type TenantsSyntax = BTreeMap<Spanned<String>, TenantSyntax>;
 pub(super) fn check(
     tenancy: Option<TenancySyntax>,
     tenants: Option<TenantsSyntax>,
-    pools: &[Pool],
+    pools: &[&str],
     checker: &mut Checker<'_>,
 ) -> Directory {
     let is_set_up = tenancy.is_some() || tenants.is_some();
@@ -78,7 +101,7 @@ fn add_tenant(
     directory: &mut Directory,
     name: &Spanned<String>,
     syntax: &TenantSyntax,
-    pools: &[Pool],
+    pools: &[&str],
     checker: &mut Checker<'_>,
 ) {
     let (at, name) = (name.span(), name.get_ref());
@@ -99,6 +122,8 @@ fn add_tenant(
         pool: syntax.pool.as_ref().and_then(|pool| Pool::find(pools, pool, checker)),
         shard_size: syntax.shard_size.map(Count::get),
         max_connections: syntax.max_connections.map(Count::get),
+        rules: rules::check(&syntax.rules, checker),
+        policy: syntax.policy(),
     });
     for host in &syntax.hosts {
         checker.accept(host.span(), claim(directory, position, host.get_ref()));

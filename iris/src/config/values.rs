@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use iris_core::Rate;
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 
@@ -51,6 +52,8 @@ fn to_size(value: &Value) -> Option<usize> {
         "kib" => KIB,
         "mb" => 1000 * 1000,
         "mib" => MIB,
+        "gb" => 1000 * 1000 * 1000,
+        "gib" => KIB * MIB,
         _ => return None,
     };
     number.parse::<usize>().ok()?.checked_mul(unit)
@@ -73,6 +76,25 @@ pub(super) fn head_size<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D:
 
 pub(super) fn buffer_size<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
     size(input, 0..=64 * 1024)
+}
+
+pub(super) fn body_size<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {
+    read(input, "a size", "write it like \"10MiB\"", |value| {
+        to_size(value).map(|size| Some(size as u64))
+    })
+}
+
+pub(super) fn rate<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Rate>, D::Error> {
+    read(input, "a rate", "write it like \"100/s\", \"600/m\" or \"5/10s\"", |value| {
+        let (requests, period) = value.as_str()?.split_once('/')?;
+        let count = if period.trim().starts_with(|c: char| c.is_ascii_digit()) { "" } else { "1" };
+        let period = to_duration(&format!("{count}{}", period.trim()).into())
+            .filter(|span| !span.is_zero())?;
+        Some(Some(Rate {
+            requests: requests.trim().parse().ok().filter(|&requests| requests > 0)?,
+            period,
+        }))
+    })
 }
 
 /// A whole number within bounds.

@@ -1,31 +1,34 @@
 //! The state of a running router, shared by its threads: pools, workers, tenants and seats.
 
 mod dial;
+mod news;
 mod pool;
 mod seats;
 mod tenants;
+mod upkeep;
+mod verdicts;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::SystemTime;
 
 use iris_core::Time;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 pub use dial::{DialError, Security};
+pub use news::describe_withheld;
 pub use pool::Pool;
 pub use seats::{Seat, Seats};
 pub use tenants::{Counts, Tenant, Tenants};
+pub use verdicts::timestamp;
 
 use crate::config::{Config, Identity};
-use crate::sys;
-use crate::telemetry::{AccessLog, Metrics};
+use crate::store::StateDir;
+use crate::telemetry::{AccessLog, Events, Metrics};
 use crate::tls::Credentials;
-
-/// A tenant's state is forgotten after one to two of these without traffic.
-const TENANT_SWEEP: Duration = Duration::from_secs(30);
-const MEMORY_SWEEP: Duration = Duration::from_secs(1);
 
 pub struct Fleet {
     pub config: Config,
@@ -35,8 +38,13 @@ pub struct Fleet {
     pub tenants: Tenants,
     pub seats: Arc<Seats>,
     pub metrics: Metrics,
+    pub events: Events,
     pub access_log: Option<AccessLog>,
-    started: Instant,
+    /// Asks for the pools' next tick at once: with a poison tenant, each millisecond can cost a worker.
+    pub hurry: Notify,
+    state_dir: Mutex<StateDir>,
+    unsaved: Notify,
+    started: (Instant, Time),
     draining: AtomicBool,
 }
 
@@ -44,6 +52,7 @@ impl Fleet {
     pub fn new(
         config: Config,
         credentials: Credentials,
+        state_dir: StateDir,
         seats: Seats,
         metrics: Metrics,
         access_log: Option<AccessLog>,
@@ -58,31 +67,35 @@ impl Fleet {
             config,
             credentials,
             metrics,
+            events: Events::default(),
             access_log,
-            started: Instant::now(),
+            hurry: Notify::new(),
+            state_dir: Mutex::new(state_dir),
+            unsaved: Notify::new(),
+            started: (Instant::now(), verdicts::on_core_clock(SystemTime::now())),
             draining: AtomicBool::new(false),
         }
     }
 
-    /// An instant on the core's clock.
-    pub fn time(&self, instant: Instant) -> Time {
-        Time::ZERO + (instant - self.started)
-    }
-
+    /// The time on the core's clock, which is the wall clock's at the start and monotonic since.
     pub fn now(&self) -> Time {
         self.time(Instant::now())
     }
 
+    pub fn time(&self, instant: Instant) -> Time {
+        self.started.1 + (instant - self.started.0)
+    }
+
     /// A tenant's state in its own pool, or else in `default_pool`.
     pub fn tenant(&self, identity: &Identity<'_>, default_pool: usize) -> Arc<Tenant> {
-        let listed = identity.listed();
-        let pool = listed.and_then(|tenant| tenant.pool).unwrap_or(default_pool);
-        self.tenants.get_or_place(identity, pool, || {
-            let shard_size = self.pools[pool].config.shard_size_for(listed);
-            let seats = listed.and_then(|tenant| tenant.max_connections);
-            let routing = self.pools[pool].routing.tenant(identity.name(), shard_size);
-            (routing, seats.unwrap_or(self.seats.per_tenant))
-        })
+        self.place(
+            identity,
+            identity.listed().and_then(|tenant| tenant.pool).unwrap_or(default_pool),
+        )
+    }
+
+    pub fn tenant_in(&self, name: &str, pool: usize) -> Arc<Tenant> {
+        self.place(&self.config.directory.by_name(name.into()), pool)
     }
 
     pub fn start_draining(&self) {
@@ -93,22 +106,12 @@ impl Fleet {
         self.draining.load(Relaxed)
     }
 
-    /// Lets go of what clients made the router hold and no longer use. Never returns.
-    pub async fn tidy(self: Arc<Self>) {
-        let (mut peak, mut swept) = (0, Instant::now());
-        loop {
-            tokio::time::sleep(MEMORY_SWEEP).await;
-            if swept.elapsed() >= TENANT_SWEEP {
-                self.tenants.forget_idle();
-                swept = Instant::now();
-            }
-            // Trimming locks the heap, so it waits until load has fallen by a good part.
-            let held = self.seats.taken() + self.tenants.len();
-            peak = held.max(peak);
-            if held + peak / 4 + 64 < peak {
-                sys::release_free_memory();
-                peak = held;
-            }
-        }
+    fn place(&self, identity: &Identity<'_>, position: usize) -> Arc<Tenant> {
+        self.tenants.get_or_place(identity, position, || {
+            let (pool, listed) = (&self.pools[position], identity.listed());
+            let seats = listed.and_then(|tenant| tenant.max_connections);
+            let routing = pool.routing.tenant(identity.name(), pool.config.policy_for(listed));
+            (routing, seats.unwrap_or(self.seats.per_tenant))
+        })
     }
 }

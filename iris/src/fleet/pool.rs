@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use iris_core::{Health, Probe, Time};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -49,20 +48,6 @@ impl Pool {
             config: config.clone(),
             metrics,
             connector,
-        }
-    }
-
-    /// Takes in a probe's result, or a refused connection. `cause` explains a failure.
-    pub fn record(&self, worker: usize, probe: Probe, cause: &str, now: Time) {
-        let Some(health) = self.routing.record_probe(worker, probe, now) else { return };
-        let problem = (health == Health::Down).then(|| cause.to_owned());
-        let was_down = std::mem::replace(&mut *self.endpoints[worker].problem.lock(), problem);
-        let (pool, layer) = (self.config.name.as_str(), self.routing.layer_name(worker));
-        let worker = self.routing.workers()[worker].id();
-        if health == Health::Down {
-            tracing::warn!(pool, layer, worker, cause, "worker is down");
-        } else if was_down.is_some() {
-            tracing::info!(pool, layer, worker, "worker is back");
         }
     }
 

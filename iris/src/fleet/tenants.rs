@@ -10,9 +10,8 @@ use crate::config::Identity;
 
 /// One tenant in one pool.
 pub struct Tenant {
-    pub name: Arc<str>,
     pub pool: usize,
-    pub routing: iris_core::Tenant,
+    pub routing: Arc<iris_core::Tenant>,
     pub(super) seats: AtomicUsize,
     pub(super) max_seats: usize,
     counted: Tally,
@@ -63,6 +62,10 @@ impl Tally {
 }
 
 impl Tenant {
+    pub fn name(&self) -> &Arc<str> {
+        self.routing.name()
+    }
+
     pub fn count(&self, failed: bool) {
         self.counted.add(Counts { requests: 1, errors: failed.into() });
     }
@@ -108,7 +111,7 @@ impl Tenants {
         &self,
         identity: &Identity<'_>,
         pool: usize,
-        place: impl FnOnce() -> (iris_core::Tenant, usize),
+        place: impl FnOnce() -> (Arc<iris_core::Tenant>, usize),
     ) -> Arc<Tenant> {
         if let Some(tenant) = self.get(identity.name(), pool) {
             if !tenant.used.load(Relaxed) {
@@ -118,7 +121,6 @@ impl Tenants {
         }
         let (routing, max_seats) = place();
         let tenant = Arc::new(Tenant {
-            name: identity.name().into(),
             pool,
             routing,
             seats: AtomicUsize::new(0),
@@ -131,7 +133,7 @@ impl Tenants {
         if self.len() >= self.limit && identity.listed().is_none() {
             return tenant;
         }
-        let entry = self.by_pool[pool].entry(tenant.name.clone()).or_insert_with(|| {
+        let entry = self.by_pool[pool].entry(tenant.name().clone()).or_insert_with(|| {
             self.len.fetch_add(1, Relaxed);
             tenant
         });
@@ -159,7 +161,9 @@ impl Tenants {
     pub(super) fn forget_idle(&self) {
         for table in &self.by_pool {
             table.retain(|_, tenant| {
-                let keep = tenant.used.swap(false, Relaxed) || Arc::strong_count(tenant) > 1;
+                let is_held =
+                    Arc::strong_count(tenant) > 1 || Arc::strong_count(&tenant.routing) > 1;
+                let keep = tenant.used.swap(false, Relaxed) || is_held;
                 self.len.fetch_sub(usize::from(!keep), Relaxed);
                 keep
             });
@@ -176,7 +180,9 @@ mod tests {
 
     fn arrive(tenants: &Tenants, name: &str) -> Arc<Tenant> {
         let pool = iris_core::Pool::new("seed", &iris_core::PoolSpec::default());
-        tenants.get_or_place(&Identity::Unlisted(name.into()), 0, || (pool.tenant(name, 2), 1))
+        tenants.get_or_place(&Identity::Unlisted(name.into()), 0, || {
+            (pool.tenant(name, iris_core::TenantPolicy::new(2)), 1)
+        })
     }
 
     #[test]
@@ -189,9 +195,9 @@ mod tests {
         tenants.forget_idle();
         arrive(&tenants, "t0");
         tenants.forget_idle();
-        let mut kept: Vec<_> = tenants.all().iter().map(|tenant| tenant.name.clone()).collect();
+        let mut kept: Vec<_> = tenants.all().iter().map(|tenant| tenant.name().clone()).collect();
         kept.sort();
-        assert_eq!(kept, [connected.name.clone(), "t0".into()]);
+        assert_eq!(kept, [connected.name().clone(), "t0".into()]);
         assert_eq!(tenants.len(), 2);
         assert_eq!(tenants.take_departed(), Counts { requests: 99, errors: 0 });
     }

@@ -7,14 +7,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Request, Version, header};
 use http_body_util::Full;
-use iris_core::Probe;
+use iris_core::{Health, Probe};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::config::{Address, ProbeKind, WorkerProtocol};
 use crate::fleet::{DialError, Fleet, Pool, Security};
 use crate::net::{Fetched, fetch};
-use crate::wire::grpc_health;
+use crate::wire::{grpc_health, load_report};
 
 /// Each wait is within this share of the interval, so that routers and workers fall out of step.
 const JITTER: f64 = 0.2;
@@ -41,15 +41,15 @@ pub fn start(fleet: &Arc<Fleet>) -> JoinSet<()> {
 async fn watch(fleet: Arc<Fleet>, pool: usize, worker: usize) {
     let pool = &fleet.pools[pool];
     let (probing, endpoint) = (&pool.config.probing, &pool.endpoints[worker]);
-    let in_service = || pool.routing.workers()[worker].in_service();
+    let is_down = || pool.routing.workers()[worker].health() == Health::Down;
     let mut resolved = Instant::now();
     loop {
-        if !in_service() || resolved.elapsed() >= NAME_LIFETIME {
+        if is_down() || resolved.elapsed() >= NAME_LIFETIME {
             let _ = timeout(probing.timeout, pool.resolve(worker)).await;
             resolved = Instant::now();
         }
-        if let Some((found, cause)) = Box::pin(probe(pool, worker)).await {
-            pool.record(worker, found, &cause, fleet.now());
+        if let Some((found, cause)) = Box::pin(probe(&fleet, pool, worker)).await {
+            fleet.record_probe(pool, worker, found, &cause);
         }
         endpoint.probed.store(true, Relaxed);
 
@@ -58,7 +58,7 @@ async fn watch(fleet: Arc<Fleet>, pool: usize, worker: usize) {
             sleep(MIN_GAP).await;
             endpoint.probe_now.notified().await;
             // Haste may take a worker out, but must not bring it back.
-            if !in_service() {
+            if is_down() {
                 std::future::pending::<()>().await;
             }
         };
@@ -67,7 +67,7 @@ async fn watch(fleet: Arc<Fleet>, pool: usize, worker: usize) {
 }
 
 /// `None` if the router's own trouble kept the probe from telling anything.
-async fn probe(pool: &Pool, worker: usize) -> Option<(Probe, String)> {
+async fn probe(fleet: &Fleet, pool: &Pool, worker: usize) -> Option<(Probe, String)> {
     let channel = match pool.dial(worker, Default::default, Security::OfPool).await {
         Ok(channel) => channel,
         Err(DialError::Exhausted(_)) => return None,
@@ -82,6 +82,9 @@ async fn probe(pool: &Pool, worker: usize) -> Option<(Probe, String)> {
     let verdict = async {
         let request = request.map_err(|error| error.to_string())?;
         let answer = fetch(channel, request, MAX_BODY).await.map_err(|error| error.to_string())?;
+        if let Some(utilization) = load_report::utilization_in(&answer.fields) {
+            pool.routing.workers()[worker].report_load(utilization, fleet.now());
+        }
         judge(&probing.kind, &answer)
     };
     Some(match timeout(probing.timeout, verdict).await {

@@ -37,6 +37,10 @@ impl Server {
         for thread in self.threads {
             cut += thread.await.unwrap_or(0);
         }
+        // A verdict of the last moments may not have been written yet.
+        if let Err(error) = self.fleet.save_verdicts() {
+            tracing::error!(%error, "cannot save verdicts in state_dir");
+        }
         if cut > 0 {
             tracing::warn!(connections = cut, "closed connections that outlasted timeouts.drain");
         }

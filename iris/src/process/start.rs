@@ -10,7 +10,7 @@ use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{oneshot, watch};
 
 use super::Server;
-use crate::admin::Admin;
+use crate::admin::{Admin, webhook};
 use crate::config::{self, Config, Diagnostic, Invalid, Problem};
 use crate::fleet::{Fleet, Seats};
 use crate::proxy::{Proxy, Socket};
@@ -63,7 +63,7 @@ impl Server {
         let (listeners, sockets) = bind_listeners(&config, threads)?;
         let admin_socket = bind(config.admin.address, 1, "admin.address")?.remove(0);
         let admin_address = admin_socket.local_addr()?;
-        let (state_lock, token) = claim_state_dir(&config, admin_address, admin_token)?;
+        let (state_dir, state_lock, token) = claim_state_dir(&config, admin_address, admin_token)?;
         let access_log = config.log.access.as_ref().map(|path| {
             AccessLog::open(path, config.log.format).map_err(|error| {
                 let cause = format!("cannot write to {}: {error}", path.display());
@@ -74,11 +74,19 @@ impl Server {
 
         let seats = Seats::new(&config, threads, descriptors);
         let metrics = Metrics::new().map_err(io::Error::other)?;
-        let fleet = Arc::new(Fleet::new(config, credentials, seats, metrics, access_log));
+        let fleet =
+            Arc::new(Fleet::new(config, credentials, state_dir, seats, metrics, access_log));
+        fleet.restore_verdicts().map_err(|error| {
+            system(
+                format!("cannot read the saved verdicts: {error}"),
+                "check the permissions of state_dir",
+            )
+        })?;
         let mut background = probe::start(&fleet);
         let admin_socket = tokio::net::TcpListener::from_std(admin_socket)?;
         background.spawn(Admin::new(fleet.clone(), token)?.run(admin_socket));
-        background.spawn(fleet.clone().tidy());
+        background.spawn(webhook::run(fleet.clone()));
+        fleet.start_upkeep(&mut background);
 
         let (stop, mut finished) = (watch::Sender::new(false), Vec::new());
         for sockets in sockets {
@@ -132,12 +140,12 @@ fn bind(address: SocketAddr, copies: usize, key: &str) -> Result<Vec<TcpListener
     })
 }
 
-/// Returns the lock, and the admin token.
+/// Returns the folder, its lock, and the admin token.
 fn claim_state_dir(
     config: &Config,
     admin: SocketAddr,
     token: Option<String>,
-) -> Result<(File, String), StartError> {
+) -> Result<(StateDir, File, String), StartError> {
     const HELP: &str = "set state_dir to a writable folder that is this router's alone";
     let folder = StateDir::of(config)
         .map_err(|error| system(format!("cannot choose a state_dir: {error}"), HELP))?;
@@ -147,8 +155,9 @@ fn claim_state_dir(
         let token = token.or_else(|| folder.admin_token());
         io::Result::Ok((lock, token.map_or_else(|| folder.generate_admin_token(), Ok)?))
     };
-    claim()
-        .map_err(|error| system(format!("cannot use {}: {error}", folder.path().display()), HELP))
+    let unusable = |error| system(format!("cannot use {}: {error}", folder.path().display()), HELP);
+    let (lock, token) = claim().map_err(unusable)?;
+    Ok((folder, lock, token))
 }
 
 /// The thread drains when `stop` turns true or its sender is dropped.

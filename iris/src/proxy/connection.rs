@@ -14,7 +14,7 @@ use super::accept::Site;
 use super::reason::Reason;
 use super::record::Record;
 use super::roster::Ticket;
-use super::{Local, http, l4};
+use super::{Local, http, l4, rules};
 use crate::config::{self, Identity, Protocol};
 use crate::fleet::{Fleet, Seat, Tenant};
 use crate::net::{Channel, Stream, Timer};
@@ -99,9 +99,7 @@ async fn open_and_serve(
         Ok((channel, Next::Http2)) => {
             Box::pin(http::serve_http2(connection, channel, Timer::new(limit))).await;
         }
-        Ok((channel, Next::Relay(tenant))) => {
-            l4::serve(&connection, channel, &tenant, record).await
-        }
+        Ok((channel, Next::Relay(tenant))) => l4::serve(&connection, channel, tenant, record).await,
         Err(Some(reason)) => record.report(&connection, Err(reason)),
         Err(None) => {}
     }
@@ -154,6 +152,9 @@ impl Connection {
             _ => directory.by_host(name, self.peer.ip()),
         };
         record.tenant = identity.as_ref().map(|who| self.fleet().tenant(who, self.listener().pool));
+        if let Some(identity) = identity.as_ref().filter(|_| protocol != Protocol::Https) {
+            rules::screen_connection(self, identity, record)?;
+        }
         if let Some(tenant) = &record.tenant {
             let mut seat = self.seat.take().ok_or(Reason::ConnectionLimit)?;
             seat.assign(tenant).then_some(()).ok_or(Reason::TenantConnectionLimit)?;

@@ -1,6 +1,9 @@
 //! A connection of a `tcp`, `tls` or `tls-passthrough` listener: one worker for all of it.
 
-use iris_core::{Failure, Work};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use iris_core::Work;
 
 use super::connection::Connection;
 use super::reason::Reason;
@@ -15,7 +18,7 @@ use crate::net::{Channel, Timer};
 pub(super) async fn serve(
     connection: &Connection,
     mut client: Channel,
-    tenant: &Tenant,
+    tenant: Arc<Tenant>,
     mut record: Record,
 ) {
     connection.ticket.enter(Phase::Busy);
@@ -26,21 +29,23 @@ pub(super) async fn serve(
 async fn forward(
     connection: &Connection,
     client: &mut Channel,
-    tenant: &Tenant,
+    tenant: Arc<Tenant>,
     record: &mut Record,
 ) -> Result<(), Reason> {
     let security = match connection.listener().protocol {
         Protocol::TlsPassthrough => Security::Passthrough,
         _ => Security::OfPool,
     };
-    let mut trip = Trip::begin(connection, tenant, Work::Stream, record)?;
+    let gone = &mut |_: &mut Context<'_>| Poll::Pending;
+    let mut trip = Trip::begin(connection, tenant, Work::Stream, record, gone).await?;
     let mut worker = loop {
         match Box::pin(trip.dial(security)).await {
             Ok(worker) => break worker,
-            Err(reason) => trip = trip.retry(Failure::Unsent, reason, record)?,
+            Err(setback) => trip = Box::pin(trip.retry(setback, record, gone)).await?,
         }
     };
     trip.pool.metrics.relays.inc();
+    trip.lease.sent(trip.now(), false);
     let timer = &mut Timer::new(trip.pool.config.timeouts.stream);
-    relay(&trip, client, &mut worker, timer, record).await
+    relay(&mut trip, client, &mut worker, timer, record).await
 }

@@ -9,6 +9,7 @@ mod reason;
 mod record;
 mod relay;
 mod roster;
+mod rules;
 mod trip;
 
 use std::cell::RefCell;

@@ -1,5 +1,7 @@
 //! Why the router answered for itself, or could not finish.
 
+use iris_core::Refusal;
+
 use crate::wire::http::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +18,12 @@ pub(super) enum Reason {
     WrongCertificate,
     ConnectionLimit,
     TenantConnectionLimit,
+    Blocked,
+    RateLimit,
+    InFlightLimit,
+    OverShare,
+    Throttled,
+    Quarantined,
     RouterExhausted,
     NoLiveWorker,
     NoRoom,
@@ -51,6 +59,12 @@ impl Reason {
             Self::WrongCertificate => ("wrong_certificate", 421, BAD),
             Self::ConnectionLimit => ("connection_limit", 503, "connection_limit_reached"),
             Self::TenantConnectionLimit => ("tenant_connection_limit", 429, BAD),
+            Self::Blocked => ("blocked", 403, "http_request_denied"),
+            Self::RateLimit => ("rate_limit", 429, BAD),
+            Self::InFlightLimit => ("in_flight_limit", 429, BAD),
+            Self::OverShare => ("over_share", 429, BAD),
+            Self::Throttled => ("throttled", 429, BAD),
+            Self::Quarantined => ("quarantined", 429, BAD),
             Self::RouterExhausted => ("router_exhausted", 503, "proxy_internal_error"),
             Self::NoLiveWorker => ("no_live_worker", 503, "destination_unavailable"),
             Self::NoRoom => ("no_room", 503, "connection_limit_reached"),
@@ -103,11 +117,16 @@ impl Reason {
     }
 }
 
-impl From<iris_core::Refusal> for Reason {
-    fn from(refusal: iris_core::Refusal) -> Self {
+impl From<Refusal> for Reason {
+    fn from(refusal: Refusal) -> Self {
         match refusal {
-            iris_core::Refusal::NoLiveWorker => Self::NoLiveWorker,
-            iris_core::Refusal::NoRoom => Self::NoRoom,
+            Refusal::NoLiveWorker => Self::NoLiveWorker,
+            Refusal::NoRoom => Self::NoRoom,
+            Refusal::OverShare => Self::OverShare,
+            Refusal::RateLimit => Self::RateLimit,
+            Refusal::InFlightLimit => Self::InFlightLimit,
+            Refusal::Throttled => Self::Throttled,
+            Refusal::Barred | Refusal::Exiled => Self::Quarantined,
         }
     }
 }

@@ -16,7 +16,10 @@ pub(super) struct Record {
     /// Kept only if there is an access log.
     pub(super) request: Option<Box<RequestLine>>,
     pub(super) tenant: Option<Arc<Tenant>>,
-    pub(super) worker: Option<usize>,
+    /// The last one tried, as the positions of its pool and of itself.
+    pub(super) worker: Option<(usize, usize)>,
+    /// The last rule that matched.
+    pub(super) rule: Option<Arc<str>>,
     pub(super) attempts: usize,
     pub(super) status: Option<u16>,
     pub(super) bytes_in: u64,
@@ -39,6 +42,7 @@ impl Record {
             request: None,
             tenant: None,
             worker: None,
+            rule: None,
             attempts: 0,
             status: None,
             bytes_in: 0,
@@ -68,8 +72,10 @@ impl Record {
     }
 
     fn log(&self, log: &AccessLog, connection: &Connection, reason: &str, seconds: f64) {
-        let pool = self.tenant.as_ref().map(|tenant| &connection.fleet().pools[tenant.pool]);
-        let (worker, request) = (pool.zip(self.worker), self.request.as_deref());
+        let (pools, request) = (&connection.fleet().pools, self.request.as_deref());
+        let worker = self.worker.map(|(pool, worker)| (&pools[pool], worker));
+        let pool =
+            worker.map(|(pool, _)| pool).or(self.tenant.as_ref().map(|tenant| &pools[tenant.pool]));
         let server_name = connection.server_name.as_deref().map(|name| name.as_str());
         log.write(&Entry {
             time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
@@ -80,12 +86,13 @@ impl Record {
             host: request.map(|request| request.host.as_str()).or(server_name),
             path: request.map(|request| request.path.as_str()),
             status: self.status,
-            tenant: self.tenant.as_ref().map(|tenant| &*tenant.name),
+            tenant: self.tenant.as_ref().map(|tenant| &**tenant.name()),
             pool: pool.map(|pool| pool.config.name.as_str()),
             layer: worker.map(|(pool, worker)| pool.routing.layer_name(worker)),
             worker: worker.map(|(pool, worker)| pool.routing.workers()[worker].id()),
             attempts: self.attempts,
             reason,
+            rule: self.rule.as_deref(),
             bytes_in: self.bytes_in,
             bytes_out: self.bytes_out,
             duration_ms: (seconds * 1e6).round() / 1e3,

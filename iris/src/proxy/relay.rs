@@ -14,7 +14,7 @@ const BULK: usize = BUFFER_SIZE / 4;
 
 /// Relays until both sides have finished. Each side's FIN is passed on by itself.
 pub(super) async fn relay(
-    trip: &Trip<'_>,
+    trip: &mut Trip<'_>,
     client: &mut Channel,
     worker: &mut Channel,
     timer: &mut Timer,
@@ -29,7 +29,15 @@ pub(super) async fn relay(
             Poll::Ready(Err(Failed::Sink)) => trip.doubt_worker(),
             _ => {}
         }
-        match down.poll(worker, client, cx) {
+        let (was_silent, downward) = (down.read == 0, down.poll(worker, client, cx));
+        if was_silent && down.read > 0 {
+            trip.lease.answered(trip.now(), true);
+        }
+        // Blame needs the moment at which the worker closed, however long the client takes to.
+        if down.source_ended || downward.is_ready() {
+            trip.lease.finished(trip.now());
+        }
+        match downward {
             Poll::Ready(Err(Failed::Source)) => {
                 trip.doubt_worker();
                 return Poll::Ready(Err(Reason::WorkerClosed));

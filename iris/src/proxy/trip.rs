@@ -1,8 +1,12 @@
 //! The way of a request or connection to a worker. Every protocol steers and retries through here.
 
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
 
-use iris_core::{Failure, GaveUp, Lease, Probe, Work};
+use iris_core::{Detached, Failure, Lease, Probe, Refusal, Route, Standing, Ticket, Time, Work};
 
 use super::connection::Connection;
 use super::reason::Reason;
@@ -11,42 +15,77 @@ use crate::fleet::{DialError, Pool, Security, Tenant};
 use crate::net::Channel;
 use crate::telemetry::Throttle;
 
+/// Ready when the client has gone, so that it gives up its place in the queue.
+pub(super) type Gone<'a> = &'a mut dyn FnMut(&mut Context<'_>) -> Poll<()>;
+
 pub(super) struct Trip<'a> {
     pub(super) connection: &'a Connection,
     pub(super) pool: &'a Pool,
     pub(super) lease: Lease<'a>,
+    course: Course,
+}
+
+/// Where a request is being routed.
+struct Course {
+    work: Work,
+    /// The tenant's state in that pool.
+    tenant: Arc<Tenant>,
+    leg: Leg,
+}
+
+/// A request leaves its own pool at most once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Leg {
+    Home,
+    Fallback,
+    Quarantine,
 }
 
 impl<'a> Trip<'a> {
-    pub(super) fn begin(
+    pub(super) async fn begin(
         connection: &'a Connection,
-        tenant: &'a Tenant,
+        tenant: Arc<Tenant>,
         work: Work,
         record: &mut Record,
+        gone: Gone<'_>,
     ) -> Result<Self, Reason> {
-        let (fleet, rng) = (connection.fleet(), &mut connection.local().rng.borrow_mut());
-        let pool = &fleet.pools[tenant.pool];
-        let lease = pool.routing.route(&tenant.routing, work, fleet.now(), rng)?;
-        Ok(Self { connection, pool, lease }.noted_in(record))
-    }
-
-    /// Moves on to another worker, or gives the reason that the client gets.
-    pub(super) fn retry(
-        self,
-        failure: Failure,
-        reason: Reason,
-        record: &mut Record,
-    ) -> Result<Self, Reason> {
-        let now = self.connection.fleet().now();
-        match self.lease.retry(failure, now, &mut self.connection.local().rng.borrow_mut()) {
-            Ok(lease) => Ok(Self { lease, ..self }.noted_in(record)),
-            Err(GaveUp::Refused(refusal)) if reason == Reason::ConnectFailed => Err(refusal.into()),
-            Err(_) => Err(reason),
+        let course = Course { work, tenant, leg: Leg::Home };
+        match course.route(connection) {
+            Route::To(lease) => Ok(course.arrive(connection, lease, record)),
+            route => Box::pin(course.follow(connection, route, record, gone)).await,
         }
     }
 
+    /// Moves on to another worker, or gives the reason that the client gets.
+    pub(super) async fn retry(
+        self,
+        (failure, reason): (Failure, Reason),
+        record: &mut Record,
+        gone: Gone<'_>,
+    ) -> Result<Self, Reason> {
+        let (now, Self { connection, lease, course, .. }) = (self.now(), self);
+        let failure = if course.leg == Leg::Quarantine && failure == Failure::Replayable {
+            Failure::Final
+        } else {
+            failure
+        };
+        let route = lease.retry(failure, now, &mut connection.local().rng.borrow_mut());
+        connection.fleet().hurry.notify_one();
+        let next = course.follow(connection, route.map_err(|_| reason)?, record, gone).await;
+        next.map_err(|refusal| if reason == Reason::ConnectFailed { refusal } else { reason })
+    }
+
+    /// Moves an overdue request to a sound worker, if its own is in trouble. Returns the old lease.
+    pub(super) fn rescue(&mut self, record: &mut Record) -> Option<Detached> {
+        let rng = &mut self.connection.local().rng.borrow_mut();
+        let relief = (self.course.leg != Leg::Quarantine).then(|| self.lease.rescue(rng))??;
+        let abandoned = std::mem::replace(&mut self.lease, relief).detach();
+        self.note_in(record);
+        Some(abandoned)
+    }
+
     /// Opens a new connection to the leased worker, and draws the conclusions if that fails.
-    pub(super) async fn dial(&self, security: Security) -> Result<Channel, Reason> {
+    pub(super) async fn dial(&self, security: Security) -> Result<Channel, (Failure, Reason)> {
         static EXHAUSTED: Throttle = Throttle::new();
         let (local, worker) = (self.connection.local(), self.lease.worker());
         let dial = || self.pool.dial(worker, || self.connection.origin(), security);
@@ -58,24 +97,26 @@ impl<'a> Trip<'a> {
             dialled = dial().await;
         }
         dialled.map_err(|error| {
-            let reason = match error {
+            let setback = match error {
                 DialError::Exhausted(_) => {
                     if EXHAUSTED.allows() {
                         tracing::warn!(%error, "cannot connect to workers for now");
                     }
-                    return Reason::RouterExhausted;
+                    return (Failure::Unsent, Reason::RouterExhausted);
                 }
                 DialError::Refused => {
-                    self.pool.record(worker, Probe::Refused, &error.to_string(), local.fleet.now());
-                    Reason::ConnectFailed
+                    local.fleet.record_probe(self.pool, worker, Probe::Refused, &error.to_string());
+                    (Failure::Refused, Reason::ConnectFailed)
                 }
-                DialError::Busy | DialError::Other(_) => Reason::ConnectFailed,
-                DialError::TimedOut | DialError::HandshakeTimedOut => Reason::ConnectTimeout,
-                DialError::Dns(_) => Reason::DnsFailed,
-                DialError::Tls(_) => Reason::WorkerTlsFailed,
+                DialError::Busy | DialError::Other(_) => (Failure::Unsent, Reason::ConnectFailed),
+                DialError::TimedOut | DialError::HandshakeTimedOut => {
+                    (Failure::Unsent, Reason::ConnectTimeout)
+                }
+                DialError::Dns(_) => (Failure::Unsent, Reason::DnsFailed),
+                DialError::Tls(_) => (Failure::Unsent, Reason::WorkerTlsFailed),
             };
             self.doubt_worker();
-            reason
+            setback
         })
     }
 
@@ -83,10 +124,107 @@ impl<'a> Trip<'a> {
         self.pool.doubt(self.lease.worker());
     }
 
-    fn noted_in(self, record: &mut Record) -> Self {
-        record.worker = Some(self.lease.worker());
-        record.attempts = self.lease.attempt();
-        self.pool.endpoints[self.lease.worker()].attempts.fetch_add(1, Relaxed);
-        self
+    pub(super) fn report_load(&self, utilization: Option<f32>) {
+        if let Some(utilization) = utilization {
+            self.pool.routing.workers()[self.lease.worker()].report_load(utilization, self.now());
+        }
     }
+
+    pub(super) fn now(&self) -> Time {
+        self.connection.fleet().now()
+    }
+
+    pub(super) fn pool_position(&self) -> usize {
+        self.course.tenant.pool
+    }
+
+    fn note_in(&self, record: &mut Record) {
+        record.worker = Some((self.pool_position(), self.lease.worker()));
+        record.attempts += 1;
+        self.pool.endpoints[self.lease.worker()].attempts.fetch_add(1, Relaxed);
+    }
+}
+
+impl Course {
+    fn route<'a>(&self, connection: &'a Connection) -> Route<'a> {
+        let (fleet, rng) = (connection.fleet(), &mut connection.local().rng.borrow_mut());
+        fleet.pools[self.tenant.pool].routing.route(
+            &self.tenant.routing,
+            self.work,
+            fleet.now(),
+            rng,
+        )
+    }
+
+    fn arrive<'a>(
+        self,
+        connection: &'a Connection,
+        lease: Lease<'a>,
+        record: &mut Record,
+    ) -> Trip<'a> {
+        let trip = Trip {
+            connection,
+            pool: &connection.fleet().pools[self.tenant.pool],
+            lease,
+            course: self,
+        };
+        trip.note_in(record);
+        trip
+    }
+
+    async fn follow<'a>(
+        mut self,
+        connection: &'a Connection,
+        mut route: Route<'a>,
+        record: &mut Record,
+        gone: Gone<'_>,
+    ) -> Result<Trip<'a>, Reason> {
+        loop {
+            let decided = match route {
+                Route::To(lease) => Ok(lease),
+                Route::Wait(ticket) => wait(connection, ticket, gone).await?,
+                Route::Refuse(refusal) => Err(refusal),
+            };
+            match decided {
+                Ok(lease) => return Ok(self.arrive(connection, lease, record)),
+                Err(refusal) => self = self.detour(connection, refusal).ok_or(refusal)?,
+            }
+            route = self.route(connection);
+        }
+    }
+
+    /// The other pool that takes a request which its own has refused, if there is one.
+    fn detour(&self, connection: &Connection, refusal: Refusal) -> Option<Self> {
+        let (fleet, routing) = (connection.fleet(), &self.tenant.routing);
+        let home = &fleet.pools[self.tenant.pool];
+        let is_all_dead =
+            || routing.footprint().all(|worker| !home.routing.workers()[worker].in_service());
+        let (pool, leg) = match refusal {
+            _ if self.leg != Leg::Home => return None,
+            Refusal::Exiled => (home.config.quarantine_pool?, Leg::Quarantine),
+            Refusal::NoLiveWorker if routing.standing() == Standing::Normal && is_all_dead() => {
+                (home.config.fallback_pool?, Leg::Fallback)
+            }
+            _ => return None,
+        };
+        Some(Self { work: self.work, tenant: fleet.tenant_in(self.tenant.name(), pool), leg })
+    }
+}
+
+async fn wait<'a>(
+    connection: &Connection,
+    ticket: Ticket<'a>,
+    gone: Gone<'_>,
+) -> Result<Result<Lease<'a>, Refusal>, Reason> {
+    let mut deadline = pin!(tokio::time::sleep(ticket.deadline().since(connection.fleet().now())));
+    let waited = poll_fn(|cx| {
+        if gone(cx).is_ready() {
+            Poll::Ready(Err(Reason::ClientLeft))
+        } else if ticket.is_granted(cx.waker()) {
+            Poll::Ready(Ok(()))
+        } else {
+            deadline.as_mut().poll(cx).map(Ok)
+        }
+    });
+    waited.await.map(|()| ticket.redeem())
 }

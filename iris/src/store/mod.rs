@@ -1,5 +1,7 @@
 //! `state_dir`: what a router keeps between runs, and what tells the command line how to reach it.
 
+pub mod verdicts;
+
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, Write as _};
 use std::net::SocketAddr;
@@ -84,12 +86,13 @@ impl StateDir {
         Some(text.trim().to_owned()).filter(|line| !line.is_empty())
     }
 
-    /// Readers see the old line or the new one. Only the owner can read it.
-    fn write(&self, name: &str, line: &str) -> io::Result<()> {
+    /// Readers see the old text or the new one, also after a crash. Only the owner can read it.
+    fn write(&self, name: &str, text: &str) -> io::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
-        writeln!(file, "{line}")?;
+        writeln!(file, "{text}")?;
+        file.as_file().sync_all()?;
         file.persist(self.0.join(name))?;
-        Ok(())
+        File::open(&self.0)?.sync_all()
     }
 }
 

@@ -27,6 +27,7 @@ pub struct Entry<'a> {
     pub worker: Option<&'a str>,
     pub attempts: usize,
     pub reason: &'a str,
+    pub rule: Option<&'a str>,
     pub bytes_in: u64,
     pub bytes_out: u64,
     pub duration_ms: f64,

@@ -12,6 +12,9 @@ pub struct Metrics {
     pub registry: Registry,
     pub connections: IntCounter,
     pub evictions: IntCounter,
+    pub webhook_losses: IntCounter,
+    pub events: IntCounterVec,
+    pub rule_matches: IntCounterVec,
     errors: IntCounterVec,
     requests: IntCounterVec,
     relays: IntCounterVec,
@@ -51,6 +54,16 @@ impl Metrics {
             evictions: counter(
                 "iris_connections_evicted_total",
                 "Idle or stalled connections closed to make room.",
+            )?,
+            webhook_losses: counter(
+                "iris_webhook_lost_total",
+                "Events that the webhook did not get.",
+            )?,
+            events: counters("iris_events_total", "Decisions and findings.", &["kind"])?,
+            rule_matches: counters(
+                "iris_rule_matches_total",
+                "Requests that a rule matched.",
+                &["rule", "action"],
             )?,
             errors: counters(
                 "iris_errors_total",

@@ -36,6 +36,12 @@ impl Connector {
         Ok(Self(Arc::new(config).into()))
     }
 
+    /// Trusts the system's authorities.
+    pub(super) fn public() -> Result<Self, Diagnostic> {
+        let tls = WorkerTls { ca: None, server_name: None, certificate: None };
+        Self::for_workers(&tls, WorkerProtocol::Http1)
+    }
+
     /// Trusts a server that holds the certificate in `file`, under whatever address it is reached.
     pub fn pinned(file: &NamedFile) -> Result<Self, Diagnostic> {
         let config = client_config(pem::certificates(file)?, Some(file), Names::Ignored)?;
@@ -61,7 +67,11 @@ fn client_config(
         Some(file) => {
             file.error("holds no usable certificate", "give X.509 version 3 certificates")
         }
-        None => Problem::new("this system has no CA certificates", "set ca for the pool").at(None),
+        None => Problem::new(
+            "this system has no CA certificates",
+            "install them, or set ca for the pool",
+        )
+        .at(None),
     };
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(anchors.iter().cloned());

@@ -28,6 +28,8 @@ pub struct Credentials {
     pub tenants: HashMap<String, Certificate>,
     /// By pool.
     pub connectors: Vec<Option<Connector>>,
+    /// Present if the webhook is `https`.
+    pub webhook: Option<Connector>,
 }
 
 impl Credentials {
@@ -47,9 +49,11 @@ impl Credentials {
                 connector.map_err(|error| errors.push(error)).ok()
             })
             .collect();
+        let webhook = (config.webhook.as_ref().filter(|url| url.0.scheme_str() == Some("https")))
+            .and_then(|_| Connector::public().map_err(|error| errors.push(error)).ok());
         if !errors.is_empty() {
             return Err(Invalid(errors));
         }
-        Ok(Self { admin, defaults, tenants, connectors })
+        Ok(Self { admin, defaults, tenants, connectors, webhook })
     }
 }

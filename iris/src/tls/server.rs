@@ -21,7 +21,7 @@ const CACHED_SESSIONS: usize = 4096;
 pub struct Certificate(Arc<CertifiedKey>);
 
 impl Certificate {
-    pub(super) fn load(pair: &KeyPair) -> Result<Self, Diagnostic> {
+    pub fn load(pair: &KeyPair) -> Result<Self, Diagnostic> {
         pem::key_pair(pair).map(|key| Self(Arc::new(key)))
     }
 

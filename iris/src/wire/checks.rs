@@ -7,7 +7,7 @@ use super::http::{
     Decoder, Encoder, Event, Forwarding, Framing, HeadLimits, Request, Response, Version,
     field_slots, forwardable_trailers, may_complete_head,
 };
-use super::{grpc_health, hello, proxy_protocol};
+use super::{grpc_health, hello, load_report, proxy_protocol};
 
 const LIMITS: HeadLimits = HeadLimits { size: 2048, fields: 32 };
 
@@ -202,7 +202,7 @@ pub fn client_hello(stream: &[u8], cuts: &[usize]) {
     assert_eq!(server_name(stream, cuts), server_name(stream, &[]));
 }
 
-/// The parsers of short values: host names, PROXY headers and gRPC health replies.
+/// The parsers of short values: host names, PROXY headers, load reports and gRPC health replies.
 pub fn values(bytes: &[u8]) {
     if let Some(host) = Host::parse(bytes) {
         let again = Host::parse(host.as_str().as_bytes());
@@ -216,6 +216,9 @@ pub fn values(bytes: &[u8]) {
             let again = again.map(|(again, size)| (again.addresses, size));
             assert_eq!(again, Some((header.addresses, written.len())));
         }
+    }
+    for name in [load_report::TEXT_FIELD, load_report::BINARY_FIELD] {
+        assert!(load_report::utilization(name, bytes).is_none_or(|value| value >= 0.0));
     }
     assert!(!grpc_health::is_serving(bytes) || bytes.len() >= 7);
 }

@@ -5,6 +5,7 @@ pub mod checks;
 pub mod grpc_health;
 pub mod hello;
 pub mod http;
+pub mod load_report;
 pub mod proxy_protocol;
 #[cfg(test)]
 mod tests;

@@ -65,7 +65,7 @@ fn tenants_are_listed_in_pages() {
     assert_eq!(page("state=quarantined").0, "");
     assert_eq!(router.api("/v1/tenants/B%2F%3Ci%3E")["hosts"][0], "b");
     for (path, status) in
-        [("/v1/tenants/x", 404), ("/v1/tenants?state=x", 400), ("/v1/tenants?limit=0", 400)]
+        [("/v1/tenants/no%20such", 404), ("/v1/tenants?state=x", 400), ("/v1/tenants?limit=0", 400)]
     {
         assert_eq!(router.admin("GET", path).status(), status);
     }

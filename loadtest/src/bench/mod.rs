@@ -18,6 +18,7 @@ use crate::backend;
 use crate::http::Connection;
 use crate::process::{pin_to, usable_cores};
 use crate::proxy::{Program, Proxy, host, iris_config};
+use crate::spread::Spread;
 
 const TENANTS: usize = 1000;
 const LAYERS: usize = 4;
@@ -52,26 +53,6 @@ struct Row {
     name: String,
     cpu_us_per_request: Spread,
     requests_per_second: Spread,
-}
-
-#[derive(Serialize)]
-struct Spread {
-    median: f64,
-    min: f64,
-    max: f64,
-}
-
-impl Spread {
-    fn of(values: impl Iterator<Item = f64>) -> Self {
-        let mut values: Vec<_> = values.collect();
-        values.sort_by(f64::total_cmp);
-        let last = values.len() - 1;
-        Self {
-            median: values[last / 2].midpoint(values[last.div_ceil(2)]),
-            min: values[0],
-            max: values[last],
-        }
-    }
 }
 
 struct Turn {
@@ -184,12 +165,6 @@ async fn load(
         total += served;
     }
     Ok(total)
-}
-
-impl fmt::Display for Spread {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{:.2} ({:.2} to {:.2})", self.median, self.min, self.max))
-    }
 }
 
 impl fmt::Display for Report {

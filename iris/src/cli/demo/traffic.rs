@@ -1,46 +1,44 @@
 //! The demo's clients. They never retry.
 
 use std::net::SocketAddr;
-use std::time::Duration;
 
-use http::{Request, header};
+use http::{Method, Request, header};
+use iris_core::Time;
+use iris_core::sim::{Arrival, Effect, Scenario};
 use tokio::net::TcpStream;
+use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::JoinSet;
-use tokio::time::{interval, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::net::{Channel, Stream, fetch};
 
-const PATIENCE: Duration = Duration::from_secs(2);
-
-pub(super) struct Outcome {
-    pub(super) tenant: usize,
-    pub(super) served: bool,
-}
-
-pub(super) fn host(tenant: usize) -> String {
-    format!("tenant-{tenant}.example")
-}
-
-/// Sends `count` requests at a steady pace, for the tenants in turn.
+/// Plays the scenario's requests, and reports each with whether it was served in time.
 pub(super) async fn send(
+    scenario: &Scenario,
     router: SocketAddr,
-    tenants: usize,
-    count: usize,
-    span: Duration,
-) -> Vec<Outcome> {
-    let (mut pace, mut requests) = (interval(span / count as u32), JoinSet::new());
-    for tenant in (0..tenants).cycle().take(count) {
-        pace.tick().await;
-        requests.spawn(async move {
-            let served = timeout(PATIENCE, get(router, tenant, "/")).await == Ok(Some(()));
-            Outcome { tenant, served }
-        });
+    endings: UnboundedSender<(Arrival, bool)>,
+) {
+    let (start, mut requests) = (Instant::now(), JoinSet::new());
+    for arrival in scenario.arrivals() {
+        sleep_until(start + arrival.at.since(Time::ZERO)).await;
+        let (served, endings) =
+            (timeout(scenario.deadline, request(router, arrival)), endings.clone());
+        requests.spawn(async move { endings.send((arrival, served.await == Ok(Some(true)))) });
     }
-    requests.join_all().await
+    requests.join_all().await;
 }
 
-async fn get(router: SocketAddr, tenant: usize, path: &str) -> Option<()> {
+async fn request(router: SocketAddr, arrival: Arrival) -> Option<bool> {
     let channel = Channel::new(Stream::Tcp(TcpStream::connect(router).await.ok()?));
-    let request = Request::get(path).header(header::HOST, host(tenant)).body(Default::default());
-    fetch(channel, request.ok()?, usize::MAX).await.ok()?.status.is_success().then_some(())
+    let request = Request::builder()
+        .method(if arrival.is_post { Method::POST } else { Method::GET })
+        .uri(if arrival.effect == Effect::Crash { "/?crash" } else { "/" })
+        .header(header::HOST, Scenario::tenant_name(arrival.tenant));
+    Some(
+        fetch(channel, request.body(Default::default()).ok()?, usize::MAX)
+            .await
+            .ok()?
+            .status
+            .is_success(),
+    )
 }

@@ -3,31 +3,27 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use clap::Args;
-use http::{Request, Response, StatusCode};
-use http_body_util::{BodyExt as _, Full};
-use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use serde_json::{Map, Value, json};
 use tokio::net::{TcpListener, UnixListener};
-use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
+use super::service::Service;
 use crate::cli::Failure;
 use crate::cli::output::say;
 use crate::cli::run::Interruption;
+use crate::config::{KeyPair, NamedFile};
 use crate::net::{self, Channel, Stream};
+use crate::tls::{self, Acceptor, Certificate};
 
 /// The first line that a worker prints, followed by its address.
 pub(super) const LISTENING: &str = "listening on ";
 
-/// Answers each request with JSON that says who served it and what arrived. It speaks HTTP/1.1 and
-/// HTTP/2. /healthz answers at once. The query may hold sleep=DURATION and status=CODE.
 #[derive(Args)]
 pub(super) struct Worker {
     /// IP:PORT, with port 0 for any free one, or unix:PATH
@@ -42,6 +38,9 @@ pub(super) struct Worker {
     /// Requests served at once; further ones wait
     #[arg(long, value_name = "N", default_value_t = 1024, value_parser = clap::value_parser!(u16).range(1..))]
     slots: u16,
+    /// Speak TLS, with the certificate and key in this PEM file
+    #[arg(long, value_name = "FILE")]
+    cert: Option<PathBuf>,
     /// Print each request's method and target as it arrives
     #[arg(long)]
     log: bool,
@@ -50,11 +49,7 @@ pub(super) struct Worker {
     tethered: bool,
 }
 
-struct Service {
-    options: Worker,
-    name: String,
-    slots: Semaphore,
-}
+type Tls = Option<(Acceptor, Certificate)>;
 
 enum Listener {
     Tcp(TcpListener),
@@ -64,6 +59,7 @@ enum Listener {
 impl Worker {
     pub(super) async fn execute(self) -> Result<(), Failure> {
         let mut interruption = Interruption::new()?;
+        let tls = Arc::new(self.tls()?);
         let (listener, address) = self.bind().map_err(|error| {
             let cause = format!("cannot listen on {}: {error}", self.listen);
             Failure::failed(cause, "give --listen a free address, such as 127.0.0.1:8001")
@@ -75,18 +71,23 @@ impl Worker {
                 std::process::exit(0);
             });
         }
-        let (name, slots) =
-            (self.name.clone().unwrap_or(address), Semaphore::new(self.slots.into()));
-        let service = Arc::new(Service { options: self, name, slots });
+        let service =
+            Service::new(self.name.unwrap_or(address), self.service, self.slots.into(), self.log);
         loop {
             tokio::select! {
                 () = interruption.next() => return Ok(()),
                 stream = listener.accept() => match stream {
-                    Ok(stream) => drop(tokio::spawn(service.clone().serve(Channel::new(stream)))),
+                    Ok(stream) => drop(tokio::spawn(serve(Channel::new(stream), tls.clone(), service.clone()))),
                     Err(_) => sleep(Duration::from_millis(50)).await,
                 },
             }
         }
+    }
+
+    fn tls(&self) -> Result<Tls, Failure> {
+        let Some(file) = self.cert.clone().map(NamedFile::new) else { return Ok(None) };
+        let certificate = Certificate::load(&KeyPair { cert: file.clone(), key: file })?;
+        Ok(Some((Acceptor::new(&[tls::HTTP2, tls::HTTP1])?, certificate)))
     }
 
     fn bind(&self) -> io::Result<(Listener, String)> {
@@ -120,62 +121,15 @@ impl Listener {
     }
 }
 
-impl Service {
-    async fn serve(self: Arc<Self>, channel: Channel) {
-        // A task of its own: like a real worker, it keeps working when its client leaves.
-        let service = service_fn(|request| {
-            let answer = tokio::spawn(self.clone().answer(request));
-            async { Ok::<_, Infallible>(answer.await.unwrap_or_default()) }
-        });
-        let server = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
-        let _ = server.serve_connection(TokioIo::new(channel), service).await;
+async fn serve(mut channel: Channel, tls: Arc<Tls>, service: Arc<Service>) -> io::Result<()> {
+    if let Some((acceptor, certificate)) = &*tls {
+        (channel, _) = acceptor.accept(channel, certificate).await?;
     }
-
-    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<Full<Bytes>> {
-        let (head, mut body) = request.into_parts();
-        if head.uri.path() == "/healthz" {
-            return Response::new("ok\n".into());
-        }
-        let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
-        if self.options.log {
-            say(&format!("{} {target}", head.method));
-        }
-        let mut received = 0;
-        while let Some(Ok(frame)) = body.frame().await {
-            received += frame.data_ref().map_or(0, Bytes::len);
-        }
-        let option = |name| {
-            let mut query = form_urlencoded::parse(head.uri.query()?.as_bytes());
-            query.find(|(key, _)| key == name).map(|(_, value)| value)
-        };
-
-        let _slot = self.slots.acquire().await;
-        let asked = option("sleep").and_then(|span| humantime::parse_duration(&span).ok());
-        let work = asked.unwrap_or(self.options.service);
-        if !work.is_zero() {
-            sleep(work).await;
-        }
-
-        let mut headers = Map::new();
-        for name in head.headers.keys() {
-            let values = head.headers.get_all(name).iter();
-            let values: Vec<_> =
-                values.map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
-            headers.insert(name.to_string(), Value::from(values.join(", ")));
-        }
-        let report = json!({
-            "worker": self.name,
-            "method": head.method.as_str(),
-            "target": target,
-            "version": format!("{:?}", head.version),
-            "headers": headers,
-            "body_bytes": received,
-        });
-        let mut response = Response::new(format!("{report}\n").into());
-        let status = option("status").and_then(|code| code.parse::<StatusCode>().ok());
-        *response.status_mut() = status.unwrap_or_default();
-        let json = http::HeaderValue::from_static("application/json");
-        response.headers_mut().insert(http::header::CONTENT_TYPE, json);
-        response
-    }
+    // A task of its own: like a real worker, it keeps working when its client leaves.
+    let service = service_fn(|request| {
+        let answer = tokio::spawn(service.clone().answer(request));
+        async { Ok::<_, Infallible>(answer.await.unwrap_or_default()) }
+    });
+    let server = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
+    server.serve_connection(TokioIo::new(channel), service).await.map_err(io::Error::other)
 }

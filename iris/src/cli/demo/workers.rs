@@ -1,24 +1,30 @@
-//! The demo's workers, as child processes.
+//! The demo's workers, as child processes that are restarted when they die.
 
 use std::io::{self, BufRead as _, BufReader};
 use std::process::{Child, Command, Stdio};
+use std::time::Instant;
+
+use iris_core::sim::Scenario;
 
 use super::worker::LISTENING;
 
 pub(super) struct Process {
     child: Child,
     pub(super) address: String,
+    died: Option<Instant>,
 }
 
 impl Process {
     /// It ends with this process even if this one is killed.
-    pub(super) fn start(address: &str) -> io::Result<Self> {
+    pub(super) fn start(address: &str, scenario: &Scenario) -> io::Result<Self> {
+        let service = humantime::format_duration(scenario.service).to_string();
         let child = Command::new(std::env::current_exe()?)
-            .args(["demo", "worker", "--tethered", "--service", "40ms", "--listen", address])
+            .args(["demo", "worker", "--tethered", "--service", &service, "--listen", address])
+            .args(["--slots", &scenario.slots.to_string()])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
-        let mut process = Self { child, address: String::new() };
+        let mut process = Self { child, address: String::new(), died: None };
         let mut line = String::new();
         if let Some(output) = process.child.stdout.take() {
             BufReader::new(output).read_line(&mut line)?;
@@ -29,18 +35,32 @@ impl Process {
         Ok(process)
     }
 
-    pub(super) fn kill(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+    /// Restarts it if that is due. Returns whether it has died since the last call.
+    pub(super) fn supervise(&mut self, scenario: &Scenario) -> bool {
+        match self.died {
+            None if !matches!(self.child.try_wait(), Ok(None)) => {
+                self.died = Some(Instant::now());
+                return true;
+            }
+            Some(died) if died.elapsed() >= scenario.restart => {
+                // Its port may be in use for a moment. The next call tries again.
+                if let Ok(next) = Self::start(&self.address, scenario) {
+                    *self = next;
+                }
+            }
+            _ => {}
+        }
+        false
     }
 
-    pub(super) fn is_running(&mut self) -> bool {
-        matches!(self.child.try_wait(), Ok(None))
+    pub(super) fn is_running(&self) -> bool {
+        self.died.is_none()
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.kill();
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
 }

@@ -4,11 +4,11 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
-use iris_core::{Host, Work};
+use iris_core::Host;
 use tokio::time::Instant;
 
 use super::end::{Client, Piece};
-use super::forward::{Forward, Orphan};
+use super::forward::Forward;
 use super::outbound::Outbound;
 use super::{pump, reply};
 use crate::config::{Identity, WorkerProtocol};
@@ -18,7 +18,7 @@ use crate::proxy::connection::Connection;
 use crate::proxy::reason::Reason;
 use crate::proxy::record::{Record, RequestLine};
 use crate::proxy::roster::Phase;
-use crate::proxy::trip::Trip;
+use crate::proxy::rules;
 use crate::wire::http::{Error, Forwarding, Framing, Request, Version};
 
 pub(super) struct Exchange<'a> {
@@ -67,13 +67,9 @@ impl<'a> Exchange<'a> {
     }
 
     pub(super) async fn run(&mut self, client: &mut dyn Client, timer: &mut Timer) {
-        let (tenant, mut orphan) = (self.record.tenant.clone(), None);
-        let forwarded = self.forward(tenant.as_deref(), client, timer, &mut orphan).await;
+        let forwarded = self.forward(client, timer).await;
         let outcome = self.deliver(forwarded, client, timer).await;
         self.record.report(self.connection, outcome);
-        if let Some(orphan) = orphan {
-            Box::pin(orphan.wait_out()).await;
-        }
         if let Some(seat) = self.seat.take() {
             self.connection.seat.set(Some(seat));
         }
@@ -83,10 +79,11 @@ impl<'a> Exchange<'a> {
         let (connection, fleet) = (self.connection, self.connection.fleet());
         let host = request.host.as_ref().or(connection.server_name.as_deref());
         let identity = identify(connection, request, host)?;
-        let tenant =
-            &*self.record.tenant.insert(fleet.tenant(&identity, connection.listener().pool));
+        let tenant = fleet.tenant(&identity, connection.listener().pool);
+        self.record.tenant = Some(tenant.clone());
         self.seat = connection.seat.take().or_else(|| connection.local().seat());
-        admit(self.seat.as_mut(), tenant)?;
+        admit(self.seat.as_mut(), &tenant)?;
+        let size_watch = rules::screen_request(connection, &identity, request, &mut self.record)?;
 
         if let Some(port) = connection.listener().redirect_to_https {
             self.location = Some(https_url(host, port, &request.target)?.into());
@@ -101,7 +98,7 @@ impl<'a> Exchange<'a> {
             peer: &connection.peer_ip,
             scheme: if connection.certificate.is_some() { "https" } else { "http" },
             trusted: connection.trusted,
-            tenant: &tenant.name,
+            tenant: tenant.name(),
             tenant_header: fleet.config.directory.header(),
             request_id,
         };
@@ -113,6 +110,7 @@ impl<'a> Exchange<'a> {
             body: Vec::new(),
             is_whole: request.framing.is_empty(),
             trailers: None,
+            size_watch,
             is_head: self.is_head,
             is_idempotent: request.is_idempotent(),
             asks_upgrade,
@@ -123,24 +121,15 @@ impl<'a> Exchange<'a> {
         })
     }
 
-    async fn forward<'trip>(
-        &mut self,
-        tenant: Option<&'trip Tenant>,
-        client: &mut dyn Client,
-        timer: &mut Timer,
-        orphan: &mut Option<Box<Orphan<'trip>>>,
-    ) -> Result<(), Reason>
-    where
-        'a: 'trip,
-    {
+    async fn forward(&mut self, client: &mut dyn Client, timer: &mut Timer) -> Result<(), Reason> {
+        let Self { connection, record, seat, .. } = self;
         let request = self.request.as_mut().map_err(|reason| *reason)?;
-        let (tenant, record) = (tenant.ok_or(Reason::UnknownHost)?, &mut self.record);
+        let tenant = record.tenant.clone().ok_or(Reason::UnknownHost)?;
         if !request.is_whole {
-            buffer_body(self.connection, request, client, timer).await?;
-            record.bytes_in = request.body.len() as u64;
+            buffer_body(connection, request, client, timer).await?;
+            request.size_watch.count(request.body.len(), connection, record)?;
         }
-        let trip = Trip::begin(self.connection, tenant, Work::Request, record)?;
-        Forward { client, request, record, timer, pool: tenant.pool, orphan }.run(trip).await
+        Forward { connection, client, request, record, timer, seat }.run(tenant).await
     }
 
     /// Sends what is left of the response, or the router's own in its place. It holds no slot.

@@ -1,70 +1,85 @@
 //! Getting a request answered by one of its tenant's workers, over as many attempts as are safe.
 
 use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use http::StatusCode;
-use iris_core::Failure;
+use iris_core::{Detached, Failure, Work};
 
-use super::end::{Client, Fault};
+use super::end::{Client, Departure, Fault};
 use super::link::Link;
+use super::orphan::Orphan;
 use super::outbound::Outbound;
 use super::pump::{Answer, Broken, Progress, Pump, Upload};
 use super::{head_limits, reply};
-use crate::fleet::Security;
+use crate::fleet::{Seat, Security, Tenant};
 use crate::net::Timer;
+use crate::proxy::connection::Connection;
 use crate::proxy::reason::Reason;
 use crate::proxy::record::Record;
 use crate::proxy::relay::relay;
 use crate::proxy::trip::Trip;
 
-pub(super) struct Forward<'a, 'trip> {
+pub(super) struct Forward<'a> {
+    pub(super) connection: &'a Connection,
     pub(super) client: &'a mut dyn Client,
     pub(super) request: &'a mut Outbound,
     pub(super) record: &'a mut Record,
     pub(super) timer: &'a mut Timer,
-    /// The pool's position.
-    pub(super) pool: usize,
-    /// Filled if the client fails while its worker is still at work.
-    pub(super) orphan: &'a mut Option<Box<Orphan<'trip>>>,
+    pub(super) seat: &'a mut Option<Seat>,
 }
 
 /// How an attempt failed.
 enum Setback {
-    Worker(Failure, Reason),
+    /// The worker's connection failed, which another attempt may mend.
+    Transport(Failure, Reason),
+    /// The trip has moved to another worker already.
+    Rescued,
     /// The client failed before the worker answered.
     Orphaned(Reason, Box<Link>, Upload),
+    Final(Reason),
 }
 
-impl<'trip> Forward<'_, 'trip> {
+impl<'a> Forward<'a> {
     /// Once `record.status` is set, the client has a head and cannot be given another.
-    pub(super) async fn run(&mut self, mut trip: Trip<'trip>) -> Result<(), Reason> {
+    pub(super) async fn run(&mut self, tenant: Arc<Tenant>) -> Result<(), Reason> {
+        let gone = &mut |cx: &mut Context<'_>| has_left(self.client, cx);
+        let mut trip =
+            Trip::begin(self.connection, tenant, Work::Request, self.record, gone).await?;
         loop {
             match self.attempt(&mut trip).await {
                 Ok(()) => return Ok(()),
-                Err(Setback::Worker(failure, reason)) => {
-                    trip = trip.retry(failure, reason, self.record)?;
+                Err(Setback::Final(reason)) => return Err(reason),
+                Err(Setback::Rescued) => {}
+                Err(Setback::Transport(failure, reason)) => {
+                    let gone = &mut |cx: &mut Context<'_>| has_left(self.client, cx);
+                    trip = Box::pin(trip.retry((failure, reason), self.record, gone)).await?;
                 }
                 Err(Setback::Orphaned(reason, link, upload)) => {
-                    *self.orphan = Some(Box::new(Orphan { trip, link, upload }));
+                    let (pool, seat) = (trip.pool_position(), self.seat.take());
+                    self.abandon(pool, trip.lease.detach(), *link, upload, seat);
+                    self.client.close_afterwards();
                     return Err(reason);
                 }
             }
         }
     }
 
-    async fn attempt(&mut self, trip: &mut Trip<'trip>) -> Result<(), Setback> {
-        let (idle, worker) = (&trip.connection.local().idle_links, trip.lease.worker());
-        let mut pooled = idle.take(self.pool, worker, !self.request.is_replayable());
-        let mut so_far = Failure::Unsent;
+    async fn attempt(&mut self, trip: &mut Trip<'a>) -> Result<(), Setback> {
+        let (idle, pool) = (&self.connection.local().idle_links, trip.pool_position());
+        let mut pooled = idle.take(pool, trip.lease.worker(), !self.request.is_replayable());
+        // Set once the request may have reached this worker.
+        let mut so_far = None;
         loop {
             let is_reused = pooled.is_some();
             let mut link = match pooled.take() {
                 Some(link) => link,
-                None => {
-                    Box::pin(connect(trip)).await.map_err(|why| Setback::Worker(so_far, why))?
-                }
+                None => (Box::pin(connect(trip)).await)
+                    .map_err(|(failure, why)| Setback::Transport(so_far.unwrap_or(failure), why))?,
             };
-            let mut state = Progress::new(self.request);
+            let mut state =
+                Progress::new(self.request, trip.lease.sent(trip.now(), self.request.is_whole));
             let broken = match self.pump(trip, &mut link, &mut state).await {
                 Ok(answer) => return self.conclude(trip, link, answer, &state).await,
                 Err(broken) => broken,
@@ -80,31 +95,36 @@ impl<'trip> Forward<'_, 'trip> {
                 None => {}
             }
 
-            let (failure, reason) = match broken {
+            let fault = match broken {
                 Broken::Client(reason) if state.answer.is_none() => {
                     return Err(Setback::Orphaned(reason, Box::new(link), state.upload));
                 }
-                Broken::Client(reason) => return Err(Setback::Worker(Failure::Final, reason)),
-                Broken::Timeout(reason) => (Failure::Final, reason),
-                Broken::Worker(Fault::Invalid(_)) => (Failure::Final, Reason::BadResponse),
-                Broken::Worker(fault) => (self.reach(fault, &link, &state), Reason::WorkerClosed),
+                Broken::Client(reason) => return Err(Setback::Final(reason)),
+                Broken::Rescued(lease) => {
+                    self.abandon(pool, *lease, link, state.upload, None);
+                    return Err(Setback::Rescued);
+                }
+                Broken::Timeout(reason) => return Err(give_up_on(trip, reason)),
+                Broken::Worker(Fault::Invalid(_)) => {
+                    return Err(give_up_on(trip, Reason::BadResponse));
+                }
+                Broken::Worker(fault) => fault,
             };
-            if failure != Failure::Unsent {
-                so_far = failure;
-            }
+            let failure = self.reach(fault, &link, &state);
+            so_far = Some(failure).filter(|&failure| failure != Failure::Unsent).or(so_far);
             // A worker may close an idle connection just as it is reused. That is no crash, and if
             // it was one, the fresh connection will show it.
             let was_silent = state.answer.is_none() && state.interim_heads == 0;
             if !(is_reused && was_silent && failure != Failure::Final) {
                 trip.doubt_worker();
-                return Err(Setback::Worker(so_far, reason));
+                return Err(Setback::Transport(so_far.unwrap_or(failure), Reason::WorkerClosed));
             }
         }
     }
 
     async fn pump(
         &mut self,
-        trip: &mut Trip<'trip>,
+        trip: &mut Trip<'a>,
         link: &mut Link,
         state: &mut Progress,
     ) -> Result<Answer, Broken> {
@@ -136,7 +156,7 @@ impl<'trip> Forward<'_, 'trip> {
 
     async fn conclude(
         &mut self,
-        trip: &Trip<'_>,
+        trip: &mut Trip<'_>,
         mut link: Link,
         answer: Answer,
         state: &Progress,
@@ -145,46 +165,49 @@ impl<'trip> Forward<'_, 'trip> {
         if answer.status == StatusCode::SWITCHING_PROTOCOLS
             && let Some((client, worker)) = self.client.end().channel().zip(link.end().channel())
         {
-            let relayed = Box::pin(relay(trip, client, worker, self.timer, self.record)).await;
-            return relayed.map_err(|reason| Setback::Worker(Failure::Final, reason));
+            return Box::pin(relay(trip, client, worker, self.timer, self.record))
+                .await
+                .map_err(Setback::Final);
         }
-        let config = &trip.pool.config;
+        let (config, now) = (&trip.pool.config, tokio::time::Instant::now());
+        trip.lease.finished(self.connection.fleet().time(now));
         // A PROXY header describes one client for the life of the connection.
         let may_pool = config.proxy_protocol.is_none() && !config.timeouts.idle.is_zero();
         if may_pool && answer.keeps_alive && state.upload == Upload::Done && link.reset() {
-            let idle = &trip.connection.local().idle_links;
-            idle.put(self.pool, trip.lease.worker(), link, config.timeouts.idle);
+            let idle = &self.connection.local().idle_links;
+            idle.put(trip.pool_position(), trip.lease.worker(), link, now + config.timeouts.idle);
         }
         Ok(())
     }
+
+    fn abandon(
+        &self,
+        pool: usize,
+        lease: Detached,
+        link: Link,
+        upload: Upload,
+        seat: Option<Seat>,
+    ) {
+        let orphan = Orphan { pool, lease, link, was_sent_whole: upload == Upload::Done, seat };
+        orphan.wait_out(self.connection.local().fleet.clone());
+    }
 }
 
-async fn connect(trip: &Trip<'_>) -> Result<Link, Reason> {
+fn give_up_on(trip: &Trip<'_>, reason: Reason) -> Setback {
+    trip.doubt_worker();
+    Setback::Final(reason)
+}
+
+fn has_left(client: &mut dyn Client, cx: &mut Context<'_>) -> Poll<()> {
+    match client.poll_departure(cx) {
+        Poll::Ready(Departure::Left) => Poll::Ready(()),
+        _ => Poll::Pending,
+    }
+}
+
+async fn connect(trip: &Trip<'_>) -> Result<Link, (Failure, Reason)> {
     let channel = trip.dial(Security::OfPool).await?;
     let limits = head_limits(&trip.connection.fleet().config.limits);
-    Link::new(channel, trip.pool.config.protocol, limits).await.map_err(|_| Reason::ConnectFailed)
-}
-
-/// A request whose client has gone. The worker is still busy with it, so it keeps its slot.
-pub(super) struct Orphan<'trip> {
-    trip: Trip<'trip>,
-    link: Box<Link>,
-    upload: Upload,
-}
-
-impl Orphan<'_> {
-    /// Waits until the worker answers, closes or runs out of time.
-    pub(super) async fn wait_out(mut self: Box<Self>) {
-        let limits = head_limits(&self.trip.connection.fleet().config.limits);
-        let wait = self.trip.pool.config.timeouts.response;
-        let answer = async {
-            let mut is_due = self.upload == Upload::Done || self.link.cut_request_short().await;
-            while is_due {
-                let head =
-                    poll_fn(|cx| self.link.poll_head(cx, limits, false, |r| Ok(r.is_interim())));
-                is_due = head.await == Ok(true);
-            }
-        };
-        let _ = tokio::time::timeout(wait, answer).await;
-    }
+    let link = Link::new(channel, trip.pool.config.protocol, limits).await;
+    link.map_err(|_| (Failure::Unsent, Reason::ConnectFailed))
 }

@@ -31,8 +31,8 @@ impl IdleLinks {
         })
     }
 
-    pub(super) fn put(&self, pool: usize, worker: usize, link: Link, keep_for: Duration) {
-        self.0.borrow_mut()[pool][worker].push_back((Instant::now() + keep_for, link));
+    pub(super) fn put(&self, pool: usize, worker: usize, link: Link, expires: Instant) {
+        self.0.borrow_mut()[pool][worker].push_back((expires, link));
     }
 
     /// Frees their descriptors.

@@ -9,6 +9,7 @@ mod http1;
 mod http2;
 mod idle;
 mod link;
+mod orphan;
 mod outbound;
 mod pump;
 mod reply;

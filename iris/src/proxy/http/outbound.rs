@@ -3,6 +3,7 @@
 use http::{HeaderMap, HeaderName, Uri, header};
 
 use super::end::Piece;
+use crate::proxy::rules::SizeWatch;
 use crate::wire::http::{Framing, forwardable_trailers};
 
 pub(super) struct Outbound {
@@ -13,6 +14,7 @@ pub(super) struct Outbound {
     pub(super) body: Vec<u8>,
     pub(super) is_whole: bool,
     pub(super) trailers: Option<Box<HeaderMap>>,
+    pub(super) size_watch: SizeWatch,
     pub(super) is_head: bool,
     pub(super) is_idempotent: bool,
     pub(super) asks_upgrade: bool,

@@ -4,6 +4,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use http::StatusCode;
+use iris_core::Detached;
 
 use super::end::{Client, Departure, End, Fault, Piece};
 use super::head_limits;
@@ -15,6 +16,7 @@ use crate::proxy::reason::Reason;
 use crate::proxy::record::Record;
 use crate::proxy::trip::Trip;
 use crate::wire::http::{Error, Framing, Response, forwardable_trailers};
+use crate::wire::load_report;
 
 /// Pieces moved before other connections get the thread. One read can hold thousands of tiny chunks.
 const TURNS: usize = 64;
@@ -39,12 +41,22 @@ pub(super) struct Answer {
     pub(super) keeps_alive: bool,
     framing: Framing,
     is_event_stream: bool,
+    utilization: Option<f32>,
 }
 
 pub(super) enum Broken {
     Client(Reason),
     Worker(Fault),
     Timeout(Reason),
+    /// It was overdue, and the trip has moved on. This is the old lease.
+    Rescued(Box<Detached>),
+}
+
+/// What to do when a wait runs out.
+enum Expiry {
+    StopHolding,
+    TryRescue,
+    Fail(Broken),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,6 +77,9 @@ pub(super) struct Progress {
     pub(super) answer: Option<Answer>,
     /// The client may have seen some of the final response.
     pub(super) committed: bool,
+    /// For a request that can be rescued: how long until the next look, and how long it has waited.
+    patience: Option<Duration>,
+    waited: Duration,
     holding: bool,
     worker_blocked: bool,
     client_blocked: bool,
@@ -74,13 +89,15 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    pub(super) fn new(request: &Outbound) -> Self {
+    pub(super) fn new(request: &Outbound, patience: Option<Duration>) -> Self {
         Self {
             upload: if request.is_whole { Upload::Flushing } else { Upload::Reading },
             consumed_body: false,
             interim_heads: 0,
             answer: None,
             committed: false,
+            patience: patience.filter(|_| request.is_replayable()),
+            waited: Duration::ZERO,
             holding: false,
             worker_blocked: false,
             client_blocked: false,
@@ -140,7 +157,12 @@ impl<'trip> Pump<'_, 'trip> {
             state.consumed_body = true;
             match piece.map_err(|fault| Broken::Client(fault.of_client()))? {
                 Piece::Data(data) => {
-                    self.record.bytes_in += data.len() as u64;
+                    let counted = self.request.size_watch.count(
+                        data.len(),
+                        self.trip.connection,
+                        self.record,
+                    );
+                    counted.map_err(Broken::Client)?;
                     worker.send_data(data);
                 }
                 Piece::End(trailers) => {
@@ -187,6 +209,7 @@ impl<'trip> Pump<'_, 'trip> {
                 Step::Moved
             }
             Piece::End(trailers) => {
+                self.trip.report_load(trailers.as_ref().and_then(load_report::utilization_in));
                 self.client.end().send_end(trailers.map(|t| forwardable_trailers(t, None)));
                 Step::Finished(answer)
             }
@@ -203,8 +226,9 @@ impl<'trip> Pump<'_, 'trip> {
             if response.status != StatusCode::CONTINUE {
                 client.send_head(response)?;
             }
-            let &Response { status, keeps_alive, framing, is_event_stream, .. } = response;
-            let answer = Answer { status, keeps_alive, framing, is_event_stream };
+            let &Response { status, keeps_alive, framing, is_event_stream, utilization, .. } =
+                response;
+            let answer = Answer { status, keeps_alive, framing, is_event_stream, utilization };
             Ok((!response.is_interim()).then_some(answer))
         };
         let head = self.link.poll_head(cx, head_limits(limits), request.is_head, pass_on);
@@ -217,7 +241,9 @@ impl<'trip> Pump<'_, 'trip> {
         };
 
         self.state.answer = Some(answer);
-        self.trip.lease.answered();
+        (self.state.patience, self.state.waited) = (None, Duration::ZERO);
+        self.trip.lease.answered(self.trip.now(), !answer.status.is_server_error());
+        self.trip.report_load(answer.utilization);
         if answer.status == StatusCode::SWITCHING_PROTOCOLS {
             self.trip.lease.become_stream();
             return Poll::Ready(Ok(Step::Finished(answer)));
@@ -248,31 +274,44 @@ impl<'trip> Pump<'_, 'trip> {
             self.timer.set(wait);
         }
         ready!(self.timer.poll(cx));
-        (self.state.holding, self.state.moved) = (false, true);
-        Poll::Ready(expiry.map_or(Ok(()), Err))
+        self.state.moved = true;
+        match expiry {
+            Expiry::Fail(broken) => return Poll::Ready(Err(broken)),
+            Expiry::StopHolding => self.state.holding = false,
+            Expiry::TryRescue => {
+                if let Some(abandoned) = self.trip.rescue(self.record) {
+                    return Poll::Ready(Err(Broken::Rescued(Box::new(abandoned))));
+                }
+                self.state.waited += wait;
+                self.state.patience = Some(self.state.waited / 4);
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 
-    /// How long the present silence may last, and whose failure it is if it does.
-    fn wait(&self) -> (Duration, Option<Broken>) {
+    /// How long the present silence may last, and what follows if it does.
+    fn wait(&self) -> (Duration, Expiry) {
         let (state, pool) = (&*self.state, &self.trip.pool.config.timeouts);
         let is_open_ended = (state.answer)
             .is_some_and(|answer| matches!(answer.framing, Framing::Chunked | Framing::UntilClose));
         let awaits_body = state.upload == Upload::Reading && !state.worker_blocked;
-        let slow_client =
-            (self.config().timeouts.body, Some(Broken::Client(Reason::ClientTimeout)));
-        if state.holding {
-            (HOLD, None)
-        } else if state.client_blocked {
-            slow_client
-        } else if is_open_ended && state.half_closed {
-            (HALF_CLOSED_SILENCE, Some(Broken::Client(Reason::ClientLeft)))
-        } else if is_open_ended || (awaits_body && self.request.is_duplex) {
-            (pool.stream, Some(Broken::Timeout(Reason::StreamTimeout)))
-        } else if awaits_body {
-            slow_client
+        let left = pool.response.saturating_sub(state.waited);
+        let (wait, broken) = if state.holding {
+            return (HOLD, Expiry::StopHolding);
+        } else if is_open_ended && state.half_closed && !state.client_blocked {
+            (HALF_CLOSED_SILENCE, Broken::Client(Reason::ClientLeft))
+        } else if !state.client_blocked
+            && (is_open_ended || (awaits_body && self.request.is_duplex))
+        {
+            (pool.stream, Broken::Timeout(Reason::StreamTimeout))
+        } else if state.client_blocked || awaits_body {
+            (self.config().timeouts.body, Broken::Client(Reason::ClientTimeout))
+        } else if let Some(patience) = state.patience.filter(|&patience| patience < left) {
+            return (patience, Expiry::TryRescue);
         } else {
-            (pool.response, Some(Broken::Timeout(Reason::WorkerTimeout)))
-        }
+            (left, Broken::Timeout(Reason::WorkerTimeout))
+        };
+        (wait, Expiry::Fail(broken))
     }
 }
 

@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::{Error, Framing};
+use crate::wire::load_report;
 
 pub type Field<'a> = httparse::Header<'a>;
 
@@ -54,6 +55,7 @@ pub(super) enum Name {
     Date,
     Expect,
     Host,
+    LoadReport,
     MaxForwards,
     Te,
     TransferEncoding,
@@ -75,6 +77,8 @@ impl Name {
             14 => &[("content-length", Self::ContentLength), ("http2-settings", Self::HopByHop)],
             16 => &[("proxy-connection", Self::HopByHop)],
             17 => &[("transfer-encoding", Self::TransferEncoding)],
+            21 => &[(load_report::TEXT_FIELD, Self::LoadReport)],
+            25 => &[(load_report::BINARY_FIELD, Self::LoadReport)],
             _ => &[],
         };
         let found = known.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
@@ -84,7 +88,10 @@ impl Name {
     /// Each hop writes these for itself.
     pub(super) fn is_per_hop(self) -> bool {
         use Name::*;
-        matches!(self, Connection | ContentLength | HopByHop | Te | TransferEncoding | Upgrade)
+        matches!(
+            self,
+            Connection | ContentLength | HopByHop | LoadReport | Te | TransferEncoding | Upgrade
+        )
     }
 }
 

@@ -4,7 +4,7 @@ use http::StatusCode;
 
 use super::fields::{Hop, Name};
 use super::{Encoder, Error, Field, FieldSlots, Framing, HeadLimits, Version, put_field};
-use crate::wire::Parsed;
+use crate::wire::{Parsed, load_report};
 
 #[derive(Debug)]
 pub struct Response<'a> {
@@ -14,6 +14,8 @@ pub struct Response<'a> {
     pub keeps_alive: bool,
     pub has_date: bool,
     pub is_event_stream: bool,
+    /// How busy the worker says it is.
+    pub utilization: Option<f32>,
     reason: &'a str,
     fields: &'a [Field<'a>],
     hop: Hop<'a>,
@@ -51,9 +53,13 @@ impl<'a> Response<'a> {
         answers_head: bool,
     ) -> Result<Self, Error> {
         let (mut hop, mut has_date, mut is_event_stream) = (Hop::default(), false, false);
+        let mut utilization = None;
         for field in fields {
             match Name::of(field.name) {
                 Name::Date => has_date = true,
+                Name::LoadReport => {
+                    utilization = load_report::utilization(field.name, field.value).or(utilization)
+                }
                 Name::ContentType => {
                     let media_type = field.value.split(|&b| b == b';').next().unwrap_or_default();
                     is_event_stream =
@@ -73,7 +79,17 @@ impl<'a> Response<'a> {
         let keeps_alive =
             hop.persists(version != Version::Http10) && framing != Framing::UntilClose;
         let reason = status.canonical_reason().unwrap_or_default();
-        Ok(Self { status, framing, keeps_alive, has_date, is_event_stream, reason, fields, hop })
+        Ok(Self {
+            status,
+            framing,
+            keeps_alive,
+            has_date,
+            is_event_stream,
+            utilization,
+            reason,
+            fields,
+            hop,
+        })
     }
 
     /// A 1xx that another head follows.

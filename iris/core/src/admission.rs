@@ -1,0 +1,179 @@
+//! Whether a request may go on: a tenant's own limits, the retry-storm throttle, and fair shares.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use crate::lease::Errand;
+use crate::tenant::Place;
+use crate::{Lease, Pool, Rng, Standing, Tenant, Ticket, Time, Work};
+
+/// A tenant gets a slot only while it holds fewer than this many for each that is free. Alone it can
+/// use four fifths of a worker, and it backs off as others arrive.
+const HELD_PER_FREE: u32 = 4;
+
+/// The throttle always lets this share through, so that a recovery is noticed.
+const MAX_THROTTLED: f32 = 0.9;
+
+/// Below this count, which about 20 requests a second reach, a tenant sees its own errors.
+const MIN_STORM: f32 = 30.0;
+const STORM_HALF_LIFE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug)]
+pub struct AdmissionPolicy {
+    /// No tenant gets more than half of any worker, however idle it is.
+    pub strict: bool,
+    /// How long a request may wait for a slot. By default it follows the tenant's latency.
+    pub wait: Option<Duration>,
+    pub throttle: bool,
+}
+
+impl Default for AdmissionPolicy {
+    fn default() -> Self {
+        Self { strict: false, wait: None, throttle: true }
+    }
+}
+
+/// So many requests in a period, all of which may come at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rate {
+    pub requests: u32,
+    pub period: Duration,
+}
+
+#[must_use]
+pub enum Route<'a> {
+    To(Lease<'a>),
+    Wait(Ticket<'a>),
+    Refuse(Refusal),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// None of the workers that it may use is in service.
+    NoLiveWorker,
+    /// Other tenants have filled its workers.
+    NoRoom,
+    /// It holds its share of its workers already.
+    OverShare,
+    RateLimit,
+    InFlightLimit,
+    Throttled,
+    /// In quarantine, and refused for a time.
+    Barred,
+    /// In quarantine, and to be served by the quarantine pool.
+    Exiled,
+}
+
+/// A tenant's state at the door.
+#[derive(Debug, Default)]
+pub(crate) struct Gate {
+    pub(crate) barred_until: Time,
+    /// When the rate limit's bucket will be full again.
+    refilled_at: Time,
+    /// Responses and throttled requests, and the responses below 500.
+    counted: f32,
+    good: f32,
+    halved_at: Time,
+    census: u32,
+}
+
+impl Gate {
+    pub(crate) fn count_response(&mut self, is_good: bool) {
+        self.counted += 1.0;
+        self.good += f32::from(u8::from(is_good));
+    }
+
+    fn passes_rate(&mut self, rate: Rate, now: Time) -> bool {
+        let refilled_at = self.refilled_at.max(now) + rate.period / rate.requests.max(1);
+        let passes = refilled_at <= now + rate.period;
+        if passes {
+            self.refilled_at = refilled_at;
+        }
+        passes
+    }
+
+    /// Lets through about twice what succeeds, so clients that retry errors add no load.
+    fn throttled_share(&mut self, now: Time) -> f32 {
+        let half_lives = now.since(self.halved_at).as_secs() / STORM_HALF_LIFE.as_secs();
+        if half_lives > 0 {
+            let left = 0.5f32.powi(half_lives.min(32) as i32);
+            (self.counted, self.good, self.halved_at) =
+                (self.counted * left, self.good * left, now);
+        }
+        let excess = (self.counted - 2.0 * self.good - 2.0) / (self.counted + 1.0);
+        if self.counted < MIN_STORM { 0.0 } else { excess.min(MAX_THROTTLED) }
+    }
+}
+
+impl Pool {
+    /// Decides what becomes of a request or connection. `tenant` must come from this pool.
+    pub fn route(&self, tenant: &Arc<Tenant>, work: Work, now: Time, rng: &mut Rng) -> Route<'_> {
+        match self.admit(tenant, work, now, rng) {
+            Ok(errand) => {
+                tenant.budget.earn(&self.spec.retry, tenant.in_flight());
+                self.dispatch(errand, now, rng)
+            }
+            Err(refusal) => Route::Refuse(refusal),
+        }
+    }
+
+    fn admit(
+        &self,
+        tenant: &Arc<Tenant>,
+        work: Work,
+        now: Time,
+        rng: &mut Rng,
+    ) -> Result<Errand, Refusal> {
+        let (policy, habits) = (&tenant.policy, &mut *tenant.habits.lock());
+        let gate = &mut habits.gate;
+        self.census.count(&mut gate.census);
+        if now < gate.barred_until {
+            return Err(Refusal::Barred);
+        }
+        if policy.max_in_flight.is_some_and(|limit| tenant.in_flight() + tenant.queued() >= limit) {
+            return Err(Refusal::InFlightLimit);
+        }
+        if policy.rate_limit.is_some_and(|rate| !gate.passes_rate(rate, now)) {
+            return Err(Refusal::RateLimit);
+        }
+        let share = gate.throttled_share(now);
+        let may_throttle =
+            || policy.throttle && self.spec.admission.throttle && self.census.users() > 1;
+        if share > 0.0 && may_throttle() && rng.f32() < share {
+            gate.count_response(false);
+            return Err(Refusal::Throttled);
+        }
+        if self.spec.quarantine.has_pool && tenant.standing() == Standing::Quarantined {
+            return Err(Refusal::Exiled);
+        }
+        habits.demand.offered += 1;
+        Ok(Errand::new(tenant.clone(), work, habits.pace))
+    }
+
+    /// Whether a tenant may take one more slot of a worker.
+    pub(crate) fn has_share(&self, place: &Place) -> bool {
+        let (worker, held) = (&self.workers()[place.worker()], place.held.load(Relaxed));
+        match (worker.free_slots(), worker.capacity()) {
+            (0, _) => false,
+            (_, Some(capacity)) if self.spec.admission.strict => held < capacity.div_ceil(2),
+            // With nobody to keep room for, it may have it all.
+            (free, _) => held < free.saturating_mul(HELD_PER_FREE) || self.census.users() < 2,
+        }
+    }
+
+    /// Whose doing it is that a tenant found no slot.
+    pub(crate) fn reason_for_no_slot(&self, tenant: &Tenant) -> Refusal {
+        let live =
+            tenant.footprint().map(|worker| &self.workers()[worker]).filter(|w| w.in_service());
+        let (count, taken) =
+            live.fold((0, 0), |(count, taken), w| (count + 1, taken + w.requests()));
+        // Its streams are in flight too, but hold no slot.
+        let held: u32 = tenant.places.iter().map(|place| place.held.load(Relaxed)).sum();
+        match count {
+            0 => Refusal::NoLiveWorker,
+            _ if held * 3 >= taken || tenant.is_pinned.load(Relaxed) => Refusal::OverShare,
+            _ => Refusal::NoRoom,
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! What one crash or hang says about each tenant that was there.
+//!
+//! If a tenant's requests do the harm, it strikes where those requests are. Each ratio below compares
+//! that with one innocent explanation, and the most innocent one counts. Under that explanation the
+//! ratio averages 1, so a tenant gains nothing by being busy.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::ledger::{SIMULTANEOUS, Visit};
+use crate::{Harm, Pool, Tenant, Time};
+
+/// How far back from the harm each window reaches: requests in flight, and those just finished too.
+const WINDOWS: [Duration; 2] = [SIMULTANEOUS, Duration::from_secs(1)];
+pub(super) const RECENT: usize = 1;
+
+/// A worker with thousands of streams has thousands of bystanders. Only the likeliest are kept.
+const MAX_PRESENT: usize = 256;
+
+pub(super) type PerWindow<T> = [T; WINDOWS.len()];
+
+pub(super) struct Incident {
+    pub(super) at: Time,
+    pub(super) worker: usize,
+    pub(super) harm: Harm,
+    /// The suspects that had been pinned there as a test.
+    pub(super) tried: Vec<u64>,
+    pub(super) all_requests: u32,
+    pub(super) present: BTreeMap<u64, Presence>,
+}
+
+pub(super) struct Presence {
+    pub(super) tenant: Arc<Tenant>,
+    pub(super) requests: PerWindow<u32>,
+    /// Its newest request there had already failed elsewhere.
+    pub(super) is_retry: bool,
+    /// Against "any worker could have died" alone, which is enough for suspicion.
+    pub(super) hint: PerWindow<f32>,
+    /// Against every innocent explanation.
+    pub(super) proof: PerWindow<f32>,
+}
+
+/// One tenant's requests across the fleet.
+struct Tally {
+    tenant: Arc<Tenant>,
+    /// By live worker.
+    spread: BTreeMap<usize, PerWindow<u32>>,
+    /// In the last second, at any worker.
+    recent: u32,
+    /// When its newest request at the harmed worker began, and whether that was a retry.
+    newest: (Time, bool),
+}
+
+fn windows_of(visit: &Visit, at: Time) -> PerWindow<u32> {
+    WINDOWS.map(|reach| u32::from(visit.start <= at && visit.end >= at - reach))
+}
+
+fn add(sum: &mut PerWindow<u32>, more: PerWindow<u32>) {
+    sum.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
+}
+
+impl Incident {
+    /// `earlier` are the incidents on the docket, which show which workers are flaky.
+    pub(super) fn weigh(
+        pool: &Pool,
+        (at, worker, harm): (Time, usize, Harm),
+        tried: Vec<u64>,
+        earlier: &[Self],
+    ) -> Self {
+        let (mut tallies, mut here) = (BTreeMap::new(), PerWindow::default());
+        for visit in pool.workers()[worker].condition.lock().ledger.visits() {
+            add(&mut here, windows_of(visit, at));
+            if windows_of(visit, at)[RECENT] > 0 {
+                let tally = || Tally {
+                    tenant: visit.tenant.clone(),
+                    spread: BTreeMap::new(),
+                    recent: 0,
+                    newest: (Time::ZERO, false),
+                };
+                let tally = tallies.entry(visit.tenant.id).or_insert_with(tally);
+                tally.newest = tally.newest.max((visit.start, visit.is_retry));
+            }
+        }
+
+        let (mut live, mut all_recent) = (vec![false; pool.workers().len()], 0);
+        for (number, other) in pool.workers().iter().enumerate() {
+            let ledger = &other.condition.lock().ledger;
+            live[number] =
+                number == worker || ledger.lost.map_or(other.in_service(), |lost| lost > at);
+            for visit in ledger.visits() {
+                let windows = windows_of(visit, at);
+                all_recent += windows[RECENT];
+                if let Some(tally) = tallies.get_mut(&visit.tenant.id) {
+                    tally.recent += windows[RECENT];
+                    if live[number] {
+                        add(tally.spread.entry(number).or_default(), windows);
+                    }
+                }
+            }
+        }
+
+        let scene = Scene {
+            worker,
+            live_count: live.iter().filter(|&&is| is).count(),
+            live,
+            here,
+            all_recent,
+        };
+        let mut present: Vec<_> = (tallies.into_iter())
+            .map(|(id, tally)| {
+                // In a trial, the harms that it attended may be its own work, and say nothing of the worker.
+                let is_trial = tried.contains(&id);
+                let counts = |old: &&Self| {
+                    !is_trial || (old.tried.is_empty() && !old.present.contains_key(&id))
+                };
+                (id, scene.weigh(tally, earlier.iter().filter(counts).map(|old| old.worker)))
+            })
+            .collect();
+        present.sort_by(|(_, a), (_, b)| b.hint[RECENT].total_cmp(&a.hint[RECENT]));
+        present.truncate(MAX_PRESENT);
+        Self {
+            at,
+            worker,
+            harm,
+            tried,
+            all_requests: here[RECENT],
+            present: present.into_iter().collect(),
+        }
+    }
+}
+
+/// The fleet at the moment of a harm.
+struct Scene {
+    worker: usize,
+    live: Vec<bool>,
+    live_count: usize,
+    /// Everyone's requests at the harmed worker.
+    here: PerWindow<u32>,
+    all_recent: u32,
+}
+
+impl Scene {
+    /// `harmed` names a worker once for each earlier harm to it.
+    fn weigh(&self, tally: Tally, harmed: impl Iterator<Item = usize> + Clone) -> Presence {
+        // Each earlier harm makes a worker as likely to die as half of the fleet together.
+        let per_harm = self.live.len() as f32 / 2.0;
+        let hazard =
+            |worker| 1.0 + per_harm * harmed.clone().filter(|&old| old == worker).count() as f32;
+        let all_hazard = self.live_count as f32
+            + per_harm * harmed.clone().filter(|&old| self.live[old]).count() as f32;
+        let requests = tally.spread.get(&self.worker).copied().unwrap_or_default();
+
+        let ratios: PerWindow<(f32, f32)> = std::array::from_fn(|window| {
+            let own = requests[window] as f32;
+            if own == 0.0 {
+                return (0.0, 0.0);
+            }
+            let spread =
+                || tally.spread.iter().map(|(&worker, counts)| (worker, counts[window] as f32));
+            let any_worker =
+                own * self.live_count as f32 / spread().map(|(_, count)| count).sum::<f32>();
+            let flaky_worker =
+                own * all_hazard / spread().map(|(w, count)| hazard(w) * count).sum::<f32>();
+            let any_request =
+                own / self.here[window] as f32 * self.all_recent as f32 / tally.recent as f32;
+            (any_worker, any_worker.min(flaky_worker).min(any_request))
+        });
+        Presence {
+            tenant: tally.tenant,
+            requests,
+            is_retry: tally.newest.1,
+            hint: ratios.map(|r| r.0),
+            proof: ratios.map(|r| r.1),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Finding the tenant whose requests crash or hang workers, and confining it.
+//!
+//! `evidence` weighs one harm, `docket` adds up the recent ones, `pins` runs the experiment on
+//! suspects, and `court` passes verdicts and lets them lapse. `docs/isolation.md` has the method.
+
+mod court;
+mod docket;
+mod evidence;
+mod orders;
+mod pins;
+mod sentence;
+
+use std::time::Duration;
+
+pub(crate) use court::Court;
+
+use crate::{Harm, Standing, Time};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    #[default]
+    Enforce,
+    /// Report suspects and verdicts, and route as if there were none.
+    Observe,
+    Off,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct QuarantinePolicy {
+    pub mode: Mode,
+    /// The share of the pool's tenants that verdicts may confine. One is always allowed.
+    pub max_share: f64,
+    /// How long a first offender must do no harm before probation. It doubles with each relapse.
+    pub quiet: Duration,
+    pub probation: Duration,
+    /// Quarantined tenants are served by another pool, and not by one worker of this one.
+    pub has_pool: bool,
+}
+
+impl Default for QuarantinePolicy {
+    fn default() -> Self {
+        let (quiet, probation) = (Duration::from_secs(30), Duration::from_secs(30));
+        Self { mode: Mode::Enforce, max_share: 0.1, quiet, probation, has_pool: false }
+    }
+}
+
+/// Why a verdict is not enforced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Withheld {
+    Observing,
+    Exempt,
+    /// There is nobody to protect.
+    OnlyUser,
+    /// As many tenants are in quarantine as may be.
+    Capped,
+}
+
+/// What speaks against a tenant.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Evidence {
+    /// The natural logarithm of the odds against chance, by the most innocent explanation.
+    pub score: f32,
+    /// The score that a verdict needs.
+    pub needed: f32,
+    /// The harms that it was present at, oldest first.
+    pub exhibits: Vec<Exhibit>,
+    /// Those that it was absent from meanwhile.
+    pub absences: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Exhibit {
+    pub at: Time,
+    pub worker: usize,
+    pub harm: Harm,
+    /// The tenant's requests there at the time or just before, and everyone's.
+    pub requests: u32,
+    pub all_requests: u32,
+    /// The tenant had been moved to that worker as a test.
+    pub was_trial: bool,
+}
+
+/// A verdict, as it must be kept across a restart.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub manual: bool,
+    pub on_probation: bool,
+    /// When a manual one ends, if it does.
+    pub expires: Option<Time>,
+    /// Earlier verdicts that still count against the tenant.
+    pub relapses: u32,
+}
+
+/// Where a tenant stands, and why.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Case {
+    pub standing: Standing,
+    pub verdict: Option<Verdict>,
+    pub withheld: Option<Withheld>,
+    /// When its standing will improve if nothing more happens.
+    pub improves_at: Option<Time>,
+    pub barred_until: Option<Time>,
+    pub evidence: Evidence,
+}

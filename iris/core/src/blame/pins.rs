@@ -1,0 +1,73 @@
+//! The experiment that tells a culprit from flaky workers: move the suspect, and see whether the
+//! harm follows. Other tenants keep away from where it is, so the experiment also protects them.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::docket::Docket;
+use crate::{Harm, Pool, Rng, Tenant, Time};
+
+/// A suspect is moved on only while this many of its workers are left, or it would kill them all.
+const SPARE_WORKERS: usize = 3;
+
+/// A worker shows that it does not die by itself once it has been up for this long.
+const PROVEN: Duration = Duration::from_secs(1);
+
+/// Keeps a tenant to these places of its footprint. With none, it is free.
+pub(super) fn set(pool: &Pool, tenant: &Tenant, places: &[usize], repel: bool) {
+    for (position, place) in tenant.places.iter().enumerate() {
+        let (pins, pinned) = (&pool.workers()[place.worker()].pins, places.contains(&position));
+        place.pinned.store(pinned, Relaxed);
+        match (place.repels.swap(pinned && repel, Relaxed), pinned && repel) {
+            (false, true) => drop(pins.fetch_add(1, Relaxed)),
+            (true, false) => drop(pins.fetch_sub(1, Relaxed)),
+            _ => {}
+        }
+    }
+    tenant.is_pinned.store(!places.is_empty(), Relaxed);
+}
+
+pub(super) fn are_all_responsive(pool: &Pool, tenant: &Tenant) -> bool {
+    tenant.pins().all(|worker| pool.workers()[worker].is_responsive())
+}
+
+/// Pins a suspect to enough workers for its load, chosen at random among the best: those that are
+/// live, are no other tenant's pin, and have come to harm least.
+pub(super) fn choose(pool: &Pool, tenant: &Tenant, docket: &Docket, rng: &mut Rng) {
+    let places = tenant.active_places();
+    let worker = |place: usize| &pool.workers()[places[place].worker()];
+    let live = (0..places.len()).filter(|&place| worker(place).is_responsive()).count();
+    let has_live_pin = tenant.pins().any(|worker| pool.workers()[worker].is_responsive());
+    if tenant.is_pinned.load(Relaxed) && live < SPARE_WORKERS.min(places.len() / 2) && !has_live_pin
+    {
+        return;
+    }
+    let mut order: Vec<_> = (0..places.len()).collect();
+    rng.shuffle(&mut order);
+    order.sort_by_key(|&place| {
+        let others =
+            worker(place).pins.load(Relaxed) - u32::from(places[place].repels.load(Relaxed));
+        let harms = docket.incidents.iter().filter(|i| i.worker == places[place].worker()).count();
+        (!worker(place).is_responsive(), others, harms)
+    });
+
+    let half_a_worker =
+        order.first().and_then(|&place| worker(place).capacity()).map(|slots| slots.div_ceil(2));
+    let wanted = tenant.in_flight().div_ceil(half_a_worker.unwrap_or(8)) as usize;
+    order.truncate(wanted.min(places.len() / 2).min(live).max(1));
+    // Only other tenants' requests can show that a worker hangs, so they must keep coming.
+    let needs_witnesses = docket.attended(tenant.id).last().is_some_and(|i| i.harm == Harm::Hang);
+    set(pool, tenant, &order, !needs_witnesses);
+}
+
+/// A harm to a pin proves something only if the suspect could have been put elsewhere.
+pub(super) fn is_trial(pool: &Pool, tenant: &Tenant, harmed: usize, at: Time) -> bool {
+    let is_control = |number: usize| {
+        let worker = &pool.workers()[number];
+        let returned = worker.condition.lock().returned;
+        worker.is_responsive()
+            && returned.is_none_or(|returned| at.since(returned) >= PROVEN)
+            && tenant.pins().all(|pin| pin != number)
+    };
+    tenant.pins().any(|pin| pin == harmed) && tenant.footprint().any(is_control)
+}

@@ -1,0 +1,122 @@
+//! What latency and load reports say about a worker.
+//!
+//! A worker's latency is always measured against what is usual for the same tenant. Otherwise a
+//! tenant with slow requests would make its workers look slow.
+
+use std::time::Duration;
+
+use crate::Time;
+
+/// Added to every latency, so that a far rack does not look slow beside a near one.
+const NOISE_FLOOR: f32 = 0.005;
+
+/// The weight of a new sample in a tenant's usual latency and in a worker's slowness.
+const GAIN: f32 = 1.0 / 8.0;
+
+/// A peak loses this share of its lead with each answer, so it reflects the last few hundred.
+const PEAK_DECAY: f32 = 0.01;
+
+/// A sample from a worker in trouble may raise the peak only by this factor. It must raise it
+/// somewhat, or a fleet that became slower for good would look stalled for ever.
+const TROUBLED_PEAK_RISE: f32 = 1.1;
+
+/// Answers after which a tenant's own peak is trusted.
+const SEASONED: u8 = 16;
+
+/// A request is overdue after twice the peak, but never sooner than this.
+const MIN_PATIENCE: Duration = Duration::from_millis(500);
+
+/// Up to this slowness a worker keeps all its traffic. Beyond, its share falls with the fourth power.
+const TOLERATED_SLOWNESS: f32 = 2.0;
+
+/// Slowness fades in about this time, so that a worker with little traffic is tried again.
+const FORGIVENESS: Duration = Duration::from_secs(30);
+
+/// Up to this reported utilization a worker keeps all its traffic. At 1 it has the least.
+const TOLERATED_UTILIZATION: f32 = 0.65;
+const REPORT_LIFETIME: Duration = Duration::from_secs(10);
+
+/// Enough traffic to notice a recovery.
+const MIN_SHARE: f32 = 0.02;
+
+/// How long a tenant's answers take, in seconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Pace {
+    samples: u8,
+    log_mean: f32,
+    pub(crate) mean: f32,
+    peak: f32,
+}
+
+impl Pace {
+    /// The time by which nearly all answers have come.
+    pub(crate) fn usual(&self) -> Option<Duration> {
+        Duration::try_from_secs_f32(self.peak.min(3.0 * self.mean))
+            .ok()
+            .filter(|_| self.samples > 0)
+    }
+
+    pub(crate) fn learn(&mut self, latency: Duration, troubled: bool) {
+        let seconds = latency.as_secs_f32();
+        self.samples = self.samples.saturating_add(1);
+        let gain = (if troubled { GAIN / 8.0 } else { GAIN }).max(1.0 / f32::from(self.samples));
+        self.log_mean += gain * ((seconds + NOISE_FLOOR).ln() - self.log_mean);
+        self.mean += gain * (seconds - self.mean);
+        let ceiling =
+            if troubled && self.samples > 1 { self.peak * TROUBLED_PEAK_RISE } else { seconds };
+        self.peak = seconds.min(ceiling).max(self.peak - PEAK_DECAY * (self.peak - self.mean));
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Feedback {
+    /// The logarithm of how much longer it takes than its tenants are used to.
+    log_slowness: f32,
+    /// The peak of a typical tenant here, which stands in for that of a new one.
+    usual_peak: f32,
+    report: Option<(f32, Time)>,
+}
+
+impl Feedback {
+    /// How long a request may take before it is overdue. `None` while nothing is known.
+    pub(crate) fn patience(&self, pace: &Pace) -> Option<Duration> {
+        let peak = if pace.samples < SEASONED { pace.peak.max(self.usual_peak) } else { pace.peak };
+        let patience = Duration::try_from_secs_f32(2.0 * peak).ok()?;
+        (peak > 0.0).then(|| patience.max(MIN_PATIENCE))
+    }
+
+    pub(crate) fn learn(&mut self, latency: Duration, pace: &Pace) {
+        if pace.samples > 0 {
+            // Bounded, so that one freak request changes little.
+            let surprise =
+                ((latency.as_secs_f32() + NOISE_FLOOR).ln() - pace.log_mean).clamp(-2.0, 2.0);
+            self.log_slowness += GAIN * (surprise - self.log_slowness);
+            let gain = if self.usual_peak == 0.0 { 1.0 } else { GAIN / 4.0 };
+            self.usual_peak += gain * (pace.peak - self.usual_peak);
+        }
+    }
+
+    pub(crate) fn report(&mut self, utilization: f32, now: Time) {
+        if utilization >= 0.0 {
+            self.report = Some((utilization, now + REPORT_LIFETIME));
+        }
+    }
+
+    pub(crate) fn fade(&mut self, elapsed: Duration) {
+        self.log_slowness *= 1.0 - elapsed.div_duration_f32(FORGIVENESS).min(1.0);
+    }
+
+    pub(crate) fn is_slow(&self) -> bool {
+        self.log_slowness > TOLERATED_SLOWNESS.ln()
+    }
+
+    pub(crate) fn share(&self, now: Time) -> f32 {
+        let by_latency = match self.is_slow() {
+            true => (TOLERATED_SLOWNESS / self.log_slowness.exp()).powi(4),
+            false => 1.0,
+        };
+        let by_report = (self.report.filter(|&(_, expires)| now < expires))
+            .map_or(1.0, |(utilization, _)| (1.0 - utilization) / (1.0 - TOLERATED_UTILIZATION));
+        by_latency.min(by_report).max(MIN_SHARE)
+    }
+}

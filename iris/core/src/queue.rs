@@ -1,0 +1,198 @@
+//! Requests that wait for a slot, in a line for each tenant.
+//!
+//! A freed slot goes to the waiting tenant that holds the least of that worker for its weight. So a
+//! quiet tenant never waits behind a hog, and tenants that compete for a worker share it by weight.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::task::Waker;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use slab::Slab;
+
+use crate::lease::Errand;
+use crate::steering::Choice;
+use crate::{Lease, Pool, Refusal, Route, Tenant, Time};
+
+/// By default a request waits this many of its tenant's usual latencies, within the bounds.
+const WAIT_IN_LATENCIES: f32 = 2.5;
+const MIN_WAIT: f32 = 1.0;
+const MAX_WAIT: f32 = 10.0;
+
+const MAX_LINE: usize = 512;
+
+/// Each freed slot looks at every line.
+const MAX_LINES: usize = 1024;
+
+#[derive(Default)]
+pub(crate) struct Queue {
+    /// Saves the lock while nobody waits.
+    in_use: AtomicBool,
+    state: Mutex<Lines>,
+}
+
+#[derive(Default)]
+struct Lines {
+    /// None is empty. Each holds keys of `waiters`, oldest first.
+    lines: Vec<(Arc<Tenant>, VecDeque<usize>)>,
+    waiters: Slab<Waiter>,
+}
+
+struct Waiter {
+    errand: Errand,
+    /// The place where a slot has been taken for it.
+    granted: Option<usize>,
+    waker: Option<Waker>,
+}
+
+/// A place in the queue. Dropping it leaves the queue.
+#[must_use]
+pub struct Ticket<'a> {
+    pool: &'a Pool,
+    /// `None` once it has left.
+    key: Option<usize>,
+    deadline: Time,
+}
+
+impl Pool {
+    pub(crate) fn enqueue(&self, errand: Errand, now: Time) -> Route<'_> {
+        let tenant = errand.tenant.clone();
+        let usual = (errand.pace.mean * WAIT_IN_LATENCIES).clamp(MIN_WAIT, MAX_WAIT);
+        let wait = self.spec.admission.wait.unwrap_or_else(|| Duration::from_secs_f32(usual));
+        let key = if wait.is_zero() { None } else { self.queue.join(errand) };
+        if key.is_none() {
+            return Route::Refuse(self.shed(&tenant));
+        }
+        // A slot may have been freed since the request looked.
+        tenant.footprint().for_each(|worker| self.serve_queue(worker));
+        Route::Wait(Ticket { pool: self, key, deadline: now + wait })
+    }
+
+    /// Hands out what room a worker has.
+    pub(crate) fn serve_queue(&self, worker: usize) {
+        if !self.queue.in_use.load(SeqCst) || self.workers()[worker].free_slots() == 0 {
+            return;
+        }
+        let state = &mut *self.queue.state.lock();
+        while let Some((line, turn, place)) = self.next_in_line(state, worker) {
+            let (tenant, keys) = &state.lines[line];
+            let waiter = &mut state.waiters[keys[turn]];
+            if !self.has_share(&tenant.places[place]) || !self.take_slot(&waiter.errand, place) {
+                break;
+            }
+            waiter.granted = Some(place);
+            if let Some(waker) = waiter.waker.take() {
+                waker.wake();
+            }
+            self.queue.remove(state, line, turn);
+        }
+    }
+
+    /// The line that is next at a worker, the first request in it that can go there, and the place.
+    fn next_in_line(&self, state: &Lines, worker: usize) -> Option<(usize, usize, usize)> {
+        let candidates = state.lines.iter().enumerate().filter_map(|(line, (tenant, keys))| {
+            let place = tenant.footprint().position(|own| own == worker)?;
+            let may_go = |&key: &usize| {
+                Choice { pool: self, errand: &state.waiters[key].errand }.may_use(place)
+            };
+            // Only requests that were tried there differ from the first, and those are few.
+            let turn = keys.iter().take(8).position(may_go)?;
+            // The share that it would have with the slot at stake. A first slot goes before all.
+            let share = |held: u32| match held {
+                0 => 0.0,
+                _ => f64::from(held + 1) / f64::from(tenant.policy.weight),
+            };
+            let rank = (share(tenant.places[place].held.load(Relaxed)), share(tenant.in_flight()));
+            Some((rank, (line, turn, place)))
+        });
+        let best =
+            candidates.min_by(|(a, _), (b, _)| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)));
+        best.map(|(_, found)| found)
+    }
+
+    fn shed(&self, tenant: &Arc<Tenant>) -> Refusal {
+        self.note_shed(tenant);
+        self.reason_for_no_slot(tenant)
+    }
+}
+
+impl Queue {
+    fn join(&self, errand: Errand) -> Option<usize> {
+        let Lines { lines, waiters } = &mut *self.state.lock();
+        let known = lines.iter().position(|(tenant, _)| Arc::ptr_eq(tenant, &errand.tenant));
+        if known.map_or(lines.len() == MAX_LINES, |line| lines[line].1.len() == MAX_LINE) {
+            return None;
+        }
+        let line = known.unwrap_or_else(|| {
+            lines.push((errand.tenant.clone(), VecDeque::new()));
+            lines.len() - 1
+        });
+        errand.tenant.queued.fetch_add(1, Relaxed);
+        self.in_use.store(true, SeqCst);
+        let key = waiters.insert(Waiter { errand, granted: None, waker: None });
+        lines[line].1.push_back(key);
+        Some(key)
+    }
+
+    /// Takes a request out of its line. Its waiter stays until its ticket collects it.
+    fn remove(&self, state: &mut Lines, line: usize, turn: usize) {
+        let (tenant, keys) = &mut state.lines[line];
+        keys.remove(turn);
+        tenant.queued.fetch_sub(1, Relaxed);
+        if keys.is_empty() {
+            state.lines.remove(line);
+            self.in_use.store(!state.lines.is_empty(), SeqCst);
+        }
+    }
+
+    fn leave(&self, key: usize) -> Waiter {
+        let state = &mut *self.state.lock();
+        let waiter = state.waiters.remove(key);
+        if waiter.granted.is_none()
+            && let Some(line) =
+                state.lines.iter().position(|(t, _)| Arc::ptr_eq(t, &waiter.errand.tenant))
+            && let Some(turn) = state.lines[line].1.iter().position(|&other| other == key)
+        {
+            self.remove(state, line, turn);
+        }
+        waiter
+    }
+}
+
+impl<'a> Ticket<'a> {
+    /// When to give up.
+    pub fn deadline(&self) -> Time {
+        self.deadline
+    }
+
+    /// Whether it has a slot. If not, `waker` is woken when it does.
+    pub fn is_granted(&self, waker: &Waker) -> bool {
+        self.key.is_none_or(|key| {
+            let waiter = &mut self.pool.queue.state.lock().waiters[key];
+            waiter.waker = Some(waker.clone());
+            waiter.granted.is_some()
+        })
+    }
+
+    /// Ends the wait, with the slot if there is one.
+    pub fn redeem(mut self) -> Result<Lease<'a>, Refusal> {
+        self.leave().ok_or(Refusal::NoRoom)?.map_err(|tenant| self.pool.shed(&tenant))
+    }
+
+    fn leave(&mut self) -> Option<Result<Lease<'a>, Arc<Tenant>>> {
+        let Waiter { errand, granted, .. } = self.pool.queue.leave(self.key.take()?);
+        Some(match granted {
+            Some(place) => Ok(self.pool.lease(errand, place)),
+            None => Err(errand.tenant),
+        })
+    }
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        drop(self.leave());
+    }
+}

@@ -1,0 +1,43 @@
+//! A simulated worker process.
+
+use std::collections::VecDeque;
+
+use crate::Time;
+
+/// Jobs are named by the keys of their attempts.
+#[derive(Default)]
+pub(super) struct Machine {
+    pub(super) down_until: Time,
+    pub(super) hung_until: Time,
+    /// Counts its deaths, so that what was planned for an earlier life is dropped.
+    pub(super) life: u32,
+    pub(super) slowdown: u32,
+    pub(super) utilization: Option<f32>,
+    running: Vec<usize>,
+    waiting: VecDeque<usize>,
+}
+
+impl Machine {
+    /// Returns whether the job starts at once.
+    pub(super) fn accept(&mut self, job: usize, slots: u32) -> bool {
+        let starts = self.running.len() < slots as usize;
+        if starts {
+            self.running.push(job)
+        } else {
+            self.waiting.push_back(job)
+        }
+        starts
+    }
+
+    /// Returns the job that starts in its place.
+    pub(super) fn finish(&mut self, job: usize) -> Option<usize> {
+        self.running.retain(|&other| other != job);
+        self.waiting.pop_front().inspect(|&next| self.running.push(next))
+    }
+
+    /// Returns the jobs that are lost.
+    pub(super) fn die(&mut self, down_until: Time) -> Vec<usize> {
+        (self.down_until, self.hung_until, self.life) = (down_until, Time::ZERO, self.life + 1);
+        self.running.drain(..).chain(self.waiting.drain(..)).collect()
+    }
+}

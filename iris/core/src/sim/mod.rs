@@ -1,0 +1,66 @@
+//! Faults played against the real core in virtual time. The same seed gives the same result.
+//!
+//! The world drives each router's [`Pool`] as the proxy does: it routes, queues, retries, rescues,
+//! probes and ticks. Only sockets and worker processes are modelled.
+
+mod machine;
+mod scenario;
+mod tally;
+mod world;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use scenario::{Arrival, Blow, Effect, Fault, Scenario};
+pub use tally::{Ending, Tally};
+
+use crate::{Event, LayerSpec, Pool, PoolSpec, Time, WorkerSpec};
+
+#[derive(Clone, Debug, Default)]
+pub struct Outcome {
+    pub tally: Tally,
+    /// Other tenants' 99th percentile of latency, before the fault and during it.
+    pub p99: [Duration; 2],
+    /// Crashes and hangs.
+    pub harms: u64,
+    pub posts_delivered_twice: u64,
+    /// All but [`Event::Lost`], with the time and the router.
+    pub events: Vec<(Time, usize, Event)>,
+}
+
+impl Outcome {
+    /// The tenants that any router quarantined.
+    pub fn quarantined(&self) -> BTreeSet<Arc<str>> {
+        let name = |(.., event): &(Time, usize, Event)| match event {
+            Event::Quarantined { tenant, .. } => Some(tenant.clone()),
+            _ => None,
+        };
+        self.events.iter().filter_map(name).collect()
+    }
+}
+
+impl Scenario {
+    /// Default policies. Routers split each worker's slots between them.
+    pub fn pool_spec(&self) -> PoolSpec {
+        let capacity = self.knows_capacity.then(|| self.slots.div_ceil(self.routers as u32));
+        let layer = |number| LayerSpec {
+            name: format!("l{number}"),
+            workers: (0..self.layer_size)
+                .map(|n| WorkerSpec { id: format!("w{n}"), capacity })
+                .collect(),
+        };
+        PoolSpec { layers: (0..self.layers).map(layer).collect(), ..PoolSpec::default() }
+    }
+
+    pub fn simulate(&self) -> Outcome {
+        self.simulate_with(&self.pool_spec(), |_| ())
+    }
+
+    /// `progress` is told the virtual time now and then.
+    pub fn simulate_with(&self, spec: &PoolSpec, progress: impl FnMut(Time)) -> Outcome {
+        let pools: Vec<_> =
+            (0..self.routers).map(|_| Pool::new(&self.placement_seed(), spec)).collect();
+        world::World::new(self, &pools).run(progress)
+    }
+}

@@ -1,0 +1,288 @@
+//! A fleet, its traffic and a fault. Simulations and drills play the very same schedule.
+
+use std::time::Duration;
+
+use crate::{Rng, Time};
+
+const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+/// What a request does to its worker.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    Ordinary,
+    /// Takes this long.
+    Slow(Duration),
+    /// Is answered with 500.
+    Error,
+    Crash,
+    /// The worker answers, and dies this much later.
+    CrashLater(Duration),
+    /// The worker answers nothing until this long after the last such request.
+    Hang(Duration),
+}
+
+/// What befalls a worker from outside.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Blow {
+    /// It restarts.
+    Crash,
+    /// It stays down until the fault ends.
+    Stop,
+    Hang(Duration),
+    /// It takes this many times as long from now on.
+    Slowdown(u32),
+    /// It reports this CPU utilization from now on.
+    Report(f32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    None,
+    /// So many tenants each add requests at this rate to their usual traffic.
+    Tenants {
+        count: usize,
+        rate: f64,
+        effect: Effect,
+    },
+    /// One worker suffers this.
+    Worker(Blow),
+    LayerLost,
+    /// So many crashes a second, among this share of the workers.
+    RandomCrashes {
+        rate: f64,
+        share: f64,
+    },
+    /// The workers restart in order, again and again, at this interval.
+    RollingRestart(Duration),
+    /// Any tenant's request may crash its worker. If `repeats`, it does so again when retried.
+    BadDeploy {
+        chance: f64,
+        repeats: bool,
+    },
+    /// At this interval, all workers hang or crash within a second of each other.
+    Dependency(Duration),
+}
+
+impl Fault {
+    /// The faults by name, sized for the default scenario.
+    pub const NAMED: [(&str, Self); 16] = [
+        ("none", Self::None),
+        ("poison", Self::tenants(1, 20.0, Effect::Crash)),
+        ("delayed-poison", Self::tenants(1, 20.0, Effect::CrashLater(millis(500)))),
+        ("hang", Self::tenants(1, 20.0, Effect::Hang(millis(5000)))),
+        ("hog", Self::tenants(1, 400.0, Effect::Slow(millis(2000)))),
+        ("three-hogs", Self::tenants(3, 150.0, Effect::Slow(millis(2000)))),
+        ("storm", Self::tenants(1, 600.0, Effect::Error)),
+        ("big-tenant", Self::tenants(1, 400.0, Effect::Ordinary)),
+        ("slow-worker", Self::Worker(Blow::Slowdown(5))),
+        ("busy-worker", Self::Worker(Blow::Report(0.95))),
+        ("layer-lost", Self::LayerLost),
+        ("random-crashes", Self::RandomCrashes { rate: 2.0, share: 1.0 }),
+        ("flaky-workers", Self::RandomCrashes { rate: 2.0, share: 0.125 }),
+        ("rolling-restart", Self::RollingRestart(millis(500))),
+        ("bad-deploy", Self::BadDeploy { chance: 0.003, repeats: true }),
+        ("dependency", Self::Dependency(millis(10_000))),
+    ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::NAMED.iter().find(|(known, _)| *known == name).map(|&(_, fault)| fault)
+    }
+
+    const fn tenants(count: usize, rate: f64, effect: Effect) -> Self {
+        Self::Tenants { count, rate, effect }
+    }
+}
+
+/// The default is the fleet of the drills, without a fault.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub seed: u64,
+    pub layers: usize,
+    pub layer_size: usize,
+    pub shard_size: usize,
+    /// Requests that a worker serves at once. It queues further ones.
+    pub slots: u32,
+    /// Whether routers are told `slots`.
+    pub knows_capacity: bool,
+    pub restart: Duration,
+    pub routers: usize,
+    /// Routers relay connections and see no requests.
+    pub layer4: bool,
+    /// Their traffic falls as 1/rank.
+    pub tenants: usize,
+    /// Requests a second, without the fault's.
+    pub rate: f64,
+    pub service: Duration,
+    /// Service times are exponential, not constant.
+    pub varied_service: bool,
+    pub post_share: f64,
+    /// A request fails unless it gets 200 in this time.
+    pub deadline: Duration,
+    pub fault: Fault,
+    /// The rank of the first bad tenant, from 0. By default, a random one outside the busiest twentieth.
+    pub culprit_rank: Option<usize>,
+    /// The weight of the first bad tenant.
+    pub culprit_weight: u32,
+    /// Calm traffic before the fault, the fault, and calm traffic after.
+    pub phases: [Duration; 3],
+}
+
+impl Default for Scenario {
+    fn default() -> Self {
+        Self {
+            seed: 1,
+            layers: 4,
+            layer_size: 8,
+            shard_size: 2,
+            slots: 16,
+            knows_capacity: true,
+            restart: millis(2000),
+            routers: 1,
+            layer4: false,
+            tenants: 200,
+            rate: 500.0,
+            service: millis(400),
+            varied_service: false,
+            post_share: 0.1,
+            deadline: millis(2000),
+            fault: Fault::None,
+            culprit_rank: None,
+            culprit_weight: 1,
+            phases: [5000, 15_000, 3000].map(millis),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival {
+    pub at: Time,
+    pub tenant: usize,
+    pub is_post: bool,
+    pub effect: Effect,
+    /// It is part of the fault, not of the tenant's usual traffic.
+    pub is_extra: bool,
+}
+
+pub(super) fn exponential(mean: f64, rng: &mut Rng) -> Duration {
+    Duration::try_from_secs_f64(-mean * (1.0 - rng.f64()).ln()).unwrap_or(Duration::MAX)
+}
+
+impl Scenario {
+    pub fn workers(&self) -> usize {
+        self.layers * self.layer_size
+    }
+
+    pub fn tenant_name(tenant: usize) -> String {
+        format!("t{tenant}")
+    }
+
+    pub fn placement_seed(&self) -> String {
+        format!("drill-{}", self.seed)
+    }
+
+    pub fn fault_span(&self) -> std::ops::Range<Time> {
+        let start = Time::ZERO + self.phases[0];
+        start..start + self.phases[1]
+    }
+
+    pub fn end(&self) -> Time {
+        self.fault_span().end + self.phases[2]
+    }
+
+    /// The bad tenants.
+    pub fn culprits(&self) -> Vec<usize> {
+        let Fault::Tenants { count, .. } = self.fault else { return Vec::new() };
+        let first =
+            self.culprit_rank.unwrap_or_else(|| self.rng(1).usize(self.tenants / 20..self.tenants));
+        (first..first + count.min(self.tenants)).map(|rank| rank % self.tenants).collect()
+    }
+
+    /// Every request, in order of time. Arrivals are Poisson and do not wait for answers.
+    pub fn arrivals(&self) -> impl Iterator<Item = Arrival> + use<> {
+        let harmonic = (1..=self.tenants).scan(0.0, |sum, rank| {
+            *sum += 1.0 / rank as f64;
+            Some(*sum)
+        });
+        let (cumulative, culprits): (Vec<f64>, _) = (harmonic.collect(), self.culprits());
+        let (extra_rate, extra_effect) = match self.fault {
+            Fault::Tenants { rate, effect, .. } => (rate * culprits.len() as f64, effect),
+            _ => (0.0, Effect::Ordinary),
+        };
+        let (this, mut rng, mut at) = (self.clone(), self.rng(2), Time::ZERO);
+        let all = std::iter::repeat_with(move || {
+            at = at + exponential(1.0 / (this.rate + extra_rate), &mut rng);
+            let (is_extra, is_faulty) = (
+                rng.f64() * (this.rate + extra_rate) >= this.rate,
+                this.fault_span().contains(&at),
+            );
+            let (tenant, effect) = if is_extra {
+                (culprits[rng.usize(..culprits.len())], extra_effect)
+            } else {
+                let point = rng.f64() * cumulative[cumulative.len() - 1];
+                let kills = matches!(this.fault, Fault::BadDeploy { chance, .. } if is_faulty && rng.f64() < chance);
+                (
+                    cumulative.partition_point(|&sum| sum < point),
+                    if kills { Effect::Crash } else { Effect::Ordinary },
+                )
+            };
+            (
+                Arrival { at, tenant, is_post: rng.f64() < this.post_share, effect, is_extra },
+                is_faulty,
+            )
+        });
+        let end = self.end();
+        all.take_while(move |(arrival, _)| arrival.at < end)
+            .filter_map(|(arrival, is_faulty)| (is_faulty || !arrival.is_extra).then_some(arrival))
+    }
+
+    /// What befalls which worker when, in order of time.
+    pub fn blows(&self) -> Vec<(Time, usize, Blow)> {
+        let (span, workers, mut rng) = (self.fault_span(), self.workers(), self.rng(3));
+        let every = |interval: Duration| {
+            std::iter::successors(Some(span.start), move |&at| Some(at + interval))
+                .take_while(move |&at| at < span.end)
+        };
+        let mut blows: Vec<_> = match self.fault {
+            Fault::None | Fault::Tenants { .. } | Fault::BadDeploy { .. } => Vec::new(),
+            Fault::Worker(blow) => vec![(span.start, rng.usize(..workers), blow)],
+            Fault::LayerLost => {
+                let first = rng.usize(..self.layers) * self.layer_size;
+                (first..first + self.layer_size)
+                    .map(|worker| (span.start, worker, Blow::Stop))
+                    .collect()
+            }
+            Fault::RandomCrashes { rate, share } => {
+                let mut victims: Vec<_> = (0..workers).map(|worker| (worker, Time::ZERO)).collect();
+                rng.shuffle(&mut victims);
+                victims.truncate((workers as f64 * share).ceil() as usize);
+                // Only a running worker can crash.
+                let strike = |at: Time| {
+                    let mut running: Vec<_> =
+                        victims.iter_mut().filter(|(_, back)| *back <= at).collect();
+                    let (worker, back) = rng.choice(&mut running)?;
+                    *back = at + self.restart + millis(200);
+                    Some((at, *worker, Blow::Crash))
+                };
+                every(Duration::from_secs_f64(1.0 / rate)).filter_map(strike).collect()
+            }
+            Fault::RollingRestart(interval) => every(interval)
+                .zip((0..workers).cycle())
+                .map(|(at, worker)| (at, worker, Blow::Crash))
+                .collect(),
+            Fault::Dependency(interval) => (every(interval)
+                .zip([Blow::Hang(millis(3000)), Blow::Crash].into_iter().cycle()))
+            .flat_map(|(at, blow)| (0..workers).map(move |worker| (at, worker, blow)))
+            .map(|(at, worker, blow)| (at + millis(rng.u64(..1000)), worker, blow))
+            .collect(),
+        };
+        blows.sort_by_key(|&(at, ..)| at);
+        blows
+    }
+
+    /// Each purpose has its own stream, so that changing one leaves the others as they were.
+    pub(super) fn rng(&self, purpose: u64) -> Rng {
+        Rng::with_seed(xxhash_rust::xxh3::xxh3_64_with_seed(&purpose.to_le_bytes(), self.seed))
+    }
+}

@@ -1,0 +1,147 @@
+//! What a simulated router does with a request, as the proxy would.
+
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::{Attempt, HOP, Request, Step, World};
+use crate::sim::{Arrival, Blow, Effect, Fault, Scenario};
+use crate::{Failure, Lease, Probe, Route, TenantPolicy, Work};
+
+struct Granted(u64, Arc<Mutex<Vec<u64>>>);
+
+impl Wake for Granted {
+    fn wake(self: Arc<Self>) {
+        self.1.lock().push(self.0);
+    }
+}
+
+impl<'a> World<'a> {
+    pub(super) fn probed(&mut self, router: usize, worker: usize, probe: Probe) {
+        if self.pools[router].record_probe(worker, probe, self.now).is_some() {
+            self.hurry(router);
+        }
+    }
+
+    fn hurry(&mut self, router: usize) {
+        if !std::mem::replace(&mut self.hurried[router], true) {
+            self.plan(HOP, Step::Tick { router, repeats: false });
+        }
+    }
+
+    pub(super) fn arrive(&mut self, arrival: Arrival) {
+        let router = self.rng.usize(..self.pools.len());
+        let pool = &self.pools[router];
+        let tenant = self.tenants.entry((router, arrival.tenant)).or_insert_with(|| {
+            let mut policy = TenantPolicy::new(self.scenario.shard_size);
+            if self.culprits.first() == Some(&arrival.tenant) {
+                policy.weight = self.scenario.culprit_weight;
+            }
+            pool.tenant(&Scenario::tenant_name(arrival.tenant), policy)
+        });
+        let work = if self.scenario.layer4 { Work::Stream } else { Work::Request };
+        let route = pool.route(tenant, work, self.now, &mut self.rng);
+        self.follow(Request { arrival, router, deliveries: 0 }, route);
+    }
+
+    fn follow(&mut self, request: Request, route: Route<'a>) {
+        match route {
+            Route::To(lease) => self.start(request, lease),
+            Route::Refuse(_) => self.end(request, false, None),
+            Route::Wait(ticket) => {
+                let id = self.serial + 1;
+                let is_granted =
+                    ticket.is_granted(&Waker::from(Arc::new(Granted(id, self.granted.clone()))));
+                self.plan(
+                    if is_granted { Duration::ZERO } else { ticket.deadline().since(self.now) },
+                    Step::Redeem(id),
+                );
+                self.tickets.insert(id, (request, ticket));
+            }
+        }
+    }
+
+    pub(super) fn start(&mut self, request: Request, lease: Lease<'a>) {
+        let effect = match self.scenario.fault {
+            Fault::BadDeploy { repeats: false, .. } if request.deliveries > 0 => Effect::Ordinary,
+            _ => request.arrival.effect,
+        };
+        let key = self.attempts.insert(Attempt {
+            serial: self.serial + 1,
+            request: Some(request),
+            effect,
+            lease,
+        });
+        self.plan(HOP, Step::Connect(key));
+    }
+
+    pub(super) fn connect(&mut self, key: usize) {
+        let Attempt { serial, request: Some(request), effect, lease } = &mut self.attempts[key]
+        else {
+            return;
+        };
+        let (worker, serial, effect, router) = (lease.worker(), *serial, *effect, request.router);
+        if self.now < self.machines[worker].down_until {
+            self.probed(router, worker, Probe::Refused);
+            return self.retry(key, Failure::Refused);
+        }
+        request.deliveries += 1;
+        let is_post = request.arrival.is_post;
+        self.outcome.posts_delivered_twice += u64::from(is_post && request.deliveries > 1);
+        if let Some(patience) = lease.sent(self.now, !self.scenario.layer4).filter(|_| !is_post) {
+            self.plan(patience, Step::Overdue(key, serial, patience));
+        }
+        let starts = self.machines[worker].accept(key, self.scenario.slots);
+        match effect {
+            Effect::Crash => return self.strike(worker, Blow::Crash),
+            Effect::Hang(span) => self.strike(worker, Blow::Hang(span)),
+            _ => {}
+        }
+        if starts {
+            self.work_on(key, worker);
+        }
+    }
+
+    pub(super) fn lose(&mut self, key: usize) {
+        let Attempt { request, lease, .. } = &mut self.attempts[key];
+        let worker = lease.worker();
+        match *request {
+            Some(Request { arrival, router, .. }) if !self.scenario.layer4 => {
+                self.plan(2 * HOP, Step::Probe { router, worker, repeats: false });
+                self.hurry(router);
+                self.retry(key, if arrival.is_post { Failure::Final } else { Failure::Replayable });
+            }
+            // To a relay, a worker's death looks like its goodbye.
+            request => {
+                self.attempts.remove(key).lease.finished(self.now);
+                request.inspect(|&request| self.end(request, false, None));
+            }
+        }
+    }
+
+    fn retry(&mut self, key: usize, failure: Failure) {
+        let Attempt { request: Some(request), lease, .. } = self.attempts.remove(key) else {
+            return;
+        };
+        match lease.retry(failure, self.now, &mut self.rng) {
+            Ok(route) => self.follow(request, route),
+            Err(_) => self.end(request, false, None),
+        }
+    }
+
+    pub(super) fn rescue(&mut self, key: usize, serial: u64, patience: Duration) {
+        let Some(attempt) = self.attempts.get_mut(key).filter(|attempt| attempt.serial == serial)
+        else {
+            return;
+        };
+        match (attempt.lease.rescue(&mut self.rng), attempt.request) {
+            (Some(lease), Some(request)) => {
+                attempt.request = None;
+                self.start(request, lease);
+            }
+            _ => self.plan(patience / 4, Step::Overdue(key, serial, patience)),
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! A request's query parameters. One that nobody asks for is an error.
+
+use std::collections::HashMap;
+
+use http::StatusCode;
+
+use super::Error;
+
+pub struct Query {
+    given: HashMap<String, String>,
+    known: Vec<&'static str>,
+}
+
+impl Query {
+    pub fn new(query: Option<&str>) -> Self {
+        let given = form_urlencoded::parse(query.unwrap_or_default().as_bytes()).into_owned();
+        Self { given: given.collect(), known: Vec::new() }
+    }
+
+    pub(super) fn take<T>(
+        &mut self,
+        name: &'static str,
+        what: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<Option<T>, Error> {
+        let invalid = || {
+            Error::new(
+                StatusCode::BAD_REQUEST,
+                format!("{name} is invalid"),
+                &format!("give {what}"),
+            )
+        };
+        self.text(name).map(|text| parse(&text).ok_or_else(invalid)).transpose()
+    }
+
+    pub(super) fn text(&mut self, name: &'static str) -> Option<String> {
+        self.known.push(name);
+        self.given.remove(name)
+    }
+
+    pub(super) fn finish(self) -> Result<(), Error> {
+        let Some(name) = self.given.keys().next() else { return Ok(()) };
+        let help = format!("this route takes: {}", self.known.join(", "));
+        Err(Error::new(StatusCode::BAD_REQUEST, format!("unknown parameter {name:?}"), &help))
+    }
+}

@@ -1,0 +1,182 @@
+//! `/v1/workers`.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::StatusCode;
+use iris_core::Health;
+use serde::{Deserialize, Serialize};
+
+use super::{Error, Query, save};
+use crate::fleet::{Fleet, Pool};
+use crate::store::verdicts::WorkerName;
+
+/// Stands for every worker of the layer that the query names.
+const ALL: &str = "*";
+const NAMES_SHOWN: usize = 5;
+
+#[derive(Serialize, Deserialize)]
+pub struct Workers {
+    pub workers: Vec<Worker>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Worker {
+    #[serde(flatten)]
+    pub name: WorkerName,
+    pub address: String,
+    pub state: WorkerState,
+    /// Why it is down.
+    pub problem: Option<String>,
+    /// Of its usual traffic.
+    pub share: f32,
+    pub in_flight: u32,
+    pub streams: u32,
+    pub capacity: Option<u32>,
+    pub attempts: u64,
+    pub failures: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WorkerState {
+    Unknown,
+    Up,
+    Ramping,
+    Stalled,
+    Down,
+    Drained,
+}
+
+impl Worker {
+    pub fn in_service(&self) -> bool {
+        !matches!(self.state, WorkerState::Down | WorkerState::Drained)
+    }
+
+    pub(super) fn of(fleet: &Fleet, pool: &Pool, number: usize) -> Self {
+        let (worker, endpoint) = (&pool.routing.workers()[number], &pool.endpoints[number]);
+        Self {
+            name: pool.worker_name(number),
+            address: pool.config.addresses[number].to_string(),
+            state: match worker.health() {
+                _ if worker.is_drained() => WorkerState::Drained,
+                Health::Unknown => WorkerState::Unknown,
+                Health::Down => WorkerState::Down,
+                Health::Up if worker.is_stalled() => WorkerState::Stalled,
+                Health::Up if pool.routing.is_ramping(number, fleet.now()) => WorkerState::Ramping,
+                Health::Up => WorkerState::Up,
+            },
+            problem: endpoint.problem.lock().clone(),
+            share: worker.share(),
+            in_flight: worker.requests(),
+            streams: worker.streams(),
+            capacity: worker.capacity(),
+            attempts: endpoint.attempts.load(Relaxed),
+            failures: endpoint.failures.load(Relaxed),
+        }
+    }
+}
+
+/// Each worker as the positions of its pool and of itself.
+fn all(fleet: &Fleet) -> impl Iterator<Item = (usize, usize)> {
+    let pools = fleet.pools.iter().enumerate();
+    pools.flat_map(|(position, pool)| {
+        (0..pool.endpoints.len()).map(move |worker| (position, worker))
+    })
+}
+
+fn describe(fleet: &Fleet, workers: impl IntoIterator<Item = (usize, usize)>) -> Workers {
+    let workers =
+        workers.into_iter().map(|(pool, worker)| Worker::of(fleet, &fleet.pools[pool], worker));
+    Workers { workers: workers.collect() }
+}
+
+pub fn list_workers(fleet: &Fleet) -> Workers {
+    describe(fleet, all(fleet))
+}
+
+/// `id` is a worker's id or address. Returns the workers that it stands for.
+pub fn set_drained(
+    fleet: &Fleet,
+    id: &str,
+    drained: bool,
+    mut query: Query,
+) -> Result<Workers, Error> {
+    let (pool, layer) = (query.text("pool"), query.text("layer"));
+    let force = query.take("force", "true or false", |text| text.parse().ok())?.unwrap_or(false);
+    query.finish()?;
+    let address = |&(pool, worker): &(usize, usize)| &fleet.pools[pool].config.addresses[worker];
+    let is_meant = |found: &(usize, usize)| {
+        let name = fleet.pools[found.0].worker_name(found.1);
+        (name.id == id || address(found).to_string() == id || (id == ALL && layer.is_some()))
+            && pool.as_ref().is_none_or(|pool| *pool == name.pool)
+            && layer.as_ref().is_none_or(|layer| *layer == name.layer)
+    };
+    let chosen: BTreeSet<_> = all(fleet).filter(is_meant).collect();
+    let Some(first) = chosen.first() else {
+        let help = "give an id or address from `iris status --json`, or a layer's name";
+        return Err(Error::new(StatusCode::NOT_FOUND, "no worker matches", help));
+    };
+    if id != ALL && chosen.iter().any(|other| address(other) != address(first)) {
+        let error = format!("several workers have the id {id:?}");
+        return Err(Error::new(StatusCode::BAD_REQUEST, error, "name its layer or pool too"));
+    }
+    if drained && !force {
+        refuse_to_strand(fleet, &chosen)?;
+    }
+
+    for &(pool, number) in &chosen {
+        let (pool, kind) = (&fleet.pools[pool], if drained { "drained" } else { "undrained" });
+        let worker = &pool.routing.workers()[number];
+        if worker.is_drained() != drained {
+            worker.set_drained(drained);
+            tracing::info!(pool = pool.config.name, worker = worker.id(), "worker was {kind}");
+            fleet.announce_worker(pool, number, kind, &format!("was {kind} by an operator"));
+        }
+    }
+    save(fleet)?;
+    Ok(describe(fleet, chosen))
+}
+
+/// Looks at listed and active tenants. Others, which only a pattern would name, cannot be known.
+fn refuse_to_strand(fleet: &Fleet, leaving: &BTreeSet<(usize, usize)>) -> Result<(), Error> {
+    let is_stranded = |pool: usize, footprint: Vec<usize>| {
+        let mut live = footprint
+            .into_iter()
+            .filter(|&w| fleet.pools[pool].routing.workers()[w].in_service())
+            .peekable();
+        live.peek().is_some() && live.all(|worker| leaving.contains(&(pool, worker)))
+    };
+    let mut stranded = BTreeSet::new();
+    for tenant in fleet.tenants.all() {
+        if is_stranded(tenant.pool, tenant.routing.footprint().collect()) {
+            stranded.insert(tenant.name().to_string());
+        }
+    }
+    for tenant in fleet.config.directory.tenants() {
+        for position in fleet.config.home_pools(Some(tenant)) {
+            let pool = &fleet.pools[position];
+            let footprint = pool
+                .routing
+                .placement()
+                .footprint(&tenant.name, pool.config.shard_size_for(Some(tenant)));
+            if is_stranded(position, footprint) {
+                stranded.insert(tenant.name.clone());
+            }
+        }
+    }
+    if stranded.is_empty() {
+        return Ok(());
+    }
+    let mut names: Vec<_> = stranded.iter().take(NAMES_SHOWN).cloned().collect();
+    names.extend(
+        (stranded.len() > NAMES_SHOWN)
+            .then(|| format!("and {} more", stranded.len() - NAMES_SHOWN)),
+    );
+    let error = format!("this would take the last live worker of: {}", names.join(", "));
+    Err(Error::new(
+        StatusCode::CONFLICT,
+        error,
+        "bring back another of their workers first, or force it",
+    ))
+}

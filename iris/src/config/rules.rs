@@ -1,0 +1,120 @@
+//! `[[rules]]` and `[[tenants.NAME.rules]]`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use regex::bytes::{Regex, RegexBuilder};
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::Problem;
+use super::diagnostic::Checker;
+use super::layers::plain_name;
+use super::values::{self, Network};
+
+/// Matching is linear in the input and in the compiled expression, so this bounds its cost.
+const MAX_REGEX_SIZE: usize = 256 * 1024;
+
+/// It applies to a request that meets all of its conditions.
+#[derive(Debug)]
+pub struct Rule {
+    pub name: Arc<str>,
+    pub action: Action,
+    pub methods: Vec<String>,
+    pub path: Option<Regex>,
+    pub headers: Vec<(String, Regex)>,
+    pub clients: Vec<Network>,
+    pub body_over: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    #[default]
+    Block,
+    Log,
+}
+
+impl Rule {
+    /// Whether it can be judged without reading HTTP.
+    pub fn concerns_only_clients(&self) -> bool {
+        self.methods.is_empty()
+            && self.path.is_none()
+            && self.headers.is_empty()
+            && self.body_over.is_none()
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RuleSyntax {
+    name: Spanned<String>,
+    #[serde(default)]
+    action: Action,
+    #[serde(default)]
+    methods: Vec<Spanned<String>>,
+    path: Option<Spanned<String>>,
+    #[serde(default)]
+    headers: BTreeMap<Spanned<String>, Spanned<String>>,
+    #[serde(default)]
+    clients: Vec<Network>,
+    #[serde(default, deserialize_with = "values::body_size")]
+    body_over: Option<u64>,
+}
+
+pub(super) fn check(rules: &[RuleSyntax], checker: &mut Checker<'_>) -> Vec<Arc<Rule>> {
+    rules.iter().map(|rule| Arc::new(rule.check(checker))).collect()
+}
+
+impl RuleSyntax {
+    fn check(&self, checker: &mut Checker<'_>) -> Rule {
+        let (at, name) = (self.name.span(), self.name.get_ref());
+        checker.accept(at.clone(), plain_name("a rule's name", name));
+        for token in self.methods.iter().chain(self.headers.keys()) {
+            if http::HeaderName::try_from(token.get_ref()).is_err() {
+                let cause = format!("{:?} cannot be a method or a header's name", token.get_ref());
+                checker.error(
+                    token.span(),
+                    cause,
+                    "write one word, such as \"POST\" or \"user-agent\"",
+                );
+            }
+        }
+        let mut compile =
+            |text: &Spanned<String>| checker.accept(text.span(), regex(text.get_ref()));
+        let rule = Rule {
+            name: name.as_str().into(),
+            action: self.action,
+            methods: self.methods.iter().map(|method| method.get_ref().clone()).collect(),
+            path: self.path.as_ref().and_then(&mut compile),
+            headers: (self.headers.iter())
+                .filter_map(|(name, value)| Some((name.get_ref().clone(), compile(value)?)))
+                .collect(),
+            clients: self.clients.clone(),
+            body_over: self.body_over,
+        };
+        if rule.concerns_only_clients()
+            && rule.clients.is_empty()
+            && self.path.is_none()
+            && self.headers.is_empty()
+        {
+            let help = "set methods, path, headers, clients or body_over; path = \"\" matches all";
+            checker.error(at, format!("rule {name:?} has no condition"), help);
+        }
+        rule
+    }
+}
+
+/// Over bytes, so that no invalid UTF-8 in a path can slip past a dot.
+fn regex(text: &str) -> Result<Regex, Problem> {
+    let mut builder = RegexBuilder::new(text);
+    builder.unicode(false).dot_matches_new_line(true).size_limit(MAX_REGEX_SIZE);
+    builder.dfa_size_limit(MAX_REGEX_SIZE).build().map_err(|error| {
+        let why = error.to_string();
+        let why = why.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        Problem::new(
+            format!("{text:?} is not a usable regular expression: {why}"),
+            "keep it small, without look-around or back-references, and write it in 'single quotes'",
+        )
+    })
+}

@@ -1,0 +1,96 @@
+//! The work that goes on beside traffic. None of these tasks returns.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use iris_core::{Event, Rng, TICK};
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Fleet;
+use crate::sys;
+use crate::telemetry::Throttle;
+
+/// A tenant's state is forgotten after one to two of these without traffic.
+const TENANT_SWEEP: Duration = Duration::from_secs(30);
+const MEMORY_SWEEP: Duration = Duration::from_secs(1);
+const SAVE_RETRY: Duration = Duration::from_secs(1);
+
+impl Fleet {
+    pub fn start_upkeep(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
+        tasks.spawn(self.clone().judge());
+        tasks.spawn(self.clone().keep_saved());
+        tasks.spawn(self.clone().tidy());
+    }
+
+    async fn judge(self: Arc<Self>) {
+        let mut rng = Rng::new();
+        loop {
+            let started = Instant::now();
+            for (position, pool) in self.pools.iter().enumerate() {
+                for event in pool.routing.tick(self.now(), &mut rng) {
+                    self.announce_decision(pool, &event);
+                    self.follow_up(position, &event);
+                }
+            }
+            // However often traffic asks for haste, this takes at most half of a thread.
+            sleep(started.elapsed()).await;
+            let _ = timeout(TICK, self.hurry.notified()).await;
+        }
+    }
+
+    fn follow_up(&self, pool: usize, event: &Event) {
+        match event {
+            Event::Lost { present, .. } => {
+                for home in
+                    self.pools.iter().filter(|home| home.config.quarantine_pool == Some(pool))
+                {
+                    present
+                        .iter()
+                        .for_each(|name| home.routing.note_harm_in_exile(name, self.now()));
+                }
+            }
+            Event::Quarantined { .. }
+            | Event::Probation { .. }
+            | Event::Released { .. }
+            | Event::Spared { .. } => {
+                self.unsaved.notify_one();
+            }
+            _ => {}
+        }
+    }
+
+    async fn keep_saved(self: Arc<Self>) {
+        static FAILED: Throttle = Throttle::new();
+        loop {
+            self.unsaved.notified().await;
+            let fleet = self.clone();
+            if let Ok(Err(error)) = spawn_blocking(move || fleet.save_verdicts()).await {
+                if FAILED.allows() {
+                    tracing::error!(%error, "cannot save verdicts in state_dir; they hold until a restart");
+                }
+                sleep(SAVE_RETRY).await;
+                self.unsaved.notify_one();
+            }
+        }
+    }
+
+    /// Lets go of what clients made the router hold and no longer use.
+    async fn tidy(self: Arc<Self>) {
+        let (mut peak, mut swept) = (0, Instant::now());
+        loop {
+            sleep(MEMORY_SWEEP).await;
+            if swept.elapsed() >= TENANT_SWEEP {
+                self.tenants.forget_idle();
+                swept = Instant::now();
+            }
+            // Trimming locks the heap, so it waits until load has fallen by a good part.
+            let held = self.seats.taken() + self.tenants.len();
+            peak = held.max(peak);
+            if held + peak / 4 + 64 < peak {
+                sys::release_free_memory();
+                peak = held;
+            }
+        }
+    }
+}

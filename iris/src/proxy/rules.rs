@@ -1,0 +1,151 @@
+//! Applying the operator's rules to a request or connection.
+
+use std::borrow::Cow;
+use std::cell::LazyCell;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use percent_encoding::percent_decode_str;
+
+use super::connection::Connection;
+use super::reason::Reason;
+use super::record::Record;
+use crate::config::{Action, Identity, Rule};
+use crate::telemetry::Throttle;
+use crate::wire::http::{Framing, Request};
+
+/// Rules that match a request if its body, of a length not yet known, turns out large enough.
+#[derive(Default)]
+pub(super) struct SizeWatch(Vec<Arc<Rule>>);
+
+impl SizeWatch {
+    /// Counts more of the body, before it is passed on.
+    pub(super) fn count(
+        &self,
+        size: usize,
+        connection: &Connection,
+        record: &mut Record,
+    ) -> Result<(), Reason> {
+        let passed = record.bytes_in..record.bytes_in + size as u64;
+        record.bytes_in = passed.end;
+        let exceeded = self
+            .0
+            .iter()
+            .filter(|rule| rule.body_over.is_some_and(|limit| passed.contains(&limit)));
+        exceeded.into_iter().try_for_each(|rule| apply(rule, connection, record))
+    }
+}
+
+pub(super) fn screen_request(
+    connection: &Connection,
+    identity: &Identity<'_>,
+    request: &Request<'_>,
+    record: &mut Record,
+) -> Result<SizeWatch, Reason> {
+    let paths = LazyCell::new(|| paths(&request.target));
+    let client = LazyCell::new(|| client(connection, request));
+    let mut watch = SizeWatch::default();
+    for rule in rules(connection, identity) {
+        let has_header =
+            |(name, regex): &(String, regex::bytes::Regex)| match name.eq_ignore_ascii_case("host")
+            {
+                true => regex
+                    .is_match(request.host.as_ref().map_or("", |host| host.as_str()).as_bytes()),
+                false => request.values(name).any(|value| regex.is_match(value)),
+            };
+        let matches = (rule.methods.is_empty()
+            || rule.methods.iter().any(|m| m.eq_ignore_ascii_case(request.method)))
+            && (rule.clients.is_empty()
+                || rule.clients.iter().any(|network| network.contains(*client)))
+            && rule.path.as_ref().is_none_or(|regex| paths.iter().any(|path| regex.is_match(path)))
+            && rule.headers.iter().all(has_header);
+        match (rule.body_over, request.framing) {
+            _ if !matches => {}
+            (None, _) => apply(rule, connection, record)?,
+            (Some(limit), Framing::Sized(size)) if size > limit => apply(rule, connection, record)?,
+            (Some(_), Framing::Chunked) => watch.0.push(rule.clone()),
+            _ => {}
+        }
+    }
+    Ok(watch)
+}
+
+/// For L4, where only the client's address is known.
+pub(super) fn screen_connection(
+    connection: &Connection,
+    identity: &Identity<'_>,
+    record: &mut Record,
+) -> Result<(), Reason> {
+    let is_client = |rule: &&Arc<Rule>| {
+        rule.clients.iter().any(|network| network.contains(connection.peer.ip()))
+    };
+    let matching =
+        rules(connection, identity).filter(|rule| rule.concerns_only_clients()).filter(is_client);
+    matching.into_iter().try_for_each(|rule| apply(rule, connection, record))
+}
+
+fn rules<'a>(
+    connection: &'a Connection,
+    identity: &Identity<'a>,
+) -> impl Iterator<Item = &'a Arc<Rule>> + use<'a> {
+    connection
+        .fleet()
+        .config
+        .rules
+        .iter()
+        .chain(identity.listed().into_iter().flat_map(|tenant| &tenant.rules))
+}
+
+fn apply(rule: &Rule, connection: &Connection, record: &mut Record) -> Result<(), Reason> {
+    static MATCHED: Throttle = Throttle::new();
+    let action = if rule.action == Action::Block { "block" } else { "log" };
+    connection.fleet().metrics.rule_matches.with_label_values(&[&*rule.name, action]).inc();
+    record.rule = Some(rule.name.clone());
+    if rule.action == Action::Block {
+        return Err(Reason::Blocked);
+    }
+    if MATCHED.allows() {
+        let tenant = record.tenant.as_ref().map(|tenant| &**tenant.name());
+        tracing::info!(rule = &*rule.name, tenant, client = &*connection.peer_ip, "a rule matched");
+    }
+    Ok(())
+}
+
+/// The path after percent-decoding: as it stands, and as a worker that resolves `//`, `.` and `..`
+/// reads it. Workers differ, so a rule matches either.
+fn paths(target: &str) -> [Cow<'_, [u8]>; 2] {
+    let decoded =
+        Cow::from(percent_decode_str(target.split(['?', '#']).next().unwrap_or_default()));
+    let mut segments = vec![&b""[..]];
+    for segment in decoded.split(|&byte| byte == b'/') {
+        match segment {
+            b"" | b"." => {}
+            b".." => segments.truncate((segments.len() - 1).max(1)),
+            _ => segments.push(segment),
+        }
+    }
+    if segments.len() == 1 || decoded.ends_with(b"/") {
+        segments.push(b"");
+    }
+    let resolved = segments.join(&b'/').into();
+    [decoded, resolved]
+}
+
+/// Behind trusted proxies, the nearest address in `X-Forwarded-For` that is not one of them.
+fn client(connection: &Connection, request: &Request<'_>) -> IpAddr {
+    let hops: Vec<_> =
+        request.values("x-forwarded-for").flat_map(|list| list.split(|&b| b == b',')).collect();
+    let mut hops = hops.into_iter().rev().map_while(|hop| {
+        let text = str::from_utf8(hop).ok()?.trim();
+        text.parse()
+            .or_else(|_| text.parse::<std::net::SocketAddr>().map(|address| address.ip()))
+            .ok()
+    });
+    let mut client = connection.peer.ip();
+    while connection.listener().trusts(client)
+        && let Some(earlier) = hops.next()
+    {
+        client = earlier;
+    }
+    client
+}

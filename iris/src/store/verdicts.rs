@@ -1,0 +1,96 @@
+//! `verdicts.json`: the quarantines and drains that must outlast a restart.
+//!
+//! Every later release must read this format. Add only optional fields, or raise the version and
+//! convert the old one.
+
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+
+use super::StateDir;
+
+const FILE: &str = "verdicts.json";
+const VERSION: u32 = 1;
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Saved {
+    pub verdicts: Vec<Verdict>,
+    pub drained: Vec<WorkerName>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub pool: String,
+    pub tenant: String,
+    pub manual: bool,
+    pub on_probation: bool,
+    /// RFC 3339, as are all times here.
+    pub expires: Option<String>,
+    pub relapses: u32,
+    pub evidence: Evidence,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkerName {
+    pub pool: String,
+    pub layer: String,
+    pub id: String,
+}
+
+/// The admin API shows this too.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Evidence {
+    pub score: f32,
+    pub needed: f32,
+    pub present_at: Vec<Exhibit>,
+    pub absences: usize,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exhibit {
+    pub time: String,
+    pub worker: WorkerName,
+    pub harm: Harm,
+    pub requests: u32,
+    pub all_requests: u32,
+    pub trial: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Harm {
+    Crash,
+    Hang,
+}
+
+impl StateDir {
+    /// A file that cannot be understood is set aside, so that the router starts and nothing is lost.
+    pub fn load_verdicts(&self) -> io::Result<Saved> {
+        let path = self.0.join(FILE);
+        let bytes = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Saved::default()),
+            read => read?,
+        };
+        let problem = match serde_json::from_slice(&bytes) {
+            Ok(Versioned { version: VERSION, content }) => return Ok(content),
+            Ok(Versioned { version, .. }) => format!("it has the unknown version {version}"),
+            Err(error) => error.to_string(),
+        };
+        let kept =
+            path.with_extension(format!("unread-{:016x}", xxhash_rust::xxh3::xxh3_64(&bytes)));
+        fs::rename(&path, &kept)?;
+        tracing::error!(problem, kept = %kept.display(), "starting without the saved quarantines and drains");
+        Ok(Saved::default())
+    }
+
+    pub fn save_verdicts(&self, content: &Saved) -> io::Result<()> {
+        self.write(FILE, &serde_json::to_string_pretty(&Versioned { version: VERSION, content })?)
+    }
+}

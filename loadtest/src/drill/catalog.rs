@@ -1,0 +1,45 @@
+//! The drills by name.
+
+use std::time::Duration;
+
+use iris::internal::core::sim::{Fault, Scenario};
+
+#[derive(Clone)]
+pub struct Plan {
+    pub name: &'static str,
+    pub scenario: Scenario,
+    /// How long the bad tenants wait for an answer before they close the connection.
+    pub culprit_patience: Duration,
+}
+
+/// Each named fault in the default scenario, and variations on some.
+pub fn all() -> Vec<Plan> {
+    let mut plans = Vec::new();
+    for (name, fault) in Fault::NAMED {
+        let scenario = Scenario { fault, ..Scenario::default() };
+        let plan = Plan { name, scenario, culprit_patience: Duration::from_secs(5) };
+        let varied = |name, vary: fn(&mut Plan)| {
+            let mut varied = Plan { name, ..plan.clone() };
+            vary(&mut varied);
+            varied
+        };
+        plans.extend(match name {
+            "poison" => {
+                vec![plan.clone(), varied("poison-passthrough", |p| p.scenario.layer4 = true)]
+            }
+            // Long enough afterwards for the tenant to be released, or to shrink.
+            "hang" => vec![varied(name, |p| p.scenario.phases[2] = Duration::from_secs(85))],
+            "big-tenant" => vec![varied(name, |p| p.scenario.phases[2] = Duration::from_secs(35))],
+            "hog" => vec![
+                plan.clone(),
+                varied("hog-hangup", |p| p.culprit_patience = Duration::from_millis(100)),
+                varied("hog-no-capacity", |p| p.scenario.knows_capacity = false),
+            ],
+            "three-hogs" => {
+                vec![plan.clone(), varied("weighted-hogs", |p| p.scenario.culprit_weight = 2)]
+            }
+            _ => vec![plan.clone()],
+        });
+    }
+    plans
+}

@@ -1,0 +1,143 @@
+//! A drill's worker processes: starting them, striking them, and restarting them when they die.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::time::Duration;
+
+use anyhow::Result;
+use iris::internal::core::Time;
+use iris::internal::core::sim::{Blow, Scenario};
+use tempfile::TempDir;
+use tokio::time::{Instant, interval, sleep, timeout};
+
+use crate::http::{Connection, dial};
+use crate::process::Process;
+
+const SUPERVISION: Duration = Duration::from_millis(10);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Below the ports that the kernel hands out, so that a restarted worker finds its own free.
+const FIRST_PORT: u16 = 18_000;
+
+pub struct Fleet<'a> {
+    iris: &'a Path,
+    scenario: &'a Scenario,
+    folder: TempDir,
+    pub addresses: Vec<SocketAddr>,
+    /// A running process, or when to start one.
+    workers: Vec<Result<Process, Time>>,
+    pub crashes: u32,
+}
+
+impl<'a> Fleet<'a> {
+    /// With `certificate`, a PEM text with its key, the workers speak TLS.
+    pub async fn start(
+        iris: &'a Path,
+        scenario: &'a Scenario,
+        certificate: Option<&str>,
+    ) -> Result<Self> {
+        // Each fleet has a loopback address to itself, so that drills can run side by side.
+        static FLEETS: AtomicU8 = AtomicU8::new(1);
+        let [high, low, ..] = std::process::id().to_le_bytes();
+        let ip = Ipv4Addr::new(127, high | 1, low, FLEETS.fetch_add(1, Ordering::Relaxed));
+        let addresses =
+            (FIRST_PORT..).take(scenario.workers()).map(|port| (ip, port).into()).collect();
+        let mut fleet = Self {
+            iris,
+            scenario,
+            folder: TempDir::new()?,
+            addresses,
+            workers: Vec::new(),
+            crashes: 0,
+        };
+        if let Some(certificate) = certificate {
+            fs::write(fleet.path("cert"), certificate)?;
+        }
+        for worker in 0..scenario.workers() {
+            fleet.workers.push(Ok(fleet.spawn(worker)?));
+        }
+        let all_listen = async {
+            for &address in &fleet.addresses {
+                while dial(address).await.is_err() {
+                    sleep(SUPERVISION).await;
+                }
+            }
+        };
+        timeout(START_TIMEOUT, all_listen).await?;
+        Ok(fleet)
+    }
+
+    /// Deals the scenario's blows and restarts the dead, until the scenario ends.
+    pub async fn supervise(&mut self, start: Instant) -> Result<()> {
+        let (mut blows, mut pace) =
+            (self.scenario.blows().into_iter().peekable(), interval(SUPERVISION));
+        while Time::ZERO + start.elapsed() < self.scenario.end() {
+            pace.tick().await;
+            let now = Time::ZERO + start.elapsed();
+            while let Some((_, worker, blow)) = blows.next_if(|&(at, ..)| at <= now) {
+                self.strike(worker, blow, now);
+            }
+            for worker in 0..self.workers.len() {
+                match self.workers[worker].as_mut().map(Process::has_exited) {
+                    Ok(true) => self.strike(worker, Blow::Crash, now),
+                    Err(&mut due) if due <= now => self.workers[worker] = Ok(self.spawn(worker)?),
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The method and target of every request that reached a worker, a line each.
+    pub fn deliveries(&self) -> Result<String> {
+        Ok(fs::read_to_string(self.path("log"))?)
+    }
+
+    fn strike(&mut self, worker: usize, blow: Blow, now: Time) {
+        let query = match blow {
+            _ if self.workers[worker].is_err() => return,
+            Blow::Hang(span) => format!("hang={}ms", span.as_millis()),
+            Blow::Slowdown(factor) => format!("slowdown={factor}"),
+            Blow::Report(cpu) => format!("cpu={cpu}"),
+            Blow::Crash | Blow::Stop => {
+                let restart = if blow == Blow::Stop {
+                    self.scenario.fault_span().end
+                } else {
+                    now + self.scenario.restart
+                };
+                self.workers[worker] = Err(restart);
+                self.crashes += 1;
+                return;
+            }
+        };
+        let (address, request) =
+            (self.addresses[worker], format!("GET /?sleep=0s&{query} HTTP/1.1\r\nHost: a\r\n\r\n"));
+        tokio::spawn(
+            async move { Connection::open(address).await?.exchange(request.as_bytes()).await },
+        );
+    }
+
+    fn spawn(&self, worker: usize) -> Result<Process> {
+        let mut command = Command::new(self.iris);
+        command.args(["demo", "worker", "--tethered", "--log", "--name", &worker.to_string()]);
+        command.args([
+            "--listen",
+            &self.addresses[worker].to_string(),
+            "--slots",
+            &self.scenario.slots.to_string(),
+        ]);
+        command.args(["--service", &format!("{}us", self.scenario.service.as_micros())]);
+        if self.scenario.layer4 {
+            command.arg("--cert").arg(self.path("cert"));
+        }
+        let log = File::options().create(true).append(true).open(self.path("log"))?;
+        Process::start(command.stdin(Stdio::piped()).stdout(log))
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+}

@@ -1,0 +1,76 @@
+//! `iris-loadtest drill`: a fault among real worker processes, and what it costs other tenants.
+
+mod catalog;
+mod configs;
+mod fleet;
+mod load;
+mod report;
+mod run;
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use clap::builder::PossibleValuesParser;
+use tokio::task::JoinSet;
+
+use crate::spread::Spread;
+use report::{Report, Row};
+use run::Contender;
+
+const ALL: &str = "all";
+
+#[derive(Args)]
+pub struct Drill {
+    /// The drills to run
+    #[arg(required = true, value_name = "NAME", value_parser = names())]
+    names: Vec<String>,
+    /// The proxies to run them against
+    #[arg(long, value_delimiter = ',', default_value = "iris,nginx,haproxy,haproxy-sharded")]
+    proxies: Vec<Contender>,
+    /// Run each with the seeds from 1 to this
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..=100))]
+    seeds: u64,
+    /// Seeds to run side by side. Each takes about a fifth of a core
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..=32))]
+    parallel: u8,
+    /// Cut each phase to this many seconds, for a quick look
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
+    shorten: Option<u64>,
+}
+
+fn names() -> PossibleValuesParser {
+    catalog::all().into_iter().map(|plan| plan.name).chain([ALL]).into()
+}
+
+impl Drill {
+    pub async fn run(&self, iris: &Path) -> Result<Report> {
+        let mut results = Vec::new();
+        let is_wanted =
+            |plan: &catalog::Plan| self.names.iter().any(|name| name == plan.name || name == ALL);
+        for mut plan in catalog::all().into_iter().filter(is_wanted) {
+            let longest = self.shorten.map_or(Duration::MAX, Duration::from_secs);
+            plan.scenario.phases = plan.scenario.phases.map(|phase| phase.min(longest));
+            for &proxy in &self.proxies {
+                eprintln!("{} against {proxy:?}", plan.name);
+                let (mut runs, mut running) = (Vec::new(), JoinSet::new());
+                for seed in 1..=self.seeds {
+                    if running.len() == usize::from(self.parallel) {
+                        runs.extend(running.join_next().await.transpose()?);
+                    }
+                    let (iris, mut plan) = (iris.to_owned(), plan.clone());
+                    plan.scenario.seed = seed;
+                    running.spawn(async move { run::run(&iris, &plan, proxy).await });
+                }
+                runs.extend(running.join_all().await);
+                let mut runs = runs.into_iter().collect::<Result<Vec<_>>>()?;
+                runs.sort_by_key(|run| run.seed);
+                let others_failed_percent =
+                    Spread::of(runs.iter().map(|run| run.others_failed_percent));
+                results.push(Row { drill: plan.name, proxy, others_failed_percent, runs });
+            }
+        }
+        Ok(Report { results })
+    }
+}

@@ -1,0 +1,144 @@
+//! One drill, against one contender, with one seed.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use hdrhistogram::Histogram;
+use iris::internal::core::sim::{Fault, Scenario, Tally};
+use serde::Serialize;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::catalog::Plan;
+use super::fleet::Fleet;
+use super::{configs, load};
+use crate::proxy::Program;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Contender {
+    Iris,
+    Nginx,
+    Haproxy,
+    /// With a backend for each tenant that holds the shards IRIS would give it
+    HaproxySharded,
+}
+
+#[derive(Serialize)]
+pub struct Run {
+    pub seed: u64,
+    /// Failures at any time, against the requests sent during the fault.
+    pub others_failed_percent: f64,
+    pub others_failed: u64,
+    pub others_failed_posts: u64,
+    pub crashes: u32,
+    /// Other tenants' 99th percentile of latency. A request that timed out counts with its deadline.
+    pub calm_p99_ms: f64,
+    pub fault_p99_ms: f64,
+    pub posts_delivered_twice: usize,
+    /// Of the fault's own requests.
+    pub reached_workers_percent: Option<f64>,
+    pub served_after_12_s_percent: Option<f64>,
+    pub workers_used: usize,
+    /// On the workers that the first hog shares with others, its answers against theirs.
+    pub contested_ratio: Option<f64>,
+    /// Of the struck worker's usual traffic.
+    pub traffic_kept_percent: Option<f64>,
+    pub verdicts: Option<Verdicts>,
+}
+
+/// What IRIS decided.
+#[derive(Serialize)]
+pub struct Verdicts {
+    pub culprits_quarantined: usize,
+    pub others_quarantined: usize,
+    /// At the end, every bad tenant is normal and has its usual number of workers.
+    pub back_to_normal: bool,
+}
+
+pub async fn run(iris: &Path, plan: &Plan, contender: Contender) -> Result<Run> {
+    let scenario = &plan.scenario;
+    let (certificate, tls) = scenario.layer4.then(load::tls).transpose()?.unzip();
+    let mut fleet = Fleet::start(iris, scenario, certificate.as_deref()).await?;
+    let workers = &fleet.addresses;
+    let proxy = match contender {
+        Contender::Iris => {
+            Program::Iris(iris).start(|at| configs::iris(scenario, at, workers)).await?
+        }
+        Contender::Nginx => {
+            Program::Nginx.start(|at| configs::nginx(scenario, at, workers)).await?
+        }
+        _ => {
+            let sharded = contender == Contender::HaproxySharded;
+            Program::Haproxy.start(|at| configs::haproxy(scenario, at, workers, sharded)).await?
+        }
+    };
+
+    let start = Instant::now();
+    let (endings, supervised) =
+        tokio::join!(load::play(plan, proxy.address, tls, start), fleet.supervise(start));
+    supervised?;
+    let (mut tally, mut latencies) =
+        (Tally::new(scenario), [Histogram::<u64>::new(3)?, Histogram::new(3)?]);
+    for (arrival, ending) in endings {
+        if let Some(phase) = tally.record(&arrival, ending) {
+            latencies[phase].record(ending.latency.as_micros() as u64)?;
+        }
+    }
+    let [calm_p99_ms, fault_p99_ms] = latencies.map(|all| all.value_at_quantile(0.99) as f64 / 1e3);
+
+    let (deliveries, mut seen) = (fleet.deliveries()?, HashSet::new());
+    let posts_delivered_twice =
+        deliveries.lines().filter(|line| !seen.insert(*line) && line.starts_with("POST")).count();
+    let reached = seen.iter().filter(|line| line.contains(load::EXTRA)).count() as u64;
+    let percent = |part: u64, whole: u64| (whole > 0).then(|| 100.0 * part as f64 / whole as f64);
+    let struck = scenario
+        .blows()
+        .first()
+        .filter(|_| matches!(scenario.fault, Fault::Worker(_)))
+        .map(|blow| blow.1);
+
+    let mut verdicts = None;
+    if contender == Contender::Iris {
+        let culprits: BTreeSet<_> =
+            scenario.culprits().into_iter().map(Scenario::tenant_name).collect();
+        let events = proxy.admin("/v1/events").await?;
+        let quarantines = events["events"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|e| e["kind"] == "quarantined");
+        let named: BTreeSet<_> = quarantines.filter_map(|event| event["tenant"].as_str()).collect();
+        let culprits_quarantined = named.iter().filter(|name| culprits.contains(**name)).count();
+        let mut back_to_normal = true;
+        for name in &culprits {
+            let tenant: Value = proxy.admin(&format!("/v1/tenants/{name}")).await?;
+            let size = tenant["workers"].as_array().map(Vec::len);
+            back_to_normal &=
+                tenant["state"] == "normal" && size == Some(scenario.layers * scenario.shard_size);
+        }
+        verdicts = Some(Verdicts {
+            culprits_quarantined,
+            others_quarantined: named.len() - culprits_quarantined,
+            back_to_normal,
+        });
+    }
+    Ok(Run {
+        seed: scenario.seed,
+        others_failed_percent: 100.0 * tally.failed_share(),
+        others_failed: tally.others_failed,
+        others_failed_posts: tally.others_failed_posts,
+        crashes: fleet.crashes,
+        calm_p99_ms,
+        fault_p99_ms,
+        posts_delivered_twice,
+        reached_workers_percent: percent(reached, tally.extra_sent),
+        served_after_12_s_percent: percent(tally.settled_served, tally.settled_sent),
+        workers_used: tally.extra_by_worker.len(),
+        contested_ratio: tally.contested_ratio(),
+        traffic_kept_percent: struck.map(|worker| 100.0 * tally.traffic_kept(worker)),
+        verdicts,
+    })
+}
