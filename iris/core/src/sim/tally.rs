@@ -52,7 +52,8 @@ impl Tally {
         }
     }
 
-    /// For the latency of another tenant's request, returns 0 if it was sent before the fault and 1 if during.
+    /// For the latency of another tenant's request, returns 0 if it ended before the fault and 1 if it
+    /// was sent during it.
     pub fn record(&mut self, request: &Arrival, ending: Ending) -> Option<usize> {
         let failed = !ending.is_good || ending.latency > self.deadline;
         let phase =
@@ -84,7 +85,8 @@ impl Tally {
             self.others_failed_posts += u64::from(request.is_post);
             self.others_hurt.insert(request.tenant);
         }
-        phase
+        // One that the fault caught in flight would make the calm look slow.
+        phase.filter(|&phase| phase == 1 || request.at + ending.latency <= self.fault.start)
     }
 
     pub fn failed_share(&self) -> f64 {

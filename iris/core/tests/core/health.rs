@@ -1,7 +1,7 @@
 use iris_core::Probe::{Failed, Passed, Refused, Unanswered};
 use iris_core::{Health, Pool, Probe, Rng, Work};
 
-use crate::{at, pool};
+use crate::{Routed, at, pool, tenant};
 
 fn after(pool: &Pool, probes: &[Probe]) -> Health {
     for &probe in probes {
@@ -34,26 +34,32 @@ fn a_refused_connection_takes_a_worker_out_at_once() {
 #[test]
 fn a_tenant_that_keeps_a_worker_busy_cannot_take_it_out() {
     let (pool, rng) = (pool(1, 1, Some(1)), &mut Rng::with_seed(1));
-    let tenant = pool.tenant("slow", 1);
+    let tenant = tenant(&pool, "slow", 1);
     after(&pool, &[Passed]);
 
-    let filling = pool.route(&tenant, Work::Request, at(0), rng).unwrap();
+    let filling = pool.route(&tenant, Work::Request, at(0), rng).lease();
     assert_eq!(after(&pool, &[Unanswered; 10]), Health::Up);
     drop(filling);
 
-    for _ in 0..10 {
-        pool.route(&tenant, Work::Request, at(0), rng).unwrap().answered();
-        assert_eq!(after(&pool, &[Unanswered]), Health::Up);
+    for second in 1..=10 {
+        let mut lease = pool.route(&tenant, Work::Request, at(second), rng).lease();
+        lease.sent(at(second), true);
+        lease.answered(at(second), true);
+        drop(lease);
+        pool.record_probe(0, Unanswered, at(second));
+        assert_eq!(pool.workers()[0].health(), Health::Up);
     }
-    assert_eq!(after(&pool, &[Unanswered; 3]), Health::Down, "idle and silent: it hangs");
+    let silent = [11, 12, 13].map(|second| pool.record_probe(0, Unanswered, at(second)));
+    assert_eq!(silent, [None, None, Some(Health::Down)], "idle and silent: it hangs");
 }
 
 #[test]
 fn a_returning_worker_ramps_up() {
     let (pool, rng) = (pool(1, 2, None), &mut Rng::with_seed(1));
-    let tenant = pool.tenant("acme", 2);
+    let tenant = tenant(&pool, "acme", 2);
     let mut percent_at = |second| {
-        let mut route = || pool.route(&tenant, Work::Request, at(second), rng).unwrap().worker();
+        pool.tick(at(second), rng);
+        let mut route = || pool.route(&tenant, Work::Request, at(second), rng).lease().worker();
         (0..10_000).filter(|_| route() == 0).count() / 100
     };
     after(&pool, &[Refused, Passed]);
@@ -67,7 +73,7 @@ fn a_returning_worker_ramps_up() {
 #[test]
 fn a_ramping_worker_takes_everything_when_it_is_the_only_one() {
     let (pool, rng) = (pool(1, 1, None), &mut Rng::with_seed(1));
-    let tenant = pool.tenant("acme", 1);
+    let tenant = tenant(&pool, "acme", 1);
     after(&pool, &[Refused, Passed, Passed]);
-    assert!((0..100).all(|_| pool.route(&tenant, Work::Request, at(0), rng).is_ok()));
+    assert!((0..100).all(|_| pool.route(&tenant, Work::Request, at(0), rng).served().is_some()));
 }

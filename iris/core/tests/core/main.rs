@@ -1,13 +1,27 @@
 //! The guarantees of the core, checked in virtual time.
 #![allow(clippy::unwrap_used)]
 
+mod admission;
+mod bench;
+mod blame;
+mod feedback;
+mod footprint;
+mod growth;
 mod health;
 mod placement;
+mod quarantine;
+mod queue;
 mod routing;
+mod stall;
+mod throttle;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use iris_core::{LayerSpec, Pool, PoolSpec, Time, WorkerSpec};
+use iris_core::{
+    LayerSpec, Lease, Pool, PoolSpec, Refusal, Rng, Route, Tenant, TenantPolicy, Ticket, Time,
+    Work, WorkerSpec,
+};
 use proptest::test_runner::{Config, RngSeed};
 
 fn seeded() -> Config {
@@ -28,4 +42,55 @@ fn pool(layers: usize, workers: usize, capacity: Option<u32>) -> Pool {
 
 fn at(seconds: u64) -> Time {
     Time::ZERO + Duration::from_secs(seconds)
+}
+
+fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+fn tenant(pool: &Pool, name: &str, shard_size: usize) -> Arc<Tenant> {
+    pool.tenant(name, TenantPolicy::new(shard_size))
+}
+
+/// For tests in which neither time nor the choice of worker matters.
+fn ask<'a>(pool: &'a Pool, tenant: &Arc<Tenant>) -> Route<'a> {
+    pool.route(tenant, Work::Request, at(0), &mut Rng::with_seed(1))
+}
+
+/// Takes slots until the tenant would have to wait.
+fn fill<'a>(pool: &'a Pool, tenant: &Arc<Tenant>) -> Vec<Lease<'a>> {
+    std::iter::from_fn(|| ask(pool, tenant).served()).collect()
+}
+
+/// Several rules rest while a pool has only one user.
+fn add_user(pool: &Pool) {
+    drop(ask(pool, &tenant(pool, "another-user", 1)));
+}
+
+trait Routed<'a>: Sized {
+    fn served(self) -> Option<Lease<'a>>;
+    fn ticket(self) -> Ticket<'a>;
+    /// Only one that comes without a wait.
+    fn refusal(self) -> Option<Refusal>;
+
+    #[track_caller]
+    fn lease(self) -> Lease<'a> {
+        self.served().expect("a worker at once")
+    }
+}
+
+impl<'a> Routed<'a> for Route<'a> {
+    fn served(self) -> Option<Lease<'a>> {
+        if let Route::To(lease) = self { Some(lease) } else { None }
+    }
+
+    #[track_caller]
+    fn ticket(self) -> Ticket<'a> {
+        let Route::Wait(ticket) = self else { panic!("the request does not wait") };
+        ticket
+    }
+
+    fn refusal(self) -> Option<Refusal> {
+        if let Route::Refuse(refusal) = self { Some(refusal) } else { None }
+    }
 }

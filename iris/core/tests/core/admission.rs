@@ -1,0 +1,87 @@
+//! Shares of a worker, a tenant's own limits, and whose doing a refusal is.
+
+use std::time::Duration;
+
+use iris_core::{Pool, Probe, Rate, Refusal, Rng, TenantPolicy, Work};
+
+use crate::{Routed, add_user, ask, at, fill, millis, pool, spec, tenant};
+
+#[test]
+fn each_tenant_stops_at_four_slots_for_each_that_is_free() {
+    let pool = pool(1, 1, Some(100));
+    add_user(&pool);
+    let held = ["a", "b", "c"].map(|name| fill(&pool, &tenant(&pool, name, 1)));
+    assert_eq!(held.each_ref().map(Vec::len), [80, 16, 4]);
+}
+
+#[test]
+fn the_only_user_may_fill_a_worker_until_another_comes_and_once_it_has_gone() {
+    let (pool, rng) = (pool(1, 1, Some(100)), &mut Rng::with_seed(1));
+    let acme = tenant(&pool, "acme", 1);
+    assert_eq!(fill(&pool, &acme).len(), 100);
+    add_user(&pool);
+    let slots = [0, 60, 120].map(|second| {
+        pool.tick(at(second), rng);
+        fill(&pool, &acme).len()
+    });
+    assert_eq!(slots, [80, 80, 100]);
+}
+
+#[test]
+fn strict_mode_gives_half_of_a_worker_even_to_the_only_user() {
+    for (capacity, half) in [(16, 8), (5, 3), (1, 1)] {
+        let mut spec = spec(1, 1, Some(capacity));
+        spec.admission.strict = true;
+        let pool = Pool::new("seed", &spec);
+        assert_eq!(fill(&pool, &tenant(&pool, "acme", 1)).len(), half);
+    }
+}
+
+#[test]
+fn a_refusal_tells_a_tenants_own_excess_from_a_lack_of_room_or_of_workers() {
+    let pool = pool(1, 1, Some(8));
+    let (hog, quiet) = (tenant(&pool, "hog", 1), tenant(&pool, "quiet", 1));
+    let _held = fill(&pool, &hog);
+    assert_eq!(ask(&pool, &hog).ticket().redeem().err(), Some(Refusal::OverShare));
+    assert_eq!(ask(&pool, &quiet).ticket().redeem().err(), Some(Refusal::NoRoom));
+    let waiting = ask(&pool, &hog).ticket();
+    pool.record_probe(0, Probe::Refused, at(0));
+    assert_eq!(ask(&pool, &quiet).refusal(), Some(Refusal::NoLiveWorker));
+    assert_eq!(waiting.redeem().err(), Some(Refusal::NoLiveWorker));
+}
+
+#[test]
+fn streams_do_not_put_a_tenant_over_its_share_of_slots() {
+    let (pool, rng) = (pool(1, 1, Some(8)), &mut Rng::with_seed(1));
+    let _held = fill(&pool, &tenant(&pool, "hog", 1));
+    let chat = tenant(&pool, "chat", 1);
+    let _open: Vec<_> =
+        (0..50).map(|_| pool.route(&chat, Work::Stream, at(0), rng).lease()).collect();
+    assert_eq!(ask(&pool, &chat).ticket().redeem().err(), Some(Refusal::NoRoom));
+}
+
+#[test]
+fn a_rate_limit_allows_one_periods_burst_and_refills_evenly() {
+    let (pool, rng) = (pool(1, 1, None), &mut Rng::with_seed(1));
+    let rate_limit = Some(Rate { requests: 10, period: Duration::from_secs(1) });
+    let limited = pool.tenant("limited", TenantPolicy { rate_limit, ..TenantPolicy::new(1) });
+    let passed = [0, 50, 100, 600, 60_000].map(|time| {
+        let mut route = || pool.route(&limited, Work::Request, at(0) + millis(time), rng);
+        let refusals: Vec<_> = (0..100).filter_map(|_| route().refusal()).collect();
+        assert!(refusals.iter().all(|&refusal| refusal == Refusal::RateLimit));
+        100 - refusals.len()
+    });
+    assert_eq!(passed, [10, 0, 1, 5, 10]);
+}
+
+#[test]
+fn the_in_flight_limit_counts_requests_streams_and_waiters() {
+    let (pool, rng) = (pool(1, 1, Some(1)), &mut Rng::with_seed(1));
+    let policy = TenantPolicy { max_in_flight: Some(3), ..TenantPolicy::new(1) };
+    let limited = pool.tenant("limited", policy);
+    let _held = (ask(&pool, &limited).lease(), ask(&pool, &limited).ticket());
+    let stream = pool.route(&limited, Work::Stream, at(0), rng).lease();
+    assert_eq!(ask(&pool, &limited).refusal(), Some(Refusal::InFlightLimit));
+    drop(stream);
+    assert_eq!(ask(&pool, &limited).refusal(), None);
+}

@@ -1,0 +1,144 @@
+//! A pool with a clock, for tests that tell a story.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use iris_core::{
+    Event, Failure, Lease, Pool, PoolSpec, Probe, Rng, Route, Standing, TICK, Tenant, Time, Work,
+};
+
+use crate::{Routed, at, millis, spec, tenant};
+
+/// How long a crashed worker is down.
+pub const RESTART: Duration = Duration::from_millis(1500);
+
+/// Four layers of eight. Without a ramp, a restarted worker is like any other.
+pub fn fleet(capacity: u32, change: impl FnOnce(&mut PoolSpec)) -> Pool {
+    let mut spec = spec(4, 8, Some(capacity));
+    spec.health.ramp = Duration::ZERO;
+    change(&mut spec);
+    Pool::new("seed", &spec)
+}
+
+pub struct Bench<'a> {
+    pub pool: &'a Pool,
+    pub now: Time,
+    pub rng: Rng,
+    pub events: Vec<Event>,
+    pub bystanders: Vec<Arc<Tenant>>,
+}
+
+impl<'a> Bench<'a> {
+    pub fn new(pool: &'a Pool, bystanders: usize) -> Self {
+        let bystanders = (0..bystanders).map(|n| tenant(pool, &format!("t{n}"), 2)).collect();
+        let mut bench =
+            Self { pool, now: at(1), rng: Rng::with_seed(1), events: Vec::new(), bystanders };
+        (0..pool.workers().len()).for_each(|worker| bench.probe(worker, Probe::Passed));
+        bench.tick();
+        bench
+    }
+
+    pub fn tick(&mut self) {
+        self.events.extend(self.pool.tick(self.now, &mut self.rng));
+    }
+
+    pub fn pass(&mut self, span: Duration) {
+        let end = self.now + span;
+        while self.now < end {
+            self.now = end.min(self.now + TICK);
+            self.tick();
+        }
+    }
+
+    pub fn probe(&self, worker: usize, probe: Probe) {
+        self.pool.record_probe(worker, probe, self.now);
+    }
+
+    pub fn route(&mut self, tenant: &Arc<Tenant>) -> Route<'a> {
+        self.pool.route(tenant, Work::Request, self.now, &mut self.rng)
+    }
+
+    #[track_caller]
+    pub fn send(&mut self, tenant: &Arc<Tenant>) -> Lease<'a> {
+        let mut lease = self.route(tenant).lease();
+        lease.sent(self.now, true);
+        lease
+    }
+
+    /// Sends to one worker, by draining the others for a moment.
+    #[track_caller]
+    pub fn send_to(&mut self, worker: usize, tenant: &Arc<Tenant>) -> Lease<'a> {
+        let others = || tenant.footprint().filter(|&other| other != worker);
+        others().for_each(|other| self.pool.workers()[other].set_drained(true));
+        let lease = self.send(tenant);
+        others().for_each(|other| self.pool.workers()[other].set_drained(false));
+        lease
+    }
+
+    pub fn answer(&mut self, mut lease: Lease<'a>, latency: Duration) {
+        self.pass(latency);
+        lease.answered(self.now, true);
+        lease.finished(self.now);
+    }
+
+    /// One quick request from every bystander, so that there are others to protect and to compare with.
+    pub fn chatter(&mut self) {
+        for bystander in self.bystanders.clone() {
+            let lease = self.send(&bystander);
+            self.answer(lease, Duration::ZERO);
+        }
+        self.pass(millis(100));
+    }
+
+    pub fn reset(&mut self, lease: Lease<'a>) {
+        assert!(lease.retry(Failure::Final, self.now, &mut self.rng).is_err());
+    }
+
+    /// The tenant's request kills its worker, which restarts. Returns the worker.
+    #[track_caller]
+    pub fn poison(&mut self, tenant: &Arc<Tenant>) -> usize {
+        self.chatter();
+        let lease = self.send(tenant);
+        self.crash(lease)
+    }
+
+    pub fn poison_at(&mut self, worker: usize, tenant: &Arc<Tenant>) {
+        self.chatter();
+        let lease = self.send_to(worker, tenant);
+        self.crash(lease);
+    }
+
+    fn crash(&mut self, lease: Lease<'a>) -> usize {
+        let worker = lease.worker();
+        self.reset(lease);
+        self.probe(worker, Probe::Refused);
+        self.tick();
+        self.pass(RESTART);
+        (0..2).for_each(|_| self.probe(worker, Probe::Passed));
+        self.tick();
+        worker
+    }
+
+    /// Returns the crashes that it took.
+    #[track_caller]
+    pub fn poison_until(&mut self, tenant: &Arc<Tenant>, standing: Standing) -> usize {
+        let reaches = |_: &usize| {
+            self.poison(tenant);
+            tenant.standing() == standing
+        };
+        (1..=12).find(reaches).expect("that standing within twelve crashes")
+    }
+
+    /// The workers that a hundred requests go to, one after the other.
+    pub fn workers_used(&mut self, tenant: &Arc<Tenant>) -> Vec<usize> {
+        let mut used: Vec<_> = (0..100).map(|_| self.route(tenant).lease().worker()).collect();
+        used.sort_unstable();
+        used.dedup();
+        used
+    }
+
+    /// Takes the events so far, and returns those that are about tenants.
+    pub fn rulings(&mut self) -> Vec<Event> {
+        self.events.drain(..).filter(|event| !matches!(event, Event::Lost { .. })).collect()
+    }
+}

@@ -1,0 +1,173 @@
+//! Whatever happens, a tenant stays in its footprint and no slot is lost.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use iris_core::{
+    Failure, Lease, Pool, Probe, Rng, Route, Standing, Strategy, Tenant, Ticket, Work,
+};
+use proptest::prelude::{prop_assert, prop_assert_eq, proptest};
+
+use crate::bench::Bench;
+use crate::{Routed, at, fill, millis, spec, tenant};
+
+/// Random events, with the invariants checked after each.
+struct Chaos<'a> {
+    bench: Bench<'a>,
+    size: usize,
+    /// Without failures, so that footprints get to grow.
+    is_calm: bool,
+    held: Vec<(Arc<Tenant>, Lease<'a>)>,
+    waiting: Vec<(Arc<Tenant>, Ticket<'a>)>,
+}
+
+impl<'a> Chaos<'a> {
+    fn step(&mut self) {
+        let Bench { pool, now, rng, bystanders, .. } = &mut self.bench;
+        let (pool, now) = (*pool, *now);
+        // The first tenant is the busiest.
+        let tenant = bystanders[rng.usize(..12).saturating_sub(8)].clone();
+        let worker = rng.usize(..pool.workers().len());
+        match rng.u8(..if self.is_calm { 40 } else { 56 }) {
+            0..20 => {
+                let route = pool.route(&tenant, Work::Request, now, rng);
+                self.follow(tenant, route);
+            }
+            20..34 if !self.held.is_empty() => {
+                let (_, mut lease) = self.held.remove(0);
+                lease.answered(now, self.is_calm || rng.bool());
+            }
+            34..40 => {
+                let span = millis(rng.u64(..200));
+                self.bench.pass(span);
+            }
+            40..45 if !self.held.is_empty() => {
+                let (tenant, lease) = self.held.swap_remove(rng.usize(..self.held.len()));
+                let failures =
+                    [Failure::Refused, Failure::Unsent, Failure::Replayable, Failure::Final];
+                if rng.bool() {
+                    pool.record_probe(lease.worker(), Probe::Refused, now);
+                }
+                if let Ok(route) = lease.retry(failures[rng.usize(..4)], now, rng) {
+                    self.follow(tenant, route);
+                }
+            }
+            45..47 if !self.held.is_empty() => {
+                let (tenant, lease) = &mut self.held[0];
+                if let Some((tenant, lease)) = lease.rescue(rng).map(|new| (tenant.clone(), new)) {
+                    self.follow(tenant, Route::To(lease));
+                }
+            }
+            47..52 => (0..2).for_each(|_| self.bench.probe(worker, Probe::Passed)),
+            52 => self.bench.probe(worker, Probe::Failed),
+            53 => pool.workers()[worker].set_drained(rng.u8(..4) == 0),
+            54 => pool.workers()[worker].report_load(rng.f32() * 2.0, now),
+            55 if rng.u8(..4) == 0 => pool.quarantine(&tenant, Some(now + millis(1000))),
+            55 => _ = pool.release(&tenant),
+            _ => {}
+        }
+        self.collect_tickets();
+        let taken: u32 = pool.workers().iter().map(|worker| worker.requests()).sum();
+        assert_eq!(taken as usize, self.held.len());
+        assert!(pool.workers().iter().all(|worker| worker.requests() <= 2));
+    }
+
+    fn follow(&mut self, tenant: Arc<Tenant>, route: Route<'a>) {
+        match route {
+            Route::To(lease) => {
+                assert!(self.bench.pool.workers()[lease.worker()].in_service());
+                if tenant.standing() == Standing::Quarantined {
+                    assert_eq!(tenant.footprint().next(), Some(lease.worker()));
+                }
+                self.hold(tenant, lease);
+            }
+            Route::Wait(ticket) => self.waiting.push((tenant, ticket)),
+            Route::Refuse(_) => {}
+        }
+    }
+
+    fn collect_tickets(&mut self) {
+        let now = self.bench.now;
+        let ended = self.waiting.extract_if(.., |(_, ticket)| {
+            ticket.is_granted(Waker::noop()) || ticket.deadline() <= now
+        });
+        for (tenant, ticket) in ended.collect::<Vec<_>>() {
+            if let Ok(lease) = ticket.redeem() {
+                self.hold(tenant, lease);
+            }
+        }
+    }
+
+    fn hold(&mut self, tenant: Arc<Tenant>, mut lease: Lease<'a>) {
+        let pool = self.bench.pool;
+        let (layer, layers) = (pool.workers()[lease.worker()].layer(), pool.layers().len());
+        let base = pool.placement().footprint(tenant.name(), self.size).len();
+        let grown = self.size + (tenant.footprint().len() - base) / layers;
+        assert!(grown <= (2 * self.size).min(pool.workers().len() / layers / 2).max(self.size));
+        assert!(pool.placement().shard(tenant.name(), layer, grown).contains(&lease.worker()));
+        lease.sent(self.bench.now, true);
+        self.held.push((tenant, lease));
+    }
+}
+
+fn small_pool(layers: usize, workers: usize, partition: bool) -> Pool {
+    let mut spec = spec(layers, workers, Some(2));
+    spec.strategy = if partition { Strategy::Partition } else { Strategy::Shuffle };
+    spec.admission.wait = Some(millis(100));
+    Pool::new("seed", &spec)
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn no_sequence_of_events_sends_a_tenant_outside_its_footprint_or_loses_a_slot(
+        seed: u64, layers in 1..5usize, workers in 1..9usize, size in 1..4usize, partition: bool,
+    ) {
+        let pool = small_pool(layers, workers, partition);
+        let mut bench = Bench::new(&pool, 0);
+        bench.bystanders = ["a", "b", "c", "d"].map(|name| tenant(&pool, name, size)).into();
+        bench.rng = Rng::with_seed(seed);
+        let mut chaos = Chaos { bench, size, is_calm: true, held: Vec::new(), waiting: Vec::new() };
+        (0..600).for_each(|_| chaos.step());
+        chaos.is_calm = false;
+        (0..900).for_each(|_| chaos.step());
+
+        let Chaos { mut bench, held, waiting, .. } = chaos;
+        drop((held, waiting));
+        for (number, worker) in pool.workers().iter().enumerate() {
+            worker.set_drained(false);
+            (0..2).for_each(|_| bench.probe(number, Probe::Passed));
+        }
+        for hours in 1..4 {
+            bench.now = at(hours * 3600);
+            bench.tick();
+        }
+        for tenant in &bench.bystanders {
+            prop_assert_eq!((tenant.standing(), tenant.queued()), (Standing::Normal, 0));
+            prop_assert_eq!(fill(&pool, tenant).len(), 2 * tenant.footprint().len());
+        }
+    }
+
+    #[test]
+    fn a_tenant_is_served_at_once_exactly_if_one_of_its_live_workers_has_room(
+        seed: u64, layers in 1..5usize, workers in 1..9usize, size in 1..4usize, partition: bool,
+    ) {
+        let (pool, rng) = (small_pool(layers, workers, partition), &mut Rng::with_seed(seed));
+        let tenants = ["a", "b", "c"].map(|name| tenant(&pool, name, size));
+        let mut held = Vec::new();
+        for second in 0..300 {
+            let probe = [Probe::Passed, Probe::Passed, Probe::Failed, Probe::Refused][rng.usize(..4)];
+            pool.record_probe(rng.usize(..layers * workers), probe, at(second));
+            held.retain(|_| rng.u8(..20) > 0);
+
+            let tenant = &tenants[rng.usize(..3)];
+            let mut own = tenant.footprint().map(|worker| &pool.workers()[worker]);
+            let possible = own.any(|worker| worker.in_service() && worker.requests() < 2);
+            let lease = pool.route(tenant, Work::Request, at(second), rng).served();
+            prop_assert_eq!(lease.is_some(), possible);
+            prop_assert!(lease.iter().all(|lease| pool.workers()[lease.worker()].in_service()));
+            held.extend(lease);
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The faults of the drills on the drills' fleet, judged by the median of five seeds.
+
+use iris_core::Event;
+use iris_core::sim::Scenario;
+
+use crate::{Runs, drill, seconds};
+
+#[track_caller]
+fn at_most(what: &str, figure: f64, limit: f64) {
+    println!("{}: {what} {figure:.3}", std::thread::current().name().unwrap_or_default());
+    assert!(figure <= limit, "{what} is {figure}, over {limit}");
+}
+
+/// Plays a scenario in which at most `percent` of other tenants' requests may fail.
+#[track_caller]
+fn contained(scenario: Scenario, percent: f64) -> Runs {
+    let runs = Runs::new(&scenario, 5);
+    at_most("% failed", runs.percent_failed(), percent);
+    runs
+}
+
+#[track_caller]
+fn assert_p99_near_calm(runs: &Runs) {
+    at_most("p99 against calm", runs.median(|_, o| o.p99[1].div_duration_f64(o.p99[0])), 1.25);
+}
+
+#[test]
+fn the_same_seed_gives_the_same_result() {
+    let play = |seed| format!("{:?}", Scenario { seed, routers: 3, ..drill("hang") }.simulate());
+    assert_eq!(play(1), play(1));
+    assert_ne!(play(1), play(2));
+}
+
+#[test]
+fn without_a_fault_nothing_fails_and_nothing_is_decided() {
+    for (_, outcome) in Runs::new(&drill("none"), 5).0 {
+        assert!(outcome.tally.others_sent > 7000);
+        assert_eq!((outcome.tally.others_failed, outcome.events), (0, Vec::new()));
+    }
+}
+
+#[test]
+fn poison() {
+    let runs = contained(drill("poison"), 0.1);
+    assert_eq!(runs.convictions(), 5);
+    at_most("seconds of the calm p99", runs.median(|_, o| o.p99[0].as_secs_f64()), 0.41);
+    at_most("crashes", runs.median(|_, outcome| outcome.harms as f64), 12.0);
+}
+
+#[test]
+fn delayed_poison() {
+    assert_eq!(contained(drill("delayed-poison"), 0.1).convictions(), 5);
+}
+
+#[test]
+fn poison_through_a_relay() {
+    assert_eq!(contained(Scenario { layer4: true, ..drill("poison") }, 1.0).convictions(), 5);
+}
+
+#[test]
+fn hang() {
+    assert_eq!(contained(drill("hang"), 1.0).convictions(), 5);
+}
+
+#[test]
+fn a_tenant_that_stops_hanging_workers_returns_to_normal() {
+    let runs = Runs::new(&Scenario { phases: seconds([5, 15, 90]), ..drill("hang") }, 5);
+    assert_eq!(runs.convictions(), 5);
+    for (_, outcome) in runs.0 {
+        let last: Vec<_> = outcome.events.iter().rev().take(2).map(|(.., event)| event).collect();
+        assert!(matches!(last[..], [Event::Released { .. }, Event::Probation { .. }]), "{last:?}");
+    }
+}
+
+/// A hog that hangs up early is the same to the core: a lease lasts until the worker answers.
+#[test]
+fn hog() {
+    assert_p99_near_calm(&contained(drill("hog"), 0.0));
+}
+
+#[test]
+fn three_hogs() {
+    assert_p99_near_calm(&contained(drill("three-hogs"), 0.1));
+}
+
+#[test]
+fn hogs_share_workers_by_weight() {
+    let runs = contained(Scenario { culprit_weight: 2, ..drill("three-hogs") }, 0.1);
+    let ratio = runs.median(|_, outcome| outcome.tally.contested_ratio().unwrap());
+    at_most("distance of the shares from 2:1", (ratio - 2.0).abs(), 0.3);
+}
+
+#[test]
+fn hog_with_capacity_unknown() {
+    contained(Scenario { knows_capacity: false, ..drill("hog") }, 0.1);
+}
+
+#[test]
+fn storm() {
+    let runs = contained(drill("storm"), 0.0);
+    let reached = runs.median(|_, o| o.tally.extra_answered as f64 / o.tally.extra_sent as f64);
+    at_most("share that reached a worker", reached, 0.2);
+}
+
+#[test]
+fn big_tenant() {
+    let runs = contained(Scenario { phases: seconds([5, 15, 45]), ..drill("big-tenant") }, 0.1);
+    let served = runs.median(|_, o| o.tally.settled_served as f64 / o.tally.settled_sent as f64);
+    at_most("share unserved after 12 s", 1.0 - served, 0.05);
+    for (scenario, outcome) in &runs.0 {
+        assert!((9..=16).contains(&outcome.tally.extra_by_worker.len()));
+        let culprit = Scenario::tenant_name(scenario.culprits()[0]);
+        let last_size = outcome.events.iter().rev().find_map(|(.., event)| match event {
+            Event::Resized { tenant, to, .. } if **tenant == culprit => Some(*to),
+            _ => None,
+        });
+        assert_eq!(last_size, Some(8));
+    }
+}
+
+#[test]
+fn slow_worker_and_busy_worker() {
+    for fault in ["slow-worker", "busy-worker"] {
+        let kept = contained(drill(fault), 0.1).median(|s, o| o.tally.traffic_kept(s.blows()[0].1));
+        at_most("traffic kept", kept, 0.5);
+    }
+}
+
+#[test]
+fn a_lost_layer_fails_only_posts_in_flight() {
+    for (scenario, outcome) in Runs::new(&drill("layer-lost"), 5).0 {
+        let start = scenario.fault_span().start;
+        let in_flight = start - scenario.service..start;
+        let posts = scenario.arrivals().filter(|a| a.is_post && in_flight.contains(&a.at)).count();
+        assert_eq!(outcome.harms, 8);
+        assert_eq!(outcome.tally.others_failed, outcome.tally.others_failed_posts);
+        assert!(outcome.tally.others_failed <= posts as u64);
+    }
+}
+
+#[test]
+fn random_crashes() {
+    let runs = contained(drill("random-crashes"), 0.35);
+    assert!(runs.0.iter().all(|(_, outcome)| outcome.harms == 30));
+}

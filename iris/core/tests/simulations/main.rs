@@ -1,0 +1,67 @@
+//! Faults played against the core in virtual time. `--nocapture` prints the measured figures.
+#![allow(clippy::unwrap_used)]
+
+mod drills;
+mod innocence;
+mod shapes;
+
+use std::time::Duration;
+
+use iris_core::sim::{Fault, Outcome, Scenario};
+
+/// One scenario under the seeds from 1 up.
+struct Runs(Vec<(Scenario, Outcome)>);
+
+impl Runs {
+    /// Every run of every test must keep the two promises that no fault excuses.
+    fn new(scenario: &Scenario, seeds: u64) -> Self {
+        let run = |seed| {
+            let scenario = Scenario { seed, ..scenario.clone() };
+            let outcome = scenario.simulate();
+            assert_eq!(outcome.posts_delivered_twice, 0, "{scenario:?}");
+            let culprits = culprit_names(&scenario);
+            for name in outcome.quarantined() {
+                assert!(culprits.contains(&name.to_string()), "{name} is innocent in {scenario:?}");
+            }
+            (scenario, outcome)
+        };
+        Self((1..=seeds).map(run).collect())
+    }
+
+    fn median(&self, figure: impl Fn(&Scenario, &Outcome) -> f64) -> f64 {
+        let mut figures: Vec<_> = self.0.iter().map(|(s, outcome)| figure(s, outcome)).collect();
+        figures.sort_by(f64::total_cmp);
+        figures[figures.len() / 2]
+    }
+
+    /// Of other tenants' requests.
+    fn percent_failed(&self) -> f64 {
+        self.median(|_, outcome| outcome.tally.failed_share() * 100.0)
+    }
+
+    /// The runs in which every culprit was quarantined.
+    fn convictions(&self) -> usize {
+        let convicts = |(scenario, outcome): &&(Scenario, Outcome)| {
+            let quarantined = outcome.quarantined().len();
+            quarantined > 0 && quarantined == scenario.culprits().len()
+        };
+        self.0.iter().filter(convicts).count()
+    }
+}
+
+fn culprit_names(scenario: &Scenario) -> Vec<String> {
+    scenario.culprits().into_iter().map(Scenario::tenant_name).collect()
+}
+
+fn drill(fault: &str) -> Scenario {
+    Scenario { fault: Fault::named(fault).unwrap(), ..Scenario::default() }
+}
+
+/// Exponential service with a mean of 27 ms.
+fn quick(scenario: Scenario) -> Scenario {
+    Scenario { service: Duration::from_millis(27), varied_service: true, ..scenario }
+}
+
+fn seconds(phases: [u64; 3]) -> [Duration; 3] {
+    phases.map(Duration::from_secs)
+}
