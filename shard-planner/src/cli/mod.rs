@@ -7,6 +7,7 @@ mod odds;
 mod output;
 mod plots;
 mod recommend;
+mod simulate;
 
 use std::process::ExitCode;
 
@@ -34,6 +35,8 @@ enum Command {
     Audit(audit::Audit),
     /// Which tenants move between two configs
     Diff(diff::Diff),
+    /// A fault played against the router's own decisions, in virtual time
+    Simulate(simulate::Simulate),
 }
 
 /// Why a command did not succeed.
@@ -64,6 +67,7 @@ pub fn main() -> ExitCode {
         Command::Recommend(recommend) => recommend.execute(),
         Command::Audit(audit) => audit.execute(),
         Command::Diff(diff) => diff.execute(),
+        Command::Simulate(simulate) => simulate.execute(),
     };
     let described = |error: Error| vec![output::diagnostic("error", &error)];
     let (errors, status) = match outcome {

@@ -7,6 +7,7 @@ mod html;
 mod odds;
 mod recommend;
 mod sampling;
+mod simulate;
 mod traffic;
 
 use std::process::Command;

@@ -1,0 +1,82 @@
+//! A simulation's report as people read it.
+
+use humantime::format_duration;
+use iris::internal::core::sim::Scenario;
+
+use super::report::{Report, Run};
+use crate::report::words::{counted, figure, grouped, percent};
+use crate::report::{Document, Plot, Series, Shape};
+
+/// A table names this many tenants in a cell. JSON has them all.
+const MAX_NAMED_TENANTS: usize = 3;
+
+/// With more workers than this, the plot shows every so many.
+const MAX_BARS: usize = 400;
+
+pub(super) fn document(report: &Report<'_>, scenario: &Scenario) -> Document {
+    let duration = format_duration(scenario.phases[1]);
+    let mut document = Document::new(format!("Simulated fault: {}, for {duration}", report.fault));
+    document.text(format!(
+        "{} of {}, shard size {}, {}. {} send {} requests a second, which need {} of all slots. \
+         A request fails unless it is answered within {}.",
+        counted(scenario.layers, "layer"),
+        counted(scenario.layer_size, "worker"),
+        scenario.shard_size,
+        counted(scenario.routers, "router"),
+        counted(scenario.tenants, "tenant"),
+        figure(scenario.rate),
+        percent(report.utilization),
+        format_duration(scenario.deadline),
+    ));
+    document.advice(&report.advice);
+    let header = [
+        "seed",
+        "quarantined",
+        "after",
+        "crashes, hangs",
+        "requests",
+        "failed",
+        "tenants hurt",
+        "p99 calm",
+        "p99 fault",
+    ];
+    document.table(2, header, report.runs.iter().map(row));
+    if let Some(run) = report.runs.first() {
+        document.plot(answers(run));
+    }
+    document
+}
+
+fn row(run: &Run) -> [String; 9] {
+    let millis = |seconds: f64| format!("{} ms", figure(seconds * 1000.0));
+    let quarantined = match run.quarantined.len() {
+        0 => "nobody".to_owned(),
+        1..=MAX_NAMED_TENANTS => Vec::from_iter(run.quarantined.clone()).join(", "),
+        count => counted(count, "tenant"),
+    };
+    [
+        run.seed.to_string(),
+        quarantined,
+        run.seconds_to_verdict.map_or("-".to_owned(), |seconds| format!("{} s", figure(seconds))),
+        grouped(run.harms),
+        grouped(run.requests),
+        percent(run.failed_share),
+        grouped(run.tenants_hurt),
+        millis(run.p99_seconds.calm),
+        millis(run.p99_seconds.fault),
+    ]
+}
+
+fn answers(run: &Run) -> Plot {
+    let mut answers = run.answers.clone();
+    answers.sort_unstable_by(|a, b| b.cmp(a));
+    let ranked = (1u32..).map(f64::from).zip(answers.iter().copied().map(f64::from));
+    let points = ranked.step_by(answers.len().div_ceil(MAX_BARS)).collect();
+    Plot {
+        title: format!("Each worker's answers during the fault, with seed {}", run.seed),
+        x_label: "workers, busiest first",
+        y_label: "answers",
+        shape: Shape::Bars,
+        series: vec![Series { name: "answers".to_owned(), points }],
+    }
+}

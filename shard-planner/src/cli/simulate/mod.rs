@@ -1,0 +1,63 @@
+//! `shard-planner simulate`.
+
+mod describe;
+mod report;
+mod setup;
+
+use std::time::Duration;
+
+use clap::Args;
+use indicatif::{ProgressBar, ProgressStyle};
+use iris::internal::core::Time;
+use iris::internal::core::sim::Scenario;
+
+use super::{Failure, Output};
+use crate::error::within;
+use report::{Report, Run};
+use setup::Setup;
+
+const MAX_SEEDS: u64 = 1000;
+
+#[derive(Args)]
+pub(super) struct Simulate {
+    #[command(flatten)]
+    setup: Setup,
+    /// The first seed. It decides placement, traffic and the fault
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// Runs, each with the next seed
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seeds: u64,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Simulate {
+    pub(super) fn execute(self) -> Result<(), Failure> {
+        within("the number of seeds", self.seeds, 1..=MAX_SEEDS)?;
+        let scenario = self.setup.scenario()?;
+        let report = Report::new(&self.setup.fault, &scenario, self.play(&scenario));
+        self.output.show(&report, &describe::document(&report, &scenario))
+    }
+
+    /// One run after the other, since a large one takes much memory.
+    fn play(&self, scenario: &Scenario) -> Vec<Run> {
+        let millis = |span: Duration| span.as_millis() as u64;
+        let length = millis(scenario.end().since(Time::ZERO));
+        // It draws on stderr, and only if that is a terminal.
+        let bar = ProgressBar::new(length * self.seeds);
+        if let Ok(style) = ProgressStyle::with_template("{wide_bar} {percent:>3}%, {eta} left") {
+            bar.set_style(style);
+        }
+        let run = |done: u64| {
+            let scenario = Scenario { seed: self.seed.wrapping_add(done), ..scenario.clone() };
+            let outcome = scenario.simulate_with(&scenario.pool_spec(), |now| {
+                bar.set_position(done * length + millis(now.since(Time::ZERO)).min(length));
+            });
+            Run::new(&scenario, &outcome)
+        };
+        let runs = (0..self.seeds).map(run).collect();
+        bar.finish_and_clear();
+        runs
+    }
+}

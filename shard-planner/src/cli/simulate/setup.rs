@@ -1,0 +1,180 @@
+//! From flags to a scenario that is possible and fits in memory.
+
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::PossibleValuesParser;
+use iris::internal::core::Time;
+use iris::internal::core::sim::{Fault, Scenario};
+
+use crate::Error;
+use crate::error::within;
+use crate::report::words::{counted, figure};
+
+const MAX_WORKERS: usize = 100_000;
+const MAX_RATE: f64 = 1e6;
+
+/// Each crash is weighed against every worker's recent requests.
+const MAX_CRASH_RATE: f64 = 1000.0;
+
+const GIB: f64 = (1u64 << 30) as f64;
+const MAX_MEMORY: f64 = 4.0 * GIB;
+
+/// A request fails unless it is answered within this many service times, or the drills' 2 s if longer.
+const DEADLINE_IN_SERVICES: u32 = 5;
+
+/// Exponential service takes longer than five times its mean in one request of 150.
+const DEADLINE_IN_VARIED_SERVICES: u32 = 20;
+
+#[derive(Args)]
+pub(super) struct Setup {
+    /// What goes wrong
+    #[arg(value_parser = PossibleValuesParser::new(Fault::NAMED.map(|(name, _)| name)))]
+    pub(super) fault: String,
+    /// Tenants that cause the fault [default: the fault's own]
+    #[arg(long, value_name = "E")]
+    bad_tenants: Option<usize>,
+    /// Each bad tenant's added requests a second, or crashes a second [default: the fault's own]
+    #[arg(long, value_name = "RATE")]
+    fault_rate: Option<f64>,
+    /// How long the fault lasts
+    #[arg(long, default_value = "15s", value_parser = humantime::parse_duration)]
+    duration: Duration,
+    /// Fault domains
+    #[arg(long, value_name = "L", default_value_t = 4)]
+    layers: usize,
+    /// Workers in each layer
+    #[arg(long, value_name = "N", default_value_t = 8)]
+    workers: usize,
+    /// A tenant's workers in each layer
+    #[arg(long, value_name = "K", default_value_t = 2)]
+    shard_size: usize,
+    /// Requests that one worker handles at once
+    #[arg(long, value_name = "SLOTS", default_value_t = 16)]
+    worker_capacity: u32,
+    /// Routers, which share the traffic and nothing else
+    #[arg(long, value_name = "R", default_value_t = 1)]
+    routers: usize,
+    /// All tenants, the bad ones included. Their traffic falls as 1/rank
+    #[arg(long, value_name = "T", default_value_t = 200)]
+    tenants: usize,
+    /// Requests a second from all tenants, without the fault's
+    #[arg(long, value_name = "RATE", default_value_t = 500.0)]
+    load: f64,
+    /// How long a worker takes for a request
+    #[arg(long, value_name = "DURATION", default_value = "400ms", value_parser = humantime::parse_duration)]
+    service: Duration,
+    /// Draw service times from an exponential distribution with that mean
+    #[arg(long)]
+    exponential: bool,
+}
+
+impl Setup {
+    pub(super) fn scenario(&self) -> Result<Scenario, Error> {
+        within("the number of layers", self.layers, 1..=1000)?;
+        within("the workers in a layer", self.workers, 1..=MAX_WORKERS)?;
+        within("the workers in all layers", self.layers * self.workers, 1..=MAX_WORKERS)?;
+        within("the shard size", self.shard_size, 1..=self.workers.min(128))?;
+        within("a worker's capacity", self.worker_capacity, 1..=100_000)?;
+        within("the number of routers", self.routers, 1..=100)?;
+        within("the number of tenants", self.tenants, 1..=10_000_000)?;
+        within("the load", self.load, 0.001..=MAX_RATE)?;
+        within("the seconds of service", self.service.as_secs_f64(), 0.000_001..=60.0)?;
+        within("the seconds of the fault", self.duration.as_secs_f64(), 1.0..=86_400.0)?;
+
+        let drill = Scenario::default();
+        let services =
+            if self.exponential { DEADLINE_IN_VARIED_SERVICES } else { DEADLINE_IN_SERVICES };
+        let deadline = drill.deadline.max(self.service * services);
+        // Routers must have seen answers before the fault, to know what is usual.
+        let calm = drill.phases[0].max(self.service * DEADLINE_IN_SERVICES);
+        let scenario = Scenario {
+            layers: self.layers,
+            layer_size: self.workers,
+            shard_size: self.shard_size,
+            slots: self.worker_capacity,
+            routers: self.routers,
+            tenants: self.tenants,
+            rate: self.load,
+            service: self.service,
+            varied_service: self.exponential,
+            deadline,
+            fault: self.sized_fault()?,
+            phases: [calm, self.duration, drill.phases[2]],
+            ..drill
+        };
+        match memory_needed(&scenario) {
+            ..=MAX_MEMORY => Ok(scenario),
+            bytes => Err(Error::new(
+                format!(
+                    "this would take about {} GiB of memory, and the limit is {}",
+                    figure(bytes / GIB),
+                    figure(MAX_MEMORY / GIB)
+                ),
+                "lower --load, --fault-rate, --duration, --tenants or --routers",
+            )),
+        }
+    }
+
+    fn sized_fault(&self) -> Result<Fault, Error> {
+        let name = &self.fault;
+        let unfit = |flag: &str, help| Err(Error::new(format!("{name} takes no {flag}"), help));
+        match Fault::named(name).unwrap_or(Fault::None) {
+            Fault::Tenants { count, rate, effect } => {
+                let (count, rate) =
+                    (self.bad_tenants.unwrap_or(count), self.fault_rate.unwrap_or(rate));
+                within("the number of bad tenants", count, 1..=1000)?;
+                within("the fault's rate", rate, 0.001..=MAX_RATE)?;
+                if count >= self.tenants {
+                    let cause =
+                        format!("{} leave no tenant to protect", counted(count, "bad tenant"));
+                    return Err(Error::new(cause, "raise --tenants, or lower --bad-tenants"));
+                }
+                Ok(Fault::Tenants { count, rate, effect })
+            }
+            _ if self.bad_tenants.is_some() => {
+                unfit("--bad-tenants", "leave it out: no tenant causes this fault")
+            }
+            Fault::RandomCrashes { rate, share } => {
+                let rate = self.fault_rate.unwrap_or(rate);
+                within("the crashes a second", rate, 0.001..=MAX_CRASH_RATE)?;
+                Ok(Fault::RandomCrashes { rate, share })
+            }
+            _ if self.fault_rate.is_some() => unfit(
+                "--fault-rate",
+                "leave it out: it is for bad tenants, random-crashes and flaky-workers",
+            ),
+            fault => Ok(fault),
+        }
+    }
+}
+
+/// A generous estimate in bytes. Most goes to the routers' state for each tenant that they see.
+fn memory_needed(scenario: &Scenario) -> f64 {
+    const WORKER: f64 = 1000.0;
+    const TENANT: f64 = 400.0;
+    const PLACE: f64 = 12.0;
+    const RECENT_REQUEST: f64 = 500.0;
+    const LATENCY: f64 = 32.0;
+    const BLOW: f64 = 200.0;
+
+    let (workers, routers) = (scenario.workers() as f64, scenario.routers as f64);
+    let seconds = scenario.end().since(Time::ZERO).as_secs_f64();
+    let (extra_rate, blow_rate) = match scenario.fault {
+        Fault::Tenants { count, rate, .. } => (count as f64 * rate, 0.0),
+        Fault::RandomCrashes { rate, .. } => (0.0, rate),
+        Fault::Dependency(interval) => (0.0, workers / interval.as_secs_f64()),
+        _ => (0.0, 0.0),
+    };
+    let ranks = || (1..=scenario.tenants).map(|rank| 1.0 / rank as f64);
+    let busiest = scenario.rate * seconds / routers / ranks().sum::<f64>();
+    let seen: f64 = ranks().map(|share| 1.0 - (-busiest * share).exp()).sum();
+    // A tenant's state has room for the ranks that growth may add.
+    let places = scenario.layers * (2 * scenario.shard_size).min(scenario.layer_size);
+    // A request is remembered while it waits, is served, and for three seconds more.
+    let remembered = seconds.min(scenario.deadline.as_secs_f64() + 3.0);
+
+    routers * (workers * WORKER + seen * (TENANT + places as f64 * PLACE))
+        + (scenario.rate + extra_rate) * remembered * RECENT_REQUEST
+        + seconds * (scenario.rate * LATENCY + blow_rate * BLOW)
+}
