@@ -14,7 +14,7 @@ from conftest import PATIENCE, wait_until
 OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.default_authority", "acme.x.test")]
 
 
-def handlers(cancelled):
+def handlers(started, cancelled):
     def unary(request, context):
         if request == b"fail":
             context.abort(grpc.StatusCode.NOT_FOUND, "no such thing")
@@ -23,7 +23,9 @@ def handlers(cancelled):
 
     def watch(request, context):
         context.add_callback(cancelled.set)
-        yield request
+        started.set()
+        if request:
+            yield request
         cancelled.wait(PATIENCE)
 
     return {
@@ -38,11 +40,11 @@ def handlers(cancelled):
 @pytest.fixture(params=["cleartext", "tls", "mutual"])
 def service(request, router):
     cert, key = ((router.folder / name).read_bytes() for name in ["x.crt", "x.key"])
-    cancelled, checks = threading.Event(), health.HealthServicer()
+    started, cancelled, checks = threading.Event(), threading.Event(), health.HealthServicer()
     checks.set("test", health_pb2.HealthCheckResponse.SERVING)
     server = grpc.server(ThreadPoolExecutor(16))
     server.add_generic_rpc_handlers(
-        [grpc.method_handlers_generic_handler("T", handlers(cancelled))]
+        [grpc.method_handlers_generic_handler("T", handlers(started, cancelled))]
     )
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
 
@@ -62,7 +64,7 @@ def service(request, router):
         credentials = grpc.ssl_channel_credentials(cert)
         channel = grpc.secure_channel(f"127.0.0.1:{router.https}", credentials, OPTIONS)
     with channel:
-        yield SimpleNamespace(channel=channel, checks=checks, cancelled=cancelled)
+        yield SimpleNamespace(channel=channel, checks=checks, started=started, cancelled=cancelled)
     server.stop(0)
 
 
@@ -83,6 +85,13 @@ def test_all_four_call_shapes(service):
         assert next(replies) == message
     outgoing.put(None)
     assert list(replies) == []
+
+
+def test_a_call_that_has_not_answered_can_be_cancelled(service):
+    call = service.channel.unary_stream("/T/Watch")(b"")
+    assert service.started.wait(PATIENCE)
+    call.cancel()
+    assert service.cancelled.wait(PATIENCE / 2)
 
 
 def test_errors_and_cancellation_pass(service, router):

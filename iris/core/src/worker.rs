@@ -143,7 +143,7 @@ impl Worker {
         // A probe may be queued behind tenants' requests, and no tenant may take a live worker out.
         let answered =
             condition.ledger.last_answer > std::mem::replace(&mut condition.last_probe, now);
-        if probe == Probe::Unanswered && (answered || self.free_slots() == 0) {
+        if probe == Probe::Unanswered && (answered || self.load() > 0) {
             return None;
         }
         let before = condition.tracker.health();

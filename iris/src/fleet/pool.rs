@@ -29,6 +29,8 @@ pub struct Endpoint {
     /// Asks its prober not to wait for the interval.
     pub probe_now: Notify,
     pub probed: AtomicBool,
+    /// Traffic has had bytes from it since its last probe.
+    pub heard_from: AtomicBool,
     /// Why it is out of service.
     pub problem: Mutex<Option<String>>,
     /// The last good answer for a worker that has a name.

@@ -64,16 +64,25 @@ pub struct Seat {
 
 impl Seat {
     /// Counts the seat against this tenant from now on, unless it has all that it may have.
-    pub fn assign(&mut self, tenant: &Arc<Tenant>) -> bool {
+    /// `leaving` of its seats are about to be given up.
+    pub fn assign(&mut self, tenant: &Arc<Tenant>, leaving: usize) -> bool {
+        let limit = tenant.max_seats + leaving;
         if self.tenant.as_ref().is_some_and(|current| Arc::ptr_eq(current, tenant)) {
-            return true;
+            return tenant.connections() <= limit;
         }
-        let granted = take_one(&tenant.seats, tenant.max_seats);
+        let granted = take_one(&tenant.seats, limit);
         if granted {
             self.unassign();
             self.tenant = Some(tenant.clone());
         }
         granted
+    }
+
+    /// A second seat like this one, even beyond the limits, for work that outlives its client.
+    pub fn twin(&self) -> Self {
+        self.seats.taken.fetch_add(1, Relaxed);
+        self.tenant.iter().for_each(|tenant| _ = tenant.seats.fetch_add(1, Relaxed));
+        Self { seats: self.seats.clone(), tenant: self.tenant.clone() }
     }
 
     fn unassign(&mut self) {

@@ -1,14 +1,18 @@
 //! A connection with what has been read from it and what is still to be written.
 
 use std::io;
+use std::os::fd::AsFd as _;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+use tokio::time::Instant;
 
-use super::{Buffer, Stream};
+use super::{Buffer, Stream, Timer};
+use crate::sys;
 
 /// A read is never offered less room than this.
 const MIN_READ: usize = 4096;
@@ -47,6 +51,23 @@ impl Channel {
     pub fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(self.poll_send(cx))?;
         Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+
+    /// Ends this direction and discards input, until the peer closes, or has been silent for
+    /// `silence` and has received everything. Closing earlier would answer its next bytes with a
+    /// reset, which destroys what it has not got yet (RFC 9112 section 9.6).
+    pub async fn linger(&mut self, timer: &mut Timer, silence: Duration, limit: Duration) {
+        let deadline = Instant::now() + limit;
+        timer.set_deadline(deadline);
+        let mut is_open = matches!(timer.race(|cx| self.poll_finish(cx)).await, Some(Ok(())));
+        while is_open && Instant::now() < deadline {
+            self.inbox = Buffer::default();
+            timer.set(silence);
+            is_open = match timer.race(|cx| self.poll_fill(cx)).await {
+                Some(read) => matches!(read, Ok(1..)),
+                None => sys::has_unsent_bytes(self.stream.as_fd()),
+            };
+        }
     }
 
     /// Whether an idle connection is still open and silent. The runtime's knowledge is one turn of

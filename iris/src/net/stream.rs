@@ -88,9 +88,13 @@ impl AsyncRead for Stream {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        let is_client = matches!(&*self, Self::Tls(tls) if matches!(**tls, TlsStream::Server(_)));
         match delegate!(self, poll_read(cx, buffer)) {
-            // Many TLS peers close without close_notify. Framing tells whether anything is missing.
-            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
+            // Many clients close without close_notify, and framing shows if a request is cut short. A
+            // worker's response may end with the connection, so there it matters (RFC 9112 section 9.8).
+            Poll::Ready(Err(error))
+                if is_client && error.kind() == io::ErrorKind::UnexpectedEof =>
+            {
                 Poll::Ready(Ok(()))
             }
             other => other,

@@ -66,11 +66,15 @@ async fn watch(fleet: Arc<Fleet>, pool: usize, worker: usize) {
     }
 }
 
-/// `None` if the router's own trouble kept the probe from telling anything.
+/// `None` if the probe tells nothing about the worker.
 async fn probe(fleet: &Fleet, pool: &Pool, worker: usize) -> Option<(Probe, String)> {
-    let channel = match pool.dial(worker, Default::default, Security::OfPool).await {
+    let dialled = pool.dial(worker, Default::default, Security::OfPool).await;
+    let is_heard_from = pool.endpoints[worker].heard_from.swap(false, Relaxed);
+    let channel = match dialled {
         Ok(channel) => channel,
         Err(DialError::Exhausted(_)) => return None,
+        // Tenants can fill its queue of connections.
+        Err(DialError::TimedOut) if is_heard_from => return None,
         Err(error @ DialError::Refused) => return Some((Probe::Refused, error.to_string())),
         Err(error @ (DialError::Busy | DialError::HandshakeTimedOut)) => {
             return Some((Probe::Unanswered, error.to_string()));

@@ -51,7 +51,7 @@ impl Doorway {
                 Err(error) => {
                     if sys::is_exhaustion(&error) {
                         self.site.local.idle_links.clear();
-                        self.site.local.evict();
+                        self.site.local.evict(None);
                     }
                     if FAILED.allows() {
                         tracing::warn!(%error, "cannot accept connections for now");

@@ -96,8 +96,8 @@ async fn open_and_serve(
     let opening = Box::pin(Rc::get_mut(&mut connection)?.open(channel, &mut record));
     match timeout(limit, opening).await.unwrap_or(Err(Some(Reason::ClientTimeout))) {
         Ok((channel, Next::Http1)) => return Some((connection, channel)),
-        Ok((channel, Next::Http2)) => {
-            Box::pin(http::serve_http2(connection, channel, Timer::new(limit))).await;
+        Ok((mut channel, Next::Http2)) => {
+            Box::pin(http::serve_http2(connection, &mut channel, Timer::new(limit))).await;
         }
         Ok((channel, Next::Relay(tenant))) => l4::serve(&connection, channel, tenant, record).await,
         Err(Some(reason)) => record.report(&connection, Err(reason)),
@@ -120,6 +120,20 @@ impl Connection {
 
     pub(super) fn listener(&self) -> &config::Listener {
         self.site.listener()
+    }
+
+    /// Counts a seat against a tenant. At its limit, its own idle connections make room.
+    pub(super) fn admit(
+        &self,
+        seat: Option<&mut Seat>,
+        tenant: &Arc<Tenant>,
+    ) -> Result<(), Reason> {
+        let (seat, owner) = (seat.ok_or(Reason::ConnectionLimit)?, Arc::as_ptr(tenant).addr());
+        self.ticket.set_owner(None);
+        let is_granted =
+            seat.assign(tenant, 0) || seat.assign(tenant, self.local().evict(Some(owner)));
+        self.ticket.set_owner(is_granted.then_some(owner));
+        is_granted.then_some(()).ok_or(Reason::TenantConnectionLimit)
     }
 
     /// The PROXY header that describes this client to a worker.
@@ -156,9 +170,9 @@ impl Connection {
             rules::screen_connection(self, identity, record)?;
         }
         if let Some(tenant) = &record.tenant {
-            let mut seat = self.seat.take().ok_or(Reason::ConnectionLimit)?;
-            seat.assign(tenant).then_some(()).ok_or(Reason::TenantConnectionLimit)?;
-            self.seat.set(Some(seat));
+            let mut seat = self.seat.take();
+            self.admit(seat.as_mut(), tenant)?;
+            self.seat.set(seat);
         }
 
         let next = match (protocol, record.tenant.clone()) {

@@ -115,12 +115,15 @@ impl Local {
     fn seat(&self) -> Option<Seat> {
         let take = || self.fleet.seats.take(self.roster.leaving());
         take().or_else(|| {
-            self.evict();
+            self.evict(None);
             take()
         })
     }
 
-    fn evict(&self) {
-        self.fleet.metrics.evictions.inc_by(self.roster.evict() as u64);
+    /// Returns how many connections were closed.
+    fn evict(&self, owner: Option<usize>) -> usize {
+        let evicted = self.roster.evict(owner);
+        self.fleet.metrics.evictions.inc_by(evicted as u64);
+        evicted
     }
 }

@@ -21,17 +21,24 @@ pub(super) async fn relay(
     record: &mut Record,
 ) -> Result<(), Reason> {
     let (mut up, mut down) = (Flow::new(client, worker), Flow::new(worker, client));
-    let mut moved_before = None;
+    let mut ends = Ends { client, worker, client_has_all: false, worker_has_all: false };
+    let (mut worker_broke, mut moved_before) = (false, None);
     let outcome = poll_fn(|cx| {
-        match up.poll(client, worker, cx) {
+        match up.poll(ends.client, ends.worker, cx) {
             Poll::Ready(Err(Failed::Source)) => return Poll::Ready(Err(Reason::ClientLeft)),
-            // What the worker said before it stopped reading is still to be delivered.
-            Poll::Ready(Err(Failed::Sink)) => trip.doubt_worker(),
-            _ => {}
+            // What the worker said before it stopped reading is still to be delivered. But the write
+            // has used up the socket's error, so its end will look like a clean one.
+            Poll::Ready(Err(Failed::Sink)) => worker_broke = !down.source_ended,
+            Poll::Ready(Ok(())) => ends.worker_has_all = true,
+            Poll::Pending => {}
         }
-        let (was_silent, downward) = (down.read == 0, down.poll(worker, client, cx));
-        if was_silent && down.read > 0 {
-            trip.lease.answered(trip.now(), true);
+        down.may_finish = !worker_broke;
+        let (read_before, downward) = (down.read, down.poll(ends.worker, ends.client, cx));
+        if down.read > read_before {
+            trip.note_life();
+            if read_before == 0 {
+                trip.lease.answered(trip.now(), true);
+            }
         }
         // Blame needs the moment at which the worker closed, however long the client takes to.
         if down.source_ended || downward.is_ready() {
@@ -43,29 +50,44 @@ pub(super) async fn relay(
                 return Poll::Ready(Err(Reason::WorkerClosed));
             }
             Poll::Ready(Err(Failed::Sink)) => return Poll::Ready(Err(Reason::ClientLeft)),
-            _ if up.is_over && down.is_over => return Poll::Ready(Ok(())),
-            _ => {}
+            Poll::Ready(Ok(())) => ends.client_has_all = true,
+            Poll::Pending => {}
         }
-        let (wait, reason) = match down.is_over {
-            true => (trip.connection.fleet().config.timeouts.body, Reason::ClientTimeout),
-            false => (trip.pool.config.timeouts.stream, Reason::StreamTimeout),
+        let (wait, reason) = match (up.is_over, down.is_over) {
+            (true, true) => return Poll::Ready(Ok(())),
+            (_, true) => (trip.connection.fleet().config.timeouts.body, Reason::ClientTimeout),
+            _ => (trip.pool.config.timeouts.stream, Reason::StreamTimeout),
         };
-        let moved = Some((up.progress(worker), down.progress(client), down.is_over));
+        let moved = Some((up.progress(ends.worker), down.progress(ends.client), down.is_over));
         if std::mem::replace(&mut moved_before, moved) != moved {
             timer.set(wait);
         }
         timer.poll(cx).map(|()| Err(reason))
     })
     .await;
-
-    match outcome {
-        Err(Reason::WorkerClosed) => client.stream.reset_on_close(),
-        Err(Reason::ClientLeft) if !up.is_over => worker.stream.reset_on_close(),
-        _ => {}
-    }
     record.bytes_in += up.read;
     record.bytes_out += down.read;
     outcome
+}
+
+/// However the relay ends, a side that did not get all that the other sent gets a reset.
+struct Ends<'a> {
+    client: &'a mut Channel,
+    worker: &'a mut Channel,
+    client_has_all: bool,
+    worker_has_all: bool,
+}
+
+impl Drop for Ends<'_> {
+    fn drop(&mut self) {
+        for (side, has_all) in
+            [(&self.client, self.client_has_all), (&self.worker, self.worker_has_all)]
+        {
+            if !has_all {
+                side.stream.reset_on_close();
+            }
+        }
+    }
 }
 
 enum Failed {
@@ -80,6 +102,8 @@ struct Flow {
     in_bulk: bool,
     pipe: Option<Pipe>,
     source_ended: bool,
+    /// Whether the end of the source can be taken for a clean one.
+    may_finish: bool,
     is_over: bool,
 }
 
@@ -93,6 +117,7 @@ impl Flow {
             in_bulk: false,
             pipe: None,
             source_ended: false,
+            may_finish: true,
             is_over: false,
         }
     }
@@ -134,11 +159,17 @@ impl Flow {
                 Some(pipe) => pipe.poll_fill(&from.stream, cx),
                 None => from.stream.poll_read_into(cx, &mut to.outbox),
             };
-            let size = ready!(read).map_err(|_| Failed::Source)?;
+            let size = match ready!(read) {
+                Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => 0,
+                read => read.map_err(|_| Failed::Source)?,
+            };
             self.read += size as u64;
             self.source_ended = size == 0;
             self.in_bulk = self.may_splice && size >= BULK;
             self.pipe = pipe.filter(|_| size > 0);
+        }
+        if !self.may_finish {
+            return Poll::Ready(Err(Failed::Source));
         }
         to.poll_finish(cx).map_err(|_| Failed::Sink)
     }

@@ -19,7 +19,7 @@ const FRUITLESS_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy)]
 pub(super) enum Phase {
-    /// No request has arrived whole, or since the last.
+    /// No request has begun, or none since the last.
     Idle(Instant),
     /// In a request, waiting for the client and holding no worker.
     Stalled(Instant),
@@ -31,11 +31,14 @@ pub(super) struct Roster {
     entries: RefCell<Slab<Entry>>,
     /// Connections that were told to close and have not yet done so.
     leaving: Cell<usize>,
-    fruitless_at: Cell<Option<Instant>>,
+    /// For looks at all connections, and at one tenant's. One must not hold up the other.
+    fruitless_at: [Cell<Option<Instant>>; 2],
 }
 
 struct Entry {
     phase: Phase,
+    /// Identifies the tenant that it counts against.
+    owner: Option<usize>,
     /// `None` once it has been used.
     abort: Option<AbortHandle>,
     waker: Option<Waker>,
@@ -53,7 +56,8 @@ impl Roster {
         self: &Rc<Self>,
         serve: impl FnOnce(Ticket) -> F,
     ) {
-        let entry = Entry { phase: Phase::Idle(Instant::now()), abort: None, waker: None };
+        let entry =
+            Entry { phase: Phase::Idle(Instant::now()), owner: None, abort: None, waker: None };
         let key = self.entries.borrow_mut().insert(entry);
         let task = spawn_local(serve(Ticket { roster: self.clone(), key }));
         if let Some(entry) = self.entries.borrow_mut().get_mut(key) {
@@ -69,15 +73,18 @@ impl Roster {
         self.leaving.get()
     }
 
-    /// Closes the connections that have waited for their clients longest. Returns how many.
-    pub(super) fn evict(&self) -> usize {
-        let now = Instant::now();
-        if self.fruitless_at.get().is_some_and(|at| now - at < FRUITLESS_PAUSE) {
+    /// Closes the connections that have waited for their clients longest, of one owner or of any.
+    /// Returns how many.
+    pub(super) fn evict(&self, owner: Option<usize>) -> usize {
+        let (now, fruitless_at) =
+            (Instant::now(), &self.fruitless_at[usize::from(owner.is_some())]);
+        if fruitless_at.get().is_some_and(|at| now - at < FRUITLESS_PAUSE) {
             return 0;
         }
         let mut entries = self.entries.borrow_mut();
         let batch = entries.len().div_ceil(EVICTED_SHARE);
         let mut waiting: Vec<_> = (entries.iter_mut())
+            .filter(|(_, entry)| owner.is_none() || entry.owner == owner)
             .filter_map(|(_, entry)| match entry.phase {
                 Phase::Idle(since) | Phase::Stalled(since) => Some((since, entry)),
                 Phase::Busy => None,
@@ -88,7 +95,7 @@ impl Roster {
             waiting.select_nth_unstable_by_key(batch, |&(since, _)| since);
             waiting.truncate(batch);
         }
-        self.fruitless_at.set(waiting.is_empty().then_some(now));
+        fruitless_at.set(waiting.is_empty().then_some(now));
         waiting.into_iter().map(|(_, entry)| self.close(entry)).count()
     }
 
@@ -118,6 +125,10 @@ impl Roster {
 impl Ticket {
     pub(super) fn enter(&self, phase: Phase) {
         self.roster.entries.borrow_mut()[self.key].phase = phase;
+    }
+
+    pub(super) fn set_owner(&self, owner: Option<usize>) {
+        self.roster.entries.borrow_mut()[self.key].owner = owner;
     }
 
     pub(super) fn set_waker(&self, waker: Waker) {

@@ -92,7 +92,7 @@ impl<'a> Trip<'a> {
         let mut dialled = dial().await;
         if matches!(dialled, Err(DialError::Exhausted(_))) {
             local.idle_links.clear();
-            local.evict();
+            local.evict(None);
             tokio::task::yield_now().await;
             dialled = dial().await;
         }
@@ -118,6 +118,15 @@ impl<'a> Trip<'a> {
             self.doubt_worker();
             setback
         })
+    }
+
+    /// The worker has sent something.
+    pub(super) fn note_life(&self) {
+        let heard = &self.pool.endpoints[self.lease.worker()].heard_from;
+        // Reading first keeps the common case from writing.
+        if !heard.load(Relaxed) {
+            heard.store(true, Relaxed);
+        }
     }
 
     pub(super) fn doubt_worker(&self) {

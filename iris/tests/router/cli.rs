@@ -152,5 +152,11 @@ fn status_finds_a_router_by_its_config_also_over_tls() {
 fn the_demo_tells_its_story_and_leaves_nothing_running() {
     // Its workers share its standard error, so this returns only when all of them are gone.
     let (status, output) = Setup::new("").run(&["demo"]);
-    assert!(status == 0 && output.contains("killed") && output.contains("........"), "{output}");
+    let hurt = |start| {
+        output.lines().find_map(|line| {
+            line.strip_prefix(start)?.rsplit(", ").next()?.split(' ').next()?.parse::<u32>().ok()
+        })
+    };
+    assert!(status == 0 && output.contains("is quarantined"), "{output}");
+    assert!(hurt("With IRIS:").unwrap() < hurt("Without shards:").unwrap(), "{output}");
 }

@@ -204,3 +204,31 @@ fn a_20_kb_cookie_passes_both_ways_and_one_over_the_limit_gets_431() {
     assert_eq!(send(&cookie).field("set-cookie"), Some(cookie.as_str()));
     assert_eq!(send(&cookie.repeat(4)).refusal(), (431, "head_too_large"));
 }
+
+#[test]
+fn a_body_that_the_worker_did_not_read_never_answers_another_tenant() {
+    // It takes what follows a head for the next request, and answers that once there is more.
+    let worker = Mock::new(|mut peer| {
+        while let Some(head) = peer.head() {
+            let path = head.start().split(' ').nth(1).unwrap();
+            if path == "/inner" {
+                peer.head();
+            }
+            peer.try_send(format!(
+                "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{path}",
+                path.len()
+            ));
+        }
+    });
+    let router = Router::before(&worker.address, "timeouts.idle = '1h'");
+    let (mut client, inner) = (router.connect(), "GET /inner HTTP/1.1\r\n\r\n");
+    for method in ["GET", "POST"] {
+        client
+            .send(format!(
+                "{method} /a HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n{inner}",
+                inner.len()
+            ))
+            .response();
+        assert_eq!(client.get("b", "/b").text(), "/b");
+    }
+}

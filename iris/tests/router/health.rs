@@ -1,4 +1,5 @@
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use crate::support::{
     Gate, Mock, OK, Router, Sample, Setup, listener, pool, unused_address, wait_until,
@@ -81,4 +82,29 @@ fn an_idle_worker_that_answers_no_probe_is_taken_out() {
     let worker = Mock::new(|mut peer| drop(peer.rest()));
     let router = Router::before(&worker.address, "health = { path = '/', timeout = '20ms' }");
     assert_eq!(router.worker(0)["problem"], "no answer to the probe in time");
+}
+
+#[test]
+fn a_stream_that_keeps_a_serial_worker_from_its_probes_does_not_take_it_out() {
+    let (streaming, unanswered) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
+    let (state, ignored) = (streaming.clone(), unanswered.clone());
+    let worker = Mock::new(move |mut peer| {
+        if peer.head().unwrap().start().contains("/events") {
+            state.store(true, SeqCst);
+            peer.send("HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n").rest();
+        } else if state.load(SeqCst) {
+            peer.rest();
+            ignored.fetch_add(1, SeqCst);
+        } else {
+            peer.send(OK);
+        }
+    });
+    let router = Router::before(
+        &worker.address,
+        "health = { path = '/', interval = '10ms', timeout = '500ms', fall = 2 }",
+    );
+    let mut client = router.connect();
+    client.send("GET /events HTTP/1.1\r\nHost: a\r\n\r\n").head();
+    wait_until("probes have gone unanswered", || unanswered.load(SeqCst) > 3);
+    assert_eq!(router.worker(0)["state"], "up");
 }

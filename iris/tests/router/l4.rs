@@ -126,3 +126,23 @@ fn the_server_name_travels_in_a_proxy_header_to_a_tcp_listener() {
     assert_eq!(client.send("plain\n").line().unwrap(), "plain\n");
     assert_eq!(inner.api("/v1/tenants/acme")["in_flight"], 1);
 }
+
+#[test]
+fn a_clients_reset_reaches_the_worker_as_a_reset() {
+    let (was_reset, has_been_reset) = Gate::pair();
+    let worker = Mock::new(move |mut peer| {
+        peer.send("ready\n");
+        if peer
+            .io
+            .read_to_end(&mut Vec::new())
+            .is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionReset)
+        {
+            was_reset.open();
+        }
+    });
+    let router = before(&worker, "tcp", "", "");
+    let mut client = router.connect();
+    client.send("half").line();
+    client.reset();
+    has_been_reset.pass();
+}

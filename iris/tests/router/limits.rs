@@ -54,20 +54,29 @@ fn trickling_does_not_extend_the_time_for_a_head() {
 
 #[test]
 fn a_tenant_at_its_connection_limit_gets_429_and_others_do_not() {
+    let worker = Mock::new(|mut peer| {
+        peer.head();
+        peer.send("HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n").rest();
+    });
     let tenants =
         "[tenancy]\nunknown = 'by-host'\n[tenants.roomy]\nhosts = ['roomy']\nmax_connections = 9\n";
-    let (_worker, router) = start("limits.connections_per_tenant = 2", tenants);
+    let limits = "limits.connections_per_tenant = 2\n".to_owned();
+    let router =
+        Router::start(&(limits + &listener("http", "") + tenants + &pool("", &[&worker.address])));
     let open = |host| {
         let mut client = router.connect();
-        let response = client.get(host, "/");
-        (client, response)
+        let head = client.send(format!("GET / HTTP/1.1\r\nHost: {host}\r\n\r\n")).head().unwrap();
+        (client, head)
     };
     let held = ["greedy", "greedy", "roomy", "roomy", "roomy", "other"].map(open);
-    assert!(held.iter().all(|(_, response)| response.status() == 200));
-    let (mut refused, response) = open("greedy");
-    assert_eq!((response.refusal(), refused.rest()), ((429, "tenant_connection_limit"), vec![]));
-    drop(held);
-    wait_until("the tenant has room again", || is_served(&router, "greedy"));
+    assert!(held.iter().all(|(_, head)| head.status() == 200));
+    let (mut refused, head) = open("greedy");
+    assert_eq!(
+        (head.refusal(), refused.rest()),
+        ((429, "tenant_connection_limit"), b"tenant connection limit\n".into())
+    );
+    held.into_iter().for_each(|(client, _)| client.reset());
+    wait_until("the tenant has room again", || open("greedy").1.status() == 200);
 }
 
 #[test]
@@ -158,4 +167,43 @@ fn the_limits_on_heads_can_be_set() {
     };
     assert_eq!([2, 3].map(|count| status(&"A: b\r\n".repeat(count))), [200, 431]);
     assert_eq!([990, 1000].map(|size| status(&format!("A: {}\r\n", "b".repeat(size)))), [200, 431]);
+}
+
+#[test]
+fn a_tenants_idle_connections_give_way_to_its_own_new_ones_only() {
+    // One thread, since each evicts only its own connections.
+    let worker = Mock::answering(|_| OK);
+    let setup = Setup::new(
+        &("limits.connections_per_tenant = 2\n".to_owned()
+            + &listener("http", "")
+            + &pool("", &[&worker.address])),
+    );
+    let config = std::fs::read_to_string(setup.path("iris.toml"))
+        .unwrap()
+        .replace("threads = 2", "threads = 1");
+    let router = setup.file("iris.toml", config).start();
+    let [mut other, mut oldest, _newer] = ["other", "a", "a"].map(|host| {
+        let mut client = router.connect();
+        client.get(host, "/");
+        client
+    });
+    wait_until("a new connection is served", || is_served(&router, "a"));
+    assert_eq!((oldest.rest(), other.get("other", "/").status()), (vec![], 200));
+}
+
+#[test]
+fn http2_clients_that_accept_no_data_cannot_hold_every_seat() {
+    let (_worker, router) = start(
+        "limits = { connections = 20, connections_per_tenant = 4 }\ntimeouts.body = '1h'",
+        "",
+    );
+    let stall = |_| {
+        let mut client = router.connect();
+        let no_window = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\x06\x04\0\0\0\0\0\0\x04\0\0\0\0";
+        client.send(no_window).send(b"\0\0\x06\x01\x05\0\0\0\x01\x82\x86\x84\x01\x01a");
+        client
+    };
+    let _stalled: Vec<_> = (0..20).map(stall).collect();
+    wait_until("the router is full", || router.metric("iris_connections_open") == 20);
+    wait_until("another tenant is served", || is_served(&router, "other"));
 }

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod admin;
+mod admission;
 mod cli;
 mod curl;
 mod failover;
@@ -11,6 +12,8 @@ mod health;
 mod http2;
 mod l4;
 mod limits;
+mod quarantine;
+mod rules;
 mod shutdown;
 mod streaming;
 mod support;

@@ -3,7 +3,7 @@ use std::net::TcpStream;
 use rustix::process::Signal;
 
 use crate::support::h2::{Client, block_on, read};
-use crate::support::{Gate, Mock, OK, Router, listener, pool, wait_until};
+use crate::support::{Gate, Mock, OK, Router, listener, noise, pool, wait_until};
 
 fn held_back(settings: &str) -> (Gate, Mock, Router) {
     let (gate, busy) = Gate::pair();
@@ -54,4 +54,28 @@ fn draining_ends_at_the_deadline_or_a_second_signal() {
         assert_eq!(stuck.rest(), b"");
         gate.open();
     }
+}
+
+#[test]
+fn a_download_and_a_head_that_are_under_way_are_finished() {
+    const SIZE: usize = 3 << 20;
+    let worker = Mock::answering(|_| {
+        [format!("HTTP/1.1 200 OK\r\nContent-Length: {SIZE}\r\n\r\n").into(), noise(SIZE)].concat()
+    });
+    let mut router = Router::before(&worker.address, "");
+    let (mut idle, mut slow, mut http2) = (router.connect(), router.connect(), router.connect());
+    slow.send("GET / HTTP/1.1\r\n");
+    let window_update = b"\0\0\x04\x08\0\0\0\0\0\x01\0\0\0";
+    http2
+        .send(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\x06\x04\0\0\0\0\0\0\x04\x01\0\0\0")
+        .send(window_update);
+    http2.send(b"\0\0\x06\x01\x05\0\0\0\x01\x82\x86\x84\x01\x01a");
+    worker.await_requests(1);
+
+    router.signal(Signal::TERM);
+    assert_eq!(idle.rest(), b"");
+    assert_eq!(slow.send("Host: a\r\n\r\n").response().body.len(), SIZE);
+    assert!(http2.send(window_update).rest().len() > SIZE);
+    drop((slow, http2));
+    assert!(router.exit_status().success());
 }

@@ -193,11 +193,35 @@ fn a_request_holds_its_slot_until_the_worker_answers_even_if_the_client_left() {
         let mut client = router.connect();
         client.send(request);
         router.await_worker(0, "in_flight", 1);
-        socket2::SockRef::from(&client.socket).set_linger(Some(std::time::Duration::ZERO)).unwrap();
-        drop(client);
+        client.reset();
         router.await_errors("client_left", 1);
         assert_eq!(router.worker(0)["in_flight"], 1);
         gate.open();
         router.await_worker(0, "in_flight", 0);
     }
+}
+
+#[test]
+fn a_stray_line_after_the_request_does_not_hide_that_the_client_left() {
+    let worker = unless_ignored(|mut peer| drop(peer.send(EVENTS).rest()));
+    let router = Router::before(&worker.address, "");
+    let mut client = router.connect();
+    client.send("GET / HTTP/1.1\r\nHost: a\r\n\r\n\r\n").head();
+    client.reset();
+    router.await_errors("client_left", 1);
+}
+
+#[test]
+fn a_refusal_without_a_length_arrives_although_the_worker_resets() {
+    let worker = Mock::new(|peer| {
+        _ = Peer::over(peer.socket, |socket| Box::new(socket))
+            .send("HTTP/1.0 413 No\r\n\r\ntoo large")
+    });
+    let router = Router::before(&worker.address, "");
+    (0..10).for_each(|_| {
+        assert_eq!(
+            router.connect().send(post(1000, "")).send(noise(1000)).response().text(),
+            "too large"
+        )
+    });
 }

@@ -10,7 +10,7 @@ use super::end::{Client, Departure, End};
 use super::exchange::Exchange;
 use super::http1::Http1End;
 use super::{client2, head_limits, reply};
-use crate::net::{Buffer, Channel, Timer};
+use crate::net::{BUFFER_SIZE, Channel, Timer};
 use crate::proxy::connection::Connection;
 use crate::proxy::reason::Reason;
 use crate::proxy::roster::Phase;
@@ -31,6 +31,7 @@ struct Http1Client {
     wants_more: bool,
     keep_alive: bool,
     is_aborted: bool,
+    is_responding: bool,
     /// How much of the outbox was there before the final head.
     before_head: usize,
 }
@@ -53,6 +54,7 @@ pub(in crate::proxy) fn serve(
         wants_more: true,
         keep_alive: true,
         is_aborted: false,
+        is_responding: false,
         before_head: 0,
     };
     async move {
@@ -61,8 +63,12 @@ pub(in crate::proxy) fn serve(
             match Box::pin(client.serve_request(&mut timer, is_first)).await {
                 Then::NextRequest => is_first = false,
                 Then::Http2 => {
-                    return Box::pin(client2::serve(client.connection, client.end.channel, timer))
-                        .await;
+                    return Box::pin(client2::serve(
+                        client.connection.clone(),
+                        &mut client.end.channel,
+                        timer,
+                    ))
+                    .await;
                 }
                 Then::Close => return,
             }
@@ -106,7 +112,9 @@ impl Http1Client {
             break Exchange::refused(&connection, Version::Http11, failure);
         };
         connection.ticket.enter(Phase::Busy);
+        self.is_responding = true;
         exchange.run(self, timer).await;
+        self.is_responding = self.is_aborted;
         if self.keep_alive {
             return Then::NextRequest;
         }
@@ -144,6 +152,7 @@ impl Http1Client {
         let channel = &mut self.end.channel;
         if std::mem::replace(seen, channel.inbox.len()) == 0 {
             timer.set(self.connection.fleet().config.timeouts.head);
+            self.connection.ticket.enter(Phase::Stalled(Instant::now()));
         }
         timer.race(|cx| channel.poll_fill(cx)).await.map(|read| matches!(read, Ok(1..)))
     }
@@ -153,25 +162,32 @@ impl Http1Client {
             && self.end.channel.inbox.bytes().starts_with(HTTP2_PREFACE)
     }
 
-    /// Closing with unread input sends a reset, which can destroy the response before the client
-    /// reads it. So a client that may still be sending is read to its end (RFC 9112 section 9.6).
     async fn close(&mut self, timer: &mut Timer) {
         let (now, channel) = (Instant::now(), &mut self.end.channel);
-        let deadline = now + self.connection.fleet().config.timeouts.body;
-        let may_be_sending = !self.end.decoder.is_done() || !channel.inbox.is_empty();
-        let phase = if may_be_sending { Phase::Stalled(now) } else { Phase::Idle(now) };
-        self.connection.ticket.enter(phase);
-        timer.set_deadline(deadline);
-        let finished = timer.race(|cx| channel.poll_finish(cx)).await;
-        if !matches!(finished, Some(Ok(()))) || !(may_be_sending || self.wants_more) {
-            return;
+        let limit = self.connection.fleet().config.timeouts.body;
+        let is_sending = !self.end.decoder.is_done() || !channel.inbox.is_empty();
+        self.connection.ticket.enter(if is_sending {
+            Phase::Stalled(now)
+        } else {
+            Phase::Idle(now)
+        });
+        if is_sending || self.wants_more {
+            return channel.linger(timer, LINGER_SILENCE, limit).await;
         }
-        while Instant::now() < deadline {
-            channel.inbox = Buffer::default();
-            timer.set(LINGER_SILENCE);
-            if !matches!(timer.race(|cx| channel.poll_fill(cx)).await, Some(Ok(1..))) {
-                return;
-            }
+        timer.set(limit);
+        timer.race(|cx| channel.poll_finish(cx)).await;
+    }
+}
+
+/// Whatever ends the connection, the shutdown's deadline included.
+impl Drop for Http1Client {
+    fn drop(&mut self) {
+        // An HTTP/1.0 body may end with the connection, so only a reset shows that it is cut short.
+        // A reset also frees what the kernel holds for a client that has stopped reading.
+        if self.is_responding
+            && (self.version == Version::Http10 || !self.end.channel.outbox.is_empty())
+        {
+            self.end.channel.stream.reset_on_close();
         }
     }
 }
@@ -207,15 +223,15 @@ impl Client for Http1Client {
 
     fn poll_departure(&mut self, cx: &mut Context<'_>) -> Poll<Departure> {
         let channel = &mut self.end.channel;
-        if !self.end.decoder.is_done() || !channel.inbox.is_empty() {
-            return Poll::Pending;
+        // What it reads meanwhile is the next request, sent ahead.
+        while self.end.decoder.is_done() && channel.inbox.len() < BUFFER_SIZE {
+            match ready!(channel.poll_fill(cx)) {
+                Ok(0) => return Poll::Ready(Departure::HalfClosed),
+                Ok(_) => {}
+                Err(_) => return Poll::Ready(Departure::Left),
+            }
         }
-        match ready!(channel.poll_fill(cx)) {
-            Ok(0) => Poll::Ready(Departure::HalfClosed),
-            // The next request, sent ahead.
-            Ok(_) => Poll::Pending,
-            Err(_) => Poll::Ready(Departure::Left),
-        }
+        Poll::Pending
     }
 
     fn close_afterwards(&mut self) {
@@ -224,10 +240,13 @@ impl Client for Http1Client {
 
     fn abort(&mut self) {
         (self.keep_alive, self.is_aborted) = (false, true);
-        // An HTTP/1.0 body may end with the connection, so only a reset shows that it is cut short.
-        // A reset also frees what the kernel holds for a client that has stopped reading.
-        if self.version == Version::Http10 || !self.end.channel.outbox.is_empty() {
-            self.end.channel.stream.reset_on_close();
-        }
+    }
+
+    fn set_stalled(&mut self, is_stalled: bool) {
+        self.connection.ticket.enter(if is_stalled {
+            Phase::Stalled(Instant::now())
+        } else {
+            Phase::Busy
+        });
     }
 }

@@ -26,7 +26,8 @@ use crate::wire::http::{Error, Request, Response, Version, fields_of, header_map
 const RESET_WINDOW: Duration = Duration::from_secs(10);
 
 /// How long a connection without streams gets to acknowledge a GOAWAY.
-const GOODBYE: Duration = Duration::from_secs(2);
+const GOODBYE: Duration = Duration::from_secs(1);
+const LINGER_SILENCE: Duration = Duration::from_millis(100);
 
 /// Stalled uploads that one client's connection can hold before its others wait for them.
 const WINDOWS_PER_CLIENT: u32 = 4;
@@ -35,14 +36,29 @@ const WINDOWS_PER_CLIENT: u32 = 4;
 struct Session {
     connection: Rc<Connection>,
     open_streams: Cell<usize>,
+    /// Those of them that wait for the client and hold no worker.
+    stalled_streams: Cell<usize>,
     resets: Cell<(Instant, usize)>,
 }
 
 pub(in crate::proxy) async fn serve(
     connection: Rc<Connection>,
-    channel: Channel,
+    channel: &mut Channel,
     mut timer: Timer,
 ) {
+    let resets = Cell::new((Instant::now(), 0));
+    let session =
+        Rc::new(Session { connection, open_streams: 0.into(), stalled_streams: 0.into(), resets });
+    exchange_frames(&session, channel, &mut timer).await;
+    // A client that is still receiving a response answers it with window updates.
+    session.connection.ticket.enter(Phase::Stalled(Instant::now()));
+    channel
+        .linger(&mut timer, LINGER_SILENCE, session.connection.fleet().config.timeouts.body)
+        .await;
+}
+
+async fn exchange_frames(session: &Rc<Session>, channel: &mut Channel, timer: &mut Timer) {
+    let connection = &session.connection;
     let config = &connection.fleet().config;
     let (limits, timeouts) = (config.limits, config.timeouts);
     // A proxy in front mixes tenants on one connection, and none of them may stall another.
@@ -62,23 +78,25 @@ pub(in crate::proxy) async fn serve(
     };
     connection.ticket.set_waker(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
 
-    let resets = Cell::new((Instant::now(), 0));
-    let session = Rc::new(Session { connection, open_streams: Cell::new(0), resets });
-    let (mut was_busy, mut is_closing, mut is_cut_off) = (true, false, false);
+    let (mut has_changed, mut is_closing, mut is_cut_off) = (true, false, false);
     poll_fn(|cx| {
         loop {
-            if !is_closing && session.connection.fleet().is_draining() {
-                is_closing = true;
-                frames.graceful_shutdown();
+            let is_resetting = !is_cut_off && session.resets.get().1 > limits.http2_resets.get();
+            if is_resetting {
+                is_cut_off = true;
+                connection.fleet().metrics.count_error("http2_resets");
             }
-            if !is_cut_off && session.resets.get().1 > limits.http2_resets.get() {
-                (is_cut_off, is_closing) = (true, true);
-                session.connection.fleet().metrics.count_error("http2_resets");
+            // A proxy's other streams are other tenants', and are allowed to finish.
+            if is_resetting && !connection.trusted {
+                (is_closing, has_changed) = (true, true);
                 frames.abrupt_shutdown(h2::Reason::ENHANCE_YOUR_CALM);
+            } else if !is_closing && (is_resetting || connection.fleet().is_draining()) {
+                (is_closing, has_changed) = (true, true);
+                frames.graceful_shutdown();
             }
             match frames.poll_accept(cx) {
                 Poll::Ready(Some(Ok((request, respond)))) => {
-                    was_busy = true;
+                    has_changed = true;
                     session.start_stream(request, respond);
                     continue;
                 }
@@ -87,21 +105,22 @@ pub(in crate::proxy) async fn serve(
                 Poll::Pending => {}
             }
 
-            let now = Instant::now();
-            if was_busy {
-                timer.set_deadline(now + if is_closing { timeouts.body } else { timeouts.idle });
-                // Until then, the tail of a response is still on its way.
-                was_busy = frames.has_streams();
-                let phase = if was_busy { Phase::Stalled(now) } else { Phase::Idle(now) };
-                session.connection.ticket.enter(phase);
+            if std::mem::take(&mut has_changed) {
+                let now = Instant::now();
+                let (wait, phase) = match is_closing {
+                    false => (timeouts.idle, Phase::Idle(now)),
+                    true if frames.has_streams() => (timeouts.body, Phase::Stalled(now)),
+                    true => (GOODBYE, Phase::Stalled(now)),
+                };
+                timer.set_deadline(now + wait);
+                connection.ticket.enter(phase);
             }
             ready!(timer.poll(cx));
             if is_closing {
                 return Poll::Ready(());
             }
-            (is_closing, was_busy) = (true, false);
+            (is_closing, has_changed) = (true, true);
             frames.graceful_shutdown();
-            timer.set(GOODBYE);
         }
     })
     .await;
@@ -117,7 +136,8 @@ impl Session {
         self.connection.ticket.enter(Phase::Busy);
         let (head, body) = request.into_parts();
         let has_body = !body.is_end_stream();
-        let mut client = Http2Client { session: self.clone(), end: Http2End::default() };
+        let mut client =
+            Http2Client { session: self.clone(), end: Http2End::default(), is_stalled: false };
         (client.end.recv, client.end.respond) = (Some(body), Some(respond));
 
         tokio::task::spawn_local(async move {
@@ -136,6 +156,16 @@ impl Session {
         });
     }
 
+    /// The connection may be evicted only while none of its streams holds a worker.
+    fn update_phase(&self) {
+        let is_working = self.open_streams.get() > self.stalled_streams.get();
+        self.connection.ticket.enter(if is_working {
+            Phase::Busy
+        } else {
+            Phase::Stalled(Instant::now())
+        });
+    }
+
     /// Each reset lets the client start new work at once, without waiting for the old.
     fn count_reset(&self) {
         let (now, (since, count)) = (Instant::now(), self.resets.get());
@@ -147,6 +177,7 @@ impl Session {
 struct Http2Client {
     session: Rc<Session>,
     end: Http2End,
+    is_stalled: bool,
 }
 
 impl Client for Http2Client {
@@ -188,6 +219,14 @@ impl Client for Http2Client {
 
     fn close_afterwards(&mut self) {}
 
+    fn set_stalled(&mut self, is_stalled: bool) {
+        let was_stalled = std::mem::replace(&mut self.is_stalled, is_stalled);
+        self.session
+            .stalled_streams
+            .update(|count| count + usize::from(is_stalled) - usize::from(was_stalled));
+        self.session.update_phase();
+    }
+
     fn abort(&mut self) {
         let cx = &mut Context::from_waker(std::task::Waker::noop());
         if self.poll_departure(cx).is_ready() {
@@ -201,6 +240,7 @@ impl Client for Http2Client {
 impl Drop for Http2Client {
     fn drop(&mut self) {
         self.session.open_streams.update(|open| open - 1);
+        self.set_stalled(false);
         if self.session.open_streams.get() == 0 {
             self.session.connection.ticket.wake();
         }

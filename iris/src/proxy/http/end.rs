@@ -70,4 +70,6 @@ pub(super) trait Client {
     fn close_afterwards(&mut self);
     /// Ends a response so that it cannot pass for a whole one.
     fn abort(&mut self);
+    /// Whether the exchange waits for the client and holds no worker, so that it may be evicted.
+    fn set_stalled(&mut self, is_stalled: bool);
 }

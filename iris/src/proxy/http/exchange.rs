@@ -1,23 +1,22 @@
 //! One request, in either HTTP version: identify, admit, pick, forward, report.
 
 use std::future::poll_fn;
-use std::sync::Arc;
+
 use std::task::Poll;
 
 use iris_core::Host;
-use tokio::time::Instant;
 
 use super::end::{Client, Piece};
 use super::forward::Forward;
 use super::outbound::Outbound;
 use super::{pump, reply};
 use crate::config::{Identity, WorkerProtocol};
-use crate::fleet::{Seat, Tenant};
+use crate::fleet::Seat;
 use crate::net::Timer;
 use crate::proxy::connection::Connection;
 use crate::proxy::reason::Reason;
 use crate::proxy::record::{Record, RequestLine};
-use crate::proxy::roster::Phase;
+
 use crate::proxy::rules;
 use crate::wire::http::{Error, Forwarding, Framing, Request, Version};
 
@@ -82,7 +81,7 @@ impl<'a> Exchange<'a> {
         let tenant = fleet.tenant(&identity, connection.listener().pool);
         self.record.tenant = Some(tenant.clone());
         self.seat = connection.seat.take().or_else(|| connection.local().seat());
-        admit(self.seat.as_mut(), &tenant)?;
+        connection.admit(self.seat.as_mut(), &tenant)?;
         let size_watch = rules::screen_request(connection, &identity, request, &mut self.record)?;
 
         if let Some(port) = connection.listener().redirect_to_https {
@@ -113,6 +112,9 @@ impl<'a> Exchange<'a> {
             size_watch,
             is_head: self.is_head,
             is_idempotent: request.is_idempotent(),
+            expects_body_read: matches!(request.method, "POST" | "PUT" | "PATCH"),
+            is_grpc: to_http2
+                && request.values("content-type").any(|kind| kind.starts_with(b"application/grpc")),
             asks_upgrade,
             is_duplex: to_http2
                 && request.version == Version::Http2
@@ -129,7 +131,9 @@ impl<'a> Exchange<'a> {
             buffer_body(connection, request, client, timer).await?;
             request.size_watch.count(request.body.len(), connection, record)?;
         }
-        Forward { connection, client, request, record, timer, seat }.run(tenant).await
+        Forward { connection, client, request, record, timer, seat: seat.as_ref() }
+            .run(tenant)
+            .await
     }
 
     /// Sends what is left of the response, or the router's own in its place. It holds no slot.
@@ -157,6 +161,7 @@ impl<'a> Exchange<'a> {
             }
             if std::mem::take(&mut moved) {
                 timer.set(self.connection.fleet().config.timeouts.body);
+                client.set_stalled(true);
             }
             timer.poll(cx).map(|()| Err(Reason::ClientTimeout))
         });
@@ -195,11 +200,6 @@ fn identify<'a>(
     }
 }
 
-fn admit(seat: Option<&mut Seat>, tenant: &Arc<Tenant>) -> Result<(), Reason> {
-    let is_granted = seat.ok_or(Reason::ConnectionLimit)?.assign(tenant);
-    is_granted.then_some(()).ok_or(Reason::TenantConnectionLimit)
-}
-
 /// Reads a small body before a worker is chosen: a slow client then holds no slot, and the request
 /// can be sent again. Of a duplex request, it takes only what has already arrived.
 async fn buffer_body(
@@ -230,9 +230,8 @@ async fn buffer_body(
             return Poll::Ready(Ok(()));
         }
         let _ = client.end().poll_flush(cx).map_err(|fault| fault.of_client())?;
-        if !stalled && client.end().channel().is_some() {
-            stalled = true;
-            connection.ticket.enter(Phase::Stalled(Instant::now()));
+        if !std::mem::replace(&mut stalled, true) {
+            client.set_stalled(true);
         }
         if std::mem::take(&mut moved) {
             timer.set(config.timeouts.body);
@@ -240,7 +239,7 @@ async fn buffer_body(
         timer.poll(cx).map(|()| Err(Reason::ClientTimeout))
     });
     let buffered = buffered.await;
-    connection.ticket.enter(Phase::Busy);
+    client.set_stalled(false);
     buffered
 }
 

@@ -9,7 +9,7 @@ use iris_core::{Detached, Failure, Work};
 
 use super::end::{Client, Departure, Fault};
 use super::link::Link;
-use super::orphan::Orphan;
+use super::orphan::{Ending, Orphan};
 use super::outbound::Outbound;
 use super::pump::{Answer, Broken, Progress, Pump, Upload};
 use super::{head_limits, reply};
@@ -27,7 +27,7 @@ pub(super) struct Forward<'a> {
     pub(super) request: &'a mut Outbound,
     pub(super) record: &'a mut Record,
     pub(super) timer: &'a mut Timer,
-    pub(super) seat: &'a mut Option<Seat>,
+    pub(super) seat: Option<&'a Seat>,
 }
 
 /// How an attempt failed.
@@ -37,7 +37,7 @@ enum Setback {
     /// The trip has moved to another worker already.
     Rescued,
     /// The client failed before the worker answered.
-    Orphaned(Reason, Box<Link>, Upload),
+    Orphaned(Reason, Box<Link>, Progress),
     Final(Reason),
 }
 
@@ -56,10 +56,9 @@ impl<'a> Forward<'a> {
                     let gone = &mut |cx: &mut Context<'_>| has_left(self.client, cx);
                     trip = Box::pin(trip.retry((failure, reason), self.record, gone)).await?;
                 }
-                Err(Setback::Orphaned(reason, link, upload)) => {
-                    let (pool, seat) = (trip.pool_position(), self.seat.take());
-                    self.abandon(pool, trip.lease.detach(), *link, upload, seat);
-                    self.client.close_afterwards();
+                Err(Setback::Orphaned(reason, link, state)) => {
+                    let (pool, seat) = (trip.pool_position(), self.seat.map(Seat::twin));
+                    self.abandon(pool, trip.lease.detach(), *link, &state, seat);
                     return Err(reason);
                 }
             }
@@ -97,11 +96,11 @@ impl<'a> Forward<'a> {
 
             let fault = match broken {
                 Broken::Client(reason) if state.answer.is_none() => {
-                    return Err(Setback::Orphaned(reason, Box::new(link), state.upload));
+                    return Err(Setback::Orphaned(reason, Box::new(link), state));
                 }
                 Broken::Client(reason) => return Err(Setback::Final(reason)),
                 Broken::Rescued(lease) => {
-                    self.abandon(pool, *lease, link, state.upload, None);
+                    self.abandon(pool, *lease, link, &state, None);
                     return Err(Setback::Rescued);
                 }
                 Broken::Timeout(reason) => return Err(give_up_on(trip, reason)),
@@ -173,7 +172,14 @@ impl<'a> Forward<'a> {
         trip.lease.finished(self.connection.fleet().time(now));
         // A PROXY header describes one client for the life of the connection.
         let may_pool = config.proxy_protocol.is_none() && !config.timeouts.idle.is_zero();
-        if may_pool && answer.keeps_alive && state.upload == Upload::Done && link.reset() {
+        let is_clean =
+            link.end().channel().is_none() || self.request.leaves_connection_clean(answer.status);
+        if may_pool
+            && is_clean
+            && answer.keeps_alive
+            && state.upload == Upload::Done
+            && link.reset()
+        {
             let idle = &self.connection.local().idle_links;
             idle.put(trip.pool_position(), trip.lease.worker(), link, now + config.timeouts.idle);
         }
@@ -185,10 +191,14 @@ impl<'a> Forward<'a> {
         pool: usize,
         lease: Detached,
         link: Link,
-        upload: Upload,
+        state: &Progress,
         seat: Option<Seat>,
     ) {
-        let orphan = Orphan { pool, lease, link, was_sent_whole: upload == Upload::Done, seat };
+        let ending = match self.request.is_grpc {
+            true => Ending::Cancel(state.overdue_after.unwrap_or_default()),
+            false => Ending::Await { link, was_sent_whole: state.upload == Upload::Done },
+        };
+        let orphan = Orphan { pool, lease, ending, seat };
         orphan.wait_out(self.connection.local().fleet.clone());
     }
 }

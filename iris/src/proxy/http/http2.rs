@@ -1,17 +1,23 @@
 //! Bodies over an HTTP/2 stream, towards a client or a worker.
 
+use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
 use http::HeaderMap;
+use tokio::sync::oneshot;
 
 use super::end::{End, Fault, Piece};
 use crate::net::Channel;
 
 /// What a peer may send ahead on one stream, and so what a stalled stream can cost.
 pub(super) const STREAM_WINDOW: u32 = 256 * 1024;
+
+/// A larger body counts as sent only once h2 has written it. Until then its stream keeps its seat
+/// and its timeout, so a client that does not read cannot park responses in the router.
+const UNTRACKED: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Http2End {
@@ -26,12 +32,28 @@ pub(super) struct Http2End {
     queue: BytesMut,
     /// The end of the body, with its trailers, while it waits behind the queue.
     ending: Option<Option<HeaderMap>>,
+    has_ended: bool,
+    bytes_sent: usize,
+    /// Closes when h2 has written the last data that it was given.
+    unwritten: Option<oneshot::Receiver<()>>,
+}
+
+/// Data that tells when it has been dropped.
+struct Tracked {
+    data: Bytes,
+    _dropped: oneshot::Sender<()>,
+}
+
+impl AsRef<[u8]> for Tracked {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
 }
 
 impl Http2End {
     /// Forgets what has not been flushed.
     pub(super) fn discard(&mut self) {
-        (self.head, self.ending) = (None, None);
+        (self.head, self.ending, self.has_ended) = (None, None, false);
         self.queue.clear();
     }
 
@@ -62,6 +84,7 @@ impl End for Http2End {
     }
 
     fn send_end(&mut self, trailers: Option<HeaderMap>) {
+        self.has_ended = true;
         self.ending = Some(trailers.filter(|trailers| !trailers.is_empty()));
     }
 
@@ -82,7 +105,13 @@ impl End for Http2End {
                 0 => ready!(stream.poll_capacity(cx)).ok_or(Fault::Closed)??,
                 granted => granted,
             };
-            let data = self.queue.split_to(granted.min(wanted)).freeze();
+            let mut data = self.queue.split_to(granted.min(wanted)).freeze();
+            self.bytes_sent = self.bytes_sent.saturating_add(data.len());
+            if self.queue.is_empty() && self.bytes_sent > UNTRACKED {
+                let (dropped, unwritten) = oneshot::channel();
+                self.unwritten = Some(unwritten);
+                data = Bytes::from_owner(Tracked { data, _dropped: dropped });
+            }
             let is_last = self.take_plain_end();
             self.stream()?.send_data(data, is_last)?;
         }
@@ -91,6 +120,10 @@ impl End for Http2End {
             Some(Some(trailers)) => self.stream()?.send_trailers(trailers)?,
             Some(None) => self.stream()?.send_data(Bytes::new(), true)?,
             None => {}
+        }
+        if let Some(unwritten) = self.unwritten.as_mut().filter(|_| self.has_ended) {
+            let _ = ready!(Pin::new(unwritten).poll(cx));
+            self.unwritten = None;
         }
         Poll::Ready(Ok(()))
     }

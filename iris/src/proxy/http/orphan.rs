@@ -2,46 +2,64 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::time::Duration;
 
+use http::StatusCode;
 use iris_core::Detached;
+use tokio::time::{sleep, timeout};
 
 use super::head_limits;
 use super::link::Link;
 use crate::fleet::{Fleet, Seat};
+use crate::wire::http::Response;
 
 pub(super) struct Orphan {
     pub(super) pool: usize,
     pub(super) lease: Detached,
-    pub(super) link: Link,
-    /// Whether the worker has all of the request.
-    pub(super) was_sent_whole: bool,
-    /// Its client's, if that has gone: leaving must not make room for more.
+    pub(super) ending: Ending,
+    /// If its client has gone: leaving must not make room for more.
     pub(super) seat: Option<Seat>,
 }
 
+pub(super) enum Ending {
+    /// Wait until the worker answers, closes or runs out of time.
+    Await { link: Link, was_sent_whole: bool },
+    /// In gRPC a cancellation must reach the worker, which then never answers. It may go on working
+    /// all the same, so the slot is kept for this long: until the call would have been overdue.
+    Cancel(Duration),
+}
+
 impl Orphan {
-    /// Waits, in a task of its own, until the worker answers, closes or runs out of time.
+    /// Runs in a task of its own.
     pub(super) fn wait_out(self, fleet: Arc<Fleet>) {
-        let Self { pool, lease, mut link, was_sent_whole, seat } = self;
         tokio::task::spawn_local(async move {
-            let (pool, limits, _seat) =
-                (&fleet.pools[pool], head_limits(&fleet.config.limits), seat);
-            let mut lease = pool.routing.attach(lease);
-            let answer = async {
-                let mut is_due = was_sent_whole || link.cut_request_short().await;
-                while is_due {
-                    let head =
-                        poll_fn(|cx| link.poll_head(cx, limits, false, |head| Ok(head.status)))
-                            .await;
-                    is_due = head
-                        .is_ok_and(|status| status.is_informational() && status.as_u16() != 101);
-                    if let (Ok(status), false) = (head, is_due) {
+            let (pool, _seat) = (&fleet.pools[self.pool], self.seat);
+            let (mut lease, limit) =
+                (pool.routing.attach(self.lease), pool.config.timeouts.response);
+            match self.ending {
+                Ending::Await { link, was_sent_whole } => {
+                    let answer = timeout(limit, await_answer(link, was_sent_whole, &fleet)).await;
+                    if let Ok(Some(status)) = answer {
                         lease.answered(fleet.now(), !status.is_server_error());
                     }
+                    lease.finished(fleet.now());
                 }
-            };
-            let _ = tokio::time::timeout(pool.config.timeouts.response, answer).await;
-            lease.finished(fleet.now());
+                Ending::Cancel(hold) => {
+                    lease.finished(fleet.now());
+                    sleep(hold.min(limit)).await;
+                }
+            }
         });
+    }
+}
+
+async fn await_answer(mut link: Link, was_sent_whole: bool, fleet: &Fleet) -> Option<StatusCode> {
+    let limits = head_limits(&fleet.config.limits);
+    (was_sent_whole || link.cut_request_short().await).then_some(())?;
+    loop {
+        let look = |head: &Response<'_>| Ok((!head.is_interim()).then_some(head.status));
+        if let Some(status) = poll_fn(|cx| link.poll_head(cx, limits, false, look)).await.ok()? {
+            return Some(status);
+        }
     }
 }

@@ -77,6 +77,7 @@ pub(super) struct Progress {
     pub(super) answer: Option<Answer>,
     /// The client may have seen some of the final response.
     pub(super) committed: bool,
+    pub(super) overdue_after: Option<Duration>,
     /// For a request that can be rescued: how long until the next look, and how long it has waited.
     patience: Option<Duration>,
     waited: Duration,
@@ -96,6 +97,7 @@ impl Progress {
             interim_heads: 0,
             answer: None,
             committed: false,
+            overdue_after: patience,
             patience: patience.filter(|_| request.is_replayable()),
             waited: Duration::ZERO,
             holding: false,
@@ -201,7 +203,16 @@ impl<'trip> Pump<'_, 'trip> {
 
     fn poll_worker(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Fault>> {
         let Some(answer) = self.state.answer else { return self.poll_head(cx) };
-        Poll::Ready(Ok(match ready!(self.link.end().poll_body(cx))? {
+        // A worker that refuses a body without reading it closes with a reset. Its refusal is whole.
+        let is_refusal = answer.status.is_client_error() && !self.request.framing.is_empty();
+        let reset_ends = is_refusal
+            && answer.framing == Framing::UntilClose
+            && self.link.end().channel().is_some();
+        let piece = match ready!(self.link.end().poll_body(cx)) {
+            Err(Fault::Closed) if reset_ends => Piece::End(None),
+            piece => piece?,
+        };
+        Poll::Ready(Ok(match piece {
             Piece::Data(_) if answer.framing == Framing::Empty => Step::Moved,
             Piece::Data(data) => {
                 self.record.bytes_out += data.len() as u64;
@@ -244,6 +255,7 @@ impl<'trip> Pump<'_, 'trip> {
         (self.state.patience, self.state.waited) = (None, Duration::ZERO);
         self.trip.lease.answered(self.trip.now(), !answer.status.is_server_error());
         self.trip.report_load(answer.utilization);
+        self.trip.note_life();
         if answer.status == StatusCode::SWITCHING_PROTOCOLS {
             self.trip.lease.become_stream();
             return Poll::Ready(Ok(Step::Finished(answer)));

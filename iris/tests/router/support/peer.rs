@@ -53,6 +53,10 @@ impl Peer {
         self
     }
 
+    pub fn reset(self) {
+        socket2::SockRef::from(&self.socket).set_linger(Some(std::time::Duration::ZERO)).unwrap();
+    }
+
     pub fn half_close(&mut self) -> &mut Self {
         self.socket.shutdown(Shutdown::Write).unwrap();
         self

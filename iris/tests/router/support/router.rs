@@ -26,13 +26,14 @@ fn isolated(mut command: Command, folder: &Path) -> Command {
 }
 
 /// A folder with `iris.toml`, `ca.pem`, and `default.pem` for `*.x.test` and `localhost`.
+#[derive(Clone)]
 pub struct Setup {
-    folder: TempDir,
+    folder: Arc<TempDir>,
 }
 
 impl Setup {
     pub fn new(config: &str) -> Self {
-        let setup = Self { folder: TempDir::new().unwrap() };
+        let setup = Self { folder: TempDir::new().unwrap().into() };
         setup
             .file("iris.toml", format!("{PREAMBLE}{config}"))
             .file("ca.pem", AUTHORITY.pem())
@@ -183,6 +184,11 @@ impl Router {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Ends it outright, and gives back its folder.
+    pub fn kill(self) -> Setup {
+        self.setup.clone()
     }
 
     pub fn exit_status(&mut self) -> ExitStatus {
