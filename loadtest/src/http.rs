@@ -10,6 +10,8 @@ const READ_SIZE: usize = 16 * 1024;
 
 pub struct Connection<S = TcpStream> {
     pub stream: S,
+    /// The peer has said that it will close.
+    pub is_closing: bool,
     buffer: Vec<u8>,
 }
 
@@ -33,7 +35,7 @@ impl Connection {
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     pub fn new(stream: S) -> Self {
-        Self { stream, buffer: Vec::new() }
+        Self { stream, is_closing: false, buffer: Vec::new() }
     }
 
     /// Sends a request and reads its whole response. Returns the status.
@@ -66,6 +68,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         for (name, value) in lines.filter_map(|line| line.split_once(':')) {
             if name.eq_ignore_ascii_case("content-length") {
                 head.content_length = value.trim().parse()?;
+            } else if name.eq_ignore_ascii_case("connection") {
+                self.is_closing = value.trim().eq_ignore_ascii_case("close");
             } else if name.eq_ignore_ascii_case("transfer-encoding") {
                 bail!("a body without a length");
             }

@@ -66,7 +66,6 @@ pub struct Lease<'a> {
 
 /// A lease on its way to another task. Unless it is attached again, its slot is never freed.
 #[must_use]
-#[derive(Clone)]
 pub struct Detached {
     errand: Errand,
     place: usize,
@@ -224,7 +223,7 @@ impl<'a> Lease<'a> {
 
     pub fn detach(mut self) -> Detached {
         self.is_released = true;
-        self.held.clone()
+        Detached { errand: self.held.errand.clone(), ..self.held }
     }
 
     fn next_errand(&self, failure: Failure) -> Result<Errand, GaveUp> {

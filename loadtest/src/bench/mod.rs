@@ -31,10 +31,10 @@ const STUCK: Duration = Duration::from_secs(10);
 #[derive(Args)]
 pub struct Bench {
     /// Rounds, in each of which every proxy has a turn
-    #[arg(long, default_value_t = 11, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    #[arg(long, default_value_t = 31, value_parser = clap::value_parser!(u16).range(1..=1000))]
     rounds: u16,
-    /// The length of a turn
-    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(10..=60_000))]
+    /// The length of a turn. Short ones keep a round within one mood of a noisy machine
+    #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u64).range(10..=60_000))]
     millis: u64,
     /// Client connections, each with one request at a time
     #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..=1000))]

@@ -1,12 +1,13 @@
-//! Open-loop clients: each request leaves at its time, on a new connection, and is never retried.
+//! Open-loop clients: each request leaves at its time, whatever became of the others, and is never retried.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use iris::internal::core::Time;
 use iris::internal::core::sim::{Arrival, Effect, Ending};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_rustls::TlsConnector;
@@ -18,6 +19,9 @@ use crate::proxy::host;
 
 /// Marks the fault's own requests in workers' logs.
 pub const EXTRA: &str = "/extra/";
+
+/// Well under any contender's own time for idle connections.
+const KEEP: Duration = Duration::from_secs(10);
 
 /// A certificate and key for all tenants' hosts, and a client that trusts it.
 pub fn tls() -> Result<(String, TlsConnector)> {
@@ -32,6 +36,15 @@ pub fn tls() -> Result<(String, TlsConnector)> {
     Ok((made.cert.pem() + &made.signing_key.serialize_pem(), Arc::new(config).into()))
 }
 
+/// HTTP clients keep their connections. Through passthrough each request has its own, since the
+/// worker is chosen per connection.
+struct Client {
+    proxy: SocketAddr,
+    tls: Option<TlsConnector>,
+    /// With the time of their last use, newest last.
+    idle: Mutex<Vec<(Instant, Connection)>>,
+}
+
 /// Latency counts from when a request was due, so a late start hides nothing.
 pub async fn play(
     plan: &Plan,
@@ -39,28 +52,56 @@ pub async fn play(
     tls: Option<TlsConnector>,
     start: Instant,
 ) -> Vec<(Arrival, Ending)> {
-    let mut requests = JoinSet::new();
+    let client = Arc::new(Client { proxy, tls, idle: Mutex::default() });
+    let (mut requests, mut endings) = (JoinSet::new(), Vec::new());
     for (id, arrival) in plan.scenario.arrivals().enumerate() {
         let due = start + arrival.at.since(Time::ZERO);
         let patience =
             if arrival.is_extra { plan.culprit_patience } else { plan.scenario.deadline };
         sleep_until(due).await;
-        let answer = timeout_at(due + patience, send(proxy, tls.clone(), id, arrival));
+        let client = client.clone();
         requests.spawn(async move {
-            let (status, worker) = answer.await.ok().and_then(Result::ok).unwrap_or_default();
-            (arrival, Ending { is_good: status == 200, latency: due.elapsed(), worker })
+            let answer = timeout_at(due + patience, client.send(id, arrival)).await;
+            let (status, body) = answer.ok().and_then(Result::ok).unwrap_or_default();
+            (
+                arrival,
+                Ending { is_good: status == 200, latency: due.elapsed(), worker: worker_of(&body) },
+            )
         });
+        endings.extend(std::iter::from_fn(|| requests.try_join_next()).flatten());
     }
-    requests.join_all().await
+    endings.extend(requests.join_all().await);
+    endings
 }
 
-/// Returns the status, and the worker that answered.
-async fn send(
-    proxy: SocketAddr,
-    tls: Option<TlsConnector>,
-    id: usize,
-    arrival: Arrival,
-) -> Result<(u16, Option<usize>)> {
+impl Client {
+    async fn send(&self, id: usize, arrival: Arrival) -> Result<(u16, Vec<u8>)> {
+        let request = request(id, arrival);
+        if let Some(tls) = &self.tls {
+            let socket = dial(self.proxy).await?;
+            // Closed with a reset, connections do not pile up in the kernel's tables.
+            socket.set_zero_linger()?;
+            let stream = Box::pin(tls.connect(host(arrival.tenant).try_into()?, socket)).await?;
+            return Connection::new(Box::new(stream)).fetch(request.as_bytes()).await;
+        }
+        let kept = self.idle.lock().await.pop().filter(|(used, _)| used.elapsed() < KEEP);
+        let mut connection = match kept {
+            Some((_, connection)) => connection,
+            None => Connection::open(self.proxy).await?,
+        };
+        let answer = connection.fetch(request.as_bytes()).await?;
+        if !connection.is_closing {
+            self.idle.lock().await.push((Instant::now(), connection));
+        }
+        Ok(answer)
+    }
+}
+
+fn worker_of(body: &[u8]) -> Option<usize> {
+    str::from_utf8(body).ok()?.strip_prefix("{\"worker\":\"")?.split('"').next()?.parse().ok()
+}
+
+fn request(id: usize, arrival: Arrival) -> String {
     let query = match arrival.effect {
         Effect::Ordinary => String::new(),
         Effect::Slow(span) => format!("sleep={}ms", span.as_millis()),
@@ -72,20 +113,5 @@ async fn send(
     let (method, rest) =
         if arrival.is_post { ("POST", "Content-Length: 2\r\n\r\n{}") } else { ("GET", "\r\n") };
     let (folder, host) = (if arrival.is_extra { EXTRA } else { "/" }, host(arrival.tenant));
-    let request = format!("{method} {folder}{id}?{query} HTTP/1.1\r\nHost: {host}\r\n{rest}");
-    let socket = dial(proxy).await?;
-    match tls {
-        Some(tls) => exchange(tls.connect(host.try_into()?, socket).await?, &request).await,
-        None => exchange(socket, &request).await,
-    }
-}
-
-async fn exchange(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    request: &str,
-) -> Result<(u16, Option<usize>)> {
-    let (status, body) = Connection::new(stream).fetch(request.as_bytes()).await?;
-    let report = serde_json::from_slice::<serde_json::Value>(&body).ok();
-    let worker = report.map(|report| report["worker"].as_str()?.parse().ok());
-    Ok((status, worker.map(|worker| worker.context("an answer without a worker")).transpose()?))
+    format!("{method} {folder}{id}?{query} HTTP/1.1\r\nHost: {host}\r\n{rest}")
 }

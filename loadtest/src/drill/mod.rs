@@ -56,7 +56,13 @@ impl Drill {
                 eprintln!("{} against {proxy:?}", plan.name);
                 let (mut runs, mut running) = (Vec::new(), JoinSet::new());
                 for seed in 1..=self.seeds {
-                    if running.len() == usize::from(self.parallel) {
+                    // A TLS handshake for each request costs several times as much.
+                    let at_once = if plan.scenario.layer4 {
+                        self.parallel.div_ceil(4)
+                    } else {
+                        self.parallel
+                    };
+                    if running.len() == usize::from(at_once) {
                         runs.extend(running.join_next().await.transpose()?);
                     }
                     let (iris, mut plan) = (iris.to_owned(), plan.clone());

@@ -44,6 +44,7 @@ impl Row {
             notes.extend((count > 0).then(|| format!("{label} in {count} of {runs}")))
         };
         count("culprit quarantined", verdicts().filter(|v| v.culprits_quarantined > 0).count());
+        count("MACHINE OVERLOADED", self.runs.iter().filter(|run| run.calm_failed > 0).count());
         count("OTHERS QUARANTINED", verdicts().filter(|v| v.others_quarantined > 0).count());
         count(
             "POST DELIVERED TWICE",

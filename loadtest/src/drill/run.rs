@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
 use hdrhistogram::Histogram;
+use iris::internal::core::Time;
 use iris::internal::core::sim::{Fault, Scenario, Tally};
 use serde::Serialize;
 use serde_json::Value;
@@ -15,6 +17,9 @@ use super::catalog::Plan;
 use super::fleet::Fleet;
 use super::{configs, load};
 use crate::proxy::Program;
+
+/// Other drills are still starting in this time, which would make calm latency look worse than it is.
+const WARM_UP: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -33,6 +38,8 @@ pub struct Run {
     pub others_failed_percent: f64,
     pub others_failed: u64,
     pub others_failed_posts: u64,
+    /// Before the fault. Any at all mean that the machine could not carry the drill.
+    pub calm_failed: u64,
     pub crashes: u32,
     /// Other tenants' 99th percentile of latency. A request that timed out counts with its deadline.
     pub calm_p99_ms: f64,
@@ -82,8 +89,12 @@ pub async fn run(iris: &Path, plan: &Plan, contender: Contender) -> Result<Run> 
     supervised?;
     let (mut tally, mut latencies) =
         (Tally::new(scenario), [Histogram::<u64>::new(3)?, Histogram::new(3)?]);
+    let mut calm_failed = 0;
     for (arrival, ending) in endings {
-        if let Some(phase) = tally.record(&arrival, ending) {
+        if let Some(phase) =
+            tally.record(&arrival, ending).filter(|_| arrival.at >= Time::ZERO + WARM_UP)
+        {
+            calm_failed += u64::from(phase == 0 && !ending.is_good);
             latencies[phase].record(ending.latency.as_micros() as u64)?;
         }
     }
@@ -130,6 +141,7 @@ pub async fn run(iris: &Path, plan: &Plan, contender: Contender) -> Result<Run> 
         others_failed_percent: 100.0 * tally.failed_share(),
         others_failed: tally.others_failed,
         others_failed_posts: tally.others_failed_posts,
+        calm_failed,
         crashes: fleet.crashes,
         calm_p99_ms,
         fault_p99_ms,

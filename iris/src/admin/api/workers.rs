@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use http::StatusCode;
-use iris_core::Health;
+use iris_core::{Health, Standing};
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Query, save};
@@ -149,7 +149,13 @@ fn refuse_to_strand(fleet: &Fleet, leaving: &BTreeSet<(usize, usize)>) -> Result
     };
     let mut stranded = BTreeSet::new();
     for tenant in fleet.tenants.all() {
-        if is_stranded(tenant.pool, tenant.routing.footprint().collect()) {
+        let is_confined = tenant.routing.standing() == Standing::Quarantined;
+        let usable = if is_confined {
+            tenant.routing.pins().collect()
+        } else {
+            tenant.routing.footprint().collect()
+        };
+        if is_stranded(tenant.pool, usable) {
             stranded.insert(tenant.name().to_string());
         }
     }
