@@ -123,8 +123,9 @@ impl Pool {
             let fresh = Demand { is_watched: true, ..Demand::default() };
             (std::mem::replace(&mut habits.demand, fresh), habits.pace.mean)
         };
-        // By Little's law.
-        let slots_needed = demand.offered as f32 / span.as_secs_f32() * latency;
+        // By Little's law. A flood that has just stopped still shows in what leaves its queue.
+        let requests = demand.offered.max(demand.shed + demand.answered);
+        let slots_needed = requests as f32 / span.as_secs_f32() * latency;
         let slots_in = |size: usize| {
             let workers = tenant.places[..size].iter().map(|place| place.worker());
             self.slots(workers).map_or(f32::INFINITY, |slots| slots as f32)

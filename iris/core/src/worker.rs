@@ -143,7 +143,9 @@ impl Worker {
         // A probe may be queued behind tenants' requests, and no tenant may take a live worker out.
         let answered =
             condition.ledger.last_answer > std::mem::replace(&mut condition.last_probe, now);
-        if probe == Probe::Unanswered && (answered || self.load() > 0) {
+        // Streams are mostly idle, so they excuse only a worker that can do nothing beside one.
+        let is_busy = self.requests() > 0 || (self.streams() > 0 && self.capacity == Some(1));
+        if probe == Probe::Unanswered && (answered || is_busy) {
             return None;
         }
         let before = condition.tracker.health();

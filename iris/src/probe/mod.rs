@@ -94,6 +94,7 @@ async fn probe(fleet: &Fleet, pool: &Pool, worker: usize) -> Option<(Probe, Stri
     Some(match timeout(probing.timeout, verdict).await {
         Ok(Ok(())) => (Probe::Passed, String::new()),
         Ok(Err(cause)) => (Probe::Failed, format!("probe failed: {cause}")),
+        Err(_) if is_heard_from => return None,
         Err(_) => (Probe::Unanswered, "no answer to the probe in time".to_owned()),
     })
 }

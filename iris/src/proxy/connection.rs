@@ -132,7 +132,8 @@ impl Connection {
         self.ticket.set_owner(None);
         let is_granted =
             seat.assign(tenant, 0) || seat.assign(tenant, self.local().evict(Some(owner)));
-        self.ticket.set_owner(is_granted.then_some(owner));
+        // A proxy's connection carries other tenants too, so it is not one tenant's to evict.
+        self.ticket.set_owner((is_granted && !self.trusted).then_some(owner));
         is_granted.then_some(()).ok_or(Reason::TenantConnectionLimit)
     }
 

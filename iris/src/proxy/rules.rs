@@ -1,11 +1,10 @@
 //! Applying the operator's rules to a request or connection.
 
-use std::borrow::Cow;
 use std::cell::LazyCell;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::percent_decode;
 
 use super::connection::Connection;
 use super::reason::Reason;
@@ -111,24 +110,28 @@ fn apply(rule: &Rule, connection: &Connection, record: &mut Record) -> Result<()
     Ok(())
 }
 
-/// The path after percent-decoding: as it stands, and as a worker that resolves `//`, `.` and `..`
-/// reads it. Workers differ, so a rule matches either.
-fn paths(target: &str) -> [Cow<'_, [u8]>; 2] {
-    let decoded =
-        Cow::from(percent_decode_str(target.split(['?', '#']).next().unwrap_or_default()));
-    let mut segments = vec![&b""[..]];
-    for segment in decoded.split(|&byte| byte == b'/') {
-        match segment {
-            b"" | b"." => {}
-            b".." => segments.truncate((segments.len() - 1).max(1)),
-            _ => segments.push(segment),
+/// The path after percent-decoding, in each way that workers read it: as it stands, with dot segments
+/// resolved before decoding (RFC 3986), and with them and `//` resolved after. A rule matches any.
+fn paths(target: &str) -> [Vec<u8>; 3] {
+    let decode = |path: &[u8]| percent_decode(path).collect::<Vec<_>>();
+    let raw = target.split(['?', '#']).next().unwrap_or_default().as_bytes();
+    [decode(raw), decode(&resolve(raw, false)), resolve(&decode(raw), true)]
+}
+
+fn resolve(path: &[u8], merges_slashes: bool) -> Vec<u8> {
+    let (mut kept, mut ends_in_folder) = (vec![&b""[..]], false);
+    for segment in path.split(|&byte| byte == b'/').skip(1) {
+        let dots = percent_decode(segment);
+        let (is_here, is_up) = (dots.clone().eq(*b"."), dots.eq(*b".."));
+        ends_in_folder = is_here || is_up || (merges_slashes && segment.is_empty());
+        if is_up && kept.len() > 1 {
+            kept.pop();
+        } else if !ends_in_folder {
+            kept.push(segment);
         }
     }
-    if segments.len() == 1 || decoded.ends_with(b"/") {
-        segments.push(b"");
-    }
-    let resolved = segments.join(&b'/').into();
-    [decoded, resolved]
+    kept.extend(ends_in_folder.then_some(&b""[..]));
+    kept.join(&b'/')
 }
 
 /// Behind trusted proxies, the nearest address in `X-Forwarded-For` that is not one of them.

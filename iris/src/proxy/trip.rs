@@ -191,7 +191,11 @@ impl Course {
         loop {
             let decided = match route {
                 Route::To(lease) => Ok(lease),
-                Route::Wait(ticket) => wait(connection, ticket, gone).await?,
+                Route::Wait(ticket) => match wait(connection, ticket, gone).await? {
+                    // The verdict came while it waited.
+                    _ if self.is_exiled(connection) => Err(Refusal::Exiled),
+                    decided => decided,
+                },
                 Route::Refuse(refusal) => Err(refusal),
             };
             match decided {
@@ -200,6 +204,11 @@ impl Course {
             }
             route = self.route(connection);
         }
+    }
+
+    fn is_exiled(&self, connection: &Connection) -> bool {
+        let has_pool = connection.fleet().config.pools[self.tenant.pool].quarantine_pool.is_some();
+        self.leg == Leg::Home && has_pool && self.tenant.routing.standing() == Standing::Quarantined
     }
 
     /// The other pool that takes a request which its own has refused, if there is one.

@@ -101,10 +101,22 @@ fn a_stream_that_keeps_a_serial_worker_from_its_probes_does_not_take_it_out() {
     });
     let router = Router::before(
         &worker.address,
-        "health = { path = '/', interval = '10ms', timeout = '500ms', fall = 2 }",
+        "worker_capacity = 1\nhealth = { path = '/', interval = '10ms', timeout = '500ms', fall = 2 }",
     );
     let mut client = router.connect();
     client.send("GET /events HTTP/1.1\r\nHost: a\r\n\r\n").head();
     wait_until("probes have gone unanswered", || unanswered.load(SeqCst) > 3);
     assert_eq!(router.worker(0)["state"], "up");
+}
+
+#[test]
+fn an_idle_connection_does_not_excuse_a_frozen_worker() {
+    let worker = Sample::start();
+    let keys = "health = { path = '/healthz', interval = '10ms', timeout = '500ms', fall = 2 }";
+    let router = Router::start(&(listener("tcp", "") + &pool(keys, &[&worker.address])));
+    router.await_worker(0, "state", "up");
+    let mut client = router.connect();
+    client.send("GET /?hang=1h HTTP/1.1\r\nHost: a\r\n\r\n");
+    router.await_worker(0, "state", "down");
+    assert_eq!(router.worker(0)["streams"], 1);
 }

@@ -45,13 +45,15 @@ fn a_rule_blocks_every_spelling_of_its_path_and_nothing_else() {
         "//admin/./export",
         "/x/../admin/export",
         "http://a/admin/export",
+        "/a%2Fb/%2e./admin/export",
+        "/./admin//../export",
     ] {
         assert_eq!(status(&router, &format!("POST {path}"), ""), 403, "{path}");
     }
     for line in ["GET /admin/export", "POST /admin/exports", "POST /x?/admin/export"] {
         assert_eq!(status(&router, line, ""), 200, "{line}");
     }
-    assert_eq!(router.metric("iris_rule_matches_total{action=\"block\",rule=\"export\"}"), 6);
+    assert_eq!(router.metric("iris_rule_matches_total{action=\"block\",rule=\"export\"}"), 8);
 }
 
 #[test]

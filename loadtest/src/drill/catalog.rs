@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use iris::internal::core::sim::{Fault, Scenario};
 
+/// Long enough for a hog to see the answers to requests that have waited their full time.
+const OUTLASTS_QUEUE: Duration = Duration::from_secs(8);
+
 #[derive(Clone)]
 pub struct Plan {
     pub name: &'static str,
@@ -17,7 +20,7 @@ pub fn all() -> Vec<Plan> {
     let mut plans = Vec::new();
     for (name, fault) in Fault::NAMED {
         let scenario = Scenario { fault, ..Scenario::default() };
-        let plan = Plan { name, scenario, culprit_patience: Duration::from_secs(5) };
+        let plan = Plan { name, scenario, culprit_patience: OUTLASTS_QUEUE };
         let varied = |name, vary: fn(&mut Plan)| {
             let mut varied = Plan { name, ..plan.clone() };
             vary(&mut varied);

@@ -32,7 +32,7 @@ pub struct Drill {
     /// Run each with the seeds from 1 to this
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..=100))]
     seeds: u64,
-    /// Seeds to run side by side. Each takes about a fifth of a core
+    /// Seeds to run side by side. Each takes about a fifth of a core; passthrough always runs alone
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..=32))]
     parallel: u8,
     /// Cut each phase to this many seconds, for a quick look
@@ -56,12 +56,8 @@ impl Drill {
                 eprintln!("{} against {proxy:?}", plan.name);
                 let (mut runs, mut running) = (Vec::new(), JoinSet::new());
                 for seed in 1..=self.seeds {
-                    // A TLS handshake for each request costs several times as much.
-                    let at_once = if plan.scenario.layer4 {
-                        self.parallel.div_ceil(4)
-                    } else {
-                        self.parallel
-                    };
+                    // A TLS handshake for each request takes most of a core.
+                    let at_once = if plan.scenario.layer4 { 1 } else { self.parallel };
                     if running.len() == usize::from(at_once) {
                         runs.extend(running.join_next().await.transpose()?);
                     }

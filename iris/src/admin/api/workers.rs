@@ -148,14 +148,17 @@ fn refuse_to_strand(fleet: &Fleet, leaving: &BTreeSet<(usize, usize)>) -> Result
         live.peek().is_some() && live.all(|worker| leaving.contains(&(pool, worker)))
     };
     let mut stranded = BTreeSet::new();
-    for tenant in fleet.tenants.all() {
-        let is_confined = tenant.routing.standing() == Standing::Quarantined;
-        let usable = if is_confined {
-            tenant.routing.pins().collect()
-        } else {
-            tenant.routing.footprint().collect()
-        };
-        if is_stranded(tenant.pool, usable) {
+    let active =
+        fleet.tenants.all().into_iter().map(|tenant| (tenant.pool, tenant.routing.clone()));
+    let pools = fleet.pools.iter().enumerate();
+    let accused = pools.flat_map(|(position, pool)| {
+        pool.routing.accused().into_iter().map(move |tenant| (position, tenant))
+    });
+    for (pool, tenant) in active.chain(accused) {
+        let is_confined = tenant.standing() == Standing::Quarantined;
+        let usable =
+            if is_confined { tenant.pins().collect() } else { tenant.footprint().collect() };
+        if is_stranded(pool, usable) {
             stranded.insert(tenant.name().to_string());
         }
     }

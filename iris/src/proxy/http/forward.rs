@@ -190,13 +190,15 @@ impl<'a> Forward<'a> {
         &self,
         pool: usize,
         lease: Detached,
-        link: Link,
+        mut link: Link,
         state: &Progress,
         seat: Option<Seat>,
     ) {
-        let ending = match self.request.is_grpc {
-            true => Ending::Cancel(state.overdue_after.unwrap_or_default()),
-            false => Ending::Await { link, was_sent_whole: state.upload == Upload::Done },
+        let (was_sent_whole, is_http2) =
+            (state.upload == Upload::Done, link.end().channel().is_none());
+        let ending = match is_http2 && (self.request.is_grpc || !was_sent_whole) {
+            true => Ending::Cancel(state.overdue_after),
+            false => Ending::Await { link, was_sent_whole },
         };
         let orphan = Orphan { pool, lease, ending, seat };
         orphan.wait_out(self.connection.local().fleet.clone());

@@ -13,6 +13,9 @@ use super::link::Link;
 use crate::fleet::{Fleet, Seat};
 use crate::wire::http::Response;
 
+/// How long a cancelled request keeps its slot if there is no telling how long it would take.
+const UNKNOWN_WORK: Duration = Duration::from_secs(1);
+
 pub(super) struct Orphan {
     pub(super) pool: usize,
     pub(super) lease: Detached,
@@ -24,9 +27,10 @@ pub(super) struct Orphan {
 pub(super) enum Ending {
     /// Wait until the worker answers, closes or runs out of time.
     Await { link: Link, was_sent_whole: bool },
-    /// In gRPC a cancellation must reach the worker, which then never answers. It may go on working
-    /// all the same, so the slot is kept for this long: until the call would have been overdue.
-    Cancel(Duration),
+    /// A gRPC call, or an HTTP/2 request that is incomplete, must be cancelled, and the worker then
+    /// never answers. It may go on working all the same, so the slot is kept until the request would
+    /// have been overdue.
+    Cancel(Option<Duration>),
 }
 
 impl Orphan {
@@ -46,7 +50,7 @@ impl Orphan {
                 }
                 Ending::Cancel(hold) => {
                     lease.finished(fleet.now());
-                    sleep(hold.min(limit)).await;
+                    sleep(hold.unwrap_or(UNKNOWN_WORK).min(limit)).await;
                 }
             }
         });

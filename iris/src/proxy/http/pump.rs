@@ -215,6 +215,7 @@ impl<'trip> Pump<'_, 'trip> {
         Poll::Ready(Ok(match piece {
             Piece::Data(_) if answer.framing == Framing::Empty => Step::Moved,
             Piece::Data(data) => {
+                self.trip.note_life();
                 self.record.bytes_out += data.len() as u64;
                 self.client.end().send_data(data);
                 Step::Moved
