@@ -1,12 +1,13 @@
 //! Running one of the proxies from a config.
 
 use std::fs::{self, File};
-use std::net::{SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context as _, Result, bail};
 use iris::internal::core::sim::Scenario;
 use tempfile::TempDir;
 
@@ -56,7 +57,7 @@ impl Program<'_> {
 
     /// `config` makes the file's text from the address to listen on. It runs in an empty folder.
     pub async fn start(self, config: impl FnOnce(SocketAddr) -> String) -> Result<Proxy> {
-        let (folder, address) = (TempDir::new()?, free_address()?);
+        let (folder, address) = (TempDir::new()?, unused_addresses().next().context("no address")?);
         let (file, log) = (folder.path().join("config"), folder.path().join("log"));
         fs::write(&file, config(address))?;
         let mut command = Command::new(self.path());
@@ -104,8 +105,13 @@ impl Program<'_> {
     }
 }
 
-fn free_address() -> Result<SocketAddr> {
-    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
+/// Addresses on a loopback IP that nothing else uses, so that runs can go side by side. The ports lie
+/// below those that the kernel hands out, so a restarted worker finds its own free.
+pub fn unused_addresses() -> impl Iterator<Item = SocketAddr> {
+    static NEXT: AtomicU8 = AtomicU8::new(0);
+    let [high, low, ..] = std::process::id().to_le_bytes();
+    let ip = Ipv4Addr::new(127, high | 1, low, NEXT.fetch_add(1, Ordering::Relaxed) % 254 + 1);
+    (18_000..32_000).map(move |port| (ip, port).into())
 }
 
 pub fn host(number: usize) -> String {

@@ -123,12 +123,17 @@ pub fn haproxy(
             {backend_rules}\n"
     );
     for (number, address) in workers.iter().enumerate() {
-        let check = "check inter 1s rise 2 fall 3 observe layer4 error-limit 1 on-error mark-down";
+        // Servers that track these cannot report what traffic shows, so checks must find the dead soon.
+        let check = match sharded {
+            true => "check inter 200ms rise 2 fall 1",
+            false => "check inter 1s rise 2 fall 3 observe layer4 error-limit 1 on-error mark-down",
+        };
         text += &format!("server w{number} {address} maxconn {} {check}\n", scenario.slots);
     }
     let pool = Pool::new(&scenario.placement_seed(), &scenario.pool_spec());
     for tenant in (0..scenario.tenants).filter(|_| sharded).map(Scenario::tenant_name) {
-        text += &format!("backend {tenant}\n{backend_rules}\n");
+        // By least connections, every retry would go to a dead worker that has not been found yet.
+        text += &format!("backend {tenant}\nbalance roundrobin\n{backend_rules}\n");
         for worker in pool.placement().footprint(&tenant, scenario.shard_size) {
             text += &format!("server w{worker} {} track all/w{worker}\n", workers[worker]);
         }

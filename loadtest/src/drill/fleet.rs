@@ -1,10 +1,10 @@
 //! A drill's worker processes: starting them, striking them, and restarting them when they die.
 
 use std::fs::{self, File};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicU8, Ordering};
+
 use std::time::Duration;
 
 use anyhow::Result;
@@ -15,12 +15,10 @@ use tokio::time::{Instant, interval, sleep, timeout};
 
 use crate::http::{Connection, dial};
 use crate::process::Process;
+use crate::proxy::unused_addresses;
 
 const SUPERVISION: Duration = Duration::from_millis(10);
 const START_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// Below the ports that the kernel hands out, so that a restarted worker finds its own free.
-const FIRST_PORT: u16 = 18_000;
 
 pub struct Fleet<'a> {
     iris: &'a Path,
@@ -39,12 +37,7 @@ impl<'a> Fleet<'a> {
         scenario: &'a Scenario,
         certificate: Option<&str>,
     ) -> Result<Self> {
-        // Each fleet has a loopback address to itself, so that drills can run side by side.
-        static FLEETS: AtomicU8 = AtomicU8::new(1);
-        let [high, low, ..] = std::process::id().to_le_bytes();
-        let ip = Ipv4Addr::new(127, high | 1, low, FLEETS.fetch_add(1, Ordering::Relaxed));
-        let addresses =
-            (FIRST_PORT..).take(scenario.workers()).map(|port| (ip, port).into()).collect();
+        let addresses = unused_addresses().take(scenario.workers()).collect();
         let mut fleet = Self {
             iris,
             scenario,
