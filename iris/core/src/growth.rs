@@ -123,9 +123,8 @@ impl Pool {
             let fresh = Demand { is_watched: true, ..Demand::default() };
             (std::mem::replace(&mut habits.demand, fresh), habits.pace.mean)
         };
-        // By Little's law. A flood that has just stopped still shows in what leaves its queue.
-        let requests = demand.offered.max(demand.shed + demand.answered);
-        let slots_needed = requests as f32 / span.as_secs_f32() * latency;
+        // By Little's law.
+        let slots_needed = demand.offered as f32 / span.as_secs_f32() * latency;
         let slots_in = |size: usize| {
             let workers = tenant.places[..size].iter().map(|place| place.worker());
             self.slots(workers).map_or(f32::INFINITY, |slots| slots as f32)
@@ -133,7 +132,9 @@ impl Pool {
         let (size, rank) = (tenant.footprint().len(), self.layers().len());
         let smaller = size.saturating_sub(rank).max(tenant.base_size);
 
-        let is_short = demand.shed as f32 > MIN_SHED * demand.offered as f32;
+        // A flood that has just stopped still sheds from its queue, but asks for less than it gets.
+        let is_short = demand.shed as f32 > MIN_SHED * demand.offered as f32
+            && demand.offered > demand.answered;
         let is_sound =
             demand.answered > 0 && demand.failed as f32 <= MAX_FAILED * demand.answered as f32;
         let deserves = is_sound && tenant.standing() == Standing::Normal;

@@ -12,7 +12,7 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 use serde::Serialize;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{sleep_until, timeout};
 
 use crate::backend;
 use crate::http::Connection;
@@ -39,6 +39,9 @@ pub struct Bench {
     /// Client connections, each with one request at a time
     #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..=1000))]
     connections: u16,
+    /// Hold every proxy to this many requests a second [default: as many as it and the load can do]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(100..))]
+    rate: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -110,6 +113,11 @@ impl Bench {
         Ok(Report { proxies: rows, iris_to_better_peer: Spread::of(ratios) })
     }
 
+    /// The time from one request of a connection to its next.
+    fn pace(&self) -> Option<Duration> {
+        self.rate.map(|rate| Duration::from_secs(self.connections.into()) / rate)
+    }
+
     async fn turn(&self, proxy: &Proxy) -> Result<Turn> {
         let request = |tenant| {
             let fields = "User-Agent: iris-loadtest\r\nAccept: */*\r\nAccept-Encoding: gzip";
@@ -117,11 +125,11 @@ impl Bench {
         };
         let requests: Arc<[String]> = (0..TENANTS).map(request).collect();
         let mut clients = connect(proxy.address, self.connections).await?;
-        load(&mut clients, &requests, WARM_UP).await?;
+        load(&mut clients, &requests, WARM_UP, self.pace()).await?;
 
         let (cpu_before, started) = (proxy.process.cpu_time()?, Instant::now());
-        let served =
-            load(&mut clients, &requests, Duration::from_millis(self.millis)).await? as f64;
+        let served = load(&mut clients, &requests, Duration::from_millis(self.millis), self.pace())
+            .await? as f64;
         Ok(Turn {
             requests_per_second: served / started.elapsed().as_secs_f64(),
             cpu_us_per_request: (proxy.process.cpu_time()? - cpu_before).as_secs_f64() * 1e6
@@ -143,13 +151,17 @@ async fn load(
     clients: &mut Vec<Connection>,
     requests: &Arc<[String]>,
     span: Duration,
+    pace: Option<Duration>,
 ) -> Result<u64> {
-    let (end, mut tasks) = (Instant::now() + span, JoinSet::new());
+    let (start, mut tasks) = (Instant::now(), JoinSet::new());
     for mut client in clients.drain(..) {
         let requests = requests.clone();
         tasks.spawn(async move {
             let mut served = 0;
-            while served == 0 || Instant::now() < end {
+            while served == 0 || start.elapsed() < span {
+                if let Some(pace) = pace {
+                    sleep_until((start + pace * served).into()).await;
+                }
                 let status =
                     client.exchange(requests[fastrand::usize(..TENANTS)].as_bytes()).await?;
                 ensure!(status == 200, "a request got {status}");
@@ -162,7 +174,7 @@ async fn load(
     for finished in timeout(span + STUCK, tasks.join_all()).await? {
         let (client, served) = finished?;
         clients.push(client);
-        total += served;
+        total += u64::from(served);
     }
     Ok(total)
 }
