@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -56,7 +57,13 @@ class Router:
     def start(self, pool: str) -> None:
         self.configure(pool)
         with (self.folder / "log").open("w") as log:
-            self.process = subprocess.Popen([IRIS, "run"], cwd=self.folder, stderr=log)
+            self.process = subprocess.Popen(
+                [IRIS, "run"],
+                cwd=self.folder,
+                stderr=log,
+                process_group=0,
+                env=os.environ | {"XDG_STATE_HOME": str(self.folder)},
+            )
         wait_until(lambda: self.events("serving"))
         ports = [int(event["address"].split(":")[1]) for event in self.events("listening")]
         self.http, self.https, self.passthrough = ports
@@ -81,6 +88,7 @@ def router(tmp_path: Path) -> Iterator[Router]:
     router = Router(tmp_path)
     yield router
     if router.process:
-        router.process.kill()
+        # Killing only the supervisor would leave the router serving.
+        os.killpg(router.process.pid, signal.SIGKILL)
         router.process.wait()
         assert "this is a bug" not in (tmp_path / "log").read_text()

@@ -1,7 +1,7 @@
 //! IRIS, a multi-tenant ingress router that keeps each tenant on its own shuffle shards.
 //!
-//! Imports run one way, down this list: `cli`; `process`; `proxy`, `admin`, `probe`; `fleet`;
-//! `tls`, `store`, `telemetry`; `net`, `wire`, `sys`; `config`; and the crate `iris-core`.
+//! Imports run one way, down this list: `cli`; `process`; `proxy`, `admin`, `probe`; `reload`; `fleet`;
+//! `tls`, `store`; `telemetry`; `net`, `wire`, `sys`; `config`; and the crate `iris-core`.
 
 #[cfg(not(target_os = "linux"))]
 compile_error!("IRIS runs on Linux only");
@@ -15,6 +15,7 @@ mod net;
 mod probe;
 mod process;
 mod proxy;
+mod reload;
 mod store;
 mod sys;
 mod telemetry;
@@ -26,5 +27,5 @@ mod wire;
 pub mod internal {
     pub use iris_core as core;
 
-    pub use crate::config::{Config, Diagnostic, Invalid, Listed, Pool};
+    pub use crate::config::{Diagnostic, Invalid, Listed, Pool, Setup};
 }

@@ -1,23 +1,30 @@
 //! Child processes, and what they cost.
 
 use std::fs;
+use std::os::unix::process::CommandExt as _;
+use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process_group, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-/// Killed when dropped.
+/// A process with all that it has started. They are killed when it is dropped.
 pub struct Process(Child);
 
 impl Process {
     pub fn start(command: &mut Command) -> Result<Self> {
         let program = command.get_program().display().to_string();
         command
+            .process_group(0)
             .spawn()
             .map(Self)
             .with_context(|| format!("cannot start {program}; is it installed?"))
+    }
+
+    pub fn id(&self) -> u32 {
+        self.0.id()
     }
 
     pub fn has_exited(&mut self) -> bool {
@@ -27,8 +34,8 @@ impl Process {
     /// User and kernel time of all its threads.
     pub fn cpu_time(&self) -> Result<Duration> {
         let mut total = Duration::ZERO;
-        for task in fs::read_dir(format!("/proc/{}/task", self.0.id()))? {
-            let Ok(stat) = fs::read_to_string(task?.path().join("schedstat")) else { continue };
+        for task in self.family().into_iter().flat_map(threads) {
+            let Ok(stat) = fs::read_to_string(task.join("schedstat")) else { continue };
             total += Duration::from_nanos(stat.split(' ').next().unwrap_or_default().parse()?);
         }
         anyhow::ensure!(!total.is_zero(), "this kernel does not report CPU time in schedstat");
@@ -43,19 +50,50 @@ impl Process {
         self.status_mib("VmHWM:")
     }
 
+    /// Its own id, and those of its living descendants.
+    pub fn family(&self) -> Vec<u32> {
+        let (mut family, mut visited) = (vec![self.0.id()], 0);
+        while let Some(&parent) = family.get(visited) {
+            for children in
+                threads(parent).filter_map(|task| fs::read_to_string(task.join("children")).ok())
+            {
+                family.extend(children.split_whitespace().filter_map(|id| id.parse::<u32>().ok()));
+            }
+            visited += 1;
+        }
+        family
+    }
+
+    /// The sum over its family, in which shared pages count once for each.
     fn status_mib(&self, key: &str) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
-        let line =
-            status.lines().find_map(|line| line.strip_prefix(key)).context("it has exited")?;
-        Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+        let kib = |id: u32| {
+            let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
+            status
+                .lines()
+                .find_map(|line| line.strip_prefix(key))?
+                .trim_end_matches("kB")
+                .trim()
+                .parse::<f64>()
+                .ok()
+        };
+        kib(self.0.id()).context("it has exited")?;
+        Ok(self.family().into_iter().filter_map(kib).sum::<f64>() / 1024.0)
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = self.0.kill();
+        let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
         let _ = self.0.wait();
     }
+}
+
+fn threads(process: u32) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(format!("/proc/{process}/task"))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|task| task.path())
 }
 
 pub fn raise_descriptor_limit() -> Result<()> {

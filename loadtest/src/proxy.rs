@@ -77,8 +77,12 @@ impl Program<'_> {
         };
         let output = File::create(&log)?;
         command.arg(file).current_dir(&folder).stdout(output.try_clone()?).stderr(output);
-        let mut process =
-            Process::start(command.env_remove("IRIS_SEED").env_remove("IRIS_ADMIN_TOKEN"))?;
+        let mut process = Process::start(
+            command
+                .env("XDG_STATE_HOME", folder.path())
+                .env_remove("IRIS_SEED")
+                .env_remove("IRIS_ADMIN_TOKEN"),
+        )?;
 
         let started = Instant::now();
         while dial(address).await.is_err() {

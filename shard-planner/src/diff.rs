@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
-use iris::internal::Config;
+use iris::internal::Setup;
 use serde::Serialize;
 
 use crate::roster::{Placer, Tenant, map_in_parallel};
@@ -62,8 +62,8 @@ struct Change {
 
 impl<'a> Diff<'a> {
     pub(crate) fn new(
-        (old, old_tenants): (&'a Config, &'a [Tenant<'a>]),
-        (new, new_tenants): (&'a Config, &'a [Tenant<'a>]),
+        (old, old_tenants): (&'a Setup, &'a [Tenant<'a>]),
+        (new, new_tenants): (&'a Setup, &'a [Tenant<'a>]),
         top: usize,
     ) -> Self {
         let mut numbering = Numbering::default();
@@ -95,7 +95,7 @@ impl<'a> Diff<'a> {
             Move { tenant: &new.name, kept: change.kept, lost, gained }
         };
         Self {
-            seed_changed: old.seed.expose() != new.seed.expose(),
+            seed_changed: old.config.seed.expose() != new.config.seed.expose(),
             workers_added: numbering.names.len() - before.workers(),
             workers_removed: numbering.names.len() - after.workers(),
             tenants_added: new_tenants.len() - both.len(),
@@ -128,7 +128,7 @@ impl<'a> Numbering<'a> {
 }
 
 impl<'a> Side<'a> {
-    fn new(config: &'a Config, numbering: &mut Numbering<'a>) -> Self {
+    fn new(config: &'a Setup, numbering: &mut Numbering<'a>) -> Self {
         let pools = Placer::all(config).map(|placer| {
             let pool = placer.pool.name.as_str();
             let names = placer.workers().map(|w| WorkerName { pool, layer: w.layer, id: w.id });

@@ -6,7 +6,7 @@ use std::{panic, thread};
 
 use foldhash::HashMap;
 use iris::internal::core::{Host, Placement};
-use iris::internal::{Config, Listed, Pool};
+use iris::internal::{Listed, Pool, Setup};
 
 use crate::traffic::Row;
 
@@ -25,14 +25,14 @@ pub(crate) struct Roster<'a> {
 
 impl<'a> Roster<'a> {
     /// Without `rows`, every listed tenant has a traffic of one. With them, one that has no row has none.
-    pub(crate) fn new(config: &'a Config, rows: Option<&'a [Row]>) -> Self {
+    pub(crate) fn new(setup: &'a Setup, rows: Option<&'a [Row]>) -> Self {
         let unmeasured = if rows.is_some() { 0.0 } else { 1.0 };
-        let listed = config.directory.tenants().iter();
+        let listed = setup.tenants().iter();
         let mut by_name: HashMap<_, _> =
             listed.map(|tenant| (tenant.name.clone(), (Some(tenant), unmeasured))).collect();
         let mut strangers = Vec::new();
         for row in rows.unwrap_or_default() {
-            match identify(config, &row.name) {
+            match identify(setup, &row.name) {
                 Some(name) => by_name.entry(name).or_insert((None, 0.0)).1 += row.traffic,
                 None => strangers.push(row),
             }
@@ -48,36 +48,35 @@ impl<'a> Roster<'a> {
 }
 
 /// The tenant that a person means by a name or a host. `None` if no request can be that tenant's.
-pub(crate) fn identify(config: &Config, text: &str) -> Option<String> {
-    let directory = &config.directory;
-    let name = directory.spelling_of(text);
-    if directory.find(&name).is_some() {
+pub(crate) fn identify(setup: &Setup, text: &str) -> Option<String> {
+    let (directory, tenancy) = (setup.directory(), &setup.config.tenancy);
+    let Ok(name) = directory.spelling_of(text);
+    if let Ok(Some(_)) = directory.find(&name) {
         return Some(name);
     }
     if !name.bytes().all(|byte| byte.is_ascii_graphic()) {
         return None;
     }
-    if let Some(owner) = directory.known_host(&name) {
+    if let Ok(Some(owner)) = directory.known_host(&name) {
         return Some(owner.name().to_owned());
     }
     // A pattern gives no name with a dot in it.
     let is_host = name.contains('.') && !name.contains(':');
     let is_client = name.trim_end_matches("/64").parse::<IpAddr>().is_ok()
-        && config.listeners.iter().any(|listener| listener.protocol.name() == "tcp");
-    if directory.header().is_some() || is_client || (directory.admits_invented_names() && !is_host)
-    {
+        && setup.config.listeners.iter().any(|listener| listener.protocol.name() == "tcp");
+    if tenancy.header().is_some() || is_client || (tenancy.admits_invented_names() && !is_host) {
         return Some(name);
     }
     // The client's address plays no part once there is a host.
     let host = Host::parse(name.as_bytes())?;
-    let tenant = directory.by_host(Some(&host), Ipv4Addr::UNSPECIFIED.into())?;
-    Some(tenant.name().to_owned())
+    let Ok(tenant) = directory.by_host(Some(&host), Ipv4Addr::UNSPECIFIED.into());
+    Some(tenant?.name().to_owned())
 }
 
 /// One pool of a config, ready to place tenants. Workers are numbered layer after layer.
 pub(crate) struct Placer<'a> {
     pub(crate) pool: &'a Pool,
-    position: usize,
+
     is_default: bool,
     placement: Placement,
 }
@@ -89,17 +88,17 @@ pub(crate) struct Worker<'a> {
 }
 
 impl<'a> Placer<'a> {
-    pub(crate) fn all(config: &'a Config) -> impl Iterator<Item = Self> {
-        config.pools.iter().enumerate().map(|(position, pool)| {
+    pub(crate) fn all(setup: &'a Setup) -> impl Iterator<Item = Self> {
+        setup.config.pools.iter().enumerate().map(|(position, pool)| {
             let layers = pool.spec.layers.iter().map(|layer| {
                 (layer.name.as_str(), layer.workers.iter().map(|w| w.id.as_str()).collect())
             });
-            let mut serving = config.listeners.iter().filter(|l| l.redirect_to_https.is_none());
+            let mut serving =
+                setup.config.listeners.iter().filter(|l| l.redirect_to_https.is_none());
             Self {
                 pool,
-                position,
                 is_default: serving.any(|listener| listener.pool == position),
-                placement: Placement::new(config.seed.expose(), pool.spec.strategy, layers),
+                placement: Placement::new(setup.config.seed.expose(), pool.spec.strategy, layers),
             }
         })
     }
@@ -113,14 +112,16 @@ impl<'a> Placer<'a> {
 
     /// A tenant that names no pool is in the pool of every listener.
     pub(crate) fn serves(&self, tenant: &Tenant<'_>) -> bool {
-        let own = tenant.listed.and_then(|listed| listed.pool);
-        own.map_or(self.is_default, |own| own == self.position)
+        let own = tenant.listed.and_then(|listed| listed.pool.as_ref());
+        own.map_or(self.is_default, |own| *own == self.pool.name)
     }
 
     /// The numbers of the tenant's workers, in rising order.
     pub(crate) fn footprint(&self, tenant: &Tenant<'_>) -> Vec<u32> {
-        let workers =
-            self.placement.footprint(&tenant.name, self.pool.shard_size_for(tenant.listed));
+        let workers = self.placement.footprint(
+            &tenant.name,
+            self.pool.policy_for(tenant.listed.map(|t| t.terms)).shard_size,
+        );
         let mut workers: Vec<_> = workers.iter().map(|&worker| worker as u32).collect();
         workers.sort_unstable();
         workers

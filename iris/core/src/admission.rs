@@ -66,7 +66,7 @@ pub enum Refusal {
 }
 
 /// A tenant's state at the door.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Gate {
     pub(crate) barred_until: Time,
     /// When the rate limit's bucket will be full again.

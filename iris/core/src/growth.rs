@@ -44,7 +44,7 @@ impl GrowthPolicy {
 }
 
 /// A tenant's requests since its last review.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Demand {
     pub(crate) offered: u64,
     shed: u64,
@@ -80,7 +80,7 @@ impl Pool {
             demand.shed += 1;
             demand.is_watched
         };
-        if is_watched || tenant.places.len() == tenant.base_size {
+        if is_watched || tenant.max_size == tenant.base_size {
             return;
         }
         let watched = &mut self.growth.lock().watched;
@@ -116,6 +116,7 @@ impl Pool {
         is_calm: bool,
         events: &mut Vec<Event>,
     ) -> bool {
+        watched.tenant = watched.tenant.latest();
         let (tenant, span) =
             (&watched.tenant, now.since(std::mem::replace(&mut watched.reviewed, now)));
         let (demand, latency) = {
@@ -138,7 +139,7 @@ impl Pool {
         let is_sound =
             demand.answered > 0 && demand.failed as f32 <= MAX_FAILED * demand.answered as f32;
         let deserves = is_sound && tenant.standing() == Standing::Normal;
-        let could_fit = slots_needed <= slots_in(tenant.places.len());
+        let could_fit = slots_needed <= slots_in(tenant.max_size);
         let wants = is_short && deserves && could_fit && is_calm && self.has_room();
         let idles = demand.shed == 0 && slots_needed <= SHRUNK_BUSY * slots_in(smaller);
         watched.wanting = if wants { watched.wanting + 1 } else { 0 };
@@ -148,7 +149,7 @@ impl Pool {
             Standing::Quarantined => tenant.base_size,
             // Its pins may lie in the rank that it would give back.
             Standing::Suspect if tenant.is_pinned.load(Relaxed) => size,
-            _ if watched.wanting >= TO_GROW => (size + rank).min(tenant.places.len()),
+            _ if watched.wanting >= TO_GROW => (size + rank).min(tenant.max_size),
             _ if watched.idling >= TO_SHRINK => smaller,
             _ => size,
         };

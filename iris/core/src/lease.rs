@@ -102,14 +102,14 @@ impl Pool {
         let taken = self.workers()[place.worker()].reserve(errand.work);
         if taken {
             place.held.fetch_add(u32::from(errand.work == Work::Request), Relaxed);
-            errand.tenant.in_flight.fetch_add(1, Relaxed);
+            errand.tenant.lineage.in_flight.fetch_add(1, Relaxed);
         }
         taken
     }
 
     fn free_slot(&self, errand: &Errand, place: usize) {
         let place = &errand.tenant.places[place];
-        errand.tenant.in_flight.fetch_sub(1, Relaxed);
+        errand.tenant.lineage.in_flight.fetch_sub(1, Relaxed);
         self.workers()[place.worker()].release(errand.work);
         if errand.work == Work::Request {
             place.held.fetch_sub(1, Relaxed);

@@ -26,7 +26,7 @@ pub struct Placement {
 
 struct Layer {
     name: String,
-    first: usize,
+
     /// The workers' numbers and hashes, by id.
     workers: Vec<(usize, u64)>,
 }
@@ -40,15 +40,26 @@ impl Placement {
         strategy: Strategy,
         layers: impl IntoIterator<Item = (&'a str, Vec<&'a str>)>,
     ) -> Self {
+        let mut numbers = 0..;
+        let layers = layers.into_iter();
+        Self::numbered(
+            seed,
+            strategy,
+            layers.map(|(name, ids)| (name, ids.into_iter().zip(&mut numbers).collect())),
+        )
+    }
+
+    /// For workers that have numbers already.
+    pub(crate) fn numbered<'a>(
+        seed: &str,
+        strategy: Strategy,
+        layers: impl Iterator<Item = (&'a str, Vec<(&'a str, usize)>)>,
+    ) -> Self {
         let key = xxh3(seed.as_bytes(), 0);
-        let mut first = 0;
-        let layers = layers.into_iter().map(|(name, ids)| {
-            let mut by_id: Vec<_> = ids.into_iter().zip(first..).collect();
+        let layers = layers.map(|(name, mut by_id)| {
             by_id.sort_unstable();
             let workers = by_id.iter().map(|&(id, n)| (n, member_hash(key, name, id))).collect();
-            let layer = Layer { name: name.to_owned(), first, workers };
-            first += layer.workers.len();
-            layer
+            Layer { name: name.to_owned(), workers }
         });
         Self { key, strategy, layers: layers.collect() }
     }
@@ -101,11 +112,6 @@ impl Placement {
             }));
         }
         (workers, sizes().map(|size| if grows { size.min(shard_size) } else { size }).sum())
-    }
-
-    pub(crate) fn workers_of(&self, layer: usize) -> Range<usize> {
-        let layer = &self.layers[layer];
-        layer.first..layer.first + layer.workers.len()
     }
 
     pub(crate) fn tenant_hash(&self, tenant: &str) -> u64 {

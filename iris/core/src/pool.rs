@@ -1,7 +1,6 @@
 //! A pool: its layers, its workers, and the policies that they are used by.
 
-use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
@@ -9,69 +8,76 @@ use crate::blame::Court;
 use crate::growth::Growth;
 use crate::queue::Queue;
 use crate::retry::Budget;
+use crate::tenant::Reach;
 use crate::time::SharedTime;
 use crate::upkeep::Census;
 use crate::{
-    AdmissionPolicy, GrowthPolicy, Health, HealthPolicy, Placement, Probe, QuarantinePolicy,
-    RetryPolicy, Strategy, Tenant, TenantPolicy, Time, Worker,
+    Health, Membership, Placement, PoolSpec, Probe, Tenant, TenantPolicy, Time, Worker, WorkerSpec,
 };
 
-#[derive(Clone, Debug, Default)]
-pub struct PoolSpec {
-    pub strategy: Strategy,
-    pub layers: Vec<LayerSpec>,
-    pub health: HealthPolicy,
-    pub retry: RetryPolicy,
-    pub admission: AdmissionPolicy,
-    pub growth: GrowthPolicy,
-    pub quarantine: QuarantinePolicy,
-}
-
-#[derive(Clone, Debug)]
-pub struct LayerSpec {
-    pub name: String,
-    pub workers: Vec<WorkerSpec>,
-}
-
-#[derive(Clone, Debug)]
-pub struct WorkerSpec {
-    pub id: String,
-    /// Requests that it handles at once, if known.
-    pub capacity: Option<u32>,
-}
-
-/// Workers are numbered layer after layer, in the order of the [`PoolSpec`].
+/// In a new pool, workers are numbered layer after layer, in the order of the [`PoolSpec`].
 ///
 /// Locks are taken in this order: `court`, `queue`, `growth`, a worker's, a tenant's.
 pub struct Pool {
     pub(crate) spec: PoolSpec,
-    placement: Placement,
-    workers: Vec<Worker>,
-    pub(crate) census: Census,
-    pub(crate) queue: Queue,
-    pub(crate) growth: Mutex<Growth>,
-    pub(crate) court: Mutex<Court>,
+    /// Counts the pools that this one succeeds.
+    pub(crate) edition: u64,
+    pub(crate) placement: Placement,
+    /// As it would be if terminating workers had ranks. `None` if there are none.
+    pub(crate) placement_with_all: Option<Placement>,
+    pub(crate) workers: Vec<Arc<Worker>>,
+    /// For each layer of `spec`, its workers' numbers.
+    pub(crate) numbers: Vec<Vec<usize>>,
+    /// The numbers that are not in use, and who had each last.
+    pub(crate) departed: Vec<(usize, Weak<Worker>)>,
+    pub(crate) census: Arc<Census>,
+    pub(crate) queue: Arc<Queue>,
+    pub(crate) growth: Arc<Mutex<Growth>>,
+    pub(crate) court: Arc<Mutex<Court>>,
     /// The time of the last tick, for what ends without saying when.
-    pub(crate) clock: SharedTime,
+    pub(crate) clock: Arc<SharedTime>,
 }
 
 impl Pool {
     pub fn new(seed: &str, spec: &PoolSpec) -> Self {
-        let ids = spec.layers.iter().map(|layer| {
-            (layer.name.as_str(), layer.workers.iter().map(|worker| worker.id.as_str()).collect())
-        });
-        let workers = spec.layers.iter().enumerate().flat_map(|(number, layer)| {
-            layer.workers.iter().map(move |w| Worker::new(w.id.clone(), number, w.capacity))
-        });
+        Self::of(seed, &PoolSpec::default(), Vec::new(), Vec::new()).succeed(seed, spec)
+    }
+
+    pub(crate) fn of(
+        seed: &str,
+        spec: &PoolSpec,
+        workers: Vec<Arc<Worker>>,
+        numbers: Vec<Vec<usize>>,
+    ) -> Self {
+        let layers = || spec.layers.iter().zip(&numbers);
+        for (layer, numbers) in layers() {
+            for (worker, &number) in layer.workers.iter().zip(numbers) {
+                let slots = worker.capacity.map(|capacity| spec.slots(&layer.name, capacity));
+                workers[number].update(worker, slots);
+            }
+        }
+        let is_staying = |worker: &WorkerSpec| worker.condition != Membership::Terminating;
+        let place = |is_ranked: fn(&WorkerSpec) -> bool| {
+            let layers = layers().map(|(layer, numbers)| {
+                let ranked = layer.workers.iter().zip(numbers).filter(|(w, _)| is_ranked(w));
+                (layer.name.as_str(), ranked.map(|(w, &number)| (w.id.as_str(), number)).collect())
+            });
+            Placement::numbered(seed, spec.strategy, layers)
+        };
+        let all_stay = spec.layers.iter().flat_map(|layer| &layer.workers).all(is_staying);
         Self {
             spec: spec.clone(),
-            placement: Placement::new(seed, spec.strategy, ids),
-            workers: workers.collect(),
-            census: Census::default(),
-            queue: Queue::default(),
-            growth: Mutex::default(),
-            court: Mutex::default(),
-            clock: SharedTime::default(),
+            edition: 0,
+            placement: place(is_staying),
+            placement_with_all: (!all_stay).then(|| place(|_| true)),
+            workers,
+            numbers,
+            departed: Vec::new(),
+            census: Arc::default(),
+            queue: Arc::default(),
+            growth: Arc::default(),
+            court: Arc::default(),
+            clock: Arc::default(),
         }
     }
 
@@ -79,30 +85,25 @@ impl Pool {
         &self.placement
     }
 
-    pub fn workers(&self) -> &[Worker] {
+    /// By number. In the place of one that has left stands a namesake that is never in service.
+    pub fn workers(&self) -> &[Arc<Worker>] {
         &self.workers
     }
 
-    /// Each layer's name and the numbers of its workers.
-    pub fn layers(&self) -> impl ExactSizeIterator<Item = (&str, Range<usize>)> {
-        let layers = self.spec.layers.iter().enumerate();
-        layers.map(|(number, layer)| (layer.name.as_str(), self.placement.workers_of(number)))
+    /// The numbers of the workers that have not left, in the order of the [`PoolSpec`].
+    pub fn members(&self) -> impl Iterator<Item = usize> + Clone {
+        self.numbers.iter().flatten().copied()
     }
 
-    pub fn layer_name(&self, worker: usize) -> &str {
-        &self.spec.layers[self.workers[worker].layer()].name
+    pub fn layers(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.spec.layers.iter().map(|layer| layer.name.as_str())
     }
 
     /// Places a tenant. The caller keeps the state while the tenant is active, and for as long as
-    /// anything else holds it. The pool itself keeps that of a tenant with a case against it.
+    /// it [is held](Tenant::is_held). The pool itself keeps that of a tenant with a case against it.
     pub fn tenant(&self, name: &str, policy: TenantPolicy) -> Arc<Tenant> {
-        let id = self.placement.tenant_hash(name);
-        let known = self.court.lock().tenant(id);
-        known.unwrap_or_else(|| {
-            let grown_size = self.spec.growth.max_shard_size(policy.shard_size);
-            let reach = self.placement.reach(name, policy.shard_size, grown_size);
-            Arc::new(Tenant::new(name, id, policy, reach, Budget::new(&self.spec.retry)))
-        })
+        let known = self.court.lock().tenant(self.placement.tenant_hash(name));
+        known.map_or_else(|| Arc::new(self.place(name, policy)), |known| self.renew(&known, policy))
     }
 
     /// Takes in a probe's result. Returns the worker's new health if it changed.
@@ -112,6 +113,23 @@ impl Pool {
 
     pub fn is_ramping(&self, worker: usize, now: Time) -> bool {
         self.workers[worker].condition.lock().ramp_share(now, self.spec.health.ramp) < 1.0
+    }
+
+    pub(crate) fn place(&self, name: &str, policy: TenantPolicy) -> Tenant {
+        let grown_size = self.spec.growth.max_shard_size(policy.shard_size);
+        let (mut workers, base_size) = self.placement.reach(name, policy.shard_size, grown_size);
+        let max_size = workers.len();
+        let is_local = |&place: &usize| {
+            self.spec.local_layer.as_deref() == Some(self.workers[workers[place]].layer())
+        };
+        let local = (0..max_size).filter(is_local).map(|place| place as u32).collect();
+        if let Some(placement) = &self.placement_with_all {
+            let all = placement.footprint(name, policy.shard_size).into_iter();
+            workers.extend(all.filter(|&worker| self.workers[worker].is_terminating()));
+        }
+        let reach = Reach { edition: self.edition, workers, base_size, max_size, local };
+        let id = self.placement.tenant_hash(name);
+        Tenant::new(name, id, policy, reach, Budget::new(&self.spec.retry))
     }
 
     /// The slots of those of these workers that are in service. `None` if any has no limit.

@@ -72,6 +72,10 @@ impl Budget {
         });
     }
 
+    pub(crate) fn copy(&self) -> Self {
+        Self(self.0.load(Relaxed).into())
+    }
+
     pub(crate) fn spend(&self) -> bool {
         self.0.fetch_update(Relaxed, Relaxed, |saved| saved.checked_sub(ONE_RETRY)).is_ok()
     }

@@ -64,16 +64,27 @@ impl Choice<'_> {
     }
 
     fn choose(&self, rng: &mut Rng) -> Result<usize, NoPlace> {
-        let usable = self.places().filter(|&place| self.may_use(place));
-        let open = usable.clone().filter(|&place| self.has_room(place));
-        let safe = open.clone().filter(|&place| !self.is_anothers(place));
-        let elsewhere = safe.clone().filter(|&place| self.is_in_new_layer(place));
+        let is_usable = |&place: &usize| self.may_use(place);
+        let has_room = |&place: &usize| self.has_room(place);
+        let is_safe = |&place: &usize| !self.is_anothers(place);
+        let is_elsewhere = |&place: &usize| self.is_in_new_layer(place);
         // One draw for all: each worker is a candidate for its share of the choices.
         let draw = rng.f32();
-        let willing = elsewhere.clone().filter(|&place| draw < self.worker(place).share());
-
-        let chosen = (self.pick(willing, rng))
-            .or_else(|| self.pick(elsewhere, rng))
+        let is_best = |place: &usize| {
+            is_usable(place)
+                && has_room(place)
+                && is_safe(place)
+                && is_elsewhere(place)
+                && draw < self.worker(*place).share()
+        };
+        let local = self.errand.tenant.local.iter().map(|&place| place as usize);
+        let local = local.filter(|place| self.places().contains(place));
+        let usable = self.places().filter(is_usable);
+        let open = usable.clone().filter(has_room);
+        let safe = open.clone().filter(is_safe);
+        let chosen = (self.pick(local.filter(is_best), rng))
+            .or_else(|| self.pick(self.places().filter(is_best), rng))
+            .or_else(|| self.pick(safe.clone().filter(is_elsewhere), rng))
             .or_else(|| self.pick(safe, rng))
             .or_else(|| self.pick(open, rng));
         chosen.map_or_else(|| self.last_resort(usable.clone().next().is_some(), rng), Ok)
@@ -81,9 +92,14 @@ impl Choice<'_> {
 
     fn last_resort(&self, has_usable: bool, rng: &mut Rng) -> Result<usize, NoPlace> {
         let tenant = &self.errand.tenant;
-        let live = self
-            .places()
-            .filter(|&place| self.is_untried(place) && self.worker(place).in_service());
+        let is_live = |&place: &usize| self.is_untried(place) && self.worker(place).in_service();
+        let live = self.places().filter(is_live);
+        if live.clone().next().is_none() && tenant.standing() != Standing::Quarantined {
+            let terminating = (tenant.max_size..tenant.places.len()).filter(is_live);
+            return self
+                .pick(terminating.filter(|&place| self.has_room(place)), rng)
+                .ok_or(NoPlace::Dead);
+        }
         let open = live.clone().filter(|&place| self.has_room(place));
         let chosen = match (tenant.is_pinned.load(Relaxed), tenant.standing(), has_usable) {
             (true, Standing::Quarantined, false) => return Err(NoPlace::Dead),
@@ -137,7 +153,7 @@ impl Choice<'_> {
         self.errand
             .tried
             .places()
-            .all(|tried| self.worker(tried).layer() != self.worker(place).layer())
+            .all(|tried| self.worker(tried).layer_hash != self.worker(place).layer_hash)
     }
 
     /// Whether some other suspect or quarantined tenant is kept to this worker.

@@ -1,8 +1,8 @@
 //! One tenant's state in one pool, shared by all threads.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
@@ -12,7 +12,7 @@ use crate::feedback::Pace;
 use crate::growth::Demand;
 use crate::retry::Budget;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TenantPolicy {
     pub shard_size: usize,
     /// Its share of a worker, against other tenants that wait for the same one.
@@ -46,18 +46,40 @@ pub struct Tenant {
     name: Arc<str>,
     pub(crate) id: u64,
     pub(crate) policy: TenantPolicy,
-    /// Its footprint in steering order, followed by the ranks that growth may add.
+    /// That of the pool which it is placed in, or zero once newer state has taken over.
+    pub(crate) edition: AtomicU64,
+    /// Its footprint in steering order, the ranks that growth may add, and its last resort.
     pub(crate) places: Box<[Place]>,
-    /// How many places the footprint has: at first, and now.
+    /// How many places the footprint has: at first, at most, and now.
     pub(crate) base_size: usize,
+    pub(crate) max_size: usize,
     pub(crate) size: AtomicUsize,
-    pub(crate) in_flight: AtomicU32,
+    /// The positions of its places in a sidecar's own layer.
+    pub(crate) local: Box<[u32]>,
+    pub(crate) lineage: Arc<Lineage>,
     pub(crate) queued: AtomicU32,
     standing: AtomicU8,
     /// It is kept to the places that are marked.
     pub(crate) is_pinned: AtomicBool,
     pub(crate) budget: Budget,
     pub(crate) habits: Mutex<Habits>,
+}
+
+/// What all of a tenant's states share, as its policy and its pool change.
+#[derive(Debug, Default)]
+pub(crate) struct Lineage {
+    pub(crate) in_flight: AtomicU32,
+    /// Empty while there has been only one.
+    latest: Mutex<Weak<Tenant>>,
+}
+
+/// A tenant's workers in one pool, as [`Tenant`] keeps them.
+pub(crate) struct Reach {
+    pub(crate) edition: u64,
+    pub(crate) workers: Vec<usize>,
+    pub(crate) base_size: usize,
+    pub(crate) max_size: usize,
+    pub(crate) local: Box<[u32]>,
 }
 
 /// A tenant's relation to one of its workers.
@@ -72,7 +94,7 @@ pub(crate) struct Place {
 }
 
 /// What is learnt from its traffic.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Habits {
     pub(crate) gate: Gate,
     pub(crate) pace: Pace,
@@ -90,7 +112,7 @@ impl Tenant {
         name: &str,
         id: u64,
         policy: TenantPolicy,
-        (workers, base_size): (Vec<usize>, usize),
+        Reach { edition, workers, base_size, max_size, local }: Reach,
         budget: Budget,
     ) -> Self {
         let place = |worker| Place {
@@ -106,7 +128,10 @@ impl Tenant {
             places: workers.into_iter().map(place).collect(),
             base_size,
             size: base_size.into(),
-            in_flight: 0.into(),
+            edition: edition.into(),
+            max_size,
+            local,
+            lineage: Arc::default(),
             queued: 0.into(),
             standing: AtomicU8::new(Standing::Normal as u8),
             is_pinned: false.into(),
@@ -131,7 +156,7 @@ impl Tenant {
 
     /// Its requests and streams that are at workers now.
     pub fn in_flight(&self) -> u32 {
-        self.in_flight.load(Relaxed)
+        self.lineage.in_flight.load(Relaxed)
     }
 
     /// Its requests that wait for a slot.
@@ -142,6 +167,37 @@ impl Tenant {
     pub fn standing(&self) -> Standing {
         use Standing::*;
         [Normal, Probation, Suspect, Quarantined][usize::from(self.standing.load(Relaxed))]
+    }
+
+    /// Whether anything but the caller's one reference needs this state, or an earlier one.
+    pub fn is_held(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) > 1 || Arc::strong_count(&self.lineage) > 1
+    }
+
+    pub(crate) fn latest(self: &Arc<Self>) -> Arc<Self> {
+        self.lineage.latest.lock().upgrade().unwrap_or_else(|| self.clone())
+    }
+
+    pub(crate) fn is_placed_like(&self, other: &Self) -> bool {
+        let shape = |t: &Self| (t.id, t.policy, t.base_size, t.max_size);
+        shape(self) == shape(other)
+            && self.local == other.local
+            && self.places.iter().map(Place::worker).eq(other.places.iter().map(Place::worker))
+    }
+
+    pub(crate) fn inherit(&mut self, earlier: &Arc<Self>) {
+        *earlier.lineage.latest.lock() = Arc::downgrade(earlier);
+        let grown = earlier.footprint().len() - earlier.base_size;
+        self.size = (self.base_size + grown).min(self.max_size).into();
+        self.lineage = earlier.lineage.clone();
+        self.budget = earlier.budget.copy();
+        self.habits = Mutex::new(earlier.habits.lock().clone());
+        self.set_standing(earlier.standing());
+    }
+
+    pub(crate) fn hand_over(&self, next: &Arc<Self>) {
+        *self.lineage.latest.lock() = Arc::downgrade(next);
+        self.edition.store(0, Relaxed);
     }
 
     pub(crate) fn set_standing(&self, standing: Standing) {

@@ -47,6 +47,9 @@ impl Pool {
     /// at once after a failure or a change of health. It visits every worker.
     pub fn tick(&self, now: Time, rng: &mut Rng) -> Vec<Event> {
         let court = &mut *self.court.lock();
+        if court.edition != self.edition {
+            return Vec::new();
+        }
         let elapsed = now.since(self.clock.get());
         self.clock.set(now);
         self.census.advance(now);
@@ -58,12 +61,13 @@ impl Pool {
             worker.update_share(condition, now, self.spec.health.ramp);
             let ledger = &mut condition.ledger;
             ledger.forget_old(now);
-            let stalled = worker.in_service() && ledger.review(now, worker.capacity() == Some(1));
+            let stalled = worker.in_service() && ledger.review(now, worker.is_serial());
             if stalled != worker.is_stalled() {
                 worker.stalled.store(stalled, Relaxed);
             }
-            // An operator who drains a worker is about to stop it.
-            let harm = ledger.take_harm(now).filter(|_| !worker.is_drained());
+            // A worker that is drained or terminating is about to be stopped.
+            let is_leaving = worker.is_drained() || worker.is_terminating();
+            let harm = ledger.take_harm(now).filter(|_| !is_leaving);
             harms.extend(harm.map(|(harm, at)| (at, number, harm)));
         }
         harms.sort_by_key(|&(at, ..)| at);

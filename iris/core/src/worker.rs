@@ -9,22 +9,32 @@ use parking_lot::Mutex;
 use crate::feedback::Feedback;
 use crate::health::Tracker;
 use crate::ledger::Ledger;
-use crate::{Health, HealthPolicy, Probe, Time, Work};
+use crate::{Health, HealthPolicy, Membership, Probe, Time, Work, WorkerSpec};
 
 /// The share of its usual traffic that a returning worker starts with.
 const RAMP_START: f32 = 0.1;
+
+const UNLIMITED: u32 = u32::MAX;
 
 /// Steering reads only the atomics. Aligned so that two workers share no cache line.
 #[derive(Debug)]
 #[repr(align(128))]
 pub struct Worker {
     id: String,
-    layer: usize,
-    capacity: Option<u32>,
+    layer: String,
+    /// Stands for `layer` where layers are compared.
+    pub(crate) layer_hash: u64,
+    incarnation: u64,
+    /// The slots that this router may use.
+    slots: AtomicU32,
+    /// It handles one request at a time, whichever router sends it.
+    is_serial: AtomicBool,
     requests: AtomicU32,
     streams: AtomicU32,
     healthy: AtomicBool,
     drained: AtomicBool,
+    ready: AtomicBool,
+    terminating: AtomicBool,
     pub(crate) stalled: AtomicBool,
     /// The suspects and quarantined tenants that are kept to it.
     pub(crate) pins: AtomicU32,
@@ -44,11 +54,16 @@ pub(crate) struct Condition {
 }
 
 impl Worker {
-    pub(crate) fn new(id: String, layer: usize, capacity: Option<u32>) -> Self {
+    pub(crate) fn new(layer: &str, spec: &WorkerSpec) -> Self {
         Self {
-            id,
-            layer,
-            capacity,
+            id: spec.id.clone(),
+            layer: layer.to_owned(),
+            layer_hash: xxhash_rust::xxh3::xxh3_64(layer.as_bytes()),
+            incarnation: spec.incarnation,
+            slots: UNLIMITED.into(),
+            is_serial: false.into(),
+            ready: false.into(),
+            terminating: false.into(),
             requests: 0.into(),
             streams: 0.into(),
             healthy: true.into(),
@@ -64,12 +79,13 @@ impl Worker {
         &self.id
     }
 
-    pub fn layer(&self) -> usize {
-        self.layer
+    pub fn layer(&self) -> &str {
+        &self.layer
     }
 
+    /// This router's share of its capacity, if that is known.
     pub fn capacity(&self) -> Option<u32> {
-        self.capacity
+        Some(self.slots.load(Relaxed)).filter(|&slots| slots != UNLIMITED)
     }
 
     /// Requests that hold a slot.
@@ -87,7 +103,15 @@ impl Worker {
     }
 
     pub fn in_service(&self) -> bool {
-        self.healthy.load(Relaxed) && !self.is_drained()
+        self.healthy.load(Relaxed) && !self.is_drained() && self.is_ready()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.ready.load(Relaxed)
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.terminating.load(Relaxed)
     }
 
     pub fn is_drained(&self) -> bool {
@@ -115,6 +139,27 @@ impl Worker {
         self.condition.lock().feedback.report(utilization, now);
     }
 
+    pub(crate) fn identity(&self) -> (&str, &str, u64) {
+        (&self.layer, &self.id, self.incarnation)
+    }
+
+    pub(crate) fn update(&self, spec: &WorkerSpec, slots: Option<u32>) {
+        self.slots.store(slots.unwrap_or(UNLIMITED), Relaxed);
+        self.is_serial.store(spec.capacity == Some(1), Relaxed);
+        self.ready.store(spec.condition != Membership::Unready, Relaxed);
+        self.terminating.store(spec.condition == Membership::Terminating, Relaxed);
+    }
+
+    /// What takes its number when it leaves. It is not taken out of service itself: that would leave
+    /// a request that began in the old pool with nowhere to go.
+    pub(crate) fn stand_in(&self) -> Self {
+        Self::new(&self.layer, &WorkerSpec::new(self.id.clone(), None))
+    }
+
+    pub(crate) fn is_serial(&self) -> bool {
+        self.is_serial.load(Relaxed)
+    }
+
     pub(crate) fn is_responsive(&self) -> bool {
         self.in_service() && !self.is_stalled()
     }
@@ -124,12 +169,12 @@ impl Worker {
     }
 
     pub(crate) fn free_slots(&self) -> u32 {
-        self.capacity.unwrap_or(u32::MAX).saturating_sub(self.requests.load(SeqCst))
+        self.slots.load(Relaxed).saturating_sub(self.requests.load(SeqCst))
     }
 
     /// Takes a slot, unless another thread took the last one.
     pub(crate) fn reserve(&self, work: Work) -> bool {
-        let limit = self.capacity.filter(|_| work == Work::Request).unwrap_or(u32::MAX);
+        let limit = if work == Work::Request { self.slots.load(Relaxed) } else { UNLIMITED };
         self.count(work).fetch_update(Relaxed, Relaxed, |n| (n < limit).then(|| n + 1)).is_ok()
     }
 
@@ -144,7 +189,7 @@ impl Worker {
         let answered =
             condition.ledger.last_answer > std::mem::replace(&mut condition.last_probe, now);
         // Streams are mostly idle, so they excuse only a worker that can do nothing beside one.
-        let is_busy = self.requests() > 0 || (self.streams() > 0 && self.capacity == Some(1));
+        let is_busy = self.requests() > 0 || (self.streams() > 0 && self.is_serial());
         if probe == Probe::Unanswered && (answered || is_busy) {
             return None;
         }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, Result, TextEncoder};
 
 use super::api::{self, TenantState, Worker};
-use crate::fleet::{Counts, Fleet};
+use crate::fleet::{Counts, Plan};
+use crate::reload::Keeper;
 use crate::telemetry;
 
 /// Clients can invent tenants, so only the busiest get series of their own.
@@ -28,19 +29,46 @@ struct Series {
 }
 
 impl Exporter {
-    pub(super) fn export(&mut self, fleet: &Fleet) -> Result<String> {
-        let queued = self.update(fleet);
+    pub(super) fn export(&mut self, keeper: &Keeper, restarts: u64) -> Result<String> {
+        let (fleet, plan, status) = (&keeper.fleet, keeper.fleet.plan(), keeper.status());
+        let queued = self.update(&plan);
         let scrape = Scrape(Registry::new());
-        let dropped = fleet.access_log.as_ref().map_or(0, |log| log.dropped_lines());
+        let dropped = fleet.access_log.dropped_lines();
         for (name, help, value) in [
             (
                 "iris_connections_open",
                 "Client connections and further HTTP/2 streams.",
                 fleet.seats.taken() as u64,
             ),
-            ("iris_connections_limit", "The most that may be open.", fleet.seats.total as u64),
-            ("iris_tenants_active", "Tenants with recent traffic.", fleet.tenants.len() as u64),
+            ("iris_connections_limit", "The most that may be open.", fleet.seats.total() as u64),
+            ("iris_tenants_active", "Tenants with recent traffic.", plan.active_tenants() as u64),
             ("iris_requests_queued", "Requests that wait for a slot.", queued),
+            ("iris_tenants_stored", "Listed tenants.", status.tenants),
+            (
+                "iris_tenants_rejected",
+                "Tenants whose files have errors.",
+                status.rejected_count as u64,
+            ),
+            (
+                "iris_tenant_cache_bytes",
+                "The estimated size of loaded tenants.",
+                fleet.catalog.cached_bytes(),
+            ),
+            ("iris_host_clashes", "Hosts that several tenants claim.", status.clashes.len() as u64),
+            ("iris_config_generation", "The generation in force.", status.generation),
+            ("iris_config_good_generation", "The newest that has baked.", status.last_good),
+            ("iris_config_ok", "1 if the main file is in force.", status.errors.is_empty().into()),
+            (
+                "iris_config_held",
+                "Rolled-back changes that the files still hold.",
+                status.held.len() as u64,
+            ),
+            (
+                "iris_store_damaged",
+                "1 until a damaged store is rebuilt.",
+                status.damage.is_some().into(),
+            ),
+            ("iris_restarts_total", "Serving processes that died.", restarts),
             ("iris_panics_total", "Tasks ended by a bug.", telemetry::panics()),
             ("iris_access_log_dropped_total", "Access log lines dropped.", dropped),
         ] {
@@ -62,7 +90,7 @@ impl Exporter {
         per_worker("iris_worker_attempts_total", "Times it was chosen.", |w| w.attempts)?;
         per_worker("iris_worker_failures_total", "Attempts that it failed.", |w| w.failures)?;
 
-        let states = api::tenant_states(fleet);
+        let states = api::tenant_states(&plan);
         let count = |state| states.values().filter(|(found, _)| *found == state).count() as u64;
         let accused = [
             ("suspect", TenantState::Suspect),
@@ -84,12 +112,12 @@ impl Exporter {
     }
 
     /// Every request goes into exactly one series, and no series ever falls. Returns how many are queued.
-    fn update(&mut self, fleet: &Fleet) -> u64 {
+    fn update(&mut self, plan: &Plan) -> u64 {
         let mut queued = 0;
-        self.other += fleet.tenants.take_departed();
-        for tenant in fleet.tenants.all() {
+        self.other += plan.take_departed();
+        for (_, tenant) in plan.all_tenants() {
             queued += u64::from(tenant.routing.queued());
-            match tenant.take_unreported() {
+            match tenant.usage.take_unreported() {
                 fresh if &**tenant.name() == OTHER => self.other += fresh,
                 Counts { requests: 0, errors: 0 } => {}
                 fresh => self.named.entry(tenant.name().clone()).or_default().fresh += fresh,

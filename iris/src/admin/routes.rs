@@ -1,57 +1,87 @@
 //! Which path gives what, and who may ask.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{self, HeaderValue};
 use http::request::Parts;
 use http::{Method, StatusCode};
-use http_body_util::Full;
+use http_body_util::{BodyExt as _, Full, LengthLimitError, Limited};
+use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use subtle::ConstantTimeEq as _;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 
 use super::api::{self, Error, Query};
 use super::metrics::Exporter;
-use crate::fleet::Fleet;
+use crate::config::MAX_TENANT_SIZE;
+use crate::fleet::Stage;
+use crate::reload::{Arrival, Keeper};
 
 const TEXT: &str = "text/plain; charset=utf-8";
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+/// Batches that are read and queued at once. Further ones wait unread, which bounds their memory.
+const BATCHES: usize = 2;
 
 type Response = http::Response<Full<Bytes>>;
 
 pub(super) struct Routes {
-    pub(super) fleet: Arc<Fleet>,
-    token: String,
+    pub(super) keeper: Arc<Keeper>,
+    restarts: u64,
+    /// It does not turn back when a reload adds workers.
+    was_ready: AtomicBool,
+    /// A router that has served before need not wait for its files.
+    awaits_files: bool,
     /// Each is held while an answer is made. They are two, so that scrapes, which need no token,
     /// cannot hold up an operator.
     exporter: Arc<Mutex<Exporter>>,
     api_turn: Arc<Mutex<()>>,
+    batches: Semaphore,
 }
 
 impl Routes {
-    pub(super) fn new(fleet: Arc<Fleet>, token: String) -> Self {
-        Self { fleet, token, exporter: Arc::default(), api_turn: Arc::default() }
+    pub(super) fn new(keeper: Arc<Keeper>, arrival: Arrival, restarts: u64) -> Self {
+        Self {
+            keeper,
+            restarts,
+            was_ready: false.into(),
+            awaits_files: arrival == Arrival::Fresh,
+            exporter: Arc::default(),
+            api_turn: Arc::default(),
+            batches: Semaphore::new(BATCHES),
+        }
     }
 
-    pub(super) async fn answer(&self, request: Parts) -> Response {
-        let (path, fleet) = (request.uri.path(), self.fleet.clone());
-        let is_api = path == "/v1" || path.starts_with("/v1/");
-        if is_api && !self.is_authorised(&request) {
-            let error = Error::new(
-                StatusCode::UNAUTHORIZED,
-                "no valid token",
-                "send the admin token as a bearer token",
-            );
-            return with(failure(error), header::WWW_AUTHENTICATE, "Bearer");
+    /// `is_known` is set once the caller has shown the token.
+    pub(super) async fn answer(
+        &self,
+        request: http::Request<Incoming>,
+        is_known: &AtomicBool,
+    ) -> Response {
+        let (head, body) = request.into_parts();
+        let segments = head.uri.path().split('/').skip(1);
+        let segments: Vec<_> =
+            segments.map(|text| percent_decode_str(text).decode_utf8_lossy()).collect();
+        let path: Vec<&str> = segments.iter().map(|text| &**text).collect();
+        if path.first() == Some(&"v1") {
+            if !self.is_authorised(&head) {
+                let help = "send the admin token as a bearer token";
+                let error = Error::new(StatusCode::UNAUTHORIZED, "no valid token", help);
+                return with(failure(error), header::WWW_AUTHENTICATE, "Bearer");
+            }
+            is_known.store(true, Relaxed);
         }
-        let is_order = matches!(path.split('/').collect::<Vec<_>>()[..], ["", "v1", _, _, _]);
-        let (allowed, is_allowed) = match is_order {
-            true => ("POST", request.method == Method::POST),
-            false => ("GET, HEAD", matches!(request.method, Method::GET | Method::HEAD)),
+        let allowed = match path[..] {
+            ["v1", "tenants"] => "GET, HEAD, POST",
+            ["v1", "tenants", _] => "GET, HEAD, PUT, DELETE",
+            ["v1", "config", _] | ["v1", _, _, _] => "POST",
+            _ => "GET, HEAD",
         };
-        if !is_allowed {
+        if allowed.split(", ").all(|method| method != head.method) {
             let error = Error::new(
                 StatusCode::METHOD_NOT_ALLOWED,
                 "wrong method",
@@ -59,21 +89,63 @@ impl Routes {
             );
             return with(failure(error), header::ALLOW, allowed);
         }
-        match path {
-            "/live" => respond(StatusCode::OK, TEXT, "live\n"),
-            "/ready" => self.readiness(),
-            "/metrics" => {
-                let export = move |exporter: &mut Exporter| {
-                    Ok(respond(
-                        StatusCode::OK,
-                        prometheus::TEXT_FORMAT,
-                        exporter.export(&fleet).map_err(bug)?,
-                    ))
-                };
-                aside(&self.exporter, export).await
+        let response = self.route(&head, &path, body).await.unwrap_or_else(failure);
+        match self.keeper.fleet.stage() {
+            Stage::Succeeded => with(response, header::CONNECTION, "close"),
+            _ => response,
+        }
+    }
+
+    async fn route(&self, head: &Parts, path: &[&str], body: Incoming) -> Result<Response, Error> {
+        let (keeper, restarts, query) =
+            (self.keeper.clone(), self.restarts, Query::new(head.uri.query()));
+        match (&head.method, path) {
+            (_, ["live"]) => Ok(respond(StatusCode::OK, TEXT, "live\n")),
+            (_, ["ready"]) => Ok(self.readiness()),
+            (_, ["metrics"]) => {
+                let mut exporter = self.exporter.clone().lock_owned().await;
+                let text = aside(move || exporter.export(&keeper, restarts).map_err(bug)).await?;
+                Ok(respond(StatusCode::OK, prometheus::TEXT_FORMAT, text))
             }
-            _ if is_api => aside(&self.api_turn, move |()| call(&fleet, &request)).await,
-            _ => failure(no_route()),
+            (&Method::POST, ["v1", "tenants"]) => {
+                let _turn = self.batches.acquire().await.map_err(bug)?;
+                json(&api::import(&keeper, read(body, api::MAX_BATCH).await?, query).await?)
+            }
+            (&Method::PUT, &["v1", "tenants", name]) => {
+                let body = read(body, MAX_TENANT_SIZE).await?;
+                let (existed, changed) =
+                    api::change_tenant(&keeper, name.to_owned(), Some(&body), query).await?;
+                let mut response = json(&changed)?;
+                *response.status_mut() = if existed { StatusCode::OK } else { StatusCode::CREATED };
+                Ok(response)
+            }
+            (&Method::DELETE, &["v1", "tenants", name]) => {
+                json(&api::change_tenant(&keeper, name.to_owned(), None, query).await?.1)
+            }
+            (_, ["v1", "config", "reload"]) => {
+                aside(move || json(&api::reload(&keeper, query)?)).await
+            }
+            (_, ["v1", "config", "rollback"]) => {
+                aside(move || json(&api::roll_back(&keeper, query)?)).await
+            }
+            (_, ["v1", "config", "rebuild"]) => {
+                aside(move || query.finish().and_then(|()| json(&keeper.rebuild()?))).await
+            }
+            (method, ["v1", rest @ ..]) => {
+                if method == Method::POST {
+                    keeper.check_open()?;
+                }
+                let (turn, rest) = (
+                    self.api_turn.clone().lock_owned().await,
+                    Vec::from_iter(rest.iter().map(|&text| text.to_owned())),
+                );
+                aside(move || {
+                    let _turn = turn;
+                    call(&keeper, restarts, &Vec::from_iter(rest.iter().map(String::as_str)), query)
+                })
+                .await
+            }
+            _ => Err(no_route()),
         }
     }
 
@@ -82,38 +154,38 @@ impl Routes {
             request.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
         given.and_then(|given| given.split_once(' ')).is_some_and(|(scheme, token)| {
             scheme.eq_ignore_ascii_case("bearer")
-                && token.trim().as_bytes().ct_eq(self.token.as_bytes()).into()
+                && token.trim().as_bytes().ct_eq(self.keeper.token().as_bytes()).into()
         })
     }
 
     fn readiness(&self) -> Response {
-        let mut endpoints = self.fleet.pools.iter().flat_map(|pool| &pool.endpoints);
-        if self.fleet.is_draining() {
-            respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, "draining\n")
-        } else if endpoints.all(|endpoint| endpoint.probed.load(Relaxed)) {
-            respond(StatusCode::OK, TEXT, "ready\n")
-        } else {
-            respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, "waiting for first probes\n")
-        }
+        let fleet = &self.keeper.fleet;
+        let lack = match self.was_ready.load(Relaxed) {
+            _ if fleet.stage() == Stage::Stopping => "draining\n",
+            false if self.awaits_files && !self.keeper.is_reconciled() => {
+                "waiting for the config files\n"
+            }
+            false if !fleet.plan().is_probed() => "waiting for first probes\n",
+            _ => {
+                self.was_ready.store(true, Relaxed);
+                return respond(StatusCode::OK, TEXT, "ready\n");
+            }
+        };
+        respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, lack)
     }
 }
 
 /// Answers visit every tenant or wait for the disk, which must not delay probes on this thread.
 async fn aside<T: Send + 'static>(
-    turn: &Arc<Mutex<T>>,
-    work: impl FnOnce(&mut T) -> Result<Response, Error> + Send + 'static,
-) -> Response {
-    let mut turn = turn.clone().lock_owned().await;
-    let done = tokio::task::spawn_blocking(move || work(&mut turn)).await;
-    done.map_err(bug).flatten().unwrap_or_else(failure)
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(bug)?
 }
 
-fn call(fleet: &Fleet, request: &Parts) -> Result<Response, Error> {
-    let segments = request.uri.path().split('/').skip(2);
-    let segments: Vec<_> =
-        segments.map(|text| percent_decode_str(text).decode_utf8_lossy()).collect();
-    let query = Query::new(request.uri.query());
-    match segments.iter().map(|text| &**text).collect::<Vec<_>>()[..] {
+fn call(keeper: &Keeper, restarts: u64, path: &[&str], query: Query) -> Result<Response, Error> {
+    let fleet = &keeper.fleet;
+    match *path {
+        ["config"] => json(&api::show_config(keeper, restarts)),
         ["events"] => json(&api::list_events(fleet, query)?),
         ["workers"] => json(&api::list_workers(fleet)),
         ["workers", id, "drain"] => json(&api::set_drained(fleet, id, true, query)?),
@@ -123,6 +195,22 @@ fn call(fleet: &Fleet, request: &Parts) -> Result<Response, Error> {
         ["tenants", name, "quarantine"] => json(&api::quarantine(fleet, name, query)?),
         ["tenants", name, "release"] => json(&api::release(fleet, name, query)?),
         _ => Err(no_route()),
+    }
+}
+
+async fn read(body: Incoming, limit: usize) -> Result<Bytes, Error> {
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
+        Ok(Ok(whole)) => Ok(whole.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Error::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body has more than {} MiB", limit >> 20),
+            "send less at once",
+        )),
+        _ => Err(Error::new(
+            StatusCode::BAD_REQUEST,
+            "the body did not arrive whole",
+            "send it again",
+        )),
     }
 }
 
@@ -137,7 +225,10 @@ fn bug(cause: impl std::fmt::Display) -> Error {
 fn failure(error: Error) -> Response {
     let mut response = json(&error).unwrap_or_default();
     *response.status_mut() = error.status;
-    response
+    match error.status {
+        StatusCode::SERVICE_UNAVAILABLE => with(response, header::RETRY_AFTER, "1"),
+        _ => response,
+    }
 }
 
 fn json(value: &impl Serialize) -> Result<Response, Error> {

@@ -8,7 +8,7 @@ use http::{Request, Uri, header};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Settings};
 use crate::net::{Channel, Stream, fetch};
 use crate::telemetry::{Event, Throttle};
 
@@ -20,16 +20,18 @@ const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(500), Durat
 /// It reads from the bounded list of events, so a slow receiver misses some and delays nothing.
 pub async fn run(fleet: Arc<Fleet>) {
     static FAILED: Throttle = Throttle::new();
-    let Some(webhook) = &fleet.config.webhook else { return };
+
     let mut last = 0;
     loop {
         let Some(event) = fleet.events.after(last, 1).pop() else {
             fleet.events.fresh.notified().await;
             continue;
         };
-        fleet.metrics.webhook_losses.inc_by(event.id - last - 1);
+        let (missed, settings) = (event.id - last - 1, fleet.plan().settings.clone());
         last = event.id;
-        if let Err(error) = deliver(&fleet, &webhook.0, &event).await {
+        let Some(webhook) = &settings.config.webhook else { continue };
+        fleet.metrics.webhook_losses.inc_by(missed);
+        if let Err(error) = deliver(&settings, &webhook.0, &event).await {
             fleet.metrics.webhook_losses.inc();
             if FAILED.allows() {
                 tracing::warn!(error, "the webhook did not take an event");
@@ -38,11 +40,11 @@ pub async fn run(fleet: Arc<Fleet>) {
     }
 }
 
-async fn deliver(fleet: &Fleet, url: &Uri, event: &Event) -> Result<(), String> {
+async fn deliver(settings: &Settings, url: &Uri, event: &Event) -> Result<(), String> {
     let mut problem = String::new();
     for pause in PAUSES {
         sleep(pause).await;
-        problem = match timeout(TIMEOUT, post(fleet, url, event)).await {
+        problem = match timeout(TIMEOUT, post(settings, url, event)).await {
             Ok(Ok(())) => return Ok(()),
             Ok(Err(error)) => error.to_string(),
             Err(_) => "no answer in time".to_owned(),
@@ -51,8 +53,12 @@ async fn deliver(fleet: &Fleet, url: &Uri, event: &Event) -> Result<(), String> 
     Err(problem)
 }
 
-async fn post(fleet: &Fleet, url: &Uri, event: &Event) -> Result<(), Box<dyn Error + Send + Sync>> {
-    let (at, tls) = (url.authority().ok_or("no host")?, &fleet.credentials.webhook);
+async fn post(
+    settings: &Settings,
+    url: &Uri,
+    event: &Event,
+) -> Result<(), Box<dyn Error + Send + Sync>> {
+    let (at, tls) = (url.authority().ok_or("no host")?, &settings.credentials.webhook);
     let port = at.port_u16().unwrap_or(if tls.is_some() { 443 } else { 80 });
     let socket = TcpStream::connect((at.host().trim_matches(['[', ']']), port)).await?;
     let mut channel = Channel::new(Stream::Tcp(socket));

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::output::{Format, counted, table};
 use super::{ConfigFile, Failure};
-use crate::config::{Config, Diagnostic, Invalid, Pool};
-use crate::process::Secrets;
+use crate::config::{self, Diagnostic, Invalid, Pool, Setup};
+use crate::tls::{Certificate, Credentials};
 
 const INVENTED_NAMES: &str = "A client that invents host names gets a fresh footprint for each. \
     That contains accidents, not attacks: list tenants and reject unknown hosts to stop it.";
@@ -47,9 +47,8 @@ struct Isolation<'a> {
 
 impl Check {
     pub(super) fn execute(self) -> Result<(), Failure> {
-        let loaded = Config::load(&self.file.config);
-        let config = match loaded.and_then(|config| Secrets::load(&config).map(|_| config)) {
-            Ok(config) => config,
+        let setup = match load(&self.file.config) {
+            Ok(setup) => setup,
             Err(Invalid(errors)) if self.format.json => {
                 self.format
                     .print(&json!({ "valid": false, "diagnostics": errors }), |_| String::new());
@@ -57,6 +56,7 @@ impl Check {
             }
             Err(invalid) => return Err(invalid.into()),
         };
+        let config = &setup.config;
         if !self.format.json {
             super::show(&config.warnings);
         }
@@ -64,8 +64,8 @@ impl Check {
             valid: true,
             diagnostics: &config.warnings,
             listeners: config.listeners.len(),
-            tenants: config.directory.tenants().len(),
-            invented_names: config.directory.admits_invented_names(),
+            tenants: setup.tenants().len(),
+            invented_names: config.tenancy.admits_invented_names(),
             pools: config.pools.iter().map(|pool| Isolation::of(pool)).collect(),
         };
         self.format.print(&report, |report| self.describe(report));
@@ -96,6 +96,16 @@ impl Check {
         }
         text
     }
+}
+
+/// With every file that it names.
+fn load(path: &std::path::Path) -> Result<Setup, Invalid> {
+    let setup = Setup::load(path)?;
+    let mut errors = Credentials::load(&setup.config).err().map_or(Vec::new(), |invalid| invalid.0);
+    errors.extend(config::admin_token(setup.config.admin.token_file.as_ref()).err());
+    let pairs = setup.tenants().iter().filter_map(|tenant| tenant.certificate.as_ref());
+    errors.extend(pairs.filter_map(|pair| Certificate::load(pair).err()));
+    if errors.is_empty() { Ok(setup) } else { Err(Invalid(errors)) }
 }
 
 impl<'a> Isolation<'a> {

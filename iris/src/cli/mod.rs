@@ -1,5 +1,6 @@
 //! The `iris` command.
 
+mod changes;
 mod check;
 mod demo;
 mod drain;
@@ -9,6 +10,7 @@ mod remote;
 mod run;
 mod shard;
 mod status;
+mod tenants;
 
 use std::io::{self, Write as _};
 use std::path::PathBuf;
@@ -17,7 +19,8 @@ use std::process::ExitCode;
 use clap::{Args, Parser, Subcommand};
 
 use crate::config::{Diagnostic, Invalid, Problem};
-use crate::process::StartError;
+use crate::process;
+use crate::reload::{Refusal, taster};
 
 const DEFAULT_CONFIG: &str = "iris.toml";
 
@@ -51,6 +54,18 @@ enum Command {
     Drain(drain::Drain),
     /// Put a drained worker back in service
     Undrain(drain::Selection),
+    /// Add, remove, list and import tenants
+    Tenants(tenants::Tenants),
+    /// Have a running router read its files again
+    Reload(changes::Reload),
+    /// Go back to an earlier generation of the config
+    Rollback(changes::Rollback),
+    /// Hand the sockets to a new binary, without dropping a request
+    Upgrade(changes::Upgrade),
+    /// Write the store in state_dir anew, saving what can be saved of a damaged one
+    Rebuild(changes::Rebuild),
+    #[command(name = taster::COMMAND, hide = true)]
+    Taste,
 }
 
 #[derive(Args)]
@@ -66,6 +81,8 @@ enum Failure {
     Usage(Vec<Diagnostic>),
     /// Exit status 1.
     Failed(Diagnostic),
+    /// Another process has told why.
+    Exited(u8),
 }
 
 impl Failure {
@@ -90,18 +107,17 @@ impl From<Diagnostic> for Failure {
     }
 }
 
-impl From<StartError> for Failure {
-    fn from(error: StartError) -> Self {
-        match error {
-            StartError::Config(invalid) => invalid.into(),
-            StartError::System(error) => Self::Failed(error),
-        }
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        let is_invalid = matches!(refusal, Refusal::Invalid(_));
+        let Invalid(mut errors) = refusal.explain();
+        errors.pop_if(|_| !is_invalid).map_or(Self::Usage(errors), Self::Failed)
     }
 }
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        StartError::from(error).into()
+        process::cannot_start(&error).into()
     }
 }
 
@@ -117,11 +133,18 @@ pub fn main() -> ExitCode {
         Command::Release(tenant) => block_on(tenant.release()),
         Command::Drain(drain) => block_on(drain.execute()),
         Command::Undrain(workers) => block_on(workers.undrain()),
+        Command::Tenants(tenants) => block_on(tenants.execute()),
+        Command::Reload(reload) => block_on(reload.execute()),
+        Command::Rollback(rollback) => block_on(rollback.execute()),
+        Command::Upgrade(upgrade) => block_on(upgrade.execute()),
+        Command::Rebuild(rebuild) => block_on(rebuild.execute()),
+        Command::Taste => taster::work().map_err(Failure::from),
     };
     let (errors, status) = match outcome {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failure::Failed(error)) => (vec![error], 1),
         Err(Failure::Usage(errors)) => (errors, 2),
+        Err(Failure::Exited(status)) => (Vec::new(), status),
     };
     show(&errors);
     ExitCode::from(status)

@@ -4,23 +4,29 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use bytes::Bytes;
 use clap::Args;
 use http::{Method, Request, StatusCode, header};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use tokio::net::{TcpStream, lookup_host};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{DEFAULT_CONFIG, Failure};
 use crate::admin::api;
-use crate::config::{self, Config, DEFAULT_ADMIN, NamedFile};
+use crate::config::{self, Config, DEFAULT_ADMIN, Launch, Main, NamedFile};
 use crate::net::{Channel, Fetched, Stream, fetch};
-use crate::store::StateDir;
+use crate::store::{AdminFiles, StateDir};
 use crate::tls::Connector;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// For changes, which may have a huge file to read or a store to rebuild.
+const LONG_TIMEOUT: Duration = Duration::from_secs(3600);
+/// A router that is busy or being upgraded has changed nothing, and is asked again for this long.
+const BUSY_TIME: Duration = Duration::from_secs(40);
 const MAX_ANSWER: usize = 256 << 20;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(super) struct Target {
     /// The running router's config file [default: iris.toml, if there is one]
     #[arg(short, long, value_name = "FILE")]
@@ -40,35 +46,60 @@ pub(super) struct Remote {
     address: SocketAddr,
     token: Option<String>,
     tls: Option<Connector>,
+    timeout: Duration,
 }
 
 impl Target {
+    /// Its own address, and this target's credentials.
+    pub(super) fn at(&self, admin: &str) -> Self {
+        Self { admin: Some(admin.to_owned()), ..self.clone() }
+    }
+
+    pub(super) fn state_dir(&self) -> Option<StateDir> {
+        StateDir::of(&Launch::of(Main::File(self.config_path()?.to_owned()))).ok()
+    }
+
     pub(super) async fn find(&self) -> Result<Remote, Failure> {
-        let nearby =
-            Some(Path::new(DEFAULT_CONFIG)).filter(|path| self.admin.is_none() && path.exists());
-        let config =
-            self.config.as_deref().or(nearby).map(Config::load_without_seed).transpose()?;
-        let state = config.as_ref().and_then(|config| StateDir::of(config).ok());
-        let admin = config.as_ref().map(|config| &config.admin);
+        let state = self.state_dir();
+        // What the router has left there holds even while the file is broken.
+        let left = state.as_ref().and_then(|state| state.admin_address().zip(state.admin_files()));
+        let (configured, mut files) = match (left, self.config_path()) {
+            (Some(left), _) => left,
+            (None, Some(path)) => {
+                let admin = Config::load_without_seed(path)?.admin;
+                let (token, cert) = (
+                    admin.token_file.map(|file| file.path),
+                    admin.certificate.map(|pair| pair.cert.path),
+                );
+                (admin.address, AdminFiles { token, cert })
+            }
+            (None, None) => (DEFAULT_ADMIN, AdminFiles::default()),
+        };
         let address = match &self.admin {
             Some(address) => resolve(address).await?,
-            None => (state.as_ref().and_then(StateDir::admin_address))
-                .unwrap_or(admin.map_or(DEFAULT_ADMIN, |admin| admin.address)),
+            None => configured,
         };
-
-        let named = |path: &Option<PathBuf>| path.clone().map(NamedFile::new);
-        let token = match named(&self.token_file) {
+        let state = state.or_else(|| {
+            StateDir::serving(address)
+                .inspect(|found| files = found.admin_files().unwrap_or_default())
+        });
+        let token = match self.token_file.clone().map(NamedFile::new) {
             Some(file) => Some(config::read_token(&file)?),
-            None => config::admin_token(admin.and_then(|admin| admin.token_file.as_ref()))?,
+            None => config::admin_token(files.token.map(NamedFile::new).as_ref())?,
         };
-        let generated = || state.or_else(|| StateDir::serving(address))?.admin_token();
-        let configured = || Some(admin?.certificate.as_ref()?.cert.clone());
-        let certificate = named(&self.admin_cert).or_else(configured);
+        let certificate = self.admin_cert.clone().or(files.cert).map(NamedFile::new);
         Ok(Remote {
             address: reachable(address),
-            token: token.or_else(generated),
+            token: token.or_else(|| state?.admin_token()),
             tls: certificate.as_ref().map(Connector::pinned).transpose()?,
+            timeout: TIMEOUT,
         })
+    }
+
+    fn config_path(&self) -> Option<&Path> {
+        let nearby =
+            Some(Path::new(DEFAULT_CONFIG)).filter(|path| self.admin.is_none() && path.exists());
+        self.config.as_deref().or(nearby)
     }
 }
 
@@ -99,12 +130,34 @@ fn reachable(address: SocketAddr) -> SocketAddr {
 }
 
 impl Remote {
+    pub(super) fn patient(self) -> Self {
+        Self { timeout: LONG_TIMEOUT, ..self }
+    }
+
     pub(super) async fn call<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
     ) -> Result<T, Failure> {
-        let answer = tokio::time::timeout(TIMEOUT, self.exchange(method, path)).await;
+        self.send(method, path, Bytes::new()).await
+    }
+
+    pub(super) async fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+    ) -> Result<T, Failure> {
+        let give_up = Instant::now() + BUSY_TIME.min(self.timeout);
+        let answer = loop {
+            let answer =
+                timeout(self.timeout, self.exchange(method.clone(), path, body.clone())).await;
+            let is_busy = matches!(&answer, Ok(Ok(answer)) if answer.status == StatusCode::SERVICE_UNAVAILABLE);
+            if !is_busy || Instant::now() > give_up {
+                break answer;
+            }
+            sleep(Duration::from_millis(100)).await;
+        };
         let answer = answer.unwrap_or_else(|_| Err("no answer in time".into())).map_err(|cause| {
             Failure::failed(
                 format!("cannot reach a router at {}: {cause}", self.address),
@@ -119,6 +172,9 @@ impl Remote {
         }
         let parsed = answer.status.is_success().then(|| serde_json::from_slice(&answer.body).ok());
         parsed.flatten().ok_or_else(|| match serde_json::from_slice(&answer.body) {
+            Ok(api::Error { diagnostics, .. }) if !diagnostics.is_empty() => {
+                Failure::Usage(diagnostics)
+            }
             Ok(api::Error { error, help, .. }) => Failure::failed(error, &help),
             Err(_) => Failure::failed(
                 format!("{} answered {}, but not as IRIS does", self.address, answer.status),
@@ -131,6 +187,7 @@ impl Remote {
         &self,
         method: Method,
         path: &str,
+        body: Bytes,
     ) -> Result<Fetched, Box<dyn std::error::Error>> {
         let mut channel = Channel::new(Stream::Tcp(TcpStream::connect(self.address).await?));
         if let Some(tls) = &self.tls {
@@ -141,6 +198,6 @@ impl Remote {
         if let Some(token) = &self.token {
             request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
         }
-        Ok(fetch(channel, request.body(Default::default())?, MAX_ANSWER).await?)
+        Ok(fetch(channel, request.body(body.into())?, MAX_ANSWER).await?)
     }
 }

@@ -1,17 +1,15 @@
 //! `iris run`.
 
-use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::Args;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+
 use toml::{Table, Value, toml};
 
 use super::{DEFAULT_CONFIG, Failure};
-use crate::config::{Config, LogFormat};
-use crate::process::Server;
-use crate::telemetry;
+use crate::config::{Launch, LogFormat, Main};
+use crate::{process, telemetry};
 
 #[derive(Args)]
 pub(super) struct Run {
@@ -34,31 +32,22 @@ pub(super) struct Run {
 
 impl Run {
     pub(super) async fn execute(self) -> Result<(), Failure> {
-        let mut config = match self.listen {
-            Some(listen) => Config::generated(&self.as_file(listen)?.to_string())?,
-            None => Config::load(&self.config)?,
+        let main = match self.listen {
+            Some(listen) => Main::Text(self.as_file(listen)?.to_string()),
+            None => Main::File(self.config),
         };
-        config.admin.address = self.admin.unwrap_or(config.admin.address);
-        config.log.format = self.log_format.unwrap_or(config.log.format);
-        let _flush_log = telemetry::start_logging(&config.log);
-        for warning in &config.warnings {
-            tracing::warn!(help = warning.help(), "{}", warning.message());
+        let state_dir = std::env::var_os(process::LOCKED_DIR).map(PathBuf::from);
+        let launch = Launch { main, state_dir, admin: self.admin, log_format: self.log_format };
+        telemetry::configure_logging(self.log_format.unwrap_or_default(), Default::default());
+        if process::is_serving_role() {
+            let _flush_log = telemetry::start_logging();
+            return Ok(process::serve(launch).await?);
         }
-
-        let (mut interruption, mut hangup) = (Interruption::new()?, signal(SignalKind::hangup())?);
-        let server = Server::start(config).await?;
-        loop {
-            tokio::select! {
-                () = interruption.next() => break,
-                _ = hangup.recv() => tracing::warn!("SIGHUP ignored: restart to apply a new config"),
-            }
+        telemetry::start_logging_directly();
+        match process::supervise(&launch).await? {
+            0 => Ok(()),
+            status => Err(Failure::Exited(status)),
         }
-        tracing::info!("draining");
-        tokio::select! {
-            () = server.drain() => tracing::info!("stopped"),
-            () = interruption.next() => tracing::warn!("stopped at once by a second signal"),
-        }
-        Ok(())
     }
 
     /// The config that the flags stand for, so that both pass the same checks.
@@ -78,22 +67,5 @@ impl Run {
             listeners = [{ address = listen }]
             pools.default.layers = layers
         })
-    }
-}
-
-/// SIGTERM and SIGINT.
-pub(super) struct Interruption([Signal; 2]);
-
-impl Interruption {
-    pub(super) fn new() -> io::Result<Self> {
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    pub(super) async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
     }
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::output::{Format, table};
 use super::{ConfigFile, Failure};
 use crate::admin::api::{self, Shards};
-use crate::config::{Config, Listed, Pool, Problem};
+use crate::config::{Config, Listed, Pool, Problem, Setup};
 
 #[derive(Args)]
 pub(super) struct Shard {
@@ -29,18 +29,23 @@ struct Report<'a> {
 
 impl Shard {
     pub(super) fn execute(self) -> Result<(), Failure> {
-        let config = Config::load(&self.file.config)?;
-        let name = config.directory.spelling_of(&self.tenant);
-        let listed = config.directory.find(&name);
-        if let (None, Some(owner)) = (listed, config.directory.known_host(&name)) {
+        let setup = Setup::load(&self.file.config)?;
+        let (config, directory) = (&setup.config, setup.directory());
+        let Ok(name) = directory.spelling_of(&self.tenant);
+        let Ok(listed) = directory.find(&name);
+        if let (None, Ok(Some(owner))) = (listed, directory.known_host(&name)) {
             let cause = format!("{name:?} is a host of tenant {:?}", owner.name());
             super::show(&[
                 Problem::new(cause, "give that name to see where its requests go").warning()
             ]);
         }
-        let pool = self.pool(&config, listed)?;
+        let pool = self.pool(config, listed)?;
         let routing = iris_core::Pool::new(config.seed.expose(), &pool.spec);
-        let layers = api::shards(&routing, &name, pool.shard_size_for(listed));
+        let layers = api::shards(
+            &routing,
+            &name,
+            pool.policy_for(listed.map(|tenant| tenant.terms)).shard_size,
+        );
         self.format.print(&Report { tenant: &name, layers }, |report| {
             format!("tenant {name} in pool {}\n{}", pool.name, describe(&report.layers))
         });
@@ -50,7 +55,7 @@ impl Shard {
     fn pool<'a>(&self, config: &'a Config, tenant: Option<&Listed>) -> Result<&'a Pool, Failure> {
         let names: Vec<_> = config.pools.iter().map(|pool| pool.name.as_str()).collect();
         let help = format!("give --pool and one of: {}", names.join(", "));
-        let homes = config.home_pools(tenant);
+        let homes = config.home_pools(tenant.and_then(|tenant| tenant.pool.as_deref()));
         let position = match &self.pool {
             Some(name) => (names.iter().position(|known| known == name))
                 .ok_or_else(|| Failure::usage(format!("there is no pool {name:?}"), &help))?,

@@ -5,9 +5,12 @@ use http::Method;
 use serde::{Deserialize, Serialize};
 
 use super::Failure;
-use super::output::{Format, table};
+use super::changes::describe_held;
+use super::output::{Format, counted, table};
 use super::remote::{Target, route};
-use crate::admin::api::{Worker, WorkerState, Workers};
+use crate::admin::api::{ConfigState, Worker, WorkerState, Workers};
+use crate::config::Invalid;
+use crate::reload::Clash;
 
 #[derive(Args)]
 pub(super) struct Status {
@@ -22,6 +25,7 @@ struct Report {
     workers: Vec<Worker>,
     /// Those that are not normal.
     tenants: Vec<Accused>,
+    config: ConfigState,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,7 +43,8 @@ impl Status {
     pub(super) async fn execute(self) -> Result<(), Failure> {
         let router = self.target.find().await?;
         let Workers { workers } = router.call(Method::GET, "/v1/workers").await?;
-        let mut report = Report { workers, tenants: Vec::new() };
+        let config = router.call(Method::GET, "/v1/config").await?;
+        let mut report = Report { workers, tenants: Vec::new(), config };
         for state in ["quarantined", "suspect", "probation"] {
             let path = route(&["tenants"], &[("state", Some(state)), ("limit", Some("10000"))]);
             report.tenants.extend(router.call::<Page>(Method::GET, &path).await?.tenants);
@@ -55,6 +60,8 @@ pub(super) fn condition(worker: &Worker) -> Option<String> {
     Some(match worker.state {
         WorkerState::Up if worker.share >= 1.0 => return None,
         WorkerState::Up => format!("slow or busy: gets {percent:.0}% of its traffic"),
+        WorkerState::Unready => "not ready".to_owned(),
+        WorkerState::Terminating => "terminating: used only as a last resort".to_owned(),
         WorkerState::Unknown => "not probed yet".to_owned(),
         WorkerState::Ramping => format!("ramping up: gets {percent:.0}% of its traffic"),
         WorkerState::Stalled => "stalled: answers nothing".to_owned(),
@@ -66,7 +73,7 @@ pub(super) fn condition(worker: &Worker) -> Option<String> {
 }
 
 /// A line for each layer, then one for each worker and tenant that needs attention.
-fn describe(Report { workers, tenants }: &Report) -> String {
+fn describe(Report { workers, tenants, config }: &Report) -> String {
     let in_service = |workers: &[Worker]| {
         format!(
             "{} of {}",
@@ -93,6 +100,38 @@ fn describe(Report { workers, tenants }: &Report) -> String {
         table(
             tenants.iter().map(|tenant| [format!("tenant {}", tenant.name), tenant.state.clone()]),
         ),
+        describe_config(config),
     ];
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+fn describe_config(ConfigState { status, restarts, .. }: &ConfigState) -> String {
+    let baking = if status.last_good < status.generation { ", baking" } else { "" };
+    let mut lines = vec![format!(
+        "generation {}{baking}: {}",
+        status.generation,
+        counted(status.tenants as usize, "listed tenant")
+    )];
+    lines.extend(
+        (*restarts > 0)
+            .then(|| format!("{} after a crash", counted(*restarts as usize, "restart"))),
+    );
+    let errors = Some(Invalid(status.errors.clone())).filter(|errors| !errors.0.is_empty());
+    lines.extend(errors.map(|errors| format!("THE FILES ARE NOT IN FORCE: {errors}")));
+    lines.extend(status.damage.iter().map(|damage| format!("THE STORE IS DAMAGED: {damage}")));
+    lines.extend(
+        status
+            .rebuilt
+            .iter()
+            .filter(|rebuilt| rebuilt.damage.is_some())
+            .map(|rebuilt| rebuilt.describe()),
+    );
+    lines.extend(
+        status.rejected.iter().map(|one| {
+            format!("tenant {} is rejected: {}", one.tenant, Invalid(one.errors.clone()))
+        }),
+    );
+    lines.extend(status.held.iter().map(|name| describe_held(name)));
+    lines.extend(status.clashes.iter().map(Clash::describe));
+    lines.join("\n")
 }

@@ -22,6 +22,12 @@ pub struct Admin {
     pub certificate: Option<KeyPair>,
 }
 
+impl Admin {
+    pub fn key(&self) -> std::sync::Arc<str> {
+        super::listener::socket_key(self.address, "admin")
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct AdminSyntax {

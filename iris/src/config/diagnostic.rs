@@ -6,27 +6,35 @@ use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use toml::Spanned;
+
+use super::{Bundle, NamedFile};
 
 /// Separates cause from remedy in errors that must pass through serde as one string.
 const HELP_MARK: &str = "\u{1f}";
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Location {
     file: String,
     line: usize,
     column: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+impl Location {
+    pub fn line_of(file: &Path, line: usize) -> Self {
+        Self { file: file.display().to_string(), line, column: 1 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Severity {
     Error,
     Warning,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Diagnostic {
     severity: Severity,
     message: String,
@@ -114,7 +122,16 @@ impl Diagnostic {
         &self.help
     }
 
-    pub(super) fn is_error(&self) -> bool {
+    pub fn about(self, subject: &str) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
+    /// Gives it a place if it has none.
+    pub fn or_at(self, at: &Option<Location>) -> Self {
+        Self { at: self.at.or_else(|| at.clone()), ..self }
+    }
+
+    fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }
 }
@@ -130,39 +147,27 @@ impl fmt::Display for Diagnostic {
 }
 
 /// The errors that make a config unusable.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Invalid(pub Vec<Diagnostic>);
+
+/// On one line, for a log.
+impl fmt::Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(first) = self.0.first() else { return Ok(()) };
+        if let Some(Location { file, line, .. }) = &first.at {
+            write!(f, "{file}:{line}: ")?;
+        }
+        f.write_str(&first.message)?;
+        match self.0.len() - 1 {
+            0 => Ok(()),
+            more => write!(f, " (and {more} more)"),
+        }
+    }
+}
 
 impl From<Diagnostic> for Invalid {
     fn from(error: Diagnostic) -> Self {
         Self(vec![error])
-    }
-}
-
-/// A file that the config names, with the place that names it.
-#[derive(Clone, Debug)]
-pub struct NamedFile {
-    pub path: PathBuf,
-    at: Option<Location>,
-}
-
-impl NamedFile {
-    /// A file named outside the config.
-    pub fn new(path: PathBuf) -> Self {
-        Self { path, at: None }
-    }
-
-    pub fn read(&self) -> Result<Vec<u8>, Diagnostic> {
-        std::fs::read(&self.path).map_err(|error| {
-            self.error(
-                format_args!("cannot be read: {error}"),
-                "check the path, which is relative to the config file, and the file's permissions",
-            )
-        })
-    }
-
-    pub fn error(&self, predicate: impl fmt::Display, help: &str) -> Diagnostic {
-        Problem::new(format!("{} {predicate}", self.path.display()), help).at(self.at.clone())
     }
 }
 
@@ -172,14 +177,32 @@ pub(super) struct Checker<'a> {
     file: Option<&'a Path>,
     text: &'a str,
     line_starts: Vec<usize>,
-    pub(super) found: Vec<Diagnostic>,
+    /// If there is one, files come from it and never from the disk.
+    bundle: Option<&'a Bundle>,
+    named: Vec<(String, NamedFile)>,
+    found: Vec<Diagnostic>,
 }
 
 impl<'a> Checker<'a> {
     pub(super) fn new(file: Option<&'a Path>, text: &'a str) -> Self {
         let after_breaks = text.match_indices('\n').map(|(at, _)| at + 1);
         let line_starts = std::iter::once(0).chain(after_breaks).collect();
-        Self { file, text, line_starts, found: Vec::new() }
+        Self { file, text, line_starts, bundle: None, named: Vec::new(), found: Vec::new() }
+    }
+
+    pub(super) fn bundled(file: Option<&'a Path>, bundle: &'a Bundle) -> Self {
+        Self { bundle: Some(bundle), ..Self::new(file, "") }
+    }
+
+    /// The warnings since the last call, unless there was an error.
+    pub(super) fn finish(&mut self) -> Result<Vec<Diagnostic>, Invalid> {
+        let (errors, warnings): (Vec<_>, _) = self.found.drain(..).partition(Diagnostic::is_error);
+        if errors.is_empty() { Ok(warnings) } else { Err(Invalid(errors)) }
+    }
+
+    /// The files that were named since the last call.
+    pub(super) fn take_named(&mut self) -> Vec<(String, NamedFile)> {
+        std::mem::take(&mut self.named)
     }
 
     pub(super) fn syntax_error(&self, error: &toml::de::Error) -> Diagnostic {
@@ -203,14 +226,22 @@ impl<'a> Checker<'a> {
         self.file.and_then(Path::parent).unwrap_or(Path::new(""))
     }
 
-    pub(super) fn file(&self, name: &Spanned<PathBuf>) -> NamedFile {
-        NamedFile { path: self.folder().join(name.get_ref()), at: self.locate(name.span()) }
+    pub(super) fn file(&mut self, name: &Spanned<PathBuf>) -> NamedFile {
+        let written = name.get_ref().to_string_lossy().into_owned();
+        let content =
+            self.bundle.map(|bundle| bundle.files.get(&written).map_or("", String::as_str).into());
+        let path = self.folder().join(name.get_ref());
+        let file = NamedFile { path, at: self.locate(name.span()), content };
+        self.named.push((written, file.clone()));
+        file
     }
 
-    fn locate(&self, span: Range<usize>) -> Option<Location> {
+    /// A bundle's text is not laid out as its author's was, so it has no places.
+    pub(super) fn locate(&self, span: Range<usize>) -> Option<Location> {
+        let file = self.file.filter(|_| self.bundle.is_none())?.display().to_string();
         let line = self.line_starts.partition_point(|&start| start <= span.start);
         let before = self.text.get(self.line_starts[line - 1]..span.start).unwrap_or_default();
-        let file = self.file?.display().to_string();
+
         Some(Location { file, line, column: before.chars().count() + 1 })
     }
 }

@@ -2,159 +2,136 @@
 
 use std::borrow::Cow;
 use std::net::{IpAddr, Ipv6Addr};
-use std::sync::Arc;
+use std::ops::Deref;
 
-use foldhash::HashMap;
-use iris_core::{Host, TenantPolicy};
-use serde::Deserialize;
+use iris_core::Host;
 
-use super::names::{Pattern, SHARED, UNLISTED, is_tenant_name, parse_host};
-use super::{KeyPair, Rule};
+use super::names::{SHARED, UNLISTED, is_tenant_name, parse_host};
+use super::tenancy::Unknown;
+use super::{Listed, Tenancy, Terms};
 
-/// A tenant that the config lists.
-#[derive(Debug)]
-pub struct Listed {
-    pub name: String,
-    pub hosts: Vec<String>,
-    pub certificate: Option<KeyPair>,
-    pub pool: Option<usize>,
-    pub shard_size: Option<usize>,
-    pub max_connections: Option<usize>,
-    pub rules: Vec<Arc<Rule>>,
-    /// All but the shard size, which depends on the pool.
-    pub(super) policy: TenantPolicy,
+/// What a listed tenant is found by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Key<'a> {
+    Name(&'a str),
+    /// `.acme.com` stands for `*.acme.com`, so that it can be cut from a host.
+    Host(&'a str),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Unknown {
-    Reject,
-    Shared,
-    ByHost,
+impl<'a> Key<'a> {
+    /// For one of a tenant's `hosts`.
+    pub fn claimed(host: &'a str) -> Self {
+        Self::Host(host.trim_start_matches('*'))
+    }
+}
+
+/// Wherever listed tenants are kept.
+pub trait Index {
+    type Tenant: Deref<Target: AsRef<Listed>>;
+    /// Why there is no answer.
+    type Miss;
+
+    fn find(&self, key: Key<'_>) -> Result<Option<Self::Tenant>, Self::Miss>;
 }
 
 #[derive(Debug)]
-pub enum Identity<'a> {
-    Listed(&'a Listed),
+pub enum Identity<'a, T> {
+    Listed(T),
     Unlisted(Cow<'a, str>),
 }
 
-impl<'a> Identity<'a> {
+impl<T: Deref<Target: AsRef<Listed>>> Identity<'_, T> {
     pub fn name(&self) -> &str {
         match self {
-            Self::Listed(tenant) => &tenant.name,
+            Self::Listed(tenant) => &T::Target::as_ref(tenant).name,
             Self::Unlisted(name) => name,
         }
     }
 
-    pub fn listed(&self) -> Option<&'a Listed> {
+    pub fn terms(&self) -> Option<Terms> {
+        self.listed().map(|tenant| tenant.terms)
+    }
+
+    pub fn listed(&self) -> Option<&Listed> {
         match self {
-            Self::Listed(tenant) => Some(tenant),
+            Self::Listed(tenant) => Some(T::Target::as_ref(tenant)),
             Self::Unlisted(_) => None,
         }
     }
 }
 
-#[derive(Debug)]
-pub struct Directory {
-    /// Sorted by name. The maps hold positions in it.
-    pub(super) tenants: Vec<Listed>,
-    pub(super) exact: HashMap<String, usize>,
-    /// `*.acme.com` is found under `acme.com`.
-    pub(super) wildcards: HashMap<String, usize>,
-    pub(super) patterns: Vec<Pattern>,
-    pub(super) header: Option<String>,
-    pub(super) unknown: Unknown,
+type Found<'a, I> = Result<Identity<'a, <I as Index>::Tenant>, <I as Index>::Miss>;
+type Sought<'a, I> = Result<Option<Identity<'a, <I as Index>::Tenant>>, <I as Index>::Miss>;
+
+pub struct Directory<'t, I> {
+    pub tenancy: &'t Tenancy,
+    pub index: I,
 }
 
-impl Directory {
-    pub fn tenants(&self) -> &[Listed] {
-        &self.tenants
-    }
-
-    /// The header in which trusted proxies name the tenant.
-    pub fn header(&self) -> Option<&str> {
-        self.header.as_deref()
-    }
-
-    /// Whether a client can get a fresh footprint by inventing a name.
-    pub fn admits_invented_names(&self) -> bool {
-        self.unknown == Unknown::ByHost || !self.patterns.is_empty()
-    }
-
-    /// Whether a request could come from an unlisted tenant of this name.
-    pub fn could_name(&self, name: &str) -> bool {
-        let is_label = !name.contains('.') && parse_host(name).is_some();
-        match self.unknown {
-            Unknown::Shared if name == SHARED => true,
-            Unknown::ByHost => is_tenant_name(name.strip_prefix(UNLISTED).unwrap_or(name)),
-            _ => {
-                is_tenant_name(name)
-                    && (self.header.is_some() || (is_label && !self.patterns.is_empty()))
-            }
-        }
-    }
-
+impl<I: Index> Directory<'_, I> {
     /// The tenant of a host, or of a client that named none. `None` if it is to be rejected.
-    pub fn by_host<'a>(&'a self, host: Option<&'a Host>, client: IpAddr) -> Option<Identity<'a>> {
+    pub fn by_host<'a>(&self, host: Option<&'a Host>, client: IpAddr) -> Sought<'a, I> {
         let host = host.map(Host::as_str);
-        host.and_then(|host| self.known_host(host)).or_else(|| match self.unknown {
-            Unknown::Reject => None,
-            Unknown::Shared => Some(Identity::Unlisted(SHARED.into())),
-            Unknown::ByHost => {
-                Some(host.map_or_else(|| self.by_address(client), |host| self.derived(host.into())))
-            }
-        })
+        if let Some(known) = host.map(|host| self.known_host(host)).transpose()?.flatten() {
+            return Ok(Some(known));
+        }
+        match (self.tenancy.unknown, host) {
+            (Unknown::Reject, _) => Ok(None),
+            (Unknown::Shared, _) => Ok(Some(Identity::Unlisted(SHARED.into()))),
+            (Unknown::ByHost, Some(host)) => self.derived(host.into()).map(Some),
+            (Unknown::ByHost, None) => self.by_address(client).map(Some),
+        }
     }
 
     /// An exact host beats the longest wildcard, which beats a pattern.
-    pub fn known_host<'a>(&'a self, host: &'a str) -> Option<Identity<'a>> {
-        let mut parents = host.match_indices('.').map(|(dot, _)| &host[dot + 1..]);
-        let claim = self.exact.get(host).or_else(|| parents.find_map(|p| self.wildcards.get(p)));
-        if let Some(&position) = claim {
-            return Some(Identity::Listed(&self.tenants[position]));
+    pub fn known_host<'a>(&self, host: &'a str) -> Sought<'a, I> {
+        let wildcards = host.match_indices('.').map(|(dot, _)| &host[dot..]);
+        for claim in std::iter::once(host).chain(wildcards) {
+            if let Some(tenant) = self.index.find(Key::Host(claim))? {
+                return Ok(Some(Identity::Listed(tenant)));
+            }
         }
-        let name = self.patterns.iter().find_map(|pattern| pattern.tenant_of(host))?;
-        Some(self.by_name(name.into()))
+        let name = self.tenancy.patterns.iter().find_map(|pattern| pattern.tenant_of(host));
+        name.map(|name| self.by_name(name.into())).transpose()
     }
 
     /// `None` if the value cannot be a tenant's name.
-    pub fn by_header(&self, value: &[u8]) -> Option<Identity<'_>> {
-        let name = str::from_utf8(value).ok()?.to_ascii_lowercase();
-        is_tenant_name(&name).then(|| self.by_name(name.into()))
+    pub fn by_header(&self, value: &[u8]) -> Sought<'static, I> {
+        let name = str::from_utf8(value).ok().map(str::to_ascii_lowercase);
+        name.filter(|name| is_tenant_name(name)).map(|name| self.by_name(name.into())).transpose()
     }
 
     /// An IPv6 client commands a whole /64, so that is one tenant.
-    pub fn by_address(&self, client: IpAddr) -> Identity<'_> {
+    pub fn by_address(&self, client: IpAddr) -> Found<'static, I> {
         self.derived(Cow::Owned(match client.to_canonical() {
             IpAddr::V4(ip) => ip.to_string(),
             IpAddr::V6(ip) => format!("{}/64", Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64)),
         }))
     }
 
-    pub fn by_name<'a>(&'a self, name: Cow<'a, str>) -> Identity<'a> {
-        self.find(&name).map_or(Identity::Unlisted(name), Identity::Listed)
+    pub fn by_name<'a>(&self, name: Cow<'a, str>) -> Found<'a, I> {
+        Ok(self.find(&name)?.map_or(Identity::Unlisted(name), Identity::Listed))
     }
 
     /// The name of the tenant that a person means, who may spell it as a host.
-    pub fn spelling_of(&self, text: &str) -> String {
+    pub fn spelling_of(&self, text: &str) -> Result<String, I::Miss> {
         let lower = text.to_lowercase();
-        let is_verbatim =
-            self.header.is_some() || self.find(&lower).is_some() || lower.starts_with(UNLISTED);
-        parse_host(text).filter(|_| !is_verbatim).map_or(lower, |host| host.as_str().to_owned())
+        let is_verbatim = self.tenancy.header().is_some()
+            || lower.starts_with(UNLISTED)
+            || self.find(&lower)?.is_some();
+        Ok(parse_host(text).filter(|_| !is_verbatim).map_or(lower, |host| host.as_str().to_owned()))
     }
 
-    pub fn find(&self, name: &str) -> Option<&Listed> {
-        let position = self.tenants.binary_search_by(|tenant| tenant.name.as_str().cmp(name));
-        position.ok().map(|position| &self.tenants[position])
+    pub fn find(&self, name: &str) -> Result<Option<I::Tenant>, I::Miss> {
+        if is_tenant_name(name) { self.index.find(Key::Name(name)) } else { Ok(None) }
     }
 
     /// A stranger picks such a name, so it must not stand for a tenant that is known otherwise.
-    fn derived<'a>(&self, name: Cow<'a, str>) -> Identity<'a> {
-        let has_named_tenants = !self.patterns.is_empty() || self.header.is_some();
-        if self.find(&name).is_some() || (has_named_tenants && !name.contains(['.', ':'])) {
-            return Identity::Unlisted(format!("{UNLISTED}{name}").into());
-        }
-        Identity::Unlisted(name)
+    fn derived<'a>(&self, name: Cow<'a, str>) -> Found<'a, I> {
+        let looks_named = self.tenancy.has_named_tenants() && !name.contains(['.', ':']);
+        Ok(Identity::Unlisted(match looks_named || self.find(&name)?.is_some() {
+            true => format!("{UNLISTED}{name}").into(),
+            false => name,
+        }))
     }
 }

@@ -13,11 +13,11 @@ use super::diagnostic::Checker;
 use super::listener::{self, ListenerSyntax};
 use super::pool::PoolSyntax;
 use super::rules::{self, RuleSyntax};
-use super::tenancy::{self, TenancySyntax, TenantsSyntax};
+use super::tenancy::TenancySyntax;
 use super::values::Count;
-use super::{Config, Limits, Log, Seed, Timeouts};
+use super::{Address, Config, Limits, Log, Pool, Reload, Seed, Timeouts};
 
-const DEFAULT_SEED: &str = "iris";
+pub(super) const DEFAULT_SEED: &str = "iris";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -26,6 +26,9 @@ pub(super) struct FileSyntax {
     seed: Option<Spanned<Value>>,
     state_dir: Option<PathBuf>,
     threads: Option<Count<1, 1024>>,
+    local_layer: Option<Spanned<String>>,
+    routers: Option<Count<1, 100_000>>,
+    reload: Reload,
     admin: AdminSyntax,
     log: Log,
     limits: Limits,
@@ -34,7 +37,8 @@ pub(super) struct FileSyntax {
     rules: Vec<RuleSyntax>,
     listeners: Vec<ListenerSyntax>,
     tenancy: Option<TenancySyntax>,
-    tenants: Option<TenantsSyntax>,
+    /// Emptied beforehand: each tenant is read by itself.
+    tenants: Option<toml::Table>,
     pools: BTreeMap<Spanned<String>, PoolSyntax>,
 }
 
@@ -49,15 +53,25 @@ impl FileSyntax {
         let names: Vec<_> = names.iter().map(String::as_str).collect();
         let check_pool =
             |(name, pool): (_, PoolSyntax)| Arc::new(pool.check(&name, &names, checker));
-        let pools = self.pools.into_iter().map(check_pool).collect();
+        let pools: Vec<_> = self.pools.into_iter().map(check_pool).collect();
+        let local_layer = check_local_layer(self.local_layer, &pools, checker);
         let header_at = self.tenancy.as_ref().and_then(|t| t.header.as_ref()).map(Spanned::span);
-        let directory = tenancy::check(self.tenancy, self.tenants, &names, checker);
-        let listeners = listener::check(self.listeners, &names, &directory, checker);
+        let is_set_up = self.tenancy.is_some() || self.tenants.is_some();
+        let tenancy = self.tenancy.unwrap_or_default().check(is_set_up, checker);
+        let listeners = listener::check(self.listeners, &names, &tenancy, checker);
         if let Some(at) = header_at
             && listeners.iter().all(|listener| listener.trusted_proxies.is_empty())
         {
             let cause = "this header is believed only from trusted proxies, and there are none";
             checker.warn(at, cause, "set trusted_proxies on the listener");
+        }
+        let admin = self.admin.check(checker);
+        if listeners.iter().any(|listener| listener.key == admin.key()) {
+            checker.error(
+                0..0,
+                format!("a listener has the admin address, {}", admin.address),
+                "give one of them another port",
+            );
         }
         if let Some(path) = self.log.access.as_mut().filter(|path| *path != Log::STDOUT) {
             *path = checker.folder().join(&path);
@@ -67,13 +81,16 @@ impl FileSyntax {
             path: None,
             state_dir: self.state_dir.map(|path| checker.folder().join(path)),
             threads: self.threads.map(Count::get),
-            admin: self.admin.check(checker),
+            admin,
             log: self.log,
             limits: self.limits,
             timeouts: self.timeouts,
             listeners,
-            directory,
+            tenancy,
             pools,
+            local_layer,
+            routers: self.routers.map(Count::get),
+            reload: self.reload,
             rules: rules::check(&self.rules, checker),
             webhook: self.events.webhook,
             warnings: Vec::new(),
@@ -99,4 +116,39 @@ impl FileSyntax {
             DEFAULT_SEED.to_owned()
         }))
     }
+}
+
+fn check_local_layer(
+    written: Option<Spanned<String>>,
+    pools: &[Arc<Pool>],
+    checker: &mut Checker<'_>,
+) -> Option<String> {
+    let at = written.as_ref().map_or(0..0, Spanned::span);
+    let from_env = std::env::var("IRIS_LOCAL_LAYER").ok().filter(|name| !name.is_empty());
+    let local = from_env.or(written.map(Spanned::into_inner))?;
+    let names = pools.iter().flat_map(|pool| &pool.spec.layers).map(|layer| layer.name.as_str());
+    // A pool that lists no layers finds them as it runs.
+    let are_all_listed = pools.iter().all(|pool| !pool.spec.layers.is_empty());
+    if are_all_listed && names.clone().all(|name| name != local) {
+        let cause = format!("local_layer is {local:?}, but no pool has that layer");
+        checker.warn(at.clone(), cause, &super::diagnostic::suggest(&local, names));
+    }
+    for pool in pools {
+        let layers =
+            pool.spec.layers.iter().flat_map(|layer| layer.workers.iter().map(|_| &layer.name));
+        let is_far_socket = |(layer, address): &(&String, &Address)| {
+            **layer != local && matches!(address, Address::Unix { .. })
+        };
+        if let Some((layer, address)) = layers.zip(&pool.addresses).find(is_far_socket) {
+            let cause = format!(
+                "{address} is in layer {layer:?}, but would reach this machine, which is {local:?}"
+            );
+            checker.error(
+                at.clone(),
+                cause,
+                "give it a TCP address, and the id that it has on its own machine",
+            );
+        }
+    }
+    Some(local)
 }

@@ -81,8 +81,7 @@ pub(super) fn check(
                     let cause = format!("two workers of this layer have the id {id:?}");
                     checker.error(entry.span(), cause, "give each its own id");
                 }
-                workers
-                    .push(WorkerSpec { id, capacity: worker.capacity.or(capacity).map(|c| c.0) });
+                workers.push(WorkerSpec::new(id, worker.capacity.or(capacity).map(|c| c.0)));
                 layers.addresses.push(address);
             }
         }

@@ -2,16 +2,19 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer};
 use toml::{Spanned, Value};
 
 use super::diagnostic::Checker;
 use super::values::{self, Bind, Network};
-use super::{Directory, KeyPair, Pool};
+use super::{KeyPair, Pool, Tenancy};
 
 #[derive(Debug)]
 pub struct Listener {
+    /// Names its sockets across reloads and processes.
+    pub key: Arc<str>,
     pub address: SocketAddr,
     pub protocol: Protocol,
     /// For tenants that name none.
@@ -79,10 +82,15 @@ fn https_port<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u16>, D::Err
     })
 }
 
+/// Several can ask for a free port of the same address.
+pub(super) fn socket_key(address: SocketAddr, which: impl std::fmt::Display) -> Arc<str> {
+    if address.port() == 0 { format!("{address} {which}") } else { address.to_string() }.into()
+}
+
 pub(super) fn check(
     listeners: Vec<ListenerSyntax>,
     pools: &[&str],
-    directory: &Directory,
+    tenancy: &Tenancy,
     checker: &mut Checker<'_>,
 ) -> Vec<Listener> {
     if listeners.is_empty() {
@@ -96,20 +104,28 @@ pub(super) fn check(
             let cause = format!("two listeners use {address}");
             checker.error(syntax.address.span(), cause, "give one of them another port");
         }
-        checked.push(syntax.check(pools, directory, checker));
+        let key =
+            socket_key(address, checked.iter().filter(|other| other.address == address).count());
+        checked.push(syntax.check(key, pools, tenancy, checker));
     }
     checked
 }
 
 impl ListenerSyntax {
-    fn check(self, pools: &[&str], directory: &Directory, checker: &mut Checker<'_>) -> Listener {
+    fn check(
+        self,
+        key: Arc<str>,
+        pools: &[&str],
+        tenancy: &Tenancy,
+        checker: &mut Checker<'_>,
+    ) -> Listener {
         let (at, protocol) = (self.address.span(), self.protocol);
         let mut error = |cause: &str, help| {
             checker.error(at.clone(), format!("this {} listener {cause}", protocol.name()), help);
         };
         let terminates_tls = matches!(protocol, Protocol::Https | Protocol::Tls);
-        let tenants_bring_their_own = directory.tenants().iter().any(|t| t.certificate.is_some());
-        if terminates_tls && self.cert.is_none() && !tenants_bring_their_own {
+        // Otherwise tenants may bring their own.
+        if terminates_tls && self.cert.is_none() && !tenancy.is_set_up {
             error("has no certificate", "set cert and key here, or for a tenant");
         }
         if !terminates_tls && self.cert.is_some() {
@@ -133,6 +149,7 @@ impl ListenerSyntax {
             checker.warn(at, cause, "list the proxies in front of it in trusted_proxies");
         }
         Listener {
+            key,
             address: self.address.get_ref().0,
             protocol,
             pool: self.pool.and_then(|name| Pool::find(pools, &name, checker)).unwrap_or(0),

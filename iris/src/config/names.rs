@@ -14,11 +14,16 @@ const MAX_TENANT_NAME: usize = 253;
 const PLACEHOLDER: &str = "{tenant}";
 
 /// Lower-case, printable ASCII, since it goes into a header; and none of the router's own names.
-pub(super) fn is_tenant_name(name: &str) -> bool {
+pub fn is_tenant_name(name: &str) -> bool {
     (1..=MAX_TENANT_NAME).contains(&name.len())
         && name.bytes().all(|b| b.is_ascii_graphic() && !b.is_ascii_uppercase())
         && name != SHARED
         && !name.starts_with(UNLISTED)
+}
+
+pub fn not_a_tenant_name(name: &str) -> Problem {
+    let help = "use up to 253 lower-case ASCII characters without spaces, other than \"_shared\" and \"unlisted:...\"";
+    Problem::new(format!("{name:?} cannot be a tenant's name"), help)
 }
 
 /// Reads a host as a person writes it, international names included.
@@ -31,7 +36,7 @@ pub(super) fn parse_host(text: &str) -> Option<Host> {
 }
 
 /// A host name with `{tenant}` in one label.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Pattern {
     before: String,
     after: String,

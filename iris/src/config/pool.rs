@@ -13,7 +13,7 @@ use super::health::HealthSyntax;
 use super::layers::{self, LayersSyntax};
 use super::names::parse_host;
 use super::values::{self, Count};
-use super::{Address, KeyPair, Listed, NamedFile, Probing};
+use super::{Address, KeyPair, NamedFile, Probing, Terms};
 
 const DEFAULT_SHARD_SIZE: usize = 2;
 
@@ -21,9 +21,10 @@ const DEFAULT_SHARD_SIZE: usize = 2;
 pub struct Pool {
     pub name: String,
     pub spec: PoolSpec,
-    /// By worker number.
+    /// In the order of `spec`.
     pub addresses: Vec<Address>,
     pub shard_size: usize,
+    pub worker_capacity: Option<u32>,
     pub protocol: WorkerProtocol,
     pub proxy_protocol: Option<ProxyVersion>,
     pub probing: Probing,
@@ -137,15 +138,12 @@ struct TlsSyntax {
 }
 
 impl Pool {
-    pub fn shard_size_for(&self, tenant: Option<&Listed>) -> usize {
-        tenant.and_then(|tenant| tenant.shard_size).unwrap_or(self.shard_size)
-    }
-
-    pub fn policy_for(&self, tenant: Option<&Listed>) -> TenantPolicy {
-        let shard_size = self.shard_size_for(tenant);
-        tenant.map_or(TenantPolicy::new(shard_size), |tenant| TenantPolicy {
+    /// `terms` is `None` for a tenant that is not listed.
+    pub fn policy_for(&self, terms: Option<Terms>) -> TenantPolicy {
+        let shard_size = terms.and_then(|terms| terms.shard_size).unwrap_or(self.shard_size);
+        terms.map_or(TenantPolicy::new(shard_size), |terms| TenantPolicy {
             shard_size,
-            ..tenant.policy
+            ..terms.policy
         })
     }
 
@@ -238,10 +236,12 @@ impl PoolSyntax {
                 admission: self.admission.policy(),
                 growth: self.growth.policy(),
                 quarantine: self.quarantine.policy(quarantine_pool.is_some()),
+                ..PoolSpec::default()
             },
             fallback_pool,
             quarantine_pool,
             addresses: layers.addresses,
+            worker_capacity: self.worker_capacity.map(|count| count.0),
             shard_size,
             protocol: self.protocol,
             proxy_protocol: self.proxy_protocol,

@@ -1,9 +1,10 @@
-//! The tables that need no check beyond their own values: `[limits]`, `[timeouts]` and `[log]`.
+//! The tables that need no check beyond their own values: `[limits]`, `[timeouts]`, `[reload]`
+//! and `[log]`.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::values::{self, Count};
 
@@ -24,6 +25,8 @@ pub struct Limits {
     pub http2_streams: Count<1, 4096>,
     pub http2_resets: Count,
     pub active_tenants: Count,
+    #[serde(deserialize_with = "values::cache_size")]
+    pub tenant_cache: usize,
 }
 
 impl Default for Limits {
@@ -38,6 +41,7 @@ impl Default for Limits {
             http2_streams: Count(128),
             http2_resets: Count(500),
             active_tenants: Count(200_000),
+            tenant_cache: 256 << 20,
         }
     }
 }
@@ -72,6 +76,32 @@ impl Default for Timeouts {
     }
 }
 
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Reload {
+    pub watch: bool,
+    #[serde(deserialize_with = "values::duration_or_zero")]
+    pub bake: Duration,
+    pub generations: Count<1, 100_000>,
+    /// For each tenant.
+    #[serde(deserialize_with = "values::duration")]
+    pub taster_time: Duration,
+    #[serde(deserialize_with = "values::taster_size")]
+    pub taster_memory: usize,
+}
+
+impl Default for Reload {
+    fn default() -> Self {
+        Self {
+            watch: true,
+            bake: Duration::from_secs(30),
+            generations: Count(100),
+            taster_time: Duration::from_secs(5),
+            taster_memory: 512 << 20,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Log {
@@ -85,7 +115,7 @@ impl Log {
     pub const STDOUT: &str = "-";
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum LogFormat {
     #[default]
@@ -93,7 +123,7 @@ pub enum LogFormat {
     Json,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum LogLevel {
     Error,

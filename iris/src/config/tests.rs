@@ -2,7 +2,7 @@ use std::path::Path;
 
 use iris_core::Host;
 
-use super::{Config, Invalid};
+use super::{Invalid, Setup};
 
 const MINIMAL: &str = r#"seed = "hunter2"
 [[listeners]]
@@ -11,11 +11,11 @@ address = "127.0.0.1:80"
 a = ["10.0.0.1:8001-8004"]
 "#;
 
-fn parse(text: &str) -> Result<Config, Invalid> {
-    Config::parse(text, Some(Path::new("etc/iris.toml")), None)
+fn parse(text: &str) -> Result<Setup, Invalid> {
+    Setup::parse(text, Path::new("etc/iris.toml"), None)
 }
 
-fn with(more: &str) -> Config {
+fn with(more: &str) -> Setup {
     parse(&format!("{MINIMAL}{more}")).unwrap()
 }
 
@@ -23,9 +23,9 @@ fn errors(text: &str) -> String {
     parse(text).unwrap_err().0.iter().map(|error| format!("{error}\n")).collect()
 }
 
-fn tenant(config: &Config, host: &str) -> Option<String> {
+fn tenant(config: &Setup, host: &str) -> Option<String> {
     let host = Host::parse(host.as_bytes());
-    let found = config.directory.by_host(host.as_ref(), [192, 0, 2, 1].into());
+    let found = config.directory().by_host(host.as_ref(), [192, 0, 2, 1].into()).unwrap();
     found.map(|identity| identity.name().to_owned())
 }
 
@@ -77,10 +77,11 @@ fn each_kind_of_mistake_is_named_at_its_line() {
         ("[[listeners]]\naddress = \"[::]:1\"\ntrusted_proxies = [\"10/8\"]", "is not a network"),
         ("[tenancy]\npatterns = [\"*.test\"]", "is not a pattern"),
         ("[tenants.Acme]", "lower-case"),
+        ("[tenants.a]\nhost = 1", "did you mean `hosts`?"),
         ("[tenants.a]\npool = \"wbe\"", "there is no pool \"wbe\""),
         ("[tenants.a]\nkey = \"a.key\"", "no certificate"),
         ("[tenants.a]\nhosts = [\"https://a.test\"]", "is not a host name"),
-        ("[tenants.a]\nhosts = [\"x.test\"]\n[tenants.b]\nhosts = [\"X.test.\"]", "both claim"),
+        ("[tenants.a]\nhosts = [\"x.test\"]\n[tenants]\nb.hosts = [\"X.test.\"]", "both claim"),
     ];
     for (more, expected) in cases {
         let text = format!("{MINIMAL}{more}");
@@ -99,7 +100,7 @@ fn all_errors_of_meaning_are_reported_together() {
 #[test]
 fn the_seed_is_required_with_tenancy_and_never_shown() {
     let unseeded = MINIMAL.replace("seed = \"hunter2\"", "");
-    assert_eq!(parse(&unseeded).unwrap().seed.expose(), "iris");
+    assert_eq!(parse(&unseeded).unwrap().config.seed.expose(), "iris");
     assert!(errors(&format!("{unseeded}[tenancy]")).contains("there is no seed"));
     for line in ["seed = 271828", "seed = \"271828", "seed = x271828", "sed = \"271828\""] {
         assert!(!errors(&format!("{line}{unseeded}")).contains("271828"), "{line}");
@@ -108,8 +109,8 @@ fn the_seed_is_required_with_tenancy_and_never_shown() {
 }
 
 #[test]
-fn a_byte_order_mark_and_crlf_change_nothing() {
-    let saved = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
+fn crlf_changes_nothing() {
+    let saved = |text: &str| text.replace('\n', "\r\n");
     assert_eq!(format!("{:?}", parse(&saved(MINIMAL)).unwrap()), format!("{:?}", with("")));
     let broken = format!("{MINIMAL}b = []\n");
     assert_eq!(errors(&saved(&broken)), errors(&broken));
@@ -121,7 +122,7 @@ fn worker_ids_have_one_spelling() {
         r#"b = ["[2001:DB8:0::1]:80", "App.Internal.:80-81", "unix:/run/1.sock", "unix:2.sock",
                 { id = "w2", address = "10.0.0.2:1", capacity = 32 }]"#,
     );
-    let workers = &config.pools[0].spec.layers[1].workers;
+    let workers = &config.config.pools[0].spec.layers[1].workers;
     assert_eq!(
         workers.iter().map(|worker| worker.id.as_str()).collect::<Vec<_>>().join(" "),
         "[2001:db8::1]:80 app.internal:80 app.internal:81 unix:/run/1.sock unix:2.sock w2"
@@ -131,7 +132,8 @@ fn worker_ids_have_one_spelling() {
 
 #[test]
 fn a_layer_that_isolates_nobody_is_a_warning() {
-    let warns = |more| with(more).warnings.iter().any(|w| w.message().contains("shares all"));
+    let warns =
+        |more| with(more).config.warnings.iter().any(|w| w.message().contains("shares all"));
     assert!(!warns("[pools.web]\nshard_size = 3"));
     assert!(warns("[pools.web]\nshard_size = 4"));
     assert!(warns("[pools.web]\nshard_size = 3\nstrategy = \"partition\""));
@@ -161,7 +163,7 @@ fn an_exact_host_beats_the_longest_wildcard_which_beats_a_pattern() {
     ] {
         assert_eq!(tenant(&config, host).as_deref(), expected, "{host}");
     }
-    assert!(config.directory.known_host("long.app.test").unwrap().listed().is_some());
+    assert!(config.directory().known_host("long.app.test").unwrap().unwrap().listed().is_some());
 }
 
 #[test]
@@ -195,7 +197,15 @@ fn unknown_hosts_follow_the_policy() {
 fn a_name_from_a_host_or_an_address_never_stands_for_a_listed_tenant() {
     let config = with("[tenancy]\nunknown = \"by-host\"\n[tenants.acme]\n[tenants.\"192.0.2.1\"]");
     assert_eq!(tenant(&config, "acme").as_deref(), Some("unlisted:acme"));
-    let by_address = |ip: &str| config.directory.by_address(ip.parse().unwrap()).name().to_owned();
+    let by_address =
+        |ip: &str| config.directory().by_address(ip.parse().unwrap()).unwrap().name().to_owned();
     assert_eq!(by_address("::ffff:192.0.2.1"), "unlisted:192.0.2.1");
     assert_eq!(by_address("2001:db8:1:2:3:4:5:6"), "2001:db8:1:2::/64");
+}
+
+#[test]
+fn a_sidecar_cannot_reach_a_unix_socket_in_another_layer() {
+    let text = |local| format!("local_layer = {local:?}\n{MINIMAL}b = ['unix:/run/1.sock']");
+    assert!(errors(&text("a")).contains("would reach this machine"));
+    assert_eq!(parse(&text("b")).unwrap().config.local_layer.as_deref(), Some("b"));
 }

@@ -78,6 +78,15 @@ pub(super) fn buffer_size<'de, D: Deserializer<'de>>(input: D) -> Result<usize, 
     size(input, 0..=64 * 1024)
 }
 
+pub(super) fn cache_size<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
+    size(input, 64..=64 * MIB)
+}
+
+/// Less would let no change through, not even the one that raises it again.
+pub(super) fn taster_size<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
+    size(input, 64 * KIB..=64 * MIB)
+}
+
 pub(super) fn body_size<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {
     read(input, "a size", "write it like \"10MiB\"", |value| {
         to_size(value).map(|size| Some(size as u64))

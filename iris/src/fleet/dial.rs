@@ -86,7 +86,7 @@ impl Pool {
 
     /// Looks up a worker's name, if it has one. A failure leaves the last good answer.
     pub async fn resolve(&self, worker: usize) -> io::Result<()> {
-        if let Address::Name(name, port) = &self.config.addresses[worker] {
+        if let Address::Name(name, port) = &self.endpoints[worker].address {
             let mut found: Vec<_> = lookup_host((name.as_str(), *port)).await?.collect();
             // The order of an answer must not change which machine this worker is.
             found.sort_unstable();
@@ -100,7 +100,7 @@ impl Pool {
     /// The name that the worker's certificate must have.
     fn server_name(&self, worker: usize) -> String {
         let configured = self.config.tls.as_ref().and_then(|tls| tls.server_name.clone());
-        configured.unwrap_or_else(|| match &self.config.addresses[worker] {
+        configured.unwrap_or_else(|| match &self.endpoints[worker].address {
             Address::Ip(address) => address.ip().to_string(),
             Address::Name(name, _) => name.clone(),
             Address::Unix { .. } => "localhost".to_owned(),
@@ -108,7 +108,7 @@ impl Pool {
     }
 
     async fn connect(&self, worker: usize) -> Result<Stream, DialError> {
-        match &self.config.addresses[worker] {
+        match &self.endpoints[worker].address {
             Address::Ip(address) => connect_tcp(*address).await,
             Address::Unix { path, .. } => Ok(Stream::Unix(UnixStream::connect(path).await?)),
             Address::Name(..) => {

@@ -1,7 +1,10 @@
-//! The state of a running router, shared by its threads: pools, workers, tenants and seats.
+//! The state of a running router, shared by its threads: its plan, its tenants and its seats.
 
+mod catalog;
 mod dial;
+mod members;
 mod news;
+mod plan;
 mod pool;
 mod seats;
 mod tenants;
@@ -9,72 +12,111 @@ mod upkeep;
 mod verdicts;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::SystemTime;
 
 use iris_core::Time;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
+pub use catalog::{Answer, Catalog, Direct, Entry, Lookup, Miss, Wanted};
 pub use dial::{DialError, Security};
+pub use members::{Condition, Member, Overlay};
 pub use news::describe_withheld;
-pub use pool::Pool;
+pub use plan::{Plan, Settings};
+pub use pool::{Endpoint, Pool};
 pub use seats::{Seat, Seats};
-pub use tenants::{Counts, Tenant, Tenants};
+pub use tenants::{Counts, Tenant, Usage};
 pub use verdicts::timestamp;
 
-use crate::config::{Config, Identity};
 use crate::store::StateDir;
+use crate::store::db::{Touched, View};
 use crate::telemetry::{AccessLog, Events, Metrics};
-use crate::tls::Credentials;
 
 pub struct Fleet {
-    pub config: Config,
-    pub credentials: Credentials,
-    /// In the order of `config.pools`.
-    pub pools: Vec<Pool>,
-    pub tenants: Tenants,
+    pub catalog: Arc<Catalog>,
     pub seats: Arc<Seats>,
     pub metrics: Metrics,
     pub events: Events,
-    pub access_log: Option<AccessLog>,
+    pub access_log: AccessLog,
+    pub state_dir: StateDir,
     /// Asks for the pools' next tick at once: with a poison tenant, each millisecond can cost a worker.
     pub hurry: Notify,
-    state_dir: Mutex<StateDir>,
+    plan: watch::Sender<Arc<Plan>>,
+    /// That of the plan, so that a request can tell at no cost whether its thread has the latest.
+    edition: AtomicU64,
+    /// Held while the plan is replaced, and while an order is given to its pools.
+    overlay: Mutex<Overlay>,
+    /// Whether this process is the one that saves verdicts. Held while it does.
+    saves: Mutex<bool>,
     unsaved: Notify,
     started: (Instant, Time),
+    stage: watch::Sender<Stage>,
     draining: AtomicBool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Serving,
+    /// Another process serves on the same sockets, and this one finishes what it has.
+    Succeeded,
+    Stopping,
+}
+
 impl Fleet {
-    pub fn new(
-        config: Config,
-        credentials: Credentials,
-        state_dir: StateDir,
-        seats: Seats,
-        metrics: Metrics,
-        access_log: Option<AccessLog>,
-    ) -> Self {
-        let pools = (config.pools.iter().zip(&credentials.connectors)).map(|(pool, connector)| {
-            Pool::new(pool, &config.seed, connector.clone(), metrics.pool(&pool.name))
-        });
+    /// It has no listeners and no pools until settings are published.
+    pub fn new(view: View, state_dir: StateDir, seats: Seats, metrics: Metrics) -> Self {
+        let plan = Plan::new(Settings::blank().into(), &Overlay::default(), None, &metrics);
         Self {
-            pools: pools.collect(),
-            tenants: Tenants::new(config.pools.len(), config.limits.active_tenants.get()),
+            catalog: Catalog::new(view, plan.config.clone(), metrics.tenant_loads.clone()),
             seats: Arc::new(seats),
-            config,
-            credentials,
             metrics,
             events: Events::default(),
-            access_log,
+            access_log: AccessLog::default(),
+            state_dir,
             hurry: Notify::new(),
-            state_dir: Mutex::new(state_dir),
+            edition: plan.edition.into(),
+            plan: watch::Sender::new(Arc::new(plan)),
+            overlay: Mutex::default(),
+            saves: Mutex::new(true),
             unsaved: Notify::new(),
             started: (Instant::now(), verdicts::on_core_clock(SystemTime::now())),
+            stage: watch::Sender::new(Stage::Serving),
             draining: AtomicBool::new(false),
         }
+    }
+
+    pub fn plan(&self) -> Arc<Plan> {
+        self.plan.borrow().clone()
+    }
+
+    pub fn plans(&self) -> watch::Receiver<Arc<Plan>> {
+        self.plan.subscribe()
+    }
+
+    pub fn is_current(&self, plan: &Plan) -> bool {
+        plan.edition == self.edition.load(Acquire)
+    }
+
+    /// For quarantines, releases and drains, which must not go to a plan that is being replaced.
+    /// It must be quick.
+    pub fn order<T>(&self, give: impl FnOnce(&Plan) -> T) -> T {
+        let _steady = self.overlay.lock();
+        give(&self.plan())
+    }
+
+    /// Puts a commit in force. No tenant of it is loaded before its settings apply.
+    /// `touched` is `None` if anything may have changed.
+    pub fn publish(&self, view: View, touched: Option<&Touched>, settings: Option<Settings>) {
+        let config = settings.as_ref().map(|settings| settings.config.clone());
+        self.catalog.publish(view, touched, config, || {
+            if let Some(settings) = settings {
+                self.seats.configure(&settings.config);
+                self.replan(&mut self.overlay.lock(), Arc::new(settings));
+            }
+        });
     }
 
     /// The time on the core's clock, which is the wall clock's at the start and monotonic since.
@@ -86,32 +128,28 @@ impl Fleet {
         self.started.1 + (instant - self.started.0)
     }
 
-    /// A tenant's state in its own pool, or else in `default_pool`.
-    pub fn tenant(&self, identity: &Identity<'_>, default_pool: usize) -> Arc<Tenant> {
-        self.place(
-            identity,
-            identity.listed().and_then(|tenant| tenant.pool).unwrap_or(default_pool),
-        )
+    pub fn stage(&self) -> Stage {
+        *self.stage.borrow()
     }
 
-    pub fn tenant_in(&self, name: &str, pool: usize) -> Arc<Tenant> {
-        self.place(&self.config.directory.by_name(name.into()), pool)
-    }
-
-    pub fn start_draining(&self) {
+    pub fn start_draining(&self, stage: Stage) {
         self.draining.store(true, Relaxed);
+        self.stage.send_replace(stage);
     }
 
     pub fn is_draining(&self) -> bool {
         self.draining.load(Relaxed)
     }
 
-    fn place(&self, identity: &Identity<'_>, position: usize) -> Arc<Tenant> {
-        self.tenants.get_or_place(identity, position, || {
-            let (pool, listed) = (&self.pools[position], identity.listed());
-            let seats = listed.and_then(|tenant| tenant.max_connections);
-            let routing = pool.routing.tenant(identity.name(), pool.config.policy_for(listed));
-            (routing, seats.unwrap_or(self.seats.per_tenant))
-        })
+    pub async fn reaches(&self, is_it: impl Fn(Stage) -> bool) {
+        let _ = self.stage.subscribe().wait_for(|&stage| is_it(stage)).await;
+    }
+
+    fn replan(&self, overlay: &mut Overlay, settings: Arc<Settings>) {
+        let old = self.plan();
+        let plan = Arc::new(Plan::new(settings, overlay, Some(&old), &self.metrics));
+        overlay.carry_drains(&old, &plan);
+        self.plan.send_replace(plan.clone());
+        self.edition.store(plan.edition, Release);
     }
 }

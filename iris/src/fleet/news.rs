@@ -108,6 +108,13 @@ impl Fleet {
         );
     }
 
+    /// For what concerns no one pool.
+    pub fn announce_change(&self, kind: &str, tenant: Option<&str>, text: String) {
+        self.metrics.events.with_label_values(&[kind]).inc();
+        let (kind, tenant) = (kind.to_owned(), tenant.map(str::to_owned));
+        self.events.add(Event { kind, tenant, text, ..Event::default() });
+    }
+
     fn announce(&self, pool: &Pool, kind: &str, event: Event) {
         self.metrics.events.with_label_values(&[kind]).inc();
         self.events.add(Event { kind: kind.to_owned(), pool: pool.config.name.clone(), ..event });

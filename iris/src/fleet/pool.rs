@@ -8,22 +8,28 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::config::{self, Seed};
+use super::plan::serial;
+use super::tenants::{Census, Tenants};
+use super::{Overlay, Settings};
+use crate::config::{self, Address};
 use crate::telemetry::PoolMetrics;
 use crate::tls::Connector;
 
 pub struct Pool {
     pub config: Arc<config::Pool>,
     pub routing: iris_core::Pool,
-    /// By worker number.
-    pub endpoints: Vec<Endpoint>,
+    /// By worker number. `routing.members()` says which are in use.
+    pub endpoints: Vec<Arc<Endpoint>>,
+    pub tenants: Arc<Tenants>,
     pub metrics: PoolMetrics,
     pub(super) connector: Option<Connector>,
+    settings: u64,
 }
 
 /// What the router knows of one worker beyond its slots and health.
-#[derive(Default)]
 pub struct Endpoint {
+    pub serial: u64,
+    pub address: Address,
     pub attempts: AtomicU64,
     pub failures: AtomicU64,
     /// Asks its prober not to wait for the interval.
@@ -37,20 +43,63 @@ pub struct Endpoint {
     pub(super) resolved: Mutex<Vec<SocketAddr>>,
 }
 
+impl Endpoint {
+    fn new(address: Address) -> Arc<Self> {
+        Arc::new(Self {
+            serial: serial(),
+            address,
+            attempts: 0.into(),
+            failures: 0.into(),
+            probe_now: Notify::new(),
+            probed: false.into(),
+            heard_from: false.into(),
+            problem: Mutex::default(),
+            resolved: Mutex::default(),
+        })
+    }
+}
+
 impl Pool {
     pub(super) fn new(
-        config: &Arc<config::Pool>,
-        seed: &Seed,
-        connector: Option<Connector>,
+        settings: &Settings,
+        position: usize,
+        overlay: &Overlay,
+        earlier: Option<&Self>,
+        census: &Arc<Census>,
         metrics: PoolMetrics,
     ) -> Self {
-        Self {
-            routing: iris_core::Pool::new(seed.expose(), &config.spec),
-            endpoints: config.addresses.iter().map(|_| Endpoint::default()).collect(),
-            config: config.clone(),
-            metrics,
-            connector,
+        let (config, seed) = (&settings.config.pools[position], settings.config.seed.expose());
+        let (spec, addresses) = overlay.apply(&settings.config, config);
+        let routing = match earlier {
+            Some(earlier) => earlier.routing.succeed(seed, &spec),
+            None => iris_core::Pool::new(seed, &spec),
+        };
+        let mut endpoints = earlier.map(|pool| pool.endpoints.clone()).unwrap_or_default();
+        let mut members: Vec<_> = routing.members().zip(addresses).collect();
+        members.sort_by_key(|&(number, _)| number);
+        for (number, address) in members {
+            let before = earlier.and_then(|pool| pool.routing.workers().get(number));
+            match before.map(|before| Arc::ptr_eq(before, &routing.workers()[number])) {
+                Some(true) => {}
+                Some(false) => endpoints[number] = Endpoint::new(address),
+                None => endpoints.push(Endpoint::new(address)),
+            }
         }
+        Self {
+            config: config.clone(),
+            routing,
+            endpoints,
+            tenants: earlier
+                .map_or_else(|| Tenants::new(census).into(), |pool| pool.tenants.clone()),
+            metrics,
+            connector: settings.credentials.connectors[position].clone(),
+            settings: settings.serial,
+        }
+    }
+
+    /// Connections that were opened under the same key can stand in for each other.
+    pub fn link_key(&self, worker: usize) -> (u64, u64) {
+        (self.endpoints[worker].serial, self.settings)
     }
 
     /// Traffic met a failure that a tenant could have provoked, so a probe must decide.

@@ -7,28 +7,37 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Tenant;
+use super::{Tenant, Usage};
 use crate::config::Config;
 
 /// The share of descriptors that is left for probes, pooled connections, pipes and the admin server.
 const RESERVED_SHARE: usize = 16;
 
 /// Descriptors that every router needs: standard streams, files, and each thread's event loop.
-const FIXED_DESCRIPTORS: usize = 16;
+const FIXED_DESCRIPTORS: usize = 24;
 const DESCRIPTORS_PER_THREAD: usize = 4;
 
 /// Below this, a router would serve nobody. It then takes its chances with the descriptor limit.
 const MIN_SEATS: usize = 16;
 
 pub struct Seats {
-    pub total: usize,
-    pub per_tenant: usize,
+    threads: usize,
+    descriptors: usize,
+    total: AtomicUsize,
+    per_tenant: AtomicUsize,
     taken: AtomicUsize,
 }
 
 impl Seats {
-    pub fn new(config: &Config, threads: usize, descriptors: usize) -> Self {
-        let per_thread = DESCRIPTORS_PER_THREAD + config.listeners.len();
+    /// There are none until it is configured.
+    pub fn new(threads: usize, descriptors: usize) -> Self {
+        Self { threads, descriptors, total: 0.into(), per_tenant: 0.into(), taken: 0.into() }
+    }
+
+    pub(super) fn configure(&self, config: &Config) {
+        let Self { threads, descriptors, .. } = *self;
+        // Each listening socket is open twice: for its thread, and to be handed on.
+        let per_thread = DESCRIPTORS_PER_THREAD + 2 * config.listeners.len();
         let reserved = FIXED_DESCRIPTORS + threads * per_thread + descriptors / RESERVED_SHARE;
         let possible = (descriptors.saturating_sub(reserved) / 2).max(MIN_SEATS);
         let total = config.limits.connections.map_or(possible, |count| count.get());
@@ -43,7 +52,12 @@ impl Seats {
         }
         let per_tenant = config.limits.connections_per_tenant;
         let per_tenant = per_tenant.map_or(total.div_ceil(2), |count| count.get());
-        Self { total, per_tenant, taken: AtomicUsize::new(0) }
+        self.total.store(total, Relaxed);
+        self.per_tenant.store(per_tenant, Relaxed);
+    }
+
+    pub fn total(&self) -> usize {
+        self.total.load(Relaxed)
     }
 
     pub fn taken(&self) -> usize {
@@ -52,21 +66,23 @@ impl Seats {
 
     /// `leaving` seats are about to be given up, and count as free.
     pub fn take(self: &Arc<Self>, leaving: usize) -> Option<Seat> {
-        take_one(&self.taken, self.total + leaving)
+        take_one(&self.taken, self.total() + leaving)
             .then(|| Seat { seats: self.clone(), tenant: None })
     }
 }
 
 pub struct Seat {
     seats: Arc<Seats>,
-    tenant: Option<Arc<Tenant>>,
+    tenant: Option<Arc<Usage>>,
 }
 
 impl Seat {
     /// Counts the seat against this tenant from now on, unless it has all that it may have.
     /// `leaving` of its seats are about to be given up.
-    pub fn assign(&mut self, tenant: &Arc<Tenant>, leaving: usize) -> bool {
-        let limit = tenant.max_seats + leaving;
+    pub fn assign(&mut self, tenant: &Tenant, leaving: usize) -> bool {
+        let own = tenant.terms.and_then(|terms| terms.max_connections);
+        let limit = own.unwrap_or_else(|| self.seats.per_tenant.load(Relaxed)) + leaving;
+        let tenant = &tenant.usage;
         if self.tenant.as_ref().is_some_and(|current| Arc::ptr_eq(current, tenant)) {
             return tenant.connections() <= limit;
         }

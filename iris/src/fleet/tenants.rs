@@ -6,20 +6,43 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use dashmap::DashMap;
 
-use crate::config::Identity;
+use super::Pool;
+use crate::config::Terms;
 
-/// One tenant in one pool.
+/// One tenant in one pool, under one version of its terms and of the pool.
 pub struct Tenant {
-    pub pool: usize,
     pub routing: Arc<iris_core::Tenant>,
+    /// `None` if it is not listed.
+    pub terms: Option<Terms>,
+    pub usage: Arc<Usage>,
+}
+
+/// What is counted for a tenant in a pool, across changes to both.
+pub struct Usage {
     pub(super) seats: AtomicUsize,
-    pub(super) max_seats: usize,
     counted: Tally,
     /// How much of `counted` has gone into metrics.
     reported: Tally,
     used: AtomicBool,
-    /// Where the unreported rest goes when this state is dropped.
-    departed: Arc<Tally>,
+    census: Arc<Census>,
+}
+
+/// Of all pools.
+#[derive(Default)]
+pub(super) struct Census {
+    active: AtomicUsize,
+    /// What tenants had not reported when they were forgotten.
+    departed: Tally,
+}
+
+impl Census {
+    pub(super) fn active(&self) -> usize {
+        self.active.load(Relaxed)
+    }
+
+    pub(super) fn take_departed(&self) -> Counts {
+        self.departed.replace(Counts::default())
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,7 +88,9 @@ impl Tenant {
     pub fn name(&self) -> &Arc<str> {
         self.routing.name()
     }
+}
 
+impl Usage {
     pub fn count(&self, failed: bool) {
         self.counted.add(Counts { requests: 1, errors: failed.into() });
     }
@@ -86,91 +111,100 @@ impl Tenant {
     }
 }
 
-impl Drop for Tenant {
+impl Drop for Usage {
     fn drop(&mut self) {
-        self.departed.add(self.take_unreported());
+        self.census.departed.add(self.take_unreported());
     }
 }
 
+/// Those of one pool.
 pub struct Tenants {
-    by_pool: Vec<DashMap<Arc<str>, Arc<Tenant>, foldhash::fast::RandomState>>,
-    len: AtomicUsize,
-    limit: usize,
-    departed: Arc<Tally>,
+    table: DashMap<Arc<str>, Arc<Tenant>, foldhash::fast::RandomState>,
+    census: Arc<Census>,
 }
 
 impl Tenants {
-    pub(super) fn new(pools: usize, limit: usize) -> Self {
-        let by_pool = (0..pools).map(|_| DashMap::default()).collect();
-        Self { by_pool, len: AtomicUsize::new(0), limit, departed: Arc::default() }
+    pub(super) fn new(census: &Arc<Census>) -> Self {
+        Self { table: DashMap::default(), census: census.clone() }
     }
 
-    /// `place` gives a new tenant's routing state and its limit on seats. With the table full, an
-    /// unlisted tenant is served all the same, with state that lasts for one request.
+    /// A new tenant that is not kept is served all the same, with state that lasts for one request.
     pub(super) fn get_or_place(
         &self,
-        identity: &Identity<'_>,
-        pool: usize,
-        place: impl FnOnce() -> (Arc<iris_core::Tenant>, usize),
+        name: &str,
+        terms: Option<Terms>,
+        pool: &Pool,
+        is_kept: impl FnOnce() -> bool,
     ) -> Arc<Tenant> {
-        if let Some(tenant) = self.get(identity.name(), pool) {
-            if !tenant.used.load(Relaxed) {
-                tenant.used.store(true, Relaxed);
+        let policy = || pool.config.policy_for(terms);
+        let Some(known) = self.get(name) else {
+            let usage = Arc::new(Usage {
+                seats: AtomicUsize::new(0),
+                counted: Tally::default(),
+                reported: Tally::default(),
+                used: AtomicBool::new(true),
+                census: self.census.clone(),
+            });
+            let tenant =
+                Arc::new(Tenant { routing: pool.routing.tenant(name, policy()), terms, usage });
+            if !is_kept() {
+                return tenant;
             }
-            return tenant;
+            // Another thread may have been first, and under another plan.
+            self.table.entry(tenant.name().clone()).or_insert_with(|| {
+                self.census.active.fetch_add(1, Relaxed);
+                tenant
+            });
+            return self.get_or_place(name, terms, pool, always);
+        };
+        if !known.usage.used.load(Relaxed) {
+            known.usage.used.store(true, Relaxed);
         }
-        let (routing, max_seats) = place();
-        let tenant = Arc::new(Tenant {
-            pool,
-            routing,
-            seats: AtomicUsize::new(0),
-            max_seats,
-            counted: Tally::default(),
-            reported: Tally::default(),
-            used: AtomicBool::new(true),
-            departed: self.departed.clone(),
-        });
-        if self.len() >= self.limit && identity.listed().is_none() {
-            return tenant;
+        if known.terms == terms && pool.routing.has_placed(&known.routing) {
+            return known;
         }
-        let entry = self.by_pool[pool].entry(tenant.name().clone()).or_insert_with(|| {
-            self.len.fetch_add(1, Relaxed);
-            tenant
-        });
-        entry.clone()
+        let routing = pool.routing.renew(&known.routing, policy());
+        let tenant = Arc::new(Tenant { routing, terms, usage: known.usage.clone() });
+        if pool.routing.is_newest()
+            && let Some(mut entry) = self.table.get_mut(name)
+        {
+            *entry = tenant.clone();
+        }
+        tenant
     }
 
-    pub fn get(&self, name: &str, pool: usize) -> Option<Arc<Tenant>> {
-        self.by_pool[pool].get(name).map(|entry| entry.clone())
+    /// It may have been placed under an earlier plan.
+    pub fn get(&self, name: &str) -> Option<Arc<Tenant>> {
+        self.table.get(name).map(|entry| entry.clone())
     }
 
-    pub fn len(&self) -> usize {
-        self.len.load(Relaxed)
-    }
-
-    pub fn all(&self) -> Vec<Arc<Tenant>> {
-        self.by_pool.iter().flatten().map(|entry| entry.clone()).collect()
-    }
-
-    /// What forgotten tenants had counted and not reported.
-    pub fn take_departed(&self) -> Counts {
-        self.departed.replace(Counts::default())
+    pub(super) fn all(&self) -> Vec<Arc<Tenant>> {
+        self.table.iter().map(|entry| entry.clone()).collect()
     }
 
     /// Forgets those that nothing holds and nothing has used since the last call.
     pub(super) fn forget_idle(&self) {
-        for table in &self.by_pool {
-            table.retain(|_, tenant| {
-                let is_held =
-                    Arc::strong_count(tenant) > 1 || Arc::strong_count(&tenant.routing) > 1;
-                let keep = tenant.used.swap(false, Relaxed) || is_held;
-                self.len.fetch_sub(usize::from(!keep), Relaxed);
-                keep
-            });
-            if table.len() < table.capacity() / 4 {
-                table.shrink_to_fit();
-            }
+        self.table.retain(|_, tenant| {
+            let is_held = Arc::strong_count(tenant) > 1
+                || Arc::strong_count(&tenant.usage) > 1
+                || tenant.routing.is_held();
+            let keep = tenant.usage.used.swap(false, Relaxed) || is_held;
+            self.census.active.fetch_sub(usize::from(!keep), Relaxed);
+            keep
+        });
+        if self.table.len() < self.table.capacity() / 4 {
+            self.table.shrink_to_fit();
         }
+    }
+}
+
+fn always() -> bool {
+    true
+}
+
+impl Drop for Tenants {
+    fn drop(&mut self) {
+        self.census.active.fetch_sub(self.table.len(), Relaxed);
     }
 }
 
@@ -178,27 +212,28 @@ impl Tenants {
 mod tests {
     use super::*;
 
-    fn arrive(tenants: &Tenants, name: &str) -> Arc<Tenant> {
-        let pool = iris_core::Pool::new("seed", &iris_core::PoolSpec::default());
-        tenants.get_or_place(&Identity::Unlisted(name.into()), 0, || {
-            (pool.tenant(name, iris_core::TenantPolicy::new(2)), 1)
-        })
-    }
+    use crate::config::Sources;
+    use crate::fleet::{Overlay, Plan, Settings};
+    use crate::telemetry::Metrics;
 
     #[test]
     fn invented_names_are_bounded_and_forgotten_but_still_counted() {
-        let tenants = Tenants::new(1, 10);
-        let connected = arrive(&tenants, "connected");
-        (0..100).for_each(|n| arrive(&tenants, &format!("t{n}")).count(false));
-        assert_eq!(tenants.len(), 10);
+        let text = "limits.active_tenants = 10\nlisteners = [{ address = '127.0.0.1:1' }]\n\
+                    pools.web.layers.a = ['127.0.0.1:2']";
+        let settings = Settings::load(Sources::parse(text, None, None).unwrap().config).unwrap();
+        let plan = Plan::new(settings.into(), &Overlay::default(), None, &Metrics::new().unwrap());
+        let connected = plan.tenant("connected", None, 0);
+        (0..100).for_each(|n| plan.tenant(&format!("t{n}"), None, 0).usage.count(false));
+        assert_eq!(plan.active_tenants(), 10);
 
-        tenants.forget_idle();
-        arrive(&tenants, "t0");
-        tenants.forget_idle();
-        let mut kept: Vec<_> = tenants.all().iter().map(|tenant| tenant.name().clone()).collect();
+        plan.pools[0].tenants.forget_idle();
+        plan.tenant("t0", None, 0);
+        plan.pools[0].tenants.forget_idle();
+        let mut kept: Vec<_> =
+            plan.all_tenants().map(|(_, tenant)| tenant.name().clone()).collect();
         kept.sort();
         assert_eq!(kept, [connected.name().clone(), "t0".into()]);
-        assert_eq!(tenants.len(), 2);
-        assert_eq!(tenants.take_departed(), Counts { requests: 99, errors: 0 });
+        assert_eq!(plan.active_tenants(), 2);
+        assert_eq!(plan.take_departed(), Counts { requests: 99, errors: 0 });
     }
 }

@@ -7,7 +7,7 @@ use iris_core::{Event, Rng, TICK};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Fleet;
+use super::{Fleet, Plan};
 use crate::sys;
 use crate::telemetry::Throttle;
 
@@ -27,23 +27,25 @@ impl Fleet {
         let mut rng = Rng::new();
         loop {
             let started = Instant::now();
-            for (position, pool) in self.pools.iter().enumerate() {
+            let plan = self.plan();
+            for (position, pool) in plan.pools.iter().enumerate() {
                 for event in pool.routing.tick(self.now(), &mut rng) {
                     self.announce_decision(pool, &event);
-                    self.follow_up(position, &event);
+                    self.follow_up(&plan, position, &event);
                 }
             }
+            drop(plan);
             // However often traffic asks for haste, this takes at most half of a thread.
             sleep(started.elapsed()).await;
             let _ = timeout(TICK, self.hurry.notified()).await;
         }
     }
 
-    fn follow_up(&self, pool: usize, event: &Event) {
+    fn follow_up(&self, plan: &Plan, pool: usize, event: &Event) {
         match event {
             Event::Lost { present, .. } => {
                 for home in
-                    self.pools.iter().filter(|home| home.config.quarantine_pool == Some(pool))
+                    plan.pools.iter().filter(|home| home.config.quarantine_pool == Some(pool))
                 {
                     present
                         .iter()
@@ -81,11 +83,11 @@ impl Fleet {
         loop {
             sleep(MEMORY_SWEEP).await;
             if swept.elapsed() >= TENANT_SWEEP {
-                self.tenants.forget_idle();
+                self.plan().pools.iter().for_each(|pool| pool.tenants.forget_idle());
                 swept = Instant::now();
             }
             // Trimming locks the heap, so it waits until load has fallen by a good part.
-            let held = self.seats.taken() + self.tenants.len();
+            let held = self.seats.taken() + self.plan().active_tenants();
             peak = held.max(peak);
             if held + peak / 4 + 64 < peak {
                 sys::release_free_memory();

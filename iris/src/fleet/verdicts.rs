@@ -5,7 +5,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use iris_core::{Evidence, Exhibit, Harm, Time, Verdict};
 
-use super::{Fleet, Pool};
+use super::{Direct, Fleet, Plan, Pool};
+use crate::config::{Index as _, Key, Terms};
 use crate::store::verdicts::{self as stored, Saved, WorkerName};
 
 /// The core's clock starts at the Unix epoch.
@@ -25,7 +26,7 @@ impl Pool {
     pub fn worker_name(&self, worker: usize) -> WorkerName {
         WorkerName {
             pool: self.config.name.clone(),
-            layer: self.routing.layer_name(worker).to_owned(),
+            layer: self.routing.workers()[worker].layer().to_owned(),
             id: self.routing.workers()[worker].id().to_owned(),
         }
     }
@@ -48,10 +49,16 @@ impl Pool {
         }
     }
 
+    pub(super) fn drained(&self) -> impl Iterator<Item = WorkerName> {
+        let drained = self.routing.members().filter(|&w| self.routing.workers()[w].is_drained());
+        drained.map(|worker| self.worker_name(worker))
+    }
+
     fn find_worker(&self, name: &WorkerName) -> Option<usize> {
-        let (_, mut workers) = self.routing.layers().find(|(layer, _)| *layer == name.layer)?;
-        workers
-            .find(|&w| self.config.name == name.pool && self.routing.workers()[w].id() == name.id)
+        self.routing.members().find(|&number| {
+            let worker = &self.routing.workers()[number];
+            self.config.name == name.pool && worker.layer() == name.layer && worker.id() == name.id
+        })
     }
 
     /// Exhibits at workers that have left the config are dropped.
@@ -76,47 +83,79 @@ impl Pool {
     }
 }
 
+impl Plan {
+    /// Returns whether there is such a worker.
+    pub(super) fn drain(&self, name: &WorkerName) -> bool {
+        let worker = self
+            .pool(&name.pool)
+            .and_then(|pool| Some(&pool.routing.workers()[pool.find_worker(name)?]));
+        worker.inspect(|worker| worker.set_drained(true)).is_some()
+    }
+}
+
 impl Fleet {
+    /// `None` if the tenant is not listed, or does not load. It may read the store.
+    pub fn terms_of(&self, name: &str) -> Option<Terms> {
+        Direct(&self.catalog).find(Key::Name(name)).ok().flatten().map(|entry| entry.listed.terms)
+    }
+
     pub fn restore_verdicts(&self) -> io::Result<()> {
-        let saved = self.state_dir.lock().load_verdicts()?;
-        for (position, pool) in self.pools.iter().enumerate() {
-            for worker in saved.drained.iter().filter_map(|name| pool.find_worker(name)) {
-                pool.routing.workers()[worker].set_drained(true);
-            }
-            for saved in saved.verdicts.iter().filter(|verdict| verdict.pool == pool.config.name) {
-                let &stored::Verdict { manual, on_probation, relapses, .. } = saved;
-                let expires = saved.expires.as_deref().and_then(parse_timestamp);
-                let verdict = Verdict { manual, on_probation, expires, relapses };
-                let (tenant, evidence) =
-                    (self.tenant_in(&saved.tenant, position), pool.read_evidence(&saved.evidence));
-                pool.routing.restore(&tenant.routing, &verdict, evidence, self.now());
-            }
+        let Saved { verdicts, mut drained } = self.state_dir.load_verdicts()?;
+        for saved in &verdicts {
+            let &stored::Verdict { manual, on_probation, relapses, .. } = saved;
+            let expires = saved.expires.as_deref().and_then(parse_timestamp);
+            let (verdict, terms) =
+                (Verdict { manual, on_probation, expires, relapses }, self.terms_of(&saved.tenant));
+            self.order(|plan| {
+                let position = plan.config.find_pool(&saved.pool)?;
+                let (pool, tenant) =
+                    (&plan.pools[position], plan.tenant(&saved.tenant, terms, position));
+                pool.routing.restore(
+                    &tenant.routing,
+                    &verdict,
+                    pool.read_evidence(&saved.evidence),
+                    self.now(),
+                );
+                Some(())
+            });
         }
+        let overlay = &mut *self.overlay.lock();
+        drained.retain(|name| !self.plan().drain(name));
+        overlay.awaited_drains = drained;
         Ok(())
+    }
+
+    /// While it does not, another process may.
+    pub fn set_saves_verdicts(&self, saves: bool) {
+        *self.saves.lock() = saves;
     }
 
     /// Blocks until the file is on disk.
     pub fn save_verdicts(&self) -> io::Result<()> {
         // Locked first, so that no older picture can be written after a newer one.
-        let (folder, mut saved) = (self.state_dir.lock(), Saved::default());
-        for pool in &self.pools {
-            let drained =
-                (0..pool.endpoints.len()).filter(|&w| pool.routing.workers()[w].is_drained());
-            saved.drained.extend(drained.map(|worker| pool.worker_name(worker)));
-            saved.verdicts.extend(pool.routing.accused().iter().filter_map(|tenant| {
-                let case = pool.routing.case(tenant, self.now());
-                let Verdict { manual, on_probation, expires, relapses } = case.verdict?;
-                Some(stored::Verdict {
-                    pool: pool.config.name.clone(),
-                    tenant: tenant.name().to_string(),
-                    manual,
-                    on_probation,
-                    expires: expires.map(timestamp),
-                    relapses,
-                    evidence: pool.describe_evidence(&case.evidence),
-                })
-            }));
+        let (saves, mut saved) = (self.saves.lock(), Saved::default());
+        if !*saves {
+            return Err(io::Error::other("another process is taking over"));
         }
-        folder.save_verdicts(&saved)
+        // The evidence may name workers of any plan but a later one.
+        self.order(|plan| {
+            for pool in &plan.pools {
+                saved.drained.extend(pool.drained());
+                saved.verdicts.extend(pool.routing.accused().iter().filter_map(|tenant| {
+                    let case = pool.routing.case(tenant, self.now());
+                    let Verdict { manual, on_probation, expires, relapses } = case.verdict?;
+                    Some(stored::Verdict {
+                        pool: pool.config.name.clone(),
+                        tenant: tenant.name().to_string(),
+                        manual,
+                        on_probation,
+                        expires: expires.map(timestamp),
+                        relapses,
+                        evidence: pool.describe_evidence(&case.evidence),
+                    })
+                }));
+            }
+        });
+        self.state_dir.save_verdicts(&saved)
     }
 }

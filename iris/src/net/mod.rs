@@ -10,6 +10,6 @@ mod timer;
 pub use buffer::{BUFFER_SIZE, Buffer};
 pub use channel::Channel;
 pub use fetch::{Fetched, fetch};
-pub use listen::listen;
+pub use listen::{Sockets, listen};
 pub use stream::Stream;
 pub use timer::Timer;

@@ -1,5 +1,6 @@
 //! Health probes: one task for each worker.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -7,12 +8,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Request, Version, header};
 use http_body_util::Full;
-use iris_core::{Health, Probe};
-use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use iris_core::Probe;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::config::{Address, ProbeKind, WorkerProtocol};
-use crate::fleet::{DialError, Fleet, Pool, Security};
+use crate::fleet::{DialError, Endpoint, Fleet, Pool, Security};
 use crate::net::{Fetched, fetch};
 use crate::wire::{grpc_health, load_report};
 
@@ -27,33 +28,70 @@ const NAME_LIFETIME: Duration = Duration::from_secs(5);
 
 const MAX_BODY: usize = 16 * 1024;
 
-/// Probes run until the set is dropped.
-pub fn start(fleet: &Arc<Fleet>) -> JoinSet<()> {
-    let mut probers = JoinSet::new();
-    for (pool, state) in fleet.pools.iter().enumerate() {
-        for worker in 0..state.endpoints.len() {
-            probers.spawn(watch(fleet.clone(), pool, worker));
+/// Keeps a prober for each worker of the plan in force. Never returns.
+pub async fn run(fleet: Arc<Fleet>) {
+    let (mut plans, mut tasks) = (fleet.plans(), JoinSet::new());
+    let mut probers = HashMap::<u64, AbortHandle>::new();
+    loop {
+        let mut earlier = std::mem::take(&mut probers);
+        for pool in &plans.borrow_and_update().clone().pools {
+            for worker in pool.routing.members() {
+                let endpoint = &pool.endpoints[worker];
+                let start = || {
+                    tasks.spawn(watch(
+                        fleet.clone(),
+                        pool.config.name.clone(),
+                        worker,
+                        endpoint.clone(),
+                    ))
+                };
+                probers.insert(
+                    endpoint.serial,
+                    earlier.remove(&endpoint.serial).unwrap_or_else(start),
+                );
+            }
         }
+        earlier.values().for_each(AbortHandle::abort);
+        while tasks.try_join_next().is_some() {}
+        let _ = plans.changed().await;
     }
-    probers
 }
 
-async fn watch(fleet: Arc<Fleet>, pool: usize, worker: usize) {
-    let pool = &fleet.pools[pool];
-    let (probing, endpoint) = (&pool.config.probing, &pool.endpoints[worker]);
-    let is_down = || pool.routing.workers()[worker].health() == Health::Down;
-    let mut resolved = Instant::now();
+/// Returns once its worker has left.
+async fn watch(
+    fleet: Arc<Fleet>,
+    pool: String,
+    worker: usize,
+    endpoint: Arc<Endpoint>,
+) -> Option<()> {
+    let (mut plans, mut resolved) = (fleet.plans(), Instant::now());
+    let is_down = || endpoint.problem.lock().is_some();
     loop {
+        let plan = plans.borrow_and_update().clone();
+        let is_ours =
+            |pool: &&Pool| pool.endpoints.get(worker).is_some_and(|e| e.serial == endpoint.serial);
+        let current = plan.pool(&pool).filter(is_ours)?;
+        let probing = &current.config.probing;
         if is_down() || resolved.elapsed() >= NAME_LIFETIME {
-            let _ = timeout(probing.timeout, pool.resolve(worker)).await;
+            let _ = timeout(probing.timeout, current.resolve(worker)).await;
             resolved = Instant::now();
         }
-        if let Some((found, cause)) = Box::pin(probe(&fleet, pool, worker)).await {
-            fleet.record_probe(pool, worker, found, &cause);
+        if let Some((found, cause)) = Box::pin(probe(&fleet, current, worker)).await {
+            fleet.record_probe(current, worker, found, &cause);
         }
         endpoint.probed.store(true, Relaxed);
+        drop(plan);
 
-        let wait = probing.interval.mul_f64(1.0 + JITTER * (2.0 * fastrand::f64() - 1.0));
+        let (probed, stretch) = (Instant::now(), 1.0 + JITTER * (2.0 * fastrand::f64() - 1.0));
+        // A reload may change the interval, but is no reason to probe.
+        let due = async {
+            let interval = || fleet.plan().pool(&pool).map(|pool| pool.config.probing.interval);
+            while let Some(interval) = interval() {
+                if timeout_at(probed + interval.mul_f64(stretch), plans.changed()).await.is_err() {
+                    break;
+                }
+            }
+        };
         let asked = async {
             sleep(MIN_GAP).await;
             endpoint.probe_now.notified().await;
@@ -62,7 +100,10 @@ async fn watch(fleet: Arc<Fleet>, pool: usize, worker: usize) {
                 std::future::pending::<()>().await;
             }
         };
-        let _ = timeout(wait, asked).await;
+        tokio::select! {
+            () = due => {}
+            () = asked => {}
+        }
     }
 }
 
@@ -112,10 +153,11 @@ fn request(pool: &Pool, worker: usize) -> Option<http::Result<Request<Full<Bytes
             (request, grpc_health::PATH, grpc_health::request(service))
         }
     };
-    let host = config.probing.host.clone().unwrap_or_else(|| match &config.addresses[worker] {
-        Address::Unix { .. } => "localhost".to_owned(),
-        address => address.to_string(),
-    });
+    let host =
+        config.probing.host.clone().unwrap_or_else(|| match &pool.endpoints[worker].address {
+            Address::Unix { .. } => "localhost".to_owned(),
+            address => address.to_string(),
+        });
     let request = match config.protocol {
         WorkerProtocol::Http1 => {
             request.uri(path).header(header::HOST, host).header(header::CONNECTION, "close")

@@ -1,48 +1,38 @@
-//! The serving process: its sockets, its threads, and its orderly end.
+//! The processes of a router: a supervisor that holds the sockets, and the one that serves.
 
-mod start;
+mod control;
+mod server;
+mod serving;
+mod signals;
+mod supervisor;
 
-use std::fs::File;
-use std::net::SocketAddr;
-use std::sync::Arc;
+pub use control::order_upgrade;
+pub use server::{Inheritance, Server};
+pub use serving::serve;
+pub use signals::Interruption;
+pub use supervisor::supervise;
 
-use tokio::sync::{oneshot, watch};
-use tokio::task::JoinSet;
-use tracing_appender::non_blocking::WorkerGuard;
+use crate::config::Problem;
+use crate::reload::Refusal;
 
-pub use start::{Secrets, StartError};
+/// `iris run` starts itself again with the same arguments, and one of these roles in this variable.
+const ROLE: &str = "IRIS_ROLE";
+const SERVING: &str = "serving";
+/// A supervisor that a serving process started for itself. It yields to any other.
+const STAND_IN: &str = "stand-in";
+/// Keeps later processes in the folder that the first one locked, whatever the file says by then.
+pub const LOCKED_DIR: &str = "IRIS_LOCKED_DIR";
 
-use crate::fleet::Fleet;
-
-/// A running router. Probes and the admin server run on the runtime that started it, and traffic
-/// on threads of its own.
-pub struct Server {
-    pub fleet: Arc<Fleet>,
-    /// As bound, in the order of the config.
-    pub listeners: Vec<SocketAddr>,
-    stop: watch::Sender<bool>,
-    /// Each thread reports how many connections it cut at the deadline.
-    threads: Vec<oneshot::Receiver<usize>>,
-    _background: JoinSet<()>,
-    _access_log: Option<WorkerGuard>,
-    _state_lock: File,
+pub fn is_serving_role() -> bool {
+    std::env::var_os(ROLE).is_some_and(|role| role == SERVING)
 }
 
-impl Server {
-    /// Stops accepting, and waits for open requests until `timeouts.drain` has passed.
-    pub async fn drain(self) {
-        self.fleet.start_draining();
-        self.stop.send_replace(true);
-        let mut cut = 0;
-        for thread in self.threads {
-            cut += thread.await.unwrap_or(0);
-        }
-        // A verdict of the last moments may not have been written yet.
-        if let Err(error) = self.fleet.save_verdicts() {
-            tracing::error!(%error, "cannot save verdicts in state_dir");
-        }
-        if cut > 0 {
-            tracing::warn!(connections = cut, "closed connections that outlasted timeouts.drain");
-        }
-    }
+pub fn cannot_start(error: &std::io::Error) -> Refusal {
+    let help = "check the limits on open files, threads and memory";
+    Refusal::System(Problem::new(format!("cannot start: {error}"), help).at(None))
+}
+
+/// `ps` would show "exe", after the link that the process was started through.
+fn take_name() {
+    let _ = rustix::thread::set_name(c"iris");
 }

@@ -1,45 +1,31 @@
 //! Accepting connections.
 
+use std::cell::RefCell;
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 
+use super::connection;
 use super::reason::Reason;
-use super::{Local, Socket, connection};
+use super::site::Post;
+use crate::sys;
 use crate::telemetry::Throttle;
-use crate::tls::Acceptor;
-use crate::{config, sys};
 
 /// The socket stays readable while `accept` fails, so trying again at once would spin.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 
-/// One listener, as one thread sees it.
-pub(super) struct Site {
-    pub(super) local: Rc<Local>,
-    pub(super) position: usize,
-    pub(super) acceptor: Option<Arc<Acceptor>>,
-}
-
-impl Site {
-    pub(super) fn listener(&self) -> &config::Listener {
-        &self.local.fleet.config.listeners[self.position]
-    }
-}
-
-/// Apart from [`Site`], so that the socket can close while its connections live on.
+/// Apart from [`Post`], so that the socket can close while its connections live on.
 pub(super) struct Doorway {
-    site: Rc<Site>,
+    post: RefCell<Rc<Post>>,
     socket: TcpListener,
 }
 
 impl Doorway {
-    pub(super) fn new(local: Rc<Local>, socket: Socket) -> io::Result<Rc<Self>> {
-        let site = Rc::new(Site { local, position: socket.listener, acceptor: socket.acceptor });
-        Ok(Rc::new(Self { site, socket: TcpListener::from_std(socket.socket)? }))
+    pub(super) fn new(post: Rc<Post>, socket: &std::net::TcpListener) -> io::Result<Rc<Self>> {
+        Ok(Rc::new(Self { post: post.into(), socket: TcpListener::from_std(socket.try_clone()?)? }))
     }
 
     pub(super) async fn run(self: Rc<Self>) {
@@ -50,8 +36,9 @@ impl Doorway {
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     if sys::is_exhaustion(&error) {
-                        self.site.local.idle_links.clear();
-                        self.site.local.evict(None);
+                        let local = &self.post.borrow().local;
+                        local.idle_links.clear();
+                        local.evict(None);
                     }
                     if FAILED.allows() {
                         tracing::warn!(%error, "cannot accept connections for now");
@@ -76,18 +63,18 @@ impl Doorway {
 
     fn admit(&self, stream: TcpStream, peer: SocketAddr) {
         static FULL: Throttle = Throttle::new();
-        let local = &self.site.local;
+        let post = self.post.borrow().clone().renewed();
+        self.post.replace(post.clone());
+        let local = &post.local;
         local.fleet.metrics.connections.inc();
         let Some(seat) = local.seat() else {
             local.fleet.metrics.count_error(Reason::ConnectionLimit.label());
             if FULL.allows() {
-                let limit = local.fleet.seats.total;
+                let limit = local.fleet.seats.total();
                 tracing::warn!(limit, "refusing connections: limits.connections is reached");
             }
             return;
         };
-        local
-            .roster
-            .spawn(|ticket| connection::serve(self.site.clone(), ticket, seat, stream, peer));
+        local.roster.spawn(|ticket| connection::serve(post.clone(), ticket, seat, stream, peer));
     }
 }

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use iris_core::Work;
 
-use super::connection::Connection;
+use super::call::Call;
 use super::reason::Reason;
 use super::record::Record;
 use super::relay::relay;
@@ -16,28 +16,28 @@ use crate::fleet::{Security, Tenant};
 use crate::net::{Channel, Timer};
 
 pub(super) async fn serve(
-    connection: &Connection,
+    call: &Call,
     mut client: Channel,
     tenant: Arc<Tenant>,
     mut record: Record,
 ) {
-    connection.ticket.enter(Phase::Busy);
-    let outcome = forward(connection, &mut client, tenant, &mut record).await;
-    record.report(connection, outcome);
+    call.ticket.enter(Phase::Busy);
+    let outcome = forward(call, &mut client, tenant, &mut record).await;
+    record.report(call, outcome);
 }
 
 async fn forward(
-    connection: &Connection,
+    call: &Call,
     client: &mut Channel,
     tenant: Arc<Tenant>,
     record: &mut Record,
 ) -> Result<(), Reason> {
-    let security = match connection.listener().protocol {
+    let security = match call.listener().protocol {
         Protocol::TlsPassthrough => Security::Passthrough,
         _ => Security::OfPool,
     };
     let gone = &mut |_: &mut Context<'_>| Poll::Pending;
-    let mut trip = Trip::begin(connection, tenant, Work::Stream, record, gone).await?;
+    let mut trip = Trip::begin(call, tenant, Work::Stream, record, gone).await?;
     let mut worker = loop {
         match Box::pin(trip.dial(security)).await {
             Ok(worker) => break worker,

@@ -1,15 +1,18 @@
 //! The data path. Each serving thread runs its own copy, and shares only the [`Fleet`].
 
 mod accept;
+mod call;
 mod connection;
 mod http;
 mod l4;
+mod opening;
 mod pipe;
 mod reason;
 mod record;
 mod relay;
 mod roster;
 mod rules;
+mod site;
 mod trip;
 
 use std::cell::RefCell;
@@ -20,93 +23,124 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use iris_core::Rng;
-use tokio::task::spawn_local;
+use tokio::sync::watch;
+use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, sleep};
 
-use crate::config::{self, Protocol};
-use crate::fleet::{Fleet, Seat};
-use crate::tls::{self, Acceptor};
+use crate::fleet::{Fleet, Seat, Stage};
+use crate::net::Sockets;
 use accept::Doorway;
 use roster::Roster;
+pub use site::Acceptors;
+use site::Post;
 
 /// At shutdown, a connection this quiet is closed. A busier one gets one more answer, with
 /// `Connection: close`, so that no request crosses the close on the wire.
 const DRAIN_QUIET: Duration = Duration::from_secs(1);
 const DRAIN_TICK: Duration = Duration::from_millis(20);
 
-/// One thread's copy of a listening socket.
-pub struct Socket {
-    /// Its position in the config's listeners.
-    listener: usize,
-    socket: TcpListener,
-    acceptor: Option<Arc<Acceptor>>,
-}
+/// After a socket could not be taken up, for want of descriptors.
+const DOOR_RETRY: Duration = Duration::from_millis(250);
 
-impl Socket {
-    /// Pairs each thread's socket with what the threads share.
-    pub fn copies(
-        position: usize,
-        listener: &config::Listener,
-        sockets: Vec<TcpListener>,
-    ) -> io::Result<Vec<Self>> {
-        let acceptor = match listener.protocol {
-            Protocol::Https => Some(Acceptor::new(&[tls::HTTP2, tls::HTTP1, b"http/1.0"])?),
-            Protocol::Tls => Some(Acceptor::new(&[])?),
-            Protocol::Http | Protocol::TlsPassthrough | Protocol::Tcp => None,
-        };
-        let acceptor = acceptor.map(Arc::new);
-        let copy = |socket| Self { listener: position, socket, acceptor: acceptor.clone() };
-        Ok(sockets.into_iter().map(copy).collect())
-    }
-}
-
-/// One serving thread. It must be made and run inside a local runtime.
+/// One serving thread. It must be run inside a local runtime.
 pub struct Proxy {
-    local: Rc<Local>,
-    doorways: Vec<Rc<Doorway>>,
+    pub fleet: Arc<Fleet>,
+    pub acceptors: Arc<Acceptors>,
+    pub sockets: watch::Receiver<Sockets>,
+    /// Its number, and how many there are.
+    pub thread: (usize, usize),
 }
 
 /// What the connections of one thread share.
 struct Local {
     fleet: Arc<Fleet>,
+    acceptors: Arc<Acceptors>,
     rng: RefCell<Rng>,
     roster: Rc<Roster>,
     idle_links: http::IdleLinks,
 }
 
-impl Proxy {
-    pub fn new(fleet: Arc<Fleet>, sockets: Vec<Socket>) -> io::Result<Self> {
-        let seed = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
-        let local = Rc::new(Local {
-            rng: RefCell::new(Rng::with_seed(seed)),
-            roster: Rc::default(),
-            idle_links: http::IdleLinks::new(&fleet),
-            fleet,
-        });
-        let doorways = sockets.into_iter().map(|socket| Doorway::new(local.clone(), socket));
-        Ok(Self { doorways: doorways.collect::<io::Result<_>>()?, local })
-    }
+/// A socket that this thread accepts from.
+struct Door {
+    socket: Arc<TcpListener>,
+    doorway: Rc<Doorway>,
+    task: JoinHandle<()>,
+}
 
-    /// Serves until `stop`, then drains. Returns how many connections the deadline cut.
-    pub async fn run(self, stop: impl Future<Output = ()>) -> usize {
-        let Self { local, doorways } = self;
-        let tasks: Vec<_> = doorways.iter().map(|door| spawn_local(door.clone().run())).collect();
+impl Door {
+    fn close(self, admits_backlog: bool) {
+        self.task.abort();
+        if admits_backlog {
+            self.doorway.admit_backlog();
+        }
+    }
+}
+
+impl Proxy {
+    /// Serves until the fleet drains, then drains. Returns how many connections the deadline cut.
+    pub async fn run(mut self) -> usize {
+        let local = Rc::new(Local {
+            rng: RefCell::new(Rng::with_seed(
+                getrandom::u64().unwrap_or_else(|_| fastrand::u64(..)),
+            )),
+            roster: Rc::default(),
+            idle_links: http::IdleLinks::default(),
+            fleet: self.fleet.clone(),
+            acceptors: self.acceptors.clone(),
+        });
+        let mut doors = Vec::new();
+        let follow_sockets = async {
+            loop {
+                match self.open_doors(&local, &mut doors) {
+                    Ok(()) if self.sockets.changed().await.is_ok() => {}
+                    _ => sleep(DOOR_RETRY).await,
+                }
+            }
+        };
         tokio::select! {
-            () = stop => {}
+            () = local.fleet.reaches(|stage| stage != Stage::Serving) => {}
+            () = follow_sockets => {}
             () = local.idle_links.expire() => {}
         }
-        for (task, doorway) in tasks.into_iter().zip(doorways) {
-            task.abort();
-            doorway.admit_backlog();
-        }
+        // A successor takes what waits there.
+        doors.into_iter().for_each(|door| door.close(local.fleet.stage() == Stage::Stopping));
+        drop(self);
 
-        let deadline = Instant::now() + local.fleet.config.timeouts.drain;
+        let deadline = Instant::now() + local.fleet.plan().config.timeouts.drain;
         local.roster.wake_all();
         while local.roster.len() > 0 && Instant::now() < deadline {
             sleep(DRAIN_TICK).await;
             local.roster.close_idle(DRAIN_QUIET);
         }
         local.roster.len()
+    }
+
+    /// Makes `doors` this thread's share of the sockets in force.
+    fn open_doors(&mut self, local: &Rc<Local>, doors: &mut Vec<Door>) -> io::Result<()> {
+        let (sockets, plan) = (self.sockets.borrow_and_update().clone(), self.fleet.plan());
+        let listeners = plan.config.listeners.iter().enumerate();
+        let wanted: Vec<_> = listeners
+            .flat_map(|(position, listener)| {
+                sockets.share(&listener.key, self.thread).map(move |s| (position, s))
+            })
+            .collect();
+        let is_gone =
+            |door: &mut Door| !wanted.iter().any(|(_, socket)| Arc::ptr_eq(socket, &door.socket));
+        doors.extract_if(.., is_gone).for_each(|door| door.close(true));
+        for (position, socket) in wanted {
+            if !doors.iter().any(|door| Arc::ptr_eq(socket, &door.socket)) {
+                let doorway =
+                    Doorway::new(Post::new(local.clone(), plan.clone(), position), socket)?;
+                doors.push(Door {
+                    socket: socket.clone(),
+                    task: spawn_local(doorway.clone().run()),
+                    doorway,
+                });
+            }
+        }
+        // HTTP/2 connections of a listener that has gone must hear of it.
+        local.roster.wake_all();
+        Ok(())
     }
 }
 

@@ -5,10 +5,10 @@ use std::time::SystemTime;
 
 use tokio::time::Instant;
 
-use super::connection::Connection;
+use super::call::Call;
 use super::reason::Reason;
 use crate::fleet::Tenant;
-use crate::telemetry::{AccessLog, Entry};
+use crate::telemetry::Entry;
 
 pub(super) struct Record {
     pub(super) started: Instant,
@@ -16,6 +16,8 @@ pub(super) struct Record {
     /// Kept only if there is an access log.
     pub(super) request: Option<Box<RequestLine>>,
     pub(super) tenant: Option<Arc<Tenant>>,
+    /// The position of the tenant's own pool.
+    pub(super) pool: usize,
     /// The last one tried, as the positions of its pool and of itself.
     pub(super) worker: Option<(usize, usize)>,
     /// The last rule that matched.
@@ -41,6 +43,7 @@ impl Record {
             protocol,
             request: None,
             tenant: None,
+            pool: 0,
             worker: None,
             rule: None,
             attempts: 0,
@@ -50,15 +53,15 @@ impl Record {
         }
     }
 
-    pub(super) fn report(&self, connection: &Connection, outcome: Result<(), Reason>) {
-        let (fleet, reason) = (connection.fleet(), outcome.err());
+    pub(super) fn report(&self, call: &Call, outcome: Result<(), Reason>) {
+        let (fleet, reason) = (call.fleet(), outcome.err());
         let seconds = self.started.elapsed().as_secs_f64();
         if let Some(reason) = reason.filter(|reason| reason.is_error()) {
             fleet.metrics.count_error(reason.label());
         }
         if let Some(tenant) = &self.tenant {
-            tenant.count(reason.map_or(self.status >= Some(500), Reason::fails_tenant));
-            let metrics = &fleet.pools[tenant.pool].metrics;
+            tenant.usage.count(reason.map_or(self.status >= Some(500), Reason::fails_tenant));
+            let metrics = &call.plan().pools[self.pool].metrics;
             if let Some(status) = self.status {
                 metrics.count_response(status, seconds);
             }
@@ -66,20 +69,19 @@ impl Record {
                 metrics.retries.inc_by(self.attempts as u64 - 1);
             }
         }
-        if let Some(log) = &fleet.access_log {
-            self.log(log, connection, reason.map_or("ok", Reason::label), seconds);
+        if call.plan().config.log.access.is_some() {
+            self.log(call, reason.map_or("ok", Reason::label), seconds);
         }
     }
 
-    fn log(&self, log: &AccessLog, connection: &Connection, reason: &str, seconds: f64) {
-        let (pools, request) = (&connection.fleet().pools, self.request.as_deref());
+    fn log(&self, call: &Call, reason: &str, seconds: f64) {
+        let (pools, request) = (&call.plan().pools, self.request.as_deref());
         let worker = self.worker.map(|(pool, worker)| (&pools[pool], worker));
-        let pool =
-            worker.map(|(pool, _)| pool).or(self.tenant.as_ref().map(|tenant| &pools[tenant.pool]));
-        let server_name = connection.server_name.as_deref().map(|name| name.as_str());
-        log.write(&Entry {
+        let pool = worker.map(|(pool, _)| pool).or(self.tenant.as_ref().map(|_| &pools[self.pool]));
+        let server_name = call.server_name.as_deref().map(|name| name.as_str());
+        let entry = Entry {
             time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
-            client: &connection.peer_ip,
+            client: &call.peer_ip,
             protocol: self.protocol,
             id: request.map(|request| request.id.as_str()),
             method: request.map(|request| request.method.as_str()),
@@ -88,7 +90,7 @@ impl Record {
             status: self.status,
             tenant: self.tenant.as_ref().map(|tenant| &**tenant.name()),
             pool: pool.map(|pool| pool.config.name.as_str()),
-            layer: worker.map(|(pool, worker)| pool.routing.layer_name(worker)),
+            layer: worker.map(|(pool, worker)| pool.routing.workers()[worker].layer()),
             worker: worker.map(|(pool, worker)| pool.routing.workers()[worker].id()),
             attempts: self.attempts,
             reason,
@@ -96,6 +98,7 @@ impl Record {
             bytes_in: self.bytes_in,
             bytes_out: self.bytes_out,
             duration_ms: (seconds * 1e6).round() / 1e3,
-        });
+        };
+        call.fleet().access_log.write(&entry, call.plan().config.log.format);
     }
 }

@@ -55,7 +55,7 @@ pub(super) async fn relay(
         }
         let (wait, reason) = match (up.is_over, down.is_over) {
             (true, true) => return Poll::Ready(Ok(())),
-            (_, true) => (trip.connection.fleet().config.timeouts.body, Reason::ClientTimeout),
+            (_, true) => (trip.call.plan().config.timeouts.body, Reason::ClientTimeout),
             _ => (trip.pool.config.timeouts.stream, Reason::StreamTimeout),
         };
         let moved = Some((up.progress(ends.worker), down.progress(ends.client), down.is_over));

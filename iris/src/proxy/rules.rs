@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use percent_encoding::percent_decode;
 
-use super::connection::Connection;
+use super::call::{Call, Who};
 use super::reason::Reason;
 use super::record::Record;
-use crate::config::{Action, Identity, Rule};
+use crate::config::{Action, Rule};
 use crate::telemetry::Throttle;
 use crate::wire::http::{Framing, Request};
 
@@ -22,7 +22,7 @@ impl SizeWatch {
     pub(super) fn count(
         &self,
         size: usize,
-        connection: &Connection,
+        call: &Call,
         record: &mut Record,
     ) -> Result<(), Reason> {
         let passed = record.bytes_in..record.bytes_in + size as u64;
@@ -31,20 +31,20 @@ impl SizeWatch {
             .0
             .iter()
             .filter(|rule| rule.body_over.is_some_and(|limit| passed.contains(&limit)));
-        exceeded.into_iter().try_for_each(|rule| apply(rule, connection, record))
+        exceeded.into_iter().try_for_each(|rule| apply(rule, call, record))
     }
 }
 
 pub(super) fn screen_request(
-    connection: &Connection,
-    identity: &Identity<'_>,
+    call: &Call,
+    identity: &Who<'_>,
     request: &Request<'_>,
     record: &mut Record,
 ) -> Result<SizeWatch, Reason> {
     let paths = LazyCell::new(|| paths(&request.target));
-    let client = LazyCell::new(|| client(connection, request));
+    let client = LazyCell::new(|| client(call, request));
     let mut watch = SizeWatch::default();
-    for rule in rules(connection, identity) {
+    for rule in rules(call, identity) {
         let has_header =
             |(name, regex): &(String, regex::bytes::Regex)| match name.eq_ignore_ascii_case("host")
             {
@@ -60,8 +60,8 @@ pub(super) fn screen_request(
             && rule.headers.iter().all(has_header);
         match (rule.body_over, request.framing) {
             _ if !matches => {}
-            (None, _) => apply(rule, connection, record)?,
-            (Some(limit), Framing::Sized(size)) if size > limit => apply(rule, connection, record)?,
+            (None, _) => apply(rule, call, record)?,
+            (Some(limit), Framing::Sized(size)) if size > limit => apply(rule, call, record)?,
             (Some(_), Framing::Chunked) => watch.0.push(rule.clone()),
             _ => {}
         }
@@ -71,41 +71,39 @@ pub(super) fn screen_request(
 
 /// For L4, where only the client's address is known.
 pub(super) fn screen_connection(
-    connection: &Connection,
-    identity: &Identity<'_>,
+    call: &Call,
+    identity: &Who<'_>,
     record: &mut Record,
 ) -> Result<(), Reason> {
-    let is_client = |rule: &&Arc<Rule>| {
-        rule.clients.iter().any(|network| network.contains(connection.peer.ip()))
-    };
+    let is_client =
+        |rule: &&Arc<Rule>| rule.clients.iter().any(|network| network.contains(call.peer.ip()));
     let matching =
-        rules(connection, identity).filter(|rule| rule.concerns_only_clients()).filter(is_client);
-    matching.into_iter().try_for_each(|rule| apply(rule, connection, record))
+        rules(call, identity).filter(|rule| rule.concerns_only_clients()).filter(is_client);
+    matching.into_iter().try_for_each(|rule| apply(rule, call, record))
 }
 
 fn rules<'a>(
-    connection: &'a Connection,
-    identity: &Identity<'a>,
+    call: &'a Call,
+    identity: &'a Who<'_>,
 ) -> impl Iterator<Item = &'a Arc<Rule>> + use<'a> {
-    connection
-        .fleet()
+    call.plan()
         .config
         .rules
         .iter()
         .chain(identity.listed().into_iter().flat_map(|tenant| &tenant.rules))
 }
 
-fn apply(rule: &Rule, connection: &Connection, record: &mut Record) -> Result<(), Reason> {
+fn apply(rule: &Rule, call: &Call, record: &mut Record) -> Result<(), Reason> {
     static MATCHED: Throttle = Throttle::new();
     let action = if rule.action == Action::Block { "block" } else { "log" };
-    connection.fleet().metrics.rule_matches.with_label_values(&[&*rule.name, action]).inc();
+    call.fleet().metrics.count_rule_match(&rule.name, action);
     record.rule = Some(rule.name.clone());
     if rule.action == Action::Block {
         return Err(Reason::Blocked);
     }
     if MATCHED.allows() {
         let tenant = record.tenant.as_ref().map(|tenant| &**tenant.name());
-        tracing::info!(rule = &*rule.name, tenant, client = &*connection.peer_ip, "a rule matched");
+        tracing::info!(rule = &*rule.name, tenant, client = &*call.peer_ip, "a rule matched");
     }
     Ok(())
 }
@@ -135,7 +133,7 @@ fn resolve(path: &[u8], merges_slashes: bool) -> Vec<u8> {
 }
 
 /// Behind trusted proxies, the nearest address in `X-Forwarded-For` that is not one of them.
-fn client(connection: &Connection, request: &Request<'_>) -> IpAddr {
+fn client(call: &Call, request: &Request<'_>) -> IpAddr {
     let hops: Vec<_> =
         request.values("x-forwarded-for").flat_map(|list| list.split(|&b| b == b',')).collect();
     let mut hops = hops.into_iter().rev().map_while(|hop| {
@@ -144,8 +142,8 @@ fn client(connection: &Connection, request: &Request<'_>) -> IpAddr {
             .or_else(|_| text.parse::<std::net::SocketAddr>().map(|address| address.ip()))
             .ok()
     });
-    let mut client = connection.peer.ip();
-    while connection.listener().trusts(client)
+    let mut client = call.peer.ip();
+    while call.listener().trusts(client)
         && let Some(earlier) = hops.next()
     {
         client = earlier;

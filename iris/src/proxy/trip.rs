@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 
 use iris_core::{Detached, Failure, Lease, Probe, Refusal, Route, Standing, Ticket, Time, Work};
 
-use super::connection::Connection;
+use super::call::Call;
 use super::reason::Reason;
 use super::record::Record;
 use crate::fleet::{DialError, Pool, Security, Tenant};
@@ -19,7 +19,7 @@ use crate::telemetry::Throttle;
 pub(super) type Gone<'a> = &'a mut dyn FnMut(&mut Context<'_>) -> Poll<()>;
 
 pub(super) struct Trip<'a> {
-    pub(super) connection: &'a Connection,
+    pub(super) call: &'a Call,
     pub(super) pool: &'a Pool,
     pub(super) lease: Lease<'a>,
     course: Course,
@@ -28,6 +28,7 @@ pub(super) struct Trip<'a> {
 /// Where a request is being routed.
 struct Course {
     work: Work,
+    pool: usize,
     /// The tenant's state in that pool.
     tenant: Arc<Tenant>,
     leg: Leg,
@@ -43,16 +44,16 @@ enum Leg {
 
 impl<'a> Trip<'a> {
     pub(super) async fn begin(
-        connection: &'a Connection,
+        call: &'a Call,
         tenant: Arc<Tenant>,
         work: Work,
         record: &mut Record,
         gone: Gone<'_>,
     ) -> Result<Self, Reason> {
-        let course = Course { work, tenant, leg: Leg::Home };
-        match course.route(connection) {
-            Route::To(lease) => Ok(course.arrive(connection, lease, record)),
-            route => Box::pin(course.follow(connection, route, record, gone)).await,
+        let course = Course { work, pool: record.pool, tenant, leg: Leg::Home };
+        match course.route(call) {
+            Route::To(lease) => Ok(course.arrive(call, lease, record)),
+            route => Box::pin(course.follow(call, route, record, gone)).await,
         }
     }
 
@@ -63,21 +64,21 @@ impl<'a> Trip<'a> {
         record: &mut Record,
         gone: Gone<'_>,
     ) -> Result<Self, Reason> {
-        let (now, Self { connection, lease, course, .. }) = (self.now(), self);
+        let (now, Self { call, lease, course, .. }) = (self.now(), self);
         let failure = if course.leg == Leg::Quarantine && failure == Failure::Replayable {
             Failure::Final
         } else {
             failure
         };
-        let route = lease.retry(failure, now, &mut connection.local().rng.borrow_mut());
-        connection.fleet().hurry.notify_one();
-        let next = course.follow(connection, route.map_err(|_| reason)?, record, gone).await;
+        let route = lease.retry(failure, now, &mut call.local().rng.borrow_mut());
+        call.fleet().hurry.notify_one();
+        let next = course.follow(call, route.map_err(|_| reason)?, record, gone).await;
         next.map_err(|refusal| if reason == Reason::ConnectFailed { refusal } else { reason })
     }
 
     /// Moves an overdue request to a sound worker, if its own is in trouble. Returns the old lease.
     pub(super) fn rescue(&mut self, record: &mut Record) -> Option<Detached> {
-        let rng = &mut self.connection.local().rng.borrow_mut();
+        let rng = &mut self.call.local().rng.borrow_mut();
         let relief = (self.course.leg != Leg::Quarantine).then(|| self.lease.rescue(rng))??;
         let abandoned = std::mem::replace(&mut self.lease, relief).detach();
         self.note_in(record);
@@ -87,8 +88,8 @@ impl<'a> Trip<'a> {
     /// Opens a new connection to the leased worker, and draws the conclusions if that fails.
     pub(super) async fn dial(&self, security: Security) -> Result<Channel, (Failure, Reason)> {
         static EXHAUSTED: Throttle = Throttle::new();
-        let (local, worker) = (self.connection.local(), self.lease.worker());
-        let dial = || self.pool.dial(worker, || self.connection.origin(), security);
+        let (local, worker) = (self.call.local(), self.lease.worker());
+        let dial = || self.pool.dial(worker, || self.call.origin(), security);
         let mut dialled = dial().await;
         if matches!(dialled, Err(DialError::Exhausted(_))) {
             local.idle_links.clear();
@@ -140,11 +141,11 @@ impl<'a> Trip<'a> {
     }
 
     pub(super) fn now(&self) -> Time {
-        self.connection.fleet().now()
+        self.call.fleet().now()
     }
 
     pub(super) fn pool_position(&self) -> usize {
-        self.course.tenant.pool
+        self.course.pool
     }
 
     fn note_in(&self, record: &mut Record) {
@@ -155,9 +156,9 @@ impl<'a> Trip<'a> {
 }
 
 impl Course {
-    fn route<'a>(&self, connection: &'a Connection) -> Route<'a> {
-        let (fleet, rng) = (connection.fleet(), &mut connection.local().rng.borrow_mut());
-        fleet.pools[self.tenant.pool].routing.route(
+    fn route<'a>(&self, call: &'a Call) -> Route<'a> {
+        let (fleet, rng) = (call.fleet(), &mut call.local().rng.borrow_mut());
+        call.plan().pools[self.pool].routing.route(
             &self.tenant.routing,
             self.work,
             fleet.now(),
@@ -165,25 +166,15 @@ impl Course {
         )
     }
 
-    fn arrive<'a>(
-        self,
-        connection: &'a Connection,
-        lease: Lease<'a>,
-        record: &mut Record,
-    ) -> Trip<'a> {
-        let trip = Trip {
-            connection,
-            pool: &connection.fleet().pools[self.tenant.pool],
-            lease,
-            course: self,
-        };
+    fn arrive<'a>(self, call: &'a Call, lease: Lease<'a>, record: &mut Record) -> Trip<'a> {
+        let trip = Trip { call, pool: &call.plan().pools[self.pool], lease, course: self };
         trip.note_in(record);
         trip
     }
 
     async fn follow<'a>(
         mut self,
-        connection: &'a Connection,
+        call: &'a Call,
         mut route: Route<'a>,
         record: &mut Record,
         gone: Gone<'_>,
@@ -191,30 +182,30 @@ impl Course {
         loop {
             let decided = match route {
                 Route::To(lease) => Ok(lease),
-                Route::Wait(ticket) => match wait(connection, ticket, gone).await? {
+                Route::Wait(ticket) => match wait(call, ticket, gone).await? {
                     // The verdict came while it waited.
-                    _ if self.is_exiled(connection) => Err(Refusal::Exiled),
+                    _ if self.is_exiled(call) => Err(Refusal::Exiled),
                     decided => decided,
                 },
                 Route::Refuse(refusal) => Err(refusal),
             };
             match decided {
-                Ok(lease) => return Ok(self.arrive(connection, lease, record)),
-                Err(refusal) => self = self.detour(connection, refusal).ok_or(refusal)?,
+                Ok(lease) => return Ok(self.arrive(call, lease, record)),
+                Err(refusal) => self = self.detour(call, refusal).ok_or(refusal)?,
             }
-            route = self.route(connection);
+            route = self.route(call);
         }
     }
 
-    fn is_exiled(&self, connection: &Connection) -> bool {
-        let has_pool = connection.fleet().config.pools[self.tenant.pool].quarantine_pool.is_some();
+    fn is_exiled(&self, call: &Call) -> bool {
+        let has_pool = call.plan().config.pools[self.pool].quarantine_pool.is_some();
         self.leg == Leg::Home && has_pool && self.tenant.routing.standing() == Standing::Quarantined
     }
 
     /// The other pool that takes a request which its own has refused, if there is one.
-    fn detour(&self, connection: &Connection, refusal: Refusal) -> Option<Self> {
-        let (fleet, routing) = (connection.fleet(), &self.tenant.routing);
-        let home = &fleet.pools[self.tenant.pool];
+    fn detour(&self, call: &Call, refusal: Refusal) -> Option<Self> {
+        let (plan, routing) = (call.plan(), &self.tenant.routing);
+        let home = &plan.pools[self.pool];
         let is_all_dead =
             || routing.footprint().all(|worker| !home.routing.workers()[worker].in_service());
         let (pool, leg) = match refusal {
@@ -225,16 +216,21 @@ impl Course {
             }
             _ => return None,
         };
-        Some(Self { work: self.work, tenant: fleet.tenant_in(self.tenant.name(), pool), leg })
+        Some(Self {
+            work: self.work,
+            pool,
+            tenant: plan.tenant(self.tenant.name(), self.tenant.terms, pool),
+            leg,
+        })
     }
 }
 
 async fn wait<'a>(
-    connection: &Connection,
+    call: &Call,
     ticket: Ticket<'a>,
     gone: Gone<'_>,
 ) -> Result<Result<Lease<'a>, Refusal>, Reason> {
-    let mut deadline = pin!(tokio::time::sleep(ticket.deadline().since(connection.fleet().now())));
+    let mut deadline = pin!(tokio::time::sleep(ticket.deadline().since(call.fleet().now())));
     let waited = poll_fn(|cx| {
         if gone(cx).is_ready() {
             Poll::Ready(Err(Reason::ClientLeft))

@@ -3,6 +3,8 @@
 
 use std::io;
 use std::os::fd::{AsRawFd as _, BorrowedFd};
+use std::os::unix::process::CommandExt as _;
+use std::process::Command;
 
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -40,5 +42,45 @@ pub fn release_free_memory() {
     // SAFETY: `malloc_trim` takes no pointer, locks the arenas itself, and touches only free chunks.
     unsafe {
         libc::malloc_trim(0);
+    }
+}
+
+/// How far work that must not slow traffic stands back. It still gets a quarter of a busy core.
+const HUMBLE: i32 = 5;
+
+/// Lowers the priority of the calling thread, and of the processes that it starts.
+pub fn stand_back() {
+    let process = rustix::process::getpid();
+    let usual = rustix::process::getpriority_process(Some(process)).unwrap_or(0);
+    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), usual + HUMBLE);
+}
+
+pub fn spawn_humbly(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let humbly = || {
+        stand_back();
+        work();
+    };
+    std::thread::Builder::new().name(name.to_owned()).spawn(humbly).map(drop)
+}
+
+/// Runs this very program, even if its file has since been replaced.
+pub fn own_program() -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0(std::env::args_os().next().unwrap_or_default());
+    command
+}
+
+/// Holds back the signals that a supervisor handles, or lets them through again. They stay pending
+/// across `exec`, so none is lost or fatal while the new program has no handlers.
+pub fn hold_signals(hold: bool) {
+    // SAFETY: the set is initialised by `sigemptyset` before any other use, and outlives the calls.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sigemptyset(&raw mut set);
+        for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGUSR2] {
+            libc::sigaddset(&raw mut set, signal);
+        }
+        let how = if hold { libc::SIG_BLOCK } else { libc::SIG_UNBLOCK };
+        libc::pthread_sigmask(how, &raw const set, std::ptr::null_mut());
     }
 }

@@ -1,9 +1,11 @@
 //! One line for each request or relayed connection.
 
 use std::fs::File;
-use std::io::{self, Write as _};
+use std::io::{self, Write};
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
 use tracing_appender::non_blocking::{NonBlocking, WorkerGuard};
@@ -33,35 +35,73 @@ pub struct Entry<'a> {
     pub duration_ms: f64,
 }
 
+/// Where lines go.
+pub type Sink = Box<dyn Write + Send>;
+
+/// It outlives reloads, which only change its sink.
+#[derive(Default)]
 pub struct AccessLog {
-    format: LogFormat,
-    queue: NonBlocking,
+    /// Started when it is first needed.
+    queue: OnceLock<NonBlocking>,
+    flush: Mutex<Option<WorkerGuard>>,
+    next: Arc<Mutex<Option<Sink>>>,
+}
+
+/// Takes over a new sink between two lines, so that nobody waits for one that is stuck.
+struct Switch {
+    current: Sink,
+    next: Arc<Mutex<Option<Sink>>>,
+}
+
+impl Write for Switch {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        if let Some(next) = self.next.lock().take() {
+            self.current = next;
+        }
+        self.current.write_all(line).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.current.flush()
+    }
 }
 
 impl AccessLog {
-    /// Dropping the guard flushes the log.
-    pub fn open(path: &Path, format: LogFormat) -> io::Result<(Self, WorkerGuard)> {
-        let (queue, guard) = if path == Log::STDOUT {
-            in_background(io::stdout())
-        } else {
-            in_background(File::options().create(true).append(true).open(path)?)
-        };
-        Ok((Self { format, queue }, guard))
+    pub fn open(path: &Path) -> io::Result<Sink> {
+        Ok(match path == Log::STDOUT {
+            true => Box::new(io::stdout()),
+            false => Box::new(File::options().create(true).append(true).open(path)?),
+        })
+    }
+
+    pub fn switch_to(&self, sink: Sink) {
+        *self.next.lock() = Some(sink);
+        self.queue.get_or_init(|| {
+            let switch = Switch { current: Box::new(io::sink()), next: self.next.clone() };
+            let (queue, guard) = in_background(switch);
+            *self.flush.lock() = Some(guard);
+            queue
+        });
+    }
+
+    /// Writes out what is queued. Later lines are dropped.
+    pub fn close(&self) {
+        self.flush.lock().take();
     }
 
     /// Never waits: with the queue full, the line is dropped and counted.
-    pub fn write(&self, entry: &Entry<'_>) {
-        let line = match self.format {
+    pub fn write(&self, entry: &Entry<'_>, format: LogFormat) {
+        let line = match format {
             LogFormat::Json => serde_json::to_string(entry),
             LogFormat::Text => serde_json::to_value(entry).map(|entry| as_pairs(&entry)),
         };
-        if let Ok(line) = line {
-            let _ = self.queue.clone().write_all((line + "\n").as_bytes());
+        if let (Ok(line), Some(queue)) = (line, self.queue.get()) {
+            let _ = queue.clone().write_all((line + "\n").as_bytes());
         }
     }
 
     pub fn dropped_lines(&self) -> u64 {
-        self.queue.error_counter().dropped_lines() as u64
+        self.queue.get().map_or(0, |queue| queue.error_counter().dropped_lines() as u64)
     }
 }
 

@@ -15,6 +15,7 @@ pub struct Event {
     pub id: u64,
     pub time: String,
     pub kind: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub pool: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tenant: Option<String>,

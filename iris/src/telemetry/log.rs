@@ -1,23 +1,31 @@
 //! The router's own log, on standard error.
 
+use std::cell::Cell;
 use std::io::Write;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tracing::level_filters::LevelFilter;
+use tracing::Level;
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::Layer as _;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{Targets, dynamic_filter_fn};
+use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::layer::SubscriberExt as _;
 
-use crate::config::{Log, LogFormat, LogLevel};
+use crate::config::{LogFormat, LogLevel};
 
 /// Lines that may wait for a slow disk or pipe. Further ones are dropped.
 const QUEUED_LINES: usize = 8192;
 
 static PANICS: AtomicU64 = AtomicU64::new(0);
+
+static STYLE: Mutex<(LogFormat, Level)> = Mutex::new((LogFormat::Text, Level::INFO));
+
+thread_local! {
+static EXPECTS_PANICS: Cell<bool> = const { Cell::new(false) };
+}
 
 pub fn panics() -> u64 {
     PANICS.load(Relaxed)
@@ -29,33 +37,61 @@ pub(super) fn in_background(sink: impl Write + Send + 'static) -> (NonBlocking, 
     builder.buffered_lines_limit(QUEUED_LINES).lossy(true).finish(sink)
 }
 
-pub fn start_logging(config: &Log) -> WorkerGuard {
+/// Sets what [`start_logging`] writes from now on.
+pub fn configure_logging(format: LogFormat, level: LogLevel) {
+    let level = match level {
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
+    };
+    *STYLE.lock() = (format, level);
+}
+
+/// A panic in `work` is not reported as a bug.
+pub fn expecting_panics<T>(work: impl FnOnce() -> T) -> T {
+    let before = EXPECTS_PANICS.replace(true);
+    let made = work();
+    EXPECTS_PANICS.set(before);
+    made
+}
+
+pub fn start_logging() -> WorkerGuard {
     let (writer, guard) = in_background(std::io::stderr());
-    let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
-    let lines = match config.format {
-        LogFormat::Text => lines.boxed(),
-        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    log_to(writer);
+    guard
+}
+
+/// For a process that logs seldom, and must have no other thread.
+pub fn start_logging_directly() {
+    log_to(std::io::stderr);
+}
+
+fn log_to(writer: impl for<'a> MakeWriter<'a> + Clone + Send + Sync + 'static) {
+    let lines = || tracing_subscriber::fmt::layer().with_writer(writer.clone()).with_target(false);
+    let when = |wanted| {
+        dynamic_filter_fn(move |event, _| {
+            let (format, level) = *STYLE.lock();
+            format == wanted && *event.level() <= level
+        })
     };
-    let level = match config.level {
-        LogLevel::Error => LevelFilter::ERROR,
-        LogLevel::Warn => LevelFilter::WARN,
-        LogLevel::Info => LevelFilter::INFO,
-        LogLevel::Debug => LevelFilter::DEBUG,
-    };
+    let text = lines().with_filter(when(LogFormat::Text));
+    let json = lines().json().flatten_event(true).with_filter(when(LogFormat::Json));
     // Libraries log per frame, which would let a client flood the log.
-    let ours = Targets::new().with_target("iris", level);
-    let _ = tracing::subscriber::set_global_default(
-        tracing_subscriber::registry().with(lines).with(ours),
-    );
+    let ours = Targets::new().with_target("iris", Level::DEBUG);
+    let subscriber = tracing_subscriber::registry().with(text.and_then(json)).with(ours);
+    let _ = tracing::subscriber::set_global_default(subscriber);
 
     std::panic::set_hook(Box::new(|panic| {
         static LINES: Throttle = Throttle::new();
+        if EXPECTS_PANICS.get() {
+            return;
+        }
         PANICS.fetch_add(1, Relaxed);
         if LINES.allows() {
             tracing::error!(%panic, "a task failed; this is a bug in IRIS");
         }
     }));
-    guard
 }
 
 /// For a line that clients can provoke: lets one through now and then.

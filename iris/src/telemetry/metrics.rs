@@ -1,10 +1,16 @@
 //! The series that are counted as traffic flows. Gauges are read from the fleet when scraped.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry, Result,
 };
 
+/// Every tenant can name rules, so only the first to match get series of their own.
+const NAMED_RULES: usize = 500;
 const DURATION_BUCKETS: [f64; 14] =
     [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0];
 
@@ -14,7 +20,9 @@ pub struct Metrics {
     pub evictions: IntCounter,
     pub webhook_losses: IntCounter,
     pub events: IntCounterVec,
-    pub rule_matches: IntCounterVec,
+    pub tenant_loads: IntCounter,
+    rule_matches: IntCounterVec,
+    named_rules: Mutex<HashSet<Arc<str>>>,
     errors: IntCounterVec,
     requests: IntCounterVec,
     relays: IntCounterVec,
@@ -59,6 +67,8 @@ impl Metrics {
                 "iris_webhook_lost_total",
                 "Events that the webhook did not get.",
             )?,
+            tenant_loads: counter("iris_tenant_loads_total", "Tenants read from the store.")?,
+            named_rules: Mutex::default(),
             events: counters("iris_events_total", "Decisions and findings.", &["kind"])?,
             rule_matches: counters(
                 "iris_rule_matches_total",
@@ -90,6 +100,15 @@ impl Metrics {
             relays: self.relays.with_label_values(&[name]),
             retries: self.retries.with_label_values(&[name]),
         }
+    }
+
+    pub fn count_rule_match(&self, rule: &Arc<str>, action: &str) {
+        let mut named = self.named_rules.lock();
+        if named.len() < NAMED_RULES {
+            named.insert(rule.clone());
+        }
+        let rule = if named.contains(rule) { rule } else { "other" };
+        self.rule_matches.with_label_values(&[rule, action]).inc();
     }
 
     pub fn count_error(&self, reason: &'static str) {

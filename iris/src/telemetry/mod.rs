@@ -5,7 +5,9 @@ mod events;
 mod log;
 mod metrics;
 
-pub use access::{AccessLog, Entry};
+pub use access::{AccessLog, Entry, Sink};
 pub use events::{Event, Events};
-pub use log::{Throttle, panics, start_logging};
+pub use log::{
+    Throttle, configure_logging, expecting_panics, panics, start_logging, start_logging_directly,
+};
 pub use metrics::{Metrics, PoolMetrics};

@@ -6,7 +6,6 @@ mod server;
 
 use std::sync::{Arc, LazyLock};
 
-use foldhash::HashMap;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 
 pub use client::Connector;
@@ -20,12 +19,13 @@ static PROVIDER: LazyLock<Arc<CryptoProvider>> =
 pub const HTTP1: &[u8] = b"http/1.1";
 pub const HTTP2: &[u8] = b"h2";
 
-/// The contents of every certificate and key file that a config names.
+/// The contents of every certificate and key file that the settings name.
+#[derive(Default)]
 pub struct Credentials {
     pub admin: Option<Certificate>,
     /// By listener.
     pub defaults: Vec<Option<Certificate>>,
-    pub tenants: HashMap<String, Certificate>,
+
     /// By pool.
     pub connectors: Vec<Option<Connector>>,
     /// Present if the webhook is `https`.
@@ -40,9 +40,6 @@ impl Credentials {
         };
         let admin = load(&config.admin.certificate);
         let defaults = config.listeners.iter().map(|l| load(&l.certificate)).collect();
-        let tenants = (config.directory.tenants().iter())
-            .filter_map(|tenant| Some((tenant.name.clone(), load(&tenant.certificate)?)))
-            .collect();
         let connectors = (config.pools.iter())
             .map(|pool| {
                 let connector = Connector::for_workers(pool.tls.as_ref()?, pool.protocol);
@@ -54,6 +51,6 @@ impl Credentials {
         if !errors.is_empty() {
             return Err(Invalid(errors));
         }
-        Ok(Self { admin, defaults, tenants, connectors, webhook })
+        Ok(Self { admin, defaults, connectors, webhook })
     }
 }

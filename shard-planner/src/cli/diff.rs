@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use iris::internal::Config;
+use iris::internal::Setup;
 use serde::Serialize;
 
 use super::input::{Input, no_tenants, warn_of_strangers};
@@ -38,7 +38,7 @@ struct Report<'a> {
 impl Diff {
     pub(super) fn execute(self) -> Result<(), Failure> {
         let rows = self.input.rows()?;
-        let (old, new) = (Config::load(&self.old)?, Config::load(&self.new)?);
+        let (old, new) = (Setup::load(&self.old)?, Setup::load(&self.new)?);
         let before = Roster::new(&old, rows.as_deref());
         let Roster { tenants: after, mut strangers } = Roster::new(&new, rows.as_deref());
         // A name that only one config knows is a tenant that comes or goes.

@@ -44,7 +44,7 @@ enum Failure {
     /// Exit status 2.
     Usage(Error),
     /// Exit status 2.
-    Config(Vec<Diagnostic>),
+    Setup(Vec<Diagnostic>),
     /// Exit status 1.
     Failed(Error),
 }
@@ -57,7 +57,7 @@ impl From<Error> for Failure {
 
 impl From<Invalid> for Failure {
     fn from(Invalid(errors): Invalid) -> Self {
-        Self::Config(errors)
+        Self::Setup(errors)
     }
 }
 
@@ -74,7 +74,7 @@ pub fn main() -> ExitCode {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failure::Failed(error)) => (described(error), 1),
         Err(Failure::Usage(error)) => (described(error), 2),
-        Err(Failure::Config(errors)) => (errors.iter().map(ToString::to_string).collect(), 2),
+        Err(Failure::Setup(errors)) => (errors.iter().map(ToString::to_string).collect(), 2),
     };
     errors.iter().for_each(|error| complain(error));
     ExitCode::from(status)

@@ -32,6 +32,8 @@ pub(crate) struct Court {
     /// What orders have done since the last sitting.
     pub(super) events: Vec<Event>,
     pub(crate) last_harm: Option<Time>,
+    /// That of the newest pool.
+    pub(crate) edition: u64,
 }
 
 impl Court {
@@ -97,7 +99,7 @@ impl Court {
         let incident =
             Incident::weigh(pool, harm, tried.map(|t| t.id).collect(), &self.docket.incidents);
         let present: Vec<_> =
-            incident.present.values().map(|presence| presence.tenant.clone()).collect();
+            incident.present.values().map(|seen| pool.renew_in(self, &seen.tenant, None)).collect();
         let names = present.iter().map(|tenant| tenant.name().clone()).collect();
         self.events.push(Event::Lost { worker, harm: kind, present: names });
 
@@ -179,7 +181,7 @@ impl Court {
         let mut ranked: Vec<_> =
             all.map(|tenant| (self.docket.suspicion(tenant), tenant.clone())).collect();
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let places = (pool.workers().len() / WORKERS_PER_SUSPECT).clamp(1, MAX_SUSPECTS);
+        let places = (pool.members().count() / WORKERS_PER_SUSPECT).clamp(1, MAX_SUSPECTS);
 
         for (rank, (_, tenant)) in ranked.iter().enumerate() {
             let was_suspect = self.stage(tenant.id) == Stage::Suspect;

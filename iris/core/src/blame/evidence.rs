@@ -102,6 +102,7 @@ impl Incident {
 
         let scene = Scene {
             worker,
+            size: pool.members().count(),
             live_count: live.iter().filter(|&&is| is).count(),
             live,
             here,
@@ -135,6 +136,7 @@ struct Scene {
     worker: usize,
     live: Vec<bool>,
     live_count: usize,
+    size: usize,
     /// Everyone's requests at the harmed worker.
     here: PerWindow<u32>,
     all_recent: u32,
@@ -144,7 +146,7 @@ impl Scene {
     /// `harmed` names a worker once for each earlier harm to it.
     fn weigh(&self, tally: Tally, harmed: impl Iterator<Item = usize> + Clone) -> Presence {
         // Each earlier harm makes a worker as likely to die as half of the fleet together.
-        let per_harm = self.live.len() as f32 / 2.0;
+        let per_harm = self.size as f32 / 2.0;
         let hazard =
             |worker| 1.0 + per_harm * harmed.clone().filter(|&old| old == worker).count() as f32;
         let all_hazard = self.live_count as f32

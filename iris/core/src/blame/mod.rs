@@ -6,8 +6,9 @@
 mod court;
 mod docket;
 mod evidence;
+mod moves;
 mod orders;
-mod pins;
+pub(crate) mod pins;
 mod sentence;
 
 use std::time::Duration;

@@ -14,7 +14,7 @@ const SPARE_WORKERS: usize = 3;
 const PROVEN: Duration = Duration::from_secs(1);
 
 /// Keeps a tenant to these places of its footprint. With none, it is free.
-pub(super) fn set(pool: &Pool, tenant: &Tenant, places: &[usize], repel: bool) {
+pub(crate) fn set(pool: &Pool, tenant: &Tenant, places: &[usize], repel: bool) {
     for (position, place) in tenant.places.iter().enumerate() {
         let (pins, pinned) = (&pool.workers()[place.worker()].pins, places.contains(&position));
         place.pinned.store(pinned, Relaxed);

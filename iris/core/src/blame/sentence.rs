@@ -61,12 +61,18 @@ impl File {
             Stage::Probation => Standing::Probation,
             Stage::Served => Standing::Normal,
         };
-        // The first place is the highest-scoring one, so every router picks the same.
-        let is_confined = standing == Standing::Quarantined && !pool.spec.quarantine.has_pool;
-        pins::set(pool, &self.tenant, if is_confined { &[0] } else { &[] }, true);
+        match standing {
+            Standing::Quarantined => self.confine(pool),
+            _ => pins::set(pool, &self.tenant, &[], true),
+        }
         self.tenant.set_standing(standing);
         self.tenant.habits.lock().gate.barred_until = Time::ZERO;
         (self.stage, self.until, self.bars) = (stage, until, 0);
+    }
+
+    /// The first place is the highest-scoring one, so every router picks the same.
+    pub(super) fn confine(&self, pool: &Pool) {
+        pins::set(pool, &self.tenant, if pool.spec.quarantine.has_pool { &[] } else { &[0] }, true);
     }
 
     pub(super) fn quiet_spell(&self, pool: &Pool) -> Duration {

@@ -47,7 +47,7 @@ impl Scenario {
         let layer = |number| LayerSpec {
             name: format!("l{number}"),
             workers: (0..self.layer_size)
-                .map(|n| WorkerSpec { id: format!("w{n}"), capacity })
+                .map(|n| WorkerSpec::new(format!("w{n}"), capacity))
                 .collect(),
         };
         PoolSpec { layers: (0..self.layers).map(layer).collect(), ..PoolSpec::default() }

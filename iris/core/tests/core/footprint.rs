@@ -100,7 +100,9 @@ impl<'a> Chaos<'a> {
 
     fn hold(&mut self, tenant: Arc<Tenant>, mut lease: Lease<'a>) {
         let pool = self.bench.pool;
-        let (layer, layers) = (pool.workers()[lease.worker()].layer(), pool.layers().len());
+        let layer = pool.workers()[lease.worker()].layer();
+        let (layer, layers) =
+            (pool.layers().position(|name| name == layer).unwrap(), pool.layers().len());
         let base = pool.placement().footprint(tenant.name(), self.size).len();
         let grown = self.size + (tenant.footprint().len() - base) / layers;
         assert!(grown <= (2 * self.size).min(pool.workers().len() / layers / 2).max(self.size));

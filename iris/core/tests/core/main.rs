@@ -12,7 +12,9 @@ mod placement;
 mod quarantine;
 mod queue;
 mod routing;
+mod sidecar;
 mod stall;
+mod succession;
 mod throttle;
 
 use std::sync::Arc;
@@ -31,7 +33,7 @@ fn seeded() -> Config {
 fn spec(layers: usize, workers: usize, capacity: Option<u32>) -> PoolSpec {
     let layer = |number| LayerSpec {
         name: format!("layer-{number}"),
-        workers: (0..workers).map(|n| WorkerSpec { id: format!("w{n}"), capacity }).collect(),
+        workers: (0..workers).map(|n| WorkerSpec::new(format!("w{n}"), capacity)).collect(),
     };
     PoolSpec { layers: (0..layers).map(layer).collect(), ..PoolSpec::default() }
 }

@@ -78,7 +78,7 @@ fn a_footprint_alternates_layers_and_any_layer_may_lead() {
     let mut leads = [0; 4];
     for tenant in 0..4000 {
         let footprint = pool.placement().footprint(&format!("t{tenant}"), 2);
-        let layers: Vec<_> = footprint.iter().map(|&w| pool.workers()[w].layer()).collect();
+        let layers: Vec<_> = footprint.iter().map(|&w| w / (pool.workers().len() / 4)).collect();
         assert_eq!(layers[..4].iter().collect::<BTreeSet<_>>().len(), 4);
         assert_eq!(layers[..4], layers[4..]);
         leads[layers[0]] += 1;

@@ -51,10 +51,10 @@ fn retries_change_layer_and_stop_after_three_attempts() {
     let tenant = tenant(&pool, "acme", 2);
     for _ in 0..100 {
         let mut lease = request(&pool, &tenant, rng);
-        let mut layers = BTreeSet::from([pool.layer_name(lease.worker())]);
+        let mut layers = BTreeSet::from([pool.workers()[lease.worker()].layer()]);
         for _ in 0..2 {
             lease = lease.retry(Failure::Unsent, at(0), rng).unwrap().lease();
-            assert!(layers.insert(pool.layer_name(lease.worker())));
+            assert!(layers.insert(pool.workers()[lease.worker()].layer()));
         }
         assert_eq!(lease.retry(Failure::Unsent, at(0), rng).err(), Some(GaveUp::OutOfAttempts));
     }

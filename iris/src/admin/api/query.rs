@@ -33,12 +33,16 @@ impl Query {
         self.text(name).map(|text| parse(&text).ok_or_else(invalid)).transpose()
     }
 
+    pub(super) fn flag(&mut self, name: &'static str) -> Result<bool, Error> {
+        Ok(self.take(name, "true or false", |text| text.parse().ok())?.unwrap_or(false))
+    }
+
     pub(super) fn text(&mut self, name: &'static str) -> Option<String> {
         self.known.push(name);
         self.given.remove(name)
     }
 
-    pub(super) fn finish(self) -> Result<(), Error> {
+    pub fn finish(self) -> Result<(), Error> {
         let Some(name) = self.given.keys().next() else { return Ok(()) };
         let help = format!("this route takes: {}", self.known.join(", "));
         Err(Error::new(StatusCode::BAD_REQUEST, format!("unknown parameter {name:?}"), &help))

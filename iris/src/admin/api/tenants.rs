@@ -1,6 +1,7 @@
 //! `/v1/tenants`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,18 +10,20 @@ use iris_core::Standing;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Query, Worker, save};
-use crate::fleet::{Fleet, describe_withheld, timestamp};
+use crate::config::{Directory, Source, Terms};
+use crate::fleet::{Direct, Fleet, Plan, describe_withheld, timestamp};
+use crate::store::db::Record;
 use crate::store::verdicts::Evidence;
 
 const DEFAULT_PAGE: usize = 100;
 const MAX_PAGE: usize = 10_000;
 const MAX_TERM: Duration = Duration::from_secs(365 * 24 * 3600);
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Tenants {
-    tenants: Vec<Tenant>,
+    pub tenants: Vec<Tenant>,
     /// The `after` that gives the next page.
-    next: Option<String>,
+    pub next: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -28,6 +31,9 @@ pub struct Tenant {
     pub name: String,
     pub state: TenantState,
     pub listed: bool,
+    /// Who owns it, if it is listed.
+    pub source: Option<Source>,
+    pub hosts: Vec<String>,
     pub connections: usize,
     pub in_flight: u32,
     pub queued: u32,
@@ -62,7 +68,7 @@ impl From<Standing> for TenantState {
 pub struct TenantDetail {
     #[serde(flatten)]
     pub tenant: Tenant,
-    pub hosts: Vec<String>,
+
     pub pool: String,
     pub layers: Shards,
     /// Its footprint now, with any workers that it has grown into.
@@ -87,13 +93,13 @@ pub type Shards = BTreeMap<String, Vec<String>>;
 pub fn shards(pool: &iris_core::Pool, tenant: &str, shard_size: usize) -> Shards {
     let shard = |layer| pool.placement().shard(tenant, layer, shard_size).into_iter();
     let ids = |layer| shard(layer).map(|worker| pool.workers()[worker].id().to_owned()).collect();
-    pool.layers().enumerate().map(|(layer, (name, _))| (name.to_owned(), ids(layer))).collect()
+    pool.layers().enumerate().map(|(layer, name)| (name.to_owned(), ids(layer))).collect()
 }
 
 /// Every tenant that is not normal, with its worst state and the pool where it has that.
-pub fn tenant_states(fleet: &Fleet) -> BTreeMap<Arc<str>, (TenantState, usize)> {
+pub fn tenant_states(plan: &Plan) -> BTreeMap<Arc<str>, (TenantState, usize)> {
     let mut states = BTreeMap::<_, (TenantState, usize)>::new();
-    for (position, pool) in fleet.pools.iter().enumerate() {
+    for (position, pool) in plan.pools.iter().enumerate() {
         for tenant in pool.routing.accused() {
             let worst = states.entry(tenant.name().clone()).or_default();
             *worst = (*worst).max((tenant.standing().into(), position));
@@ -109,59 +115,86 @@ pub fn list_tenants(fleet: &Fleet, mut query: Query) -> Result<Tenants, Error> {
         query.take("state", states, |text| serde_json::from_value(text.into()).ok())?;
     let page = |text: &str| text.parse().ok().filter(|limit| (1..=MAX_PAGE).contains(limit));
     let limit = query.take("limit", &format!("a number from 1 to {MAX_PAGE}"), page)?;
-    let after = query.text("after").unwrap_or_default();
+    let (after, only_listed) = (query.text("after").unwrap_or_default(), query.flag("listed")?);
     query.finish()?;
 
-    let (states, active) = (tenant_states(fleet), fleet.tenants.all());
+    let (plan, view, limit) = (fleet.plan(), fleet.catalog.view(), limit.unwrap_or(DEFAULT_PAGE));
+    let states = tenant_states(&plan);
     let state = |name: &str| states.get(name).map(|&(state, _)| state).unwrap_or_default();
-    let names: BTreeSet<_> = (fleet
-        .config
-        .directory
-        .tenants()
-        .iter()
-        .map(|tenant| tenant.name.as_str()))
-    .chain(active.iter().map(|tenant| tenant.name()).chain(states.keys()).map(|name| &**name))
-    .filter(|name| *name > after.as_str() && wanted.is_none_or(|wanted| wanted == state(name)))
-    .collect();
-    let page = names.iter().take(limit.unwrap_or(DEFAULT_PAGE));
-    let tenants: Vec<_> = page.map(|name| summary(fleet, name, state(name))).collect();
-    let next = tenants.last().filter(|_| tenants.len() < names.len()).map(|last| last.name.clone());
-    Ok(Tenants { tenants, next })
+    let is_wanted =
+        |name: &str| name > after.as_str() && wanted.is_none_or(|wanted| wanted == state(name));
+    // One more than a page shows whether there is another.
+    let mut found = BTreeMap::new();
+    let mut others: Vec<_> = states.keys().cloned().collect();
+    if wanted.is_none_or(|wanted| wanted == TenantState::Normal) {
+        view.each_tenant(&after, |name, record| {
+            found.extend(is_wanted(name).then(|| (name.to_owned(), Some(record))));
+            if found.len() > limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?;
+        if !only_listed {
+            let unlisted = plan.all_tenants().filter(|(_, tenant)| tenant.terms.is_none());
+            others.extend(unlisted.map(|(_, tenant)| tenant.name().clone()));
+        }
+    }
+    others.retain(|name| is_wanted(name));
+    others.sort_unstable();
+    others.dedup();
+    for name in others.iter().take(if only_listed { usize::MAX } else { limit + 1 }) {
+        let record = view.record(name)?;
+        found.extend((record.is_some() || !only_listed).then(|| (name.to_string(), record)));
+    }
+    let has_more = found.len() > limit;
+    let page = found.into_iter().take(limit);
+    let tenants: Vec<_> =
+        page.map(|(name, record)| summary(&plan, &name, state(&name), record)).collect();
+    Ok(Tenants { next: tenants.last().filter(|_| has_more).map(|last| last.name.clone()), tenants })
 }
 
 pub fn show_tenant(fleet: &Fleet, name: &str) -> Result<TenantDetail, Error> {
     let name = &resolve(fleet, name)?;
-    let listed = fleet.config.directory.find(name);
-    let homes = fleet.config.home_pools(listed);
+    let (record, terms) = (fleet.catalog.view().record(name)?, fleet.terms_of(name));
+    Ok(fleet.order(|plan| detail(fleet, plan, name, record, terms)))
+}
+
+fn detail(
+    fleet: &Fleet,
+    plan: &Plan,
+    name: &str,
+    record: Option<Record>,
+    terms: Option<Terms>,
+) -> TenantDetail {
+    let homes = plan.config.home_pools(record.as_ref().and_then(|record| record.pool.as_deref()));
     let usual =
-        homes.iter().find(|&&pool| fleet.tenants.get(name, pool).is_some()).or(homes.first());
-    let (state, position) = tenant_states(fleet)
-        .remove(&**name)
+        homes.iter().find(|&&pool| plan.pools[pool].tenants.get(name).is_some()).or(homes.first());
+    let (state, position) = tenant_states(plan)
+        .remove(name)
         .unwrap_or((TenantState::Normal, usual.map_or(0, |&pool| pool)));
-    let pool = &fleet.pools[position];
+
+    let pool = &plan.pools[position];
+    let policy = pool.config.policy_for(terms);
     // Looking at a tenant must not make it active.
-    let active = fleet.tenants.get(name, position).map(|tenant| tenant.routing.clone());
-    let routing =
-        active.unwrap_or_else(|| pool.routing.tenant(name, pool.config.policy_for(listed)));
+    let routing = match pool.tenants.get(name) {
+        Some(active) => pool.routing.renew(&active.routing, policy),
+        None => pool.routing.tenant(name, policy),
+    };
     let case = pool.routing.case(&routing, fleet.now());
     let exile = pool.config.quarantine_pool.filter(|_| state == TenantState::Quarantined);
-    Ok(TenantDetail {
-        tenant: summary(fleet, name, state),
-        hosts: listed.map(|tenant| tenant.hosts.clone()).unwrap_or_default(),
+    TenantDetail {
+        tenant: summary(plan, name, state, record),
         pool: pool.config.name.clone(),
-        layers: shards(&pool.routing, name, pool.config.shard_size_for(listed)),
+        layers: shards(&pool.routing, name, policy.shard_size),
         workers: routing.footprint().map(|worker| Worker::of(fleet, pool, worker)).collect(),
         pinned: routing
             .pins()
             .filter_map(|pin| routing.footprint().position(|w| w == pin))
             .collect(),
-        quarantine_pool: exile.map(|jail| fleet.pools[jail].config.name.clone()),
+        quarantine_pool: exile.map(|jail| plan.pools[jail].config.name.clone()),
         manual: case.verdict.is_some_and(|verdict| verdict.manual),
         spared: case.withheld.map(|why| describe_withheld(why).to_owned()),
         refused_until: case.barred_until.map(timestamp),
         state_until: case.improves_at.map(timestamp),
         evidence: pool.describe_evidence(&case.evidence),
-    })
+    }
 }
 
 pub fn quarantine(fleet: &Fleet, name: &str, mut query: Query) -> Result<TenantDetail, Error> {
@@ -169,12 +202,16 @@ pub fn quarantine(fleet: &Fleet, name: &str, mut query: Query) -> Result<TenantD
     let term = query.take("for", "a duration of up to a year, such as 30m", term)?;
     query.finish()?;
     let name = resolve(fleet, name)?;
-    for position in fleet.config.home_pools(fleet.config.directory.find(&name)) {
-        let tenant = fleet.tenant_in(&name, position);
-        fleet.pools[position]
-            .routing
-            .quarantine(&tenant.routing, term.map(|term| fleet.now() + term));
-    }
+    let (pool, terms) =
+        (fleet.catalog.view().record(&name)?.and_then(|record| record.pool), fleet.terms_of(&name));
+    fleet.order(|plan| {
+        for position in plan.config.home_pools(pool.as_deref()) {
+            let tenant = plan.tenant(&name, terms, position);
+            plan.pools[position]
+                .routing
+                .quarantine(&tenant.routing, term.map(|term| fleet.now() + term));
+        }
+    });
     save(fleet).and_then(|()| show_tenant(fleet, &name))
 }
 
@@ -182,40 +219,46 @@ pub fn quarantine(fleet: &Fleet, name: &str, mut query: Query) -> Result<TenantD
 pub fn release(fleet: &Fleet, name: &str, query: Query) -> Result<TenantDetail, Error> {
     query.finish()?;
     let name = resolve(fleet, name)?;
-    for pool in &fleet.pools {
-        let accused = pool.routing.accused().into_iter().find(|tenant| **tenant.name() == name);
-        accused.inspect(|tenant| _ = pool.routing.release(tenant));
-    }
+    fleet.order(|plan| {
+        for pool in &plan.pools {
+            let accused = pool.routing.accused().into_iter().find(|tenant| **tenant.name() == name);
+            accused.inspect(|tenant| _ = pool.routing.release(tenant));
+        }
+    });
     save(fleet).and_then(|()| show_tenant(fleet, &name))
 }
 
 /// The name as the router spells it, if there can be such a tenant.
 fn resolve(fleet: &Fleet, given: &str) -> Result<String, Error> {
-    let directory = &fleet.config.directory;
-    let name = directory.spelling_of(given);
-    let is_active = (0..fleet.pools.len()).any(|pool| fleet.tenants.get(&name, pool).is_some());
-    if is_active || directory.find(&name).is_some() || tenant_states(fleet).contains_key(&*name) {
+    let plan = fleet.plan();
+    let directory = Directory { tenancy: &plan.config.tenancy, index: Direct(&fleet.catalog) };
+    let name = directory.spelling_of(given)?;
+    // What is left of a tenant that has been removed does not count.
+    let is_active =
+        plan.pools.iter().filter_map(|pool| pool.tenants.get(&name)).any(|t| t.terms.is_none());
+    if is_active || directory.find(&name)?.is_some() || tenant_states(&plan).contains_key(&*name) {
         return Ok(name);
     }
-    let error = match directory.known_host(&name) {
+    let error = match directory.known_host(&name)? {
         Some(owner) => format!("{name:?} is a host of tenant {:?}", owner.name()),
-        None if directory.could_name(&name) => return Ok(name),
+        None if directory.tenancy.could_name(&name) => return Ok(name),
         None => format!("there is no tenant {name:?}"),
     };
     Err(Error::new(StatusCode::NOT_FOUND, error, "give a tenant's name, as /v1/tenants lists it"))
 }
 
-fn summary(fleet: &Fleet, name: &str, state: TenantState) -> Tenant {
-    let active: Vec<_> =
-        (0..fleet.pools.len()).filter_map(|pool| fleet.tenants.get(name, pool)).collect();
+fn summary(plan: &Plan, name: &str, state: TenantState, record: Option<Record>) -> Tenant {
+    let active: Vec<_> = plan.pools.iter().filter_map(|pool| pool.tenants.get(name)).collect();
     Tenant {
         name: name.to_owned(),
         state,
-        listed: fleet.config.directory.find(name).is_some(),
-        connections: active.iter().map(|tenant| tenant.connections()).sum(),
+        listed: record.is_some(),
+        source: record.as_ref().map(|record| record.source),
+        hosts: record.into_iter().flat_map(|record| record.hosts).map(|(host, _)| host).collect(),
+        connections: active.iter().map(|tenant| tenant.usage.connections()).sum(),
         in_flight: active.iter().map(|tenant| tenant.routing.in_flight()).sum(),
         queued: active.iter().map(|tenant| tenant.routing.queued()).sum(),
-        requests: active.iter().map(|tenant| tenant.counts().requests).sum(),
-        errors: active.iter().map(|tenant| tenant.counts().errors).sum(),
+        requests: active.iter().map(|tenant| tenant.usage.counts().requests).sum(),
+        errors: active.iter().map(|tenant| tenant.usage.counts().errors).sum(),
     }
 }

@@ -1,6 +1,7 @@
 //! `/v1/workers`.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 
 use http::StatusCode;
@@ -8,7 +9,7 @@ use iris_core::{Health, Standing};
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Query, save};
-use crate::fleet::{Fleet, Pool};
+use crate::fleet::{Fleet, Plan, Pool};
 use crate::store::verdicts::WorkerName;
 
 /// Stands for every worker of the layer that the query names.
@@ -46,22 +47,26 @@ pub enum WorkerState {
     Stalled,
     Down,
     Drained,
+    Unready,
+    Terminating,
 }
 
 impl Worker {
     pub fn in_service(&self) -> bool {
-        !matches!(self.state, WorkerState::Down | WorkerState::Drained)
+        !matches!(self.state, WorkerState::Down | WorkerState::Drained | WorkerState::Unready)
     }
 
     pub(super) fn of(fleet: &Fleet, pool: &Pool, number: usize) -> Self {
         let (worker, endpoint) = (&pool.routing.workers()[number], &pool.endpoints[number]);
         Self {
             name: pool.worker_name(number),
-            address: pool.config.addresses[number].to_string(),
+            address: endpoint.address.to_string(),
             state: match worker.health() {
                 _ if worker.is_drained() => WorkerState::Drained,
-                Health::Unknown => WorkerState::Unknown,
                 Health::Down => WorkerState::Down,
+                _ if !worker.is_ready() => WorkerState::Unready,
+                _ if worker.is_terminating() => WorkerState::Terminating,
+                Health::Unknown => WorkerState::Unknown,
                 Health::Up if worker.is_stalled() => WorkerState::Stalled,
                 Health::Up if pool.routing.is_ramping(number, fleet.now()) => WorkerState::Ramping,
                 Health::Up => WorkerState::Up,
@@ -78,21 +83,24 @@ impl Worker {
 }
 
 /// Each worker as the positions of its pool and of itself.
-fn all(fleet: &Fleet) -> impl Iterator<Item = (usize, usize)> {
-    let pools = fleet.pools.iter().enumerate();
-    pools.flat_map(|(position, pool)| {
-        (0..pool.endpoints.len()).map(move |worker| (position, worker))
-    })
+fn all(plan: &Plan) -> impl Iterator<Item = (usize, usize)> {
+    let pools = plan.pools.iter().enumerate();
+    pools.flat_map(|(position, pool)| pool.routing.members().map(move |worker| (position, worker)))
 }
 
-fn describe(fleet: &Fleet, workers: impl IntoIterator<Item = (usize, usize)>) -> Workers {
+fn describe(
+    fleet: &Fleet,
+    plan: &Plan,
+    workers: impl IntoIterator<Item = (usize, usize)>,
+) -> Workers {
     let workers =
-        workers.into_iter().map(|(pool, worker)| Worker::of(fleet, &fleet.pools[pool], worker));
+        workers.into_iter().map(|(pool, worker)| Worker::of(fleet, &plan.pools[pool], worker));
     Workers { workers: workers.collect() }
 }
 
 pub fn list_workers(fleet: &Fleet) -> Workers {
-    describe(fleet, all(fleet))
+    let plan = &fleet.plan();
+    describe(fleet, plan, all(plan))
 }
 
 /// `id` is a worker's id or address. Returns the workers that it stands for.
@@ -103,16 +111,17 @@ pub fn set_drained(
     mut query: Query,
 ) -> Result<Workers, Error> {
     let (pool, layer) = (query.text("pool"), query.text("layer"));
-    let force = query.take("force", "true or false", |text| text.parse().ok())?.unwrap_or(false);
+    let force = query.flag("force")?;
+    let plan = &fleet.plan();
     query.finish()?;
-    let address = |&(pool, worker): &(usize, usize)| &fleet.pools[pool].config.addresses[worker];
+    let address = |&(pool, worker): &(usize, usize)| &plan.pools[pool].endpoints[worker].address;
     let is_meant = |found: &(usize, usize)| {
-        let name = fleet.pools[found.0].worker_name(found.1);
+        let name = plan.pools[found.0].worker_name(found.1);
         (name.id == id || address(found).to_string() == id || (id == ALL && layer.is_some()))
             && pool.as_ref().is_none_or(|pool| *pool == name.pool)
             && layer.as_ref().is_none_or(|layer| *layer == name.layer)
     };
-    let chosen: BTreeSet<_> = all(fleet).filter(is_meant).collect();
+    let chosen: BTreeSet<_> = all(plan).filter(is_meant).collect();
     let Some(first) = chosen.first() else {
         let help = "give an id or address from `iris status --json`, or a layer's name";
         return Err(Error::new(StatusCode::NOT_FOUND, "no worker matches", help));
@@ -122,11 +131,11 @@ pub fn set_drained(
         return Err(Error::new(StatusCode::BAD_REQUEST, error, "name its layer or pool too"));
     }
     if drained && !force {
-        refuse_to_strand(fleet, &chosen)?;
+        refuse_to_strand(fleet, plan, &chosen)?;
     }
 
     for &(pool, number) in &chosen {
-        let (pool, kind) = (&fleet.pools[pool], if drained { "drained" } else { "undrained" });
+        let (pool, kind) = (&plan.pools[pool], if drained { "drained" } else { "undrained" });
         let worker = &pool.routing.workers()[number];
         if worker.is_drained() != drained {
             worker.set_drained(drained);
@@ -135,45 +144,55 @@ pub fn set_drained(
         }
     }
     save(fleet)?;
-    Ok(describe(fleet, chosen))
+    Ok(describe(fleet, plan, chosen))
 }
 
 /// Looks at listed and active tenants. Others, which only a pattern would name, cannot be known.
-fn refuse_to_strand(fleet: &Fleet, leaving: &BTreeSet<(usize, usize)>) -> Result<(), Error> {
+fn refuse_to_strand(
+    fleet: &Fleet,
+    plan: &Plan,
+    leaving: &BTreeSet<(usize, usize)>,
+) -> Result<(), Error> {
     let is_stranded = |pool: usize, footprint: Vec<usize>| {
         let mut live = footprint
             .into_iter()
-            .filter(|&w| fleet.pools[pool].routing.workers()[w].in_service())
+            .filter(|&w| plan.pools[pool].routing.workers()[w].in_service())
             .peekable();
         live.peek().is_some() && live.all(|worker| leaving.contains(&(pool, worker)))
     };
     let mut stranded = BTreeSet::new();
-    let active =
-        fleet.tenants.all().into_iter().map(|tenant| (tenant.pool, tenant.routing.clone()));
-    let pools = fleet.pools.iter().enumerate();
-    let accused = pools.flat_map(|(position, pool)| {
-        pool.routing.accused().into_iter().map(move |tenant| (position, tenant))
-    });
-    for (pool, tenant) in active.chain(accused) {
-        let is_confined = tenant.standing() == Standing::Quarantined;
-        let usable =
-            if is_confined { tenant.pins().collect() } else { tenant.footprint().collect() };
-        if is_stranded(pool, usable) {
-            stranded.insert(tenant.name().to_string());
-        }
-    }
-    for tenant in fleet.config.directory.tenants() {
-        for position in fleet.config.home_pools(Some(tenant)) {
-            let pool = &fleet.pools[position];
-            let footprint = pool
-                .routing
-                .placement()
-                .footprint(&tenant.name, pool.config.shard_size_for(Some(tenant)));
-            if is_stranded(position, footprint) {
-                stranded.insert(tenant.name.clone());
+    fleet.order(|current| {
+        // A later plan may number workers that this one does not have.
+        let pools = plan.pools.iter().enumerate().filter(|_| std::ptr::eq(current, plan));
+        for (position, pool) in pools {
+            for tenant in
+                pool.routing.accused().iter().filter(|t| t.standing() == Standing::Quarantined)
+            {
+                stranded.extend(
+                    is_stranded(position, tenant.pins().collect())
+                        .then(|| tenant.name().to_string()),
+                );
             }
         }
+    });
+    let mut check = |name: &str, position: usize, shard_size: Option<usize>| {
+        let pool = &plan.pools[position];
+        let grown =
+            pool.tenants.get(name).filter(|tenant| pool.routing.has_placed(&tenant.routing));
+        let usual = || {
+            pool.routing.placement().footprint(name, shard_size.unwrap_or(pool.config.shard_size))
+        };
+        let footprint = grown.map_or_else(usual, |tenant| tenant.routing.footprint().collect());
+        stranded.extend(is_stranded(position, footprint).then(|| name.to_owned()));
+    };
+    for (position, tenant) in plan.all_tenants().filter(|(_, tenant)| tenant.terms.is_none()) {
+        check(tenant.name(), position, None);
     }
+    fleet.catalog.view().each_tenant("", |name, record| {
+        let homes = plan.config.home_pools(record.pool.as_deref());
+        homes.into_iter().for_each(|position| check(name, position, record.shard_size));
+        ControlFlow::Continue(())
+    })?;
     if stranded.is_empty() {
         return Ok(());
     }

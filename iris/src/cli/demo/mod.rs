@@ -9,7 +9,7 @@ mod workers;
 use clap::{Args, Subcommand};
 
 use super::Failure;
-use super::run::Interruption;
+use crate::process::Interruption;
 
 #[derive(Args)]
 pub(super) struct Demo {

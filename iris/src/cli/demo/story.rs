@@ -11,8 +11,8 @@ use super::workers::Process;
 use crate::admin::api::show_tenant;
 use crate::cli::output::{counted, say};
 use crate::cli::{Failure, explain};
-use crate::config::Config;
-use crate::fleet::Fleet;
+use crate::config::{Launch, Main};
+use crate::fleet::{Fleet, Stage};
 use crate::process::Server;
 
 const SUPERVISION: Duration = Duration::from_millis(20);
@@ -70,11 +70,9 @@ async fn act(
         text += &format!("layers.host-{layer} = {addresses:?}\n");
     }
     let state = tempfile::tempdir()?;
-    let server = Server::start(Config {
-        state_dir: Some(state.path().to_owned()),
-        ..Config::generated(&text)?
-    })
-    .await?;
+    let launch =
+        Launch { state_dir: Some(state.path().to_owned()), ..Launch::of(Main::Text(text)) };
+    let server = Server::start(launch, Default::default()).await?;
 
     let (report, mut endings) = unbounded_channel();
     let (mut tally, mut crashes) = (Tally::new(scenario), 0);
@@ -105,8 +103,9 @@ async fn act(
             }
         }
     };
-    tokio::join!(traffic::send(scenario, server.listeners[0], report), watch);
+    tokio::join!(traffic::send(scenario, server.listeners()[0], report), watch);
     epilogue(&server.fleet);
+    server.stop_accepting(Stage::Stopping);
     server.drain().await;
     Ok(format!(
         "{} killed, {:.1}% of other tenants' requests failed, {} hurt.",

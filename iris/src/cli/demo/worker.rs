@@ -16,9 +16,9 @@ use tokio::time::sleep;
 use super::service::Service;
 use crate::cli::Failure;
 use crate::cli::output::say;
-use crate::cli::run::Interruption;
 use crate::config::{KeyPair, NamedFile};
 use crate::net::{self, Channel, Stream};
+use crate::process::Interruption;
 use crate::tls::{self, Acceptor, Certificate};
 
 /// The first line that a worker prints, followed by its address.
@@ -96,7 +96,7 @@ impl Worker {
             return Ok((Listener::Unix(UnixListener::bind(path)?), self.listen.clone()));
         }
         let address: SocketAddr = self.listen.parse().map_err(io::Error::other)?;
-        let listener = TcpListener::from_std(net::listen(address, 1)?.remove(0))?;
+        let listener = TcpListener::from_std(net::listen(address, 1, false)?.remove(0))?;
         let address = listener.local_addr()?.to_string();
         Ok((Listener::Tcp(listener), address))
     }

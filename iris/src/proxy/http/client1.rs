@@ -10,7 +10,9 @@ use super::end::{Client, Departure, End};
 use super::exchange::Exchange;
 use super::http1::Http1End;
 use super::{client2, head_limits, reply};
+use crate::fleet::{Answer, Wanted};
 use crate::net::{BUFFER_SIZE, Channel, Timer};
+use crate::proxy::call::Call;
 use crate::proxy::connection::Connection;
 use crate::proxy::reason::Reason;
 use crate::proxy::roster::Phase;
@@ -46,7 +48,7 @@ pub(in crate::proxy) fn serve(
     connection: Rc<Connection>,
     channel: Channel,
 ) -> impl Future<Output = ()> {
-    let mut timer = Timer::new(connection.fleet().config.timeouts.head);
+    let mut timer = Timer::new(connection.timeouts().head);
     let mut client = Http1Client {
         connection,
         end: Http1End::new(channel),
@@ -74,7 +76,7 @@ pub(in crate::proxy) fn serve(
             }
             let now = Instant::now();
             client.connection.ticket.enter(Phase::Idle(now));
-            timer.set_deadline(now + client.connection.fleet().config.timeouts.idle);
+            timer.set_deadline(now + client.connection.timeouts().idle);
         }
     }
 }
@@ -96,11 +98,18 @@ impl Http1Client {
     }
 
     async fn serve_request(&mut self, timer: &mut Timer, is_first: bool) -> Then {
-        let connection = self.connection.clone();
-        let mut seen = 0;
+        let (mut seen, mut fetched, mut call) = (0, Vec::new(), None);
         let mut exchange = loop {
-            let failure = match self.parse_head(&connection, seen) {
-                Ok(Some(exchange)) => break exchange,
+            // Whatever it has waited for, a request begins under the plan that is then in force.
+            let call = &*call.insert(Call::begin(&self.connection));
+            let failure = match self.parse_head(call, seen, &fetched) {
+                Ok(Some(Ok(exchange))) => break exchange,
+                Ok(Some(Err(wanted))) => {
+                    self.connection.ticket.enter(Phase::Busy);
+                    fetched.push(Box::pin(self.connection.fleet().catalog.fetch(wanted)).await);
+                    seen = 0;
+                    continue;
+                }
                 Ok(None) => match self.read_more_head(timer, &mut seen).await {
                     Some(true) => continue,
                     Some(false) => Reason::ClientLeft,
@@ -109,9 +118,10 @@ impl Http1Client {
                 Err(_) if is_first && self.opens_cleartext_http2() => return Then::Http2,
                 Err(error) => Reason::BadRequest(error),
             };
-            break Exchange::refused(&connection, Version::Http11, failure);
+            break Exchange::refused(call, Version::Http11, failure);
         };
-        connection.ticket.enter(Phase::Busy);
+        drop(fetched);
+        self.connection.ticket.enter(Phase::Busy);
         self.is_responding = true;
         exchange.run(self, timer).await;
         self.is_responding = self.is_aborted;
@@ -126,10 +136,11 @@ impl Http1Client {
 
     fn parse_head<'a>(
         &mut self,
-        connection: &'a Connection,
+        call: &'a Call,
         seen: usize,
-    ) -> Result<Option<Exchange<'a>>, Error> {
-        let limits = head_limits(&connection.fleet().config.limits);
+        fetched: &[Answer],
+    ) -> Result<Option<Result<Exchange<'a>, Wanted>>, Error> {
+        let limits = head_limits(&call.plan().config.limits);
         let bytes = self.end.channel.inbox.bytes();
         if !may_complete_head(bytes, seen) && bytes.len() < limits.size {
             return Ok(None);
@@ -138,20 +149,23 @@ impl Http1Client {
         let Some((request, size)) = Request::parse(bytes, &mut slots, limits)? else {
             return Ok(None);
         };
-        let exchange = Exchange::new(connection, &request);
+        let exchange = match Exchange::new(call, &request, fetched) {
+            Ok(exchange) => exchange,
+            Err(wanted) => return Ok(Some(Err(wanted))),
+        };
         self.end.decoder = Decoder::new(request.framing);
         (self.version, self.wants_more) = (request.version, request.keeps_alive());
         self.keep_alive = self.wants_more;
         drop(request);
         self.end.channel.inbox.consume(size);
-        Ok(Some(exchange))
+        Ok(Some(Ok(exchange)))
     }
 
     /// The whole head shares one deadline, however it trickles in.
     async fn read_more_head(&mut self, timer: &mut Timer, seen: &mut usize) -> Option<bool> {
         let channel = &mut self.end.channel;
         if std::mem::replace(seen, channel.inbox.len()) == 0 {
-            timer.set(self.connection.fleet().config.timeouts.head);
+            timer.set(self.connection.timeouts().head);
             self.connection.ticket.enter(Phase::Stalled(Instant::now()));
         }
         timer.race(|cx| channel.poll_fill(cx)).await.map(|read| matches!(read, Ok(1..)))
@@ -164,7 +178,7 @@ impl Http1Client {
 
     async fn close(&mut self, timer: &mut Timer) {
         let (now, channel) = (Instant::now(), &mut self.end.channel);
-        let limit = self.connection.fleet().config.timeouts.body;
+        let limit = self.connection.timeouts().body;
         let is_sending = !self.end.decoder.is_done() || !channel.inbox.is_empty();
         self.connection.ticket.enter(if is_sending {
             Phase::Stalled(now)
@@ -209,7 +223,7 @@ impl Client for Http1Client {
         let keep_alive = self.keep_alive
             && self.end.decoder.is_done()
             && !response.switches_protocols()
-            && !self.connection.fleet().is_draining();
+            && !self.connection.must_close();
         self.before_head = outbox.len();
         let date = reply::date_for(response);
         (self.end.encoder, self.keep_alive) =

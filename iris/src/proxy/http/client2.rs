@@ -17,6 +17,7 @@ use super::exchange::Exchange;
 use super::http2::{Http2End, STREAM_WINDOW};
 use super::{head_limits, reply};
 use crate::net::{BUFFER_SIZE, Channel, Timer};
+use crate::proxy::call::Call;
 use crate::proxy::connection::Connection;
 use crate::proxy::reason::Reason;
 use crate::proxy::roster::Phase;
@@ -52,17 +53,15 @@ pub(in crate::proxy) async fn serve(
     exchange_frames(&session, channel, &mut timer).await;
     // A client that is still receiving a response answers it with window updates.
     session.connection.ticket.enter(Phase::Stalled(Instant::now()));
-    channel
-        .linger(&mut timer, LINGER_SILENCE, session.connection.fleet().config.timeouts.body)
-        .await;
+    channel.linger(&mut timer, LINGER_SILENCE, session.connection.timeouts().body).await;
 }
 
 async fn exchange_frames(session: &Rc<Session>, channel: &mut Channel, timer: &mut Timer) {
     let connection = &session.connection;
-    let config = &connection.fleet().config;
-    let (limits, timeouts) = (config.limits, config.timeouts);
+    let (limits, timeouts) = (connection.site().plan.config.limits, connection.timeouts());
     // A proxy in front mixes tenants on one connection, and none of them may stall another.
-    let windows = if connection.trusted { limits.http2_streams.0 } else { WINDOWS_PER_CLIENT };
+    let windows =
+        if connection.trusted.get() { limits.http2_streams.0 } else { WINDOWS_PER_CLIENT };
     let mut handshake = h2::server::Builder::new()
         .max_concurrent_streams(limits.http2_streams.0)
         .max_header_list_size(limits.head_size as u32)
@@ -87,10 +86,10 @@ async fn exchange_frames(session: &Rc<Session>, channel: &mut Channel, timer: &m
                 connection.fleet().metrics.count_error("http2_resets");
             }
             // A proxy's other streams are other tenants', and are allowed to finish.
-            if is_resetting && !connection.trusted {
+            if is_resetting && !connection.trusted.get() {
                 (is_closing, has_changed) = (true, true);
                 frames.abrupt_shutdown(h2::Reason::ENHANCE_YOUR_CALM);
-            } else if !is_closing && (is_resetting || connection.fleet().is_draining()) {
+            } else if !is_closing && (is_resetting || connection.must_close()) {
                 (is_closing, has_changed) = (true, true);
                 frames.graceful_shutdown();
             }
@@ -141,18 +140,25 @@ impl Session {
         (client.end.recv, client.end.respond) = (Some(body), Some(respond));
 
         tokio::task::spawn_local(async move {
-            let connection = client.session.connection.clone();
-            let config = &connection.fleet().config;
-            let limits = head_limits(&config.limits);
-            let mut exchange =
-                match Request::from_http2(&head, &fields_of(&head.headers), has_body, limits) {
-                    Ok(request) => Exchange::new(&connection, &request),
-                    Err(error) => {
-                        Exchange::refused(&connection, Version::Http2, Reason::BadRequest(error))
-                    }
-                };
-            drop(head);
-            exchange.run(&mut client, &mut Timer::new(config.timeouts.body)).await;
+            let (mut fetched, mut call) = (Vec::new(), None);
+            let mut exchange = loop {
+                let call = &*call.insert(Call::begin(&client.session.connection));
+                let limits = head_limits(&call.plan().config.limits);
+                let begun =
+                    match Request::from_http2(&head, &fields_of(&head.headers), has_body, limits) {
+                        Ok(request) => Exchange::new(call, &request, &fetched),
+                        Err(error) => {
+                            Ok(Exchange::refused(call, Version::Http2, Reason::BadRequest(error)))
+                        }
+                    };
+                match begun {
+                    Ok(exchange) => break exchange,
+                    Err(wanted) => fetched.push(Box::pin(call.fleet().catalog.fetch(wanted)).await),
+                }
+            };
+            drop((head, fetched));
+            let mut timer = Timer::new(client.session.connection.timeouts().body);
+            exchange.run(&mut client, &mut timer).await;
         });
     }
 

@@ -10,10 +10,10 @@ use super::end::{Client, Piece};
 use super::forward::Forward;
 use super::outbound::Outbound;
 use super::{pump, reply};
-use crate::config::{Identity, WorkerProtocol};
-use crate::fleet::Seat;
+use crate::config::WorkerProtocol;
+use crate::fleet::{Answer, Seat, Wanted};
 use crate::net::Timer;
-use crate::proxy::connection::Connection;
+use crate::proxy::call::{Call, Halt, Who};
 use crate::proxy::reason::Reason;
 use crate::proxy::record::{Record, RequestLine};
 
@@ -21,7 +21,7 @@ use crate::proxy::rules;
 use crate::wire::http::{Error, Forwarding, Framing, Request, Version};
 
 pub(super) struct Exchange<'a> {
-    connection: &'a Connection,
+    call: &'a Call,
     record: Record,
     request: Result<Outbound, Reason>,
     is_head: bool,
@@ -32,12 +32,23 @@ pub(super) struct Exchange<'a> {
 
 impl<'a> Exchange<'a> {
     /// Takes all that is needed from a head, so that its buffer can go.
-    pub(super) fn new(connection: &'a Connection, request: &Request<'_>) -> Self {
-        let mut exchange = Self::refused(connection, request.version, Reason::UnknownHost);
+    /// If its tenant is not loaded, the caller must fetch what is wanted and try again.
+    pub(super) fn new(
+        call: &'a Call,
+        request: &Request<'_>,
+        fetched: &[Answer],
+    ) -> Result<Self, Wanted> {
+        let host = request.host.as_ref().or(call.server_name.as_deref());
+        let identity = match identify(call, request, host, fetched) {
+            Ok(identity) => Ok(identity),
+            Err(Halt::Refused(reason)) => Err(reason),
+            Err(Halt::Cold(wanted)) => return Err(wanted),
+        };
+        let mut exchange = Self::refused(call, request.version, Reason::UnknownHost);
         exchange.is_head = request.method == "HEAD";
-        let own_id = hex(connection.local().rng.borrow_mut().u128(..));
-        let id = connection.trusted.then(|| request.given_id()).flatten().unwrap_or(&own_id);
-        if connection.fleet().access_log.is_some() {
+        let own_id = hex(call.local().rng.borrow_mut().u128(..));
+        let id = call.trusted.get().then(|| request.given_id()).flatten().unwrap_or(&own_id);
+        if call.plan().config.log.access.is_some() {
             exchange.record.request = Some(Box::new(RequestLine {
                 id: String::from_utf8_lossy(id).into(),
                 method: request.method.into(),
@@ -45,46 +56,42 @@ impl<'a> Exchange<'a> {
                 path: request.target.split('?').next().unwrap_or_default().into(),
             }));
         }
-        exchange.request = exchange.prepare(request, id);
-        exchange
+        exchange.request = identity.and_then(|who| exchange.prepare(request, &who, host, id));
+        Ok(exchange)
     }
 
-    pub(super) fn refused(connection: &'a Connection, version: Version, reason: Reason) -> Self {
+    pub(super) fn refused(call: &'a Call, version: Version, reason: Reason) -> Self {
         let record = Record::new(match version {
             Version::Http10 => "HTTP/1.0",
             Version::Http11 => "HTTP/1.1",
             Version::Http2 => "HTTP/2",
         });
-        Self {
-            connection,
-            record,
-            request: Err(reason),
-            is_head: false,
-            location: None,
-            seat: None,
-        }
+        Self { call, record, request: Err(reason), is_head: false, location: None, seat: None }
     }
 
     pub(super) async fn run(&mut self, client: &mut dyn Client, timer: &mut Timer) {
         let forwarded = self.forward(client, timer).await;
         let outcome = self.deliver(forwarded, client, timer).await;
-        self.record.report(self.connection, outcome);
+        self.record.report(self.call, outcome);
         if let Some(seat) = self.seat.take() {
-            self.connection.seat.set(Some(seat));
+            self.call.seat.set(Some(seat));
         }
     }
 
-    fn prepare(&mut self, request: &Request<'_>, request_id: &[u8]) -> Result<Outbound, Reason> {
-        let (connection, fleet) = (self.connection, self.connection.fleet());
-        let host = request.host.as_ref().or(connection.server_name.as_deref());
-        let identity = identify(connection, request, host)?;
-        let tenant = fleet.tenant(&identity, connection.listener().pool);
-        self.record.tenant = Some(tenant.clone());
-        self.seat = connection.seat.take().or_else(|| connection.local().seat());
-        connection.admit(self.seat.as_mut(), &tenant)?;
-        let size_watch = rules::screen_request(connection, &identity, request, &mut self.record)?;
+    fn prepare(
+        &mut self,
+        request: &Request<'_>,
+        identity: &Who<'_>,
+        host: Option<&Host>,
+        request_id: &[u8],
+    ) -> Result<Outbound, Reason> {
+        let (call, config) = (self.call, &self.call.plan().config);
+        let tenant = call.place(identity, &mut self.record)?;
+        self.seat = call.seat.take().or_else(|| call.local().seat());
+        call.admit(self.seat.as_mut(), &tenant)?;
+        let size_watch = rules::screen_request(call, identity, request, &mut self.record)?;
 
-        if let Some(port) = connection.listener().redirect_to_https {
+        if let Some(port) = call.listener().redirect_to_https {
             self.location = Some(https_url(host, port, &request.target)?.into());
             return Err(Reason::Redirect);
         }
@@ -94,14 +101,14 @@ impl<'a> Exchange<'a> {
             _ => {}
         }
         let from = Forwarding {
-            peer: &connection.peer_ip,
-            scheme: if connection.certificate.is_some() { "https" } else { "http" },
-            trusted: connection.trusted,
+            peer: &call.peer_ip,
+            scheme: if call.certificate.is_some() { "https" } else { "http" },
+            trusted: call.trusted.get(),
             tenant: tenant.name(),
-            tenant_header: fleet.config.directory.header(),
+            tenant_header: config.tenancy.header(),
             request_id,
         };
-        let to_http2 = fleet.config.pools[tenant.pool].protocol == WorkerProtocol::Http2;
+        let to_http2 = config.pools[self.record.pool].protocol == WorkerProtocol::Http2;
         let asks_upgrade = request.upgrade.is_some() && !to_http2;
         Ok(Outbound {
             head: request.forwarded_head(&from, asks_upgrade),
@@ -124,16 +131,14 @@ impl<'a> Exchange<'a> {
     }
 
     async fn forward(&mut self, client: &mut dyn Client, timer: &mut Timer) -> Result<(), Reason> {
-        let Self { connection, record, seat, .. } = self;
+        let Self { call, record, seat, .. } = self;
         let request = self.request.as_mut().map_err(|reason| *reason)?;
         let tenant = record.tenant.clone().ok_or(Reason::UnknownHost)?;
         if !request.is_whole {
-            buffer_body(connection, request, client, timer).await?;
-            request.size_watch.count(request.body.len(), connection, record)?;
+            buffer_body(call, request, client, timer).await?;
+            request.size_watch.count(request.body.len(), call, record)?;
         }
-        Forward { connection, client, request, record, timer, seat: seat.as_ref() }
-            .run(tenant)
-            .await
+        Forward { call, client, request, record, timer, seat: seat.as_ref() }.run(tenant).await
     }
 
     /// Sends what is left of the response, or the router's own in its place. It holds no slot.
@@ -149,7 +154,7 @@ impl<'a> Exchange<'a> {
                 return forwarded;
             }
             let (location, rng) =
-                (self.location.as_deref(), &mut self.connection.local().rng.borrow_mut());
+                (self.location.as_deref(), &mut self.call.local().rng.borrow_mut());
             self.record.bytes_out =
                 reply::refuse(client, reason, location, self.is_head, rng) as u64;
             self.record.status = Some(reason.status());
@@ -160,7 +165,7 @@ impl<'a> Exchange<'a> {
                 return Poll::Ready(flushed.map_err(|_| Reason::ClientLeft));
             }
             if std::mem::take(&mut moved) {
-                timer.set(self.connection.fleet().config.timeouts.body);
+                timer.set(self.call.plan().config.timeouts.body);
                 client.set_stalled(true);
             }
             timer.poll(cx).map(|()| Err(Reason::ClientTimeout))
@@ -174,27 +179,31 @@ impl<'a> Exchange<'a> {
 }
 
 fn identify<'a>(
-    connection: &'a Connection,
+    call: &Call,
     request: &Request<'_>,
     host: Option<&'a Host>,
-) -> Result<Identity<'a>, Reason> {
-    let directory = &connection.fleet().config.directory;
-    if connection.trusted {
-        let mut named = directory.header().into_iter().flat_map(|name| request.values(name));
+    fetched: &[Answer],
+) -> Result<Who<'a>, Halt> {
+    let directory = call.directory(fetched);
+    if call.trusted.get() {
+        let mut named =
+            directory.tenancy.header().into_iter().flat_map(|name| request.values(name));
         if let Some(value) = named.next() {
-            let identity = directory.by_header(value).filter(|_| named.next().is_none());
-            return identity.ok_or(Reason::BadRequest(Error::Malformed("invalid tenant header")));
+            let identity = directory.by_header(value)?.filter(|_| named.next().is_none());
+            return Ok(
+                identity.ok_or(Reason::BadRequest(Error::Malformed("invalid tenant header")))?
+            );
         }
     }
-    let identity = directory.by_host(host, connection.peer.ip()).ok_or(Reason::UnknownHost)?;
+    let identity = directory.by_host(host, call.peer.ip())?.ok_or(Reason::UnknownHost)?;
     // A client may reuse a connection for any name that its certificate covers.
-    match (&connection.certificate, &connection.server_name, host) {
+    match (&call.certificate, &call.server_name, host) {
         (Some(certificate), Some(name), Some(host))
             if name.as_str() != host.as_str()
-                && !connection.trusted
+                && !call.trusted.get()
                 && !certificate.covers(host) =>
         {
-            Err(Reason::WrongCertificate)
+            Err(Reason::WrongCertificate.into())
         }
         _ => Ok(identity),
     }
@@ -203,12 +212,12 @@ fn identify<'a>(
 /// Reads a small body before a worker is chosen: a slow client then holds no slot, and the request
 /// can be sent again. Of a duplex request, it takes only what has already arrived.
 async fn buffer_body(
-    connection: &Connection,
+    call: &Call,
     request: &mut Outbound,
     client: &mut dyn Client,
     timer: &mut Timer,
 ) -> Result<(), Reason> {
-    let config = &connection.fleet().config;
+    let config = &call.plan().config;
     let limit = config.limits.body_buffer;
     if limit == 0 || matches!(request.framing, Framing::Sized(size) if size > limit as u64) {
         return Ok(());
@@ -220,7 +229,7 @@ async fn buffer_body(
     let buffered = poll_fn(|cx| {
         while let Poll::Ready(piece) = client.end().poll_body(cx) {
             let piece: Piece<'_> = piece.map_err(|fault| fault.of_client())?;
-            request.absorb(piece, config.directory.header());
+            request.absorb(piece, config.tenancy.header());
             if request.is_whole || request.body.len() > limit {
                 return Poll::Ready(Ok(()));
             }

@@ -15,14 +15,14 @@ use super::pump::{Answer, Broken, Progress, Pump, Upload};
 use super::{head_limits, reply};
 use crate::fleet::{Seat, Security, Tenant};
 use crate::net::Timer;
-use crate::proxy::connection::Connection;
+use crate::proxy::call::Call;
 use crate::proxy::reason::Reason;
 use crate::proxy::record::Record;
 use crate::proxy::relay::relay;
 use crate::proxy::trip::Trip;
 
 pub(super) struct Forward<'a> {
-    pub(super) connection: &'a Connection,
+    pub(super) call: &'a Call,
     pub(super) client: &'a mut dyn Client,
     pub(super) request: &'a mut Outbound,
     pub(super) record: &'a mut Record,
@@ -45,8 +45,7 @@ impl<'a> Forward<'a> {
     /// Once `record.status` is set, the client has a head and cannot be given another.
     pub(super) async fn run(&mut self, tenant: Arc<Tenant>) -> Result<(), Reason> {
         let gone = &mut |cx: &mut Context<'_>| has_left(self.client, cx);
-        let mut trip =
-            Trip::begin(self.connection, tenant, Work::Request, self.record, gone).await?;
+        let mut trip = Trip::begin(self.call, tenant, Work::Request, self.record, gone).await?;
         loop {
             match self.attempt(&mut trip).await {
                 Ok(()) => return Ok(()),
@@ -66,8 +65,9 @@ impl<'a> Forward<'a> {
     }
 
     async fn attempt(&mut self, trip: &mut Trip<'a>) -> Result<(), Setback> {
-        let (idle, pool) = (&self.connection.local().idle_links, trip.pool_position());
-        let mut pooled = idle.take(pool, trip.lease.worker(), !self.request.is_replayable());
+        let (idle, pool) = (&self.call.local().idle_links, trip.pool_position());
+        let mut pooled =
+            idle.take(trip.pool.link_key(trip.lease.worker()), !self.request.is_replayable());
         // Set once the request may have reached this worker.
         let mut so_far = None;
         loop {
@@ -169,7 +169,7 @@ impl<'a> Forward<'a> {
                 .map_err(Setback::Final);
         }
         let (config, now) = (&trip.pool.config, tokio::time::Instant::now());
-        trip.lease.finished(self.connection.fleet().time(now));
+        trip.lease.finished(self.call.fleet().time(now));
         // A PROXY header describes one client for the life of the connection.
         let may_pool = config.proxy_protocol.is_none() && !config.timeouts.idle.is_zero();
         let is_clean =
@@ -180,8 +180,8 @@ impl<'a> Forward<'a> {
             && state.upload == Upload::Done
             && link.reset()
         {
-            let idle = &self.connection.local().idle_links;
-            idle.put(trip.pool_position(), trip.lease.worker(), link, now + config.timeouts.idle);
+            let idle = &self.call.local().idle_links;
+            idle.put(trip.pool.link_key(trip.lease.worker()), link, now + config.timeouts.idle);
         }
         Ok(())
     }
@@ -201,7 +201,7 @@ impl<'a> Forward<'a> {
             false => Ending::Await { link, was_sent_whole },
         };
         let orphan = Orphan { pool, lease, ending, seat };
-        orphan.wait_out(self.connection.local().fleet.clone());
+        orphan.wait_out(self.call.local().fleet.clone(), self.call.plan().clone());
     }
 }
 
@@ -219,7 +219,7 @@ fn has_left(client: &mut dyn Client, cx: &mut Context<'_>) -> Poll<()> {
 
 async fn connect(trip: &Trip<'_>) -> Result<Link, (Failure, Reason)> {
     let channel = trip.dial(Security::OfPool).await?;
-    let limits = head_limits(&trip.connection.fleet().config.limits);
+    let limits = head_limits(&trip.call.plan().config.limits);
     let link = Link::new(channel, trip.pool.config.protocol, limits).await;
     link.map_err(|_| (Failure::Unsent, Reason::ConnectFailed))
 }

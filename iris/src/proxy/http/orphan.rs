@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::head_limits;
 use super::link::Link;
-use crate::fleet::{Fleet, Seat};
+use crate::fleet::{Fleet, Plan, Seat};
 use crate::wire::http::Response;
 
 /// How long a cancelled request keeps its slot if there is no telling how long it would take.
@@ -35,14 +35,14 @@ pub(super) enum Ending {
 
 impl Orphan {
     /// Runs in a task of its own.
-    pub(super) fn wait_out(self, fleet: Arc<Fleet>) {
+    pub(super) fn wait_out(self, fleet: Arc<Fleet>, plan: Arc<Plan>) {
         tokio::task::spawn_local(async move {
-            let (pool, _seat) = (&fleet.pools[self.pool], self.seat);
+            let (pool, _seat) = (&plan.pools[self.pool], self.seat);
             let (mut lease, limit) =
                 (pool.routing.attach(self.lease), pool.config.timeouts.response);
             match self.ending {
                 Ending::Await { link, was_sent_whole } => {
-                    let answer = timeout(limit, await_answer(link, was_sent_whole, &fleet)).await;
+                    let answer = timeout(limit, await_answer(link, was_sent_whole, &plan)).await;
                     if let Ok(Some(status)) = answer {
                         lease.answered(fleet.now(), !status.is_server_error());
                     }
@@ -57,8 +57,8 @@ impl Orphan {
     }
 }
 
-async fn await_answer(mut link: Link, was_sent_whole: bool, fleet: &Fleet) -> Option<StatusCode> {
-    let limits = head_limits(&fleet.config.limits);
+async fn await_answer(mut link: Link, was_sent_whole: bool, plan: &Plan) -> Option<StatusCode> {
+    let limits = head_limits(&plan.config.limits);
     (was_sent_whole || link.cut_request_short().await).then_some(())?;
     loop {
         let look = |head: &Response<'_>| Ok((!head.is_interim()).then_some(head.status));

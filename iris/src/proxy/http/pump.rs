@@ -141,12 +141,12 @@ impl<'trip> Pump<'_, 'trip> {
     }
 
     fn config(&self) -> &'trip Config {
-        &self.trip.connection.fleet().config
+        &self.trip.call.plan().config
     }
 
     /// Whether there may be more to do at once.
     fn upload(&mut self, cx: &mut Context<'_>) -> Result<bool, Broken> {
-        let tenant_header = self.config().directory.header();
+        let tenant_header = self.config().tenancy.header();
         let (state, worker) = (&mut *self.state, self.link.end());
         if matches!(state.upload, Upload::Done | Upload::Refused) {
             return Ok(false);
@@ -159,11 +159,8 @@ impl<'trip> Pump<'_, 'trip> {
             state.consumed_body = true;
             match piece.map_err(|fault| Broken::Client(fault.of_client()))? {
                 Piece::Data(data) => {
-                    let counted = self.request.size_watch.count(
-                        data.len(),
-                        self.trip.connection,
-                        self.record,
-                    );
+                    let counted =
+                        self.request.size_watch.count(data.len(), self.trip.call, self.record);
                     counted.map_err(Broken::Client)?;
                     worker.send_data(data);
                 }

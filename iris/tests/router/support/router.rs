@@ -1,11 +1,12 @@
 use std::fs;
 use std::io::{BufRead as _, BufReader};
 use std::net::SocketAddr;
+use std::os::unix::process::CommandExt as _;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::sync::{Arc, Mutex};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -83,7 +84,8 @@ impl Setup {
 
     /// Standard output is a pipe that nobody reads.
     pub fn launch(self, mut command: Command) -> Router {
-        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child =
+            command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let (lines, log) = (BufReader::new(child.stderr.take().unwrap()).lines(), Arc::default());
         let mut router = Router { child, log: Arc::clone(&log), setup: self };
         std::thread::spawn(move || {
@@ -91,7 +93,7 @@ impl Setup {
         });
         wait_until("the router serves", || {
             assert!(router.child.try_wait().unwrap().is_none(), "the router has exited");
-            !router.events("serving").is_empty()
+            router.has_served()
         });
         router
     }
@@ -196,6 +198,10 @@ impl Router {
         self.child.wait().unwrap()
     }
 
+    fn has_served(&self) -> bool {
+        !self.events("serving").is_empty()
+    }
+
     fn ready(self) -> Self {
         wait_until("the router is ready", || self.admin("GET", "/ready").status() == 200);
         self
@@ -204,8 +210,12 @@ impl Router {
 
 impl Drop for Router {
     fn drop(&mut self) {
-        let _ = self.child.kill();
+        let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
         let _ = self.child.wait();
+        let lock = fs::File::open(self.setup.path("state/lock"));
+        if let (Ok(lock), true) = (lock, self.has_served()) {
+            wait_until("all its processes have ended", || lock.try_lock().is_ok());
+        }
         let log = self.log().join("\n");
         if std::thread::panicking() {
             eprintln!("{log}");

@@ -5,7 +5,7 @@ mod describe;
 use std::path::PathBuf;
 
 use clap::Args;
-use iris::internal::Config;
+use iris::internal::Setup;
 use serde::Serialize;
 
 use super::input::{Input, no_tenants, warn_of_strangers};
@@ -60,7 +60,7 @@ struct PoolReport<'a> {
 impl Audit {
     pub(super) fn execute(self) -> Result<(), Failure> {
         let rows = self.input.rows()?;
-        let config = Config::load(&self.config)?;
+        let config = Setup::load(&self.config)?;
         let Roster { tenants, strangers } = Roster::new(&config, rows.as_deref());
         warn_of_strangers(&strangers);
         let mut placers = self.placers(&config)?;
@@ -105,12 +105,12 @@ impl Audit {
         }
     }
 
-    fn placers<'a>(&self, config: &'a Config) -> Result<Vec<Placer<'a>>, Error> {
+    fn placers<'a>(&self, setup: &'a Setup) -> Result<Vec<Placer<'a>>, Error> {
         let is_wanted = |name: &String| self.pool.as_ref().is_none_or(|wanted| wanted == name);
-        let placers: Vec<_> = Placer::all(config).filter(|p| is_wanted(&p.pool.name)).collect();
+        let placers: Vec<_> = Placer::all(setup).filter(|p| is_wanted(&p.pool.name)).collect();
         match &self.pool {
             Some(name) if placers.is_empty() => {
-                Err(unknown("pool", name, config.pools.iter().map(|pool| pool.name.as_str())))
+                Err(unknown("pool", name, setup.config.pools.iter().map(|pool| pool.name.as_str())))
             }
             _ => Ok(placers),
         }
@@ -119,7 +119,7 @@ impl Audit {
     /// A misspelt name must not pass for a failure that hurts nobody.
     fn faults(
         &self,
-        config: &Config,
+        config: &Setup,
         placers: &[Placer<'_>],
         tenants: &[Tenant<'_>],
     ) -> Result<Faults, Error> {

@@ -1,0 +1,112 @@
+//! Changing a pool that is in use.
+//!
+//! A changed pool is a new [`Pool`] that shares all it can with the old one: the workers that stay,
+//! the queue, and the cases against tenants. Requests finish in the pool where they began.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use crate::blame::{Court, pins};
+use crate::{Pool, PoolSpec, Standing, Tenant, TenantPolicy, Worker};
+
+impl Pool {
+    /// Ticks and orders must go to the new pool from now on. A worker that stays keeps its number,
+    /// slots and health.
+    pub fn succeed(&self, seed: &str, spec: &PoolSpec) -> Self {
+        let court = &mut *self.court.lock();
+        let mut staying: HashMap<_, _> =
+            self.members().map(|number| (self.workers[number].identity(), number)).collect();
+        let (mut workers, mut departed) = (self.workers.clone(), self.departed.clone());
+        // A number is free once no earlier pool has the worker, and no evidence names it.
+        let cited: HashSet<_> = court.cited_workers().collect();
+        let is_free = |(number, worker): &(usize, Weak<Worker>)| {
+            worker.strong_count() == 0 && !cited.contains(number)
+        };
+        let mut free: Vec<_> = departed.extract_if(.., |entry| is_free(entry)).collect();
+
+        let mut numbers = Vec::new();
+        for layer in &spec.layers {
+            numbers.push(Vec::from_iter(layer.workers.iter().map(|worker| {
+                let known = staying.remove(&(&layer.name, &worker.id, worker.incarnation));
+                known.unwrap_or_else(|| {
+                    let new = Arc::new(Worker::new(&layer.name, worker));
+                    let number = free.pop().map_or(workers.len(), |(number, _)| number);
+                    match workers.get_mut(number) {
+                        Some(place) => *place = new,
+                        None => workers.push(new),
+                    }
+                    number
+                })
+            })));
+        }
+        departed.extend(free);
+        for number in staying.into_values() {
+            departed.push((number, Arc::downgrade(&workers[number])));
+            workers[number] = Arc::new(workers[number].stand_in());
+        }
+
+        court.edition += 1;
+        let next = Self {
+            edition: court.edition,
+            departed,
+            census: self.census.clone(),
+            queue: self.queue.clone(),
+            growth: self.growth.clone(),
+            court: self.court.clone(),
+            clock: self.clock.clone(),
+            ..Self::of(seed, spec, workers, numbers)
+        };
+        if next.placement().tenant_hash("") != self.placement().tenant_hash("") {
+            court.forget_harms();
+        }
+        for tenant in court.tenants() {
+            next.renew_in(court, &tenant, None);
+        }
+        court.reconsider_all(&next);
+        next
+    }
+
+    pub fn is_newest(&self) -> bool {
+        self.court.lock().edition == self.edition
+    }
+
+    /// Whether this state of a tenant is fit for this pool.
+    pub fn has_placed(&self, tenant: &Tenant) -> bool {
+        tenant.edition.load(Relaxed) == self.edition
+    }
+
+    /// A tenant's state for this pool and policy, with all that was learnt about it before.
+    pub fn renew(&self, tenant: &Arc<Tenant>, policy: TenantPolicy) -> Arc<Tenant> {
+        self.renew_in(&mut self.court.lock(), tenant, Some(policy))
+    }
+
+    pub(crate) fn renew_in(
+        &self,
+        court: &mut Court,
+        tenant: &Arc<Tenant>,
+        policy: Option<TenantPolicy>,
+    ) -> Arc<Tenant> {
+        let latest = tenant.latest();
+        let policy = policy.unwrap_or(latest.policy);
+        if self.has_placed(&latest) && latest.policy == policy {
+            return latest;
+        }
+        let mut next = self.place(latest.name(), policy);
+        let is_newest = court.edition == self.edition;
+        if is_newest && next.is_placed_like(&latest) {
+            latest.edition.store(self.edition, Relaxed);
+            return latest;
+        }
+        next.inherit(&latest);
+        let next = Arc::new(next);
+        if is_newest {
+            latest.hand_over(&next);
+            court.follow(self, &latest, &next);
+        } else if next.standing() == Standing::Quarantined && !self.spec.quarantine.has_pool {
+            // A straggler in a pool that has been replaced. Its state lasts for one request.
+            pins::set(self, &next, &[0], false);
+        }
+        next
+    }
+}

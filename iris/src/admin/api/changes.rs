@@ -1,0 +1,208 @@
+//! `/v1/config`, and the routes that change tenants.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Error, Query};
+use crate::config::{Bundle, Problem};
+use crate::reload::{Clash, Edit, Keeper, Refusal, Rejection, Reloaded, Status, Undo};
+use crate::store::db::Generation;
+
+/// In one request. It makes one generation, and other changes wait for it.
+pub const MAX_LINES: usize = 10_000;
+pub const MAX_BATCH: usize = 4 << 20;
+const MAX_KEEP: Duration = Duration::from_secs(30 * 24 * 3600);
+
+#[derive(Serialize, Deserialize)]
+pub struct ConfigState {
+    pub version: String,
+    /// Of the serving process.
+    pub pid: u32,
+    pub restarts: u64,
+    #[serde(flatten)]
+    pub status: Status,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Changed {
+    pub name: String,
+    /// `None` if it was so already.
+    pub generation: Option<u64>,
+    pub clashes: Vec<Clash>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Imported {
+    pub generation: Option<u64>,
+    pub accepted: usize,
+    pub rejected: Vec<RejectedLine>,
+    pub clashes: Vec<Clash>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RejectedLine {
+    /// From 1.
+    pub line: usize,
+    #[serde(flatten)]
+    pub rejection: Rejection,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RolledBack {
+    /// `None` if there was nothing to undo.
+    pub change: Option<Generation>,
+}
+
+pub fn show_config(keeper: &Keeper, restarts: u64) -> ConfigState {
+    let version = env!("CARGO_PKG_VERSION").to_owned();
+    ConfigState { version, pid: std::process::id(), restarts, status: keeper.status() }
+}
+
+pub fn reload(keeper: &Keeper, mut query: Query) -> Result<Reloaded, Error> {
+    let force = query.flag("force")?;
+    query.finish()?;
+    Ok(keeper.reload(force)?)
+}
+
+pub fn roll_back(keeper: &Keeper, mut query: Query) -> Result<RolledBack, Error> {
+    let mut number = |name| query.take(name, "a generation's number", |text| text.parse().ok());
+    let undo = match (number("to")?, number("only")?) {
+        (None, None) => Undo::Last,
+        (Some(target), None) => Undo::After(target),
+        (None, Some(generation)) => Undo::Only(generation),
+        _ => {
+            return Err(Error::new(
+                StatusCode::BAD_REQUEST,
+                "both to and only are given",
+                "give one",
+            ));
+        }
+    };
+    query.finish()?;
+    Ok(RolledBack { change: keeper.roll_back(undo)? })
+}
+
+/// Without a body, it removes the tenant. Returns whether it was there before, too.
+pub async fn change_tenant(
+    keeper: &Keeper,
+    name: String,
+    body: Option<&[u8]>,
+    query: Query,
+) -> Result<(bool, Changed), Error> {
+    query.finish()?;
+    let read = |body| {
+        let mut keys = object(body)?;
+        match keys.remove("name") {
+            Some(given) if given != *name => {
+                Err(invalid("the body names another tenant", "leave the name out"))
+            }
+            _ => Bundle::from_json(keys).map_err(|error| Refusal::Invalid(error.into())),
+        }
+    };
+    let edit = Edit { config: body.map(read).transpose()?, name: name.clone() };
+    let mut written = keeper.write(vec![edit], None).await?;
+    let existed = written.outcomes.pop().unwrap_or(Ok(false))?;
+    if !existed && body.is_none() {
+        let help = "give a tenant's name, as /v1/tenants lists it";
+        return Err(Error::new(
+            StatusCode::NOT_FOUND,
+            format!("there is no tenant {name:?}"),
+            help,
+        ));
+    }
+    Ok((existed, Changed { name, generation: written.generation, clashes: written.clashes }))
+}
+
+/// Each line stands or falls alone.
+pub async fn import(
+    keeper: &Keeper,
+    body: bytes::Bytes,
+    mut query: Query,
+) -> Result<Imported, Error> {
+    let span = |text: &str| humantime::parse_duration(text).ok().filter(|span| *span <= MAX_KEEP);
+    let keep = query.take("keep", "a duration of up to 30 days, such as 1h", span)?;
+    query.finish()?;
+    let read = move || {
+        lines(&body)
+            .take(MAX_LINES + 1)
+            .map(|(number, line)| (number, read_line(line)))
+            .collect::<Vec<_>>()
+    };
+    let all = tokio::task::spawn_blocking(read).await.unwrap_or_default();
+    if all.len() > MAX_LINES {
+        let error = format!("there are more than {MAX_LINES} lines");
+        return Err(Error::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            error,
+            "send them in parts, as `iris tenants import` does",
+        ));
+    }
+    let (mut edits, mut sent, mut rejected) = (Vec::new(), Vec::new(), Vec::new());
+    let mut reject = |line, tenant, refusal: Refusal| {
+        rejected.push(RejectedLine {
+            line,
+            rejection: Rejection { tenant, errors: refusal.explain().0 },
+        });
+    };
+    for (line, (name, config)) in all {
+        match config {
+            Ok(config) => {
+                sent.push((line, name.clone()));
+                edits.push(Edit { name, config });
+            }
+            Err(refusal) => reject(line, name, refusal),
+        }
+    }
+    let written = keeper.write(edits, keep).await?;
+    let accepted = written.outcomes.iter().flatten().count();
+    for ((line, name), outcome) in sent.into_iter().zip(written.outcomes) {
+        outcome.err().into_iter().for_each(|refusal| reject(line, name.clone(), refusal));
+    }
+    rejected.sort_by_key(|rejected| rejected.line);
+    Ok(Imported { generation: written.generation, accepted, rejected, clashes: written.clashes })
+}
+
+/// Those that are not blank, with their numbers.
+fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    (1..).zip(text.split(|&byte| byte == b'\n')).filter(|(_, line)| !line.trim_ascii().is_empty())
+}
+
+/// A name, if it has one, and a tenant's keys or `None` for `"remove": true`.
+fn read_line(line: &[u8]) -> (String, Result<Option<Bundle>, Refusal>) {
+    let mut keys = match object(line) {
+        Ok(keys) => keys,
+        Err(refusal) => return (String::new(), Err(refusal)),
+    };
+    let Some(Value::String(name)) = keys.remove("name") else {
+        return (
+            String::new(),
+            Err(invalid("the line has no name", "add one, as in {\"name\": \"acme\"}")),
+        );
+    };
+    let config = match keys.remove("remove") {
+        Some(Value::Bool(true)) => Ok(None),
+        None | Some(Value::Bool(false)) => {
+            Bundle::from_json(keys).map(Some).map_err(|error| Refusal::Invalid(error.into()))
+        }
+        Some(_) => {
+            Err(invalid("remove is neither true nor false", "write one of them, without quotes"))
+        }
+    };
+    (name, config)
+}
+
+fn object(text: &[u8]) -> Result<Map<String, Value>, Refusal> {
+    const HELP: &str = "send an object with a tenant's keys, such as {\"hosts\": [\"acme.com\"]}";
+    match serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)) {
+        Ok(Value::Object(keys)) => Ok(keys),
+        Ok(_) => Err(invalid("this is not a JSON object", HELP)),
+        Err(error) => Err(invalid(format!("this is not JSON: {error}"), HELP)),
+    }
+}
+
+fn invalid(cause: impl Into<String>, help: &str) -> Refusal {
+    Refusal::Invalid(Problem::new(cause, help).at(None).into())
+}

@@ -1,0 +1,112 @@
+//! What is learnt at run time and laid over the config: discovered workers, other routers, and drains.
+
+use std::collections::{BTreeMap, HashSet};
+use std::net::SocketAddr;
+
+use iris_core::{LayerSpec, Membership, PoolSpec, WorkerSpec};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Fleet, Plan};
+use crate::config::{self, Address, Config};
+use crate::store::verdicts::WorkerName;
+
+/// A worker that discovery has found.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub layer: String,
+    pub id: String,
+    pub address: SocketAddr,
+    pub condition: Condition,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Condition {
+    Ready,
+    /// It keeps its rank, and gets no traffic.
+    Unready,
+    /// It has no rank, and is the last resort of the tenants whose shard it would be in.
+    Terminating,
+}
+
+#[derive(Default)]
+pub struct Overlay {
+    /// By pool.
+    members: BTreeMap<String, Vec<Member>>,
+    routers: Option<usize>,
+    /// Saved drains of workers that have not been seen in this run.
+    pub(super) awaited_drains: Vec<WorkerName>,
+}
+
+impl Fleet {
+    /// These join the layers that the config lists for the pool, now and after reloads.
+    pub fn set_members(&self, pool: &str, members: Vec<Member>) {
+        let overlay = &mut *self.overlay.lock();
+        let known = overlay.members.entry(pool.to_owned()).or_default();
+        if *known != members {
+            *known = members;
+            self.replan(overlay, self.plan().settings.clone());
+        }
+    }
+
+    /// Applies while the config does not set `routers`.
+    pub fn set_routers(&self, count: Option<usize>) {
+        let overlay = &mut *self.overlay.lock();
+        if std::mem::replace(&mut overlay.routers, count) != count {
+            self.replan(overlay, self.plan().settings.clone());
+        }
+    }
+}
+
+impl Overlay {
+    /// A pool as the core takes it, and its workers' addresses in the same order.
+    pub(super) fn apply(&self, config: &Config, pool: &config::Pool) -> (PoolSpec, Vec<Address>) {
+        let mut listed = pool.addresses.iter().cloned();
+        let mut layers: BTreeMap<&str, Vec<(WorkerSpec, Address)>> = (pool.spec.layers.iter())
+            .map(|layer| (&*layer.name, layer.workers.iter().cloned().zip(&mut listed).collect()))
+            .collect();
+        let mut taken: HashSet<_> = (pool.spec.layers.iter())
+            .flat_map(|layer| layer.workers.iter().map(|worker| (&layer.name, &worker.id)))
+            .collect();
+        for member in self.members.get(&pool.name).into_iter().flatten() {
+            let condition = match member.condition {
+                Condition::Ready => Membership::Ready,
+                Condition::Unready => Membership::Unready,
+                Condition::Terminating => Membership::Terminating,
+            };
+            if taken.insert((&member.layer, &member.id)) {
+                let spec = WorkerSpec {
+                    condition,
+                    ..WorkerSpec::new(member.id.clone(), pool.worker_capacity)
+                };
+                layers.entry(&member.layer).or_default().push((spec, Address::Ip(member.address)));
+            }
+        }
+
+        let mut addresses = Vec::new();
+        let layers = layers.into_iter().map(|(name, workers)| {
+            let workers = workers.into_iter().map(|(spec, address)| {
+                let incarnation = xxh3_64(format!("{address:?}").as_bytes());
+                addresses.push(address);
+                WorkerSpec { incarnation, ..spec }
+            });
+            LayerSpec { name: name.to_owned(), workers: workers.collect() }
+        });
+        let spec = PoolSpec {
+            layers: layers.collect(),
+            local_layer: config.local_layer.clone(),
+            other_routers: config.routers.or(self.routers).unwrap_or(1).saturating_sub(1) as u32,
+            ..pool.spec.clone()
+        };
+        (spec, addresses)
+    }
+
+    /// A drain goes by the worker's name, and ends when that leaves the pool.
+    pub(super) fn carry_drains(&mut self, old: &Plan, new: &Plan) {
+        for name in old.pools.iter().flat_map(|pool| pool.drained()) {
+            new.drain(&name);
+        }
+        self.awaited_drains.retain(|name| !new.drain(name));
+    }
+}

@@ -1,0 +1,158 @@
+//! What the keeper does unasked: watching files, baking, checking the store, and keeping tenants warm.
+
+use std::cmp::Reverse;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use super::stamp::Stamp;
+use super::{Keeper, Refusal};
+use crate::store::db::{self, Store};
+use crate::sys;
+use crate::telemetry::Throttle;
+
+const TICK: Duration = Duration::from_millis(100);
+const WATCH_INTERVAL: Duration = Duration::from_millis(400);
+/// Looking at the files takes no more than one part in this many of a core.
+const WATCH_SHARE: u32 = 50;
+/// After a reload that failed for the machine's reasons, and a rebuild.
+const RETRY: Duration = Duration::from_secs(10);
+const CHECK_INTERVAL: Duration = Duration::from_secs(6 * 3600);
+const WARM_INTERVAL: Duration = Duration::from_secs(30);
+const WARM_TENANTS: usize = 1000;
+
+impl Keeper {
+    pub fn start_chores(self: &Arc<Self>) -> io::Result<()> {
+        let (watcher, janitor) = (self.clone(), self.clone());
+        sys::spawn_humbly("iris-watch", move || watcher.watch())?;
+        sys::spawn_humbly("iris-chores", move || janitor.tend())
+    }
+
+    /// Loads the tenants that were busiest in the last run.
+    pub fn warm_up(&self) {
+        self.fleet
+            .state_dir
+            .warm_names()
+            .iter()
+            .take(WARM_TENANTS)
+            .for_each(|name| self.fleet.catalog.warm(name));
+    }
+
+    pub(super) fn save_warm_names(&self) {
+        let plan = self.fleet.plan();
+        let mut listed: Vec<_> = plan
+            .all_tenants()
+            .map(|(_, tenant)| tenant)
+            .filter(|tenant| tenant.terms.is_some())
+            .collect();
+        listed.sort_by_cached_key(|tenant| Reverse(tenant.usage.counts().requests));
+        let names: Vec<_> =
+            listed.iter().take(WARM_TENANTS).map(|tenant| tenant.name().clone()).collect();
+        if !names.is_empty() {
+            let _ = self.fleet.state_dir.set_warm_names(&names);
+        }
+    }
+
+    /// Whether to go on. It does not return while changes are paused.
+    fn rest(&self, span: Duration) -> bool {
+        sleep(span);
+        while self.is_paused.load(Relaxed) && !self.is_closed.load(Relaxed) {
+            sleep(TICK / 10);
+        }
+        !self.is_closed.load(Relaxed)
+    }
+
+    fn watch(&self) {
+        let (mut wait, mut last_look) = (Duration::ZERO, Vec::new());
+        let mut due = (!self.is_reconciled()).then(Instant::now);
+        while self.rest(wait) {
+            if due.take_if(|due| *due <= Instant::now()).is_some() {
+                due = match self.reconcile(false) {
+                    Ok(_) | Err(Refusal::Invalid(_)) => None,
+                    Err(Refusal::Busy(_)) => Some(Instant::now()),
+                    Err(_) => Some(Instant::now() + RETRY),
+                };
+            }
+            let (began, is_watching) = (Instant::now(), self.fleet.plan().config.reload.watch);
+            let look = || self.watched.lock().stamps.iter().filter_map(Stamp::changed).collect();
+            let changed: Vec<_> = if is_watching { look() } else { Vec::new() };
+            wait = match changed.is_empty() {
+                true => (began.elapsed() * WATCH_SHARE).clamp(WATCH_INTERVAL, RETRY),
+                false => TICK,
+            };
+            // A file that is being written looks different each time. Files that never all rest
+            // are read all the same, in the end.
+            if !changed.is_empty() {
+                let at =
+                    Instant::now() + if changed == last_look { Duration::ZERO } else { RETRY / 2 };
+                due = Some(due.map_or(at, |due| due.min(at)));
+            }
+            last_look = changed;
+        }
+    }
+
+    fn tend(&self) {
+        self.warm_up();
+        let (mut checked, mut rebuilt, mut warmed) =
+            (None::<Instant>, None::<Instant>, Instant::now());
+        let is_due =
+            |last: Option<Instant>, interval| last.is_none_or(|last| last.elapsed() >= interval);
+        while self.rest(if checked.is_some() { TICK } else { Duration::ZERO }) {
+            self.bake();
+            let is_damaged = self.findings.lock().damage.is_some();
+            if is_due(checked, CHECK_INTERVAL)
+                || (!is_damaged && self.fleet.catalog.needs_survey() && is_due(checked, TICK * 10))
+            {
+                self.check_store(is_due(checked, CHECK_INTERVAL));
+                checked = Some(Instant::now());
+            }
+            if let Some(damage) = self.fleet.catalog.take_damage().filter(|_| !is_damaged) {
+                let text = format!("the store is damaged, and will be rebuilt: {damage}");
+                tracing::error!(kind = "store_damaged", "{text}");
+                self.fleet.announce_change("store_damaged", None, text);
+                self.findings.lock().damage = Some(damage);
+            } else if is_damaged && is_due(rebuilt, RETRY) {
+                if let Err(refusal) = self.rebuild() {
+                    tracing::error!(error = %refusal.explain(), "cannot rebuild the store");
+                }
+                rebuilt = Some(Instant::now());
+            }
+            if warmed.elapsed() >= WARM_INTERVAL {
+                self.save_warm_names();
+                warmed = Instant::now();
+            }
+        }
+    }
+
+    /// The pages come first: their checksums are checked from the root down, so no bad one is followed.
+    fn check_store(&self, with_pages: bool) {
+        static FAILED: Throttle = Throttle::new();
+        let pages =
+            if with_pages { Store::verify_pages(self.fleet.state_dir.path()) } else { Ok(()) };
+        match pages.and_then(|()| self.fleet.catalog.survey()) {
+            Err(db::Error::Damaged(damage)) => self.fleet.catalog.report_damage(damage),
+            Err(error) if FAILED.allows() => tracing::warn!(%error, "cannot check the store"),
+            _ => {}
+        }
+    }
+
+    fn bake(&self) {
+        let bake = self.fleet.plan().config.reload.bake;
+        let Ok(mut pen) = self.pen() else { return };
+        let done = pen.baking.iter().take_while(|(_, since)| since.elapsed() >= bake).count();
+        let Some(&(generation, _)) = done.checked_sub(1).and_then(|last| pen.baking.get(last))
+        else {
+            return;
+        };
+        let marked = self.commit(&mut pen, None, |writer| {
+            (writer.head.good, writer.head.starts) = (writer.head.good.max(generation), 0);
+            Ok(())
+        });
+        pen.baking.drain(..done);
+        if self.noting_damage(marked).is_err() {
+            pen.baking.push_front((generation, Instant::now()));
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Changing the config of a running router. Every change, from files, the API or history, goes the
+//! same way: through the taster, into the store, and only then into force.
+
+mod chores;
+mod commit;
+mod files;
+mod found;
+mod repair;
+mod rollback;
+mod stamp;
+mod start;
+mod status;
+pub mod taster;
+mod tasting;
+mod writes;
+
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+use std::time::Instant;
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::watch;
+
+pub use files::Reloaded;
+pub use repair::rebuild_in;
+pub use rollback::Undo;
+pub use start::{Arrival, open_store};
+pub use status::{Clash, Rejection, Status};
+pub use writes::Edit;
+
+use crate::config::{Bundle, Diagnostic, Invalid, Launch, Problem};
+use crate::fleet::Fleet;
+use crate::net::Sockets;
+use crate::store::db::{self, Store};
+
+/// The one that changes the store and the plan.
+pub struct Keeper {
+    pub fleet: Arc<Fleet>,
+    pub sockets: watch::Sender<Sockets>,
+    launch: Launch,
+    threads: usize,
+    pen: Mutex<Pen>,
+    /// Held while files are read, which may be slow and needs no pen.
+    watched: Mutex<found::Watched>,
+    findings: Mutex<status::Findings>,
+    /// The admin token in force.
+    token: Mutex<String>,
+    writes: mpsc::SyncSender<writes::Order>,
+    /// Another process is about to have the store, or still has it.
+    is_paused: AtomicBool,
+    is_closed: AtomicBool,
+}
+
+/// Whoever holds it may make a change.
+struct Pen {
+    store: Store,
+    /// The settings in force.
+    installed: Option<Bundle>,
+    /// Generations, each with the moment from which it bakes.
+    baking: VecDeque<(u64, Instant)>,
+}
+
+/// Why a change was not made.
+#[derive(Clone, Debug)]
+pub enum Refusal {
+    Invalid(Invalid),
+    /// It is sound, but goes against what is there.
+    Conflict(Diagnostic),
+    NotFound(Diagnostic),
+    /// It may work in a moment.
+    Busy(Diagnostic),
+    /// This machine will not do it.
+    System(Diagnostic),
+    Store(db::Error),
+}
+
+fn problem(cause: impl Into<String>, help: &str) -> Diagnostic {
+    Problem::new(cause, help).at(None)
+}
+
+impl From<Invalid> for Refusal {
+    fn from(invalid: Invalid) -> Self {
+        Self::Invalid(invalid)
+    }
+}
+
+impl From<db::Error> for Refusal {
+    fn from(error: db::Error) -> Self {
+        Self::Store(error)
+    }
+}
+
+impl Refusal {
+    pub fn explain(self) -> Invalid {
+        match self {
+            Self::Invalid(invalid) => invalid,
+            Self::Conflict(why) | Self::NotFound(why) | Self::Busy(why) | Self::System(why) => {
+                why.into()
+            }
+            Self::Store(error) => {
+                let help = match error {
+                    db::Error::Damaged(_) => "try again once it is rebuilt, or run `iris rebuild`",
+                    db::Error::TooNew(_) => "run that release, or give this one another state_dir",
+                    db::Error::Io(_) => {
+                        "check the room and permissions of state_dir; nothing was changed"
+                    }
+                };
+                problem(error.to_string(), help).into()
+            }
+        }
+    }
+}
+
+impl Keeper {
+    /// Waits for the change in progress. Further ones are refused until [`Self::resume`].
+    pub fn pause(&self) {
+        self.is_paused.store(true, Relaxed);
+        drop(self.pen.lock());
+        self.save_warm_names();
+        if let Err(error) = self.fleet.save_verdicts() {
+            tracing::error!(%error, "cannot save verdicts in state_dir");
+        }
+        self.fleet.set_saves_verdicts(false);
+    }
+
+    pub fn resume(&self) {
+        self.fleet.set_saves_verdicts(true);
+        self.is_paused.store(false, Relaxed);
+    }
+
+    /// For an orderly end.
+    pub fn close(&self) {
+        if let Ok(mut pen) = self.pen() {
+            if self.fleet.catalog.view().head().is_ok_and(|head| head.starts > 0) {
+                let _ = self.commit(&mut pen, None, |writer| Ok(writer.head.starts = 0));
+            }
+            drop(pen);
+            self.pause();
+        }
+        self.is_closed.store(true, Relaxed);
+    }
+
+    pub fn token(&self) -> String {
+        self.token.lock().clone()
+    }
+
+    /// Fails while changes are paused.
+    pub fn check_open(&self) -> Result<(), Refusal> {
+        match self.is_paused.load(Relaxed) {
+            true => Err(Refusal::Busy(problem(
+                "the router is being upgraded or stopped",
+                "try again in a moment",
+            ))),
+            false => Ok(()),
+        }
+    }
+
+    fn pen(&self) -> Result<MutexGuard<'_, Pen>, Refusal> {
+        let pen = self.pen.lock();
+        self.check_open().map(|()| pen)
+    }
+
+    /// Damage that any work comes upon leads to a rebuild.
+    fn noting_damage<T>(&self, outcome: Result<T, Refusal>) -> Result<T, Refusal> {
+        if let Err(Refusal::Store(db::Error::Damaged(damage))) = &outcome {
+            self.fleet.catalog.report_damage(damage.clone());
+        }
+        outcome
+    }
+}

@@ -1,0 +1,69 @@
+//! Rebuilding the store. A throwaway process does it, since it must follow damaged pages.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::taster::{self, Death, Job, Limits, Note};
+use super::tasting::unborn;
+use super::{Keeper, Refusal};
+use crate::config::{Invalid, Reload};
+use crate::store::db::{Rebuilt, Store};
+
+/// A rebuild is taken to hang after a minute, and a second for each so many bytes.
+const BYTES_PER_SECOND: u64 = 1 << 20;
+
+/// The caller holds the folder's lock, and writes nothing meanwhile.
+pub fn rebuild_in(folder: &Path) -> Result<Rebuilt, Refusal> {
+    let time = Duration::from_secs(60 + Store::size(folder) / BYTES_PER_SECOND);
+    let limits =
+        Limits::new(&Reload { taster_time: time, taster_memory: 2 << 30, ..Reload::default() }, 0);
+    let attempt = |follow_tree| {
+        let mut outcome = Err(Invalid(Vec::new()));
+        let job = Job::Rebuild { folder: folder.to_owned(), follow_tree };
+        taster::run(&job, limits, |_, note| match note {
+            Note::Rebuilt(report) => outcome = Ok(report),
+            Note::Invalid(invalid) => outcome = Err(invalid),
+            _ => {}
+        })
+        .map(|()| outcome)
+    };
+    match attempt(true).or_else(|_| attempt(false)) {
+        Ok(Ok(report)) => Ok(report),
+        Ok(Err(Invalid(errors))) | Err(Death::Died(_, Invalid(errors))) => Err(errors
+            .into_iter()
+            .next()
+            .map_or_else(|| unborn(&std::io::ErrorKind::BrokenPipe.into()), Refusal::System)),
+        Err(Death::Unborn(error)) => Err(unborn(&error)),
+    }
+}
+
+impl Keeper {
+    /// Tenants are served from the old store meanwhile.
+    pub fn rebuild(&self) -> Result<Rebuilt, Refusal> {
+        let folder = self.fleet.state_dir.path();
+        let report = {
+            let pen = &mut *self.pen()?;
+            pen.store.close_writer();
+            let report = rebuild_in(folder)?;
+            pen.store = Store::open(folder)?;
+            self.publish(pen, None, None)?;
+            report
+        };
+        self.fleet.catalog.take_damage();
+        self.note_rebuild(report.clone());
+        // The files have the right version of what they own. If they are broken, that is told there.
+        let _ = self.reconcile(false);
+        Ok(report)
+    }
+
+    pub(super) fn note_rebuild(&self, report: Rebuilt) {
+        let text = report.describe();
+        match report.damage {
+            Some(_) => tracing::error!(kind = "store_rebuilt", "{text}"),
+            None => tracing::info!(kind = "store_rebuilt", "{text}"),
+        }
+        self.fleet.announce_change("store_rebuilt", None, text);
+        let findings = &mut *self.findings.lock();
+        (findings.damage, findings.rebuilt) = (None, Some(report));
+    }
+}

@@ -1,0 +1,127 @@
+//! Getting a config into force at the start: from the store if it has one, or else from the files.
+
+use std::io;
+use std::sync::{Arc, mpsc};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::repair::rebuild_in;
+use super::{Keeper, Pen, Refusal, Undo, writes};
+use crate::config::{Launch, Main};
+use crate::fleet::Fleet;
+use crate::net::Sockets;
+use crate::store::StateDir;
+use crate::store::db::{self, Cause, Rebuilt, SETTINGS, Store};
+use crate::{sys, telemetry};
+
+/// With no supervisor left to tell of it, a change is taken to have caused this many unclean ends.
+const FATAL_STARTS: u32 = 3;
+
+/// How a serving process comes to start.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Arrival {
+    #[default]
+    Fresh,
+    AfterCrash,
+    /// Beside another, which stays if this one fails.
+    Upgrade,
+}
+
+/// A store too damaged to start from is rebuilt, unless another process has it open.
+pub fn open_store(
+    folder: &StateDir,
+    arrival: Arrival,
+) -> Result<(Store, Option<Rebuilt>), Refusal> {
+    let open = || {
+        Store::open(folder.path()).and_then(|store| store.view()?.record(SETTINGS).map(|_| store))
+    };
+    match open() {
+        Err(db::Error::Damaged(_)) if arrival != Arrival::Upgrade => {
+            let report = rebuild_in(folder.path())?;
+            Ok((open()?, Some(report)))
+        }
+        opened => Ok((opened?, None)),
+    }
+}
+
+impl Keeper {
+    pub fn new(
+        fleet: Arc<Fleet>,
+        store: Store,
+        launch: Launch,
+        sockets: Sockets,
+        threads: usize,
+    ) -> io::Result<Arc<Self>> {
+        let (writes, waiting) = mpsc::sync_channel(writes::MAX_WAITING);
+        let keeper = Arc::new(Self {
+            fleet,
+            sockets: watch::Sender::new(sockets),
+            launch,
+            threads,
+            pen: Mutex::new(Pen { store, installed: None, baking: Default::default() }),
+            watched: Mutex::default(),
+            findings: Mutex::default(),
+            token: Mutex::default(),
+            writes,
+            is_paused: false.into(),
+            is_closed: false.into(),
+        });
+        let weak = Arc::downgrade(&keeper);
+        sys::spawn_humbly("iris-writes", move || writes::serve(&weak, &waiting))?;
+        Ok(keeper)
+    }
+
+    /// After an upgrade's start, changes wait for [`Self::resume`].
+    pub fn begin(&self, arrival: Arrival, rebuilt: Option<Rebuilt>) -> Result<(), Refusal> {
+        let stored = || {
+            Ok::<_, Refusal>(
+                self.fleet.catalog.view().record(SETTINGS)?.map(|record| record.config),
+            )
+        };
+        if let Some(log) =
+            stored()?.and_then(|stored| self.launch.config(&stored).ok()).map(|config| config.log)
+        {
+            telemetry::configure_logging(log.format, log.level);
+        }
+        rebuilt.into_iter().for_each(|report| self.note_rebuild(report));
+        let is_from_flags = matches!(self.launch.main, Main::Text(_)) && arrival == Arrival::Fresh;
+        let installed = {
+            let pen = &mut *self.pen.lock();
+            if let Err(refusal) = self.noting_damage(self.judge_last_run(pen, arrival)) {
+                tracing::error!(error = %refusal.explain(), "a change that has not baked stays in force");
+            }
+            stored()?.filter(|_| !is_from_flags).map(|stored| {
+                let prepared = self.prepare(pen, &stored)?;
+                self.publish(pen, Some(&Default::default()), prepared)
+            })
+        };
+        match installed {
+            Some(outcome) if arrival == Arrival::Upgrade => {
+                self.is_paused.store(true, std::sync::atomic::Ordering::Relaxed);
+                self.fleet.set_saves_verdicts(false);
+                outcome
+            }
+            Some(Ok(())) => Ok(()),
+            _ => self.reconcile(false).map(drop),
+        }
+    }
+
+    fn judge_last_run(&self, pen: &mut Pen, arrival: Arrival) -> Result<(), Refusal> {
+        let head = self.fleet.catalog.view().head()?;
+        if head.good >= head.generation {
+            return Ok(());
+        }
+        pen.baking.push_back((head.generation, Instant::now()));
+        match arrival {
+            Arrival::Upgrade => Ok(()),
+            Arrival::Fresh if head.starts < FATAL_STARTS => {
+                pen.store.write(|writer| Ok(writer.head.starts += 1))?;
+                self.publish(pen, Some(&Default::default()), None)
+            }
+            _ => self.undo(pen, Undo::After(head.good), Cause::Crash).map(drop),
+        }
+    }
+}
