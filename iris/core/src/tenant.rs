@@ -164,6 +164,12 @@ impl Tenant {
         self.queued.load(Relaxed)
     }
 
+    /// The mean of its latest answers.
+    pub fn latency(&self) -> Option<std::time::Duration> {
+        let mean = self.habits.lock().pace.mean;
+        std::time::Duration::try_from_secs_f32(mean).ok().filter(|_| mean > 0.0)
+    }
+
     pub fn standing(&self) -> Standing {
         use Standing::*;
         [Normal, Probation, Suspect, Quarantined][usize::from(self.standing.load(Relaxed))]

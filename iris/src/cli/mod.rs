@@ -7,6 +7,7 @@ mod drain;
 mod explain;
 mod output;
 mod remote;
+mod rollout;
 mod run;
 mod shard;
 mod status;
@@ -60,6 +61,8 @@ enum Command {
     Reload(changes::Reload),
     /// Go back to an earlier generation of the config
     Rollback(changes::Rollback),
+    /// Push a change of tenants to several routers in waves, and undo it on a regression
+    Rollout(rollout::Rollout),
     /// Hand the sockets to a new binary, without dropping a request
     Upgrade(changes::Upgrade),
     /// Write the store in state_dir anew, saving what can be saved of a damaged one
@@ -88,6 +91,14 @@ enum Failure {
 impl Failure {
     fn usage(cause: impl Into<String>, help: &str) -> Self {
         Self::Usage(vec![Problem::new(cause, help).at(None)])
+    }
+
+    fn into_cause(self) -> String {
+        match self {
+            Self::Usage(errors) => Invalid(errors).to_string(),
+            Self::Failed(error) => Invalid::from(error).to_string(),
+            Self::Exited(status) => format!("exit status {status}"),
+        }
     }
 
     fn failed(cause: impl Into<String>, help: &str) -> Self {
@@ -136,6 +147,7 @@ pub fn main() -> ExitCode {
         Command::Tenants(tenants) => block_on(tenants.execute()),
         Command::Reload(reload) => block_on(reload.execute()),
         Command::Rollback(rollback) => block_on(rollback.execute()),
+        Command::Rollout(rollout) => block_on(rollout.execute()),
         Command::Upgrade(upgrade) => block_on(upgrade.execute()),
         Command::Rebuild(rebuild) => block_on(rebuild.execute()),
         Command::Taste => taster::work().map_err(Failure::from),

@@ -142,12 +142,43 @@ impl Remote {
         self.send(method, path, Bytes::new()).await
     }
 
+    pub(super) async fn text(&self, path: &str) -> Result<String, Failure> {
+        let answer = self.fetch(Method::GET, path, Bytes::new()).await?;
+        Ok(String::from_utf8_lossy(&answer.body).into_owned())
+    }
+
+    /// Every page of those that are `listed`, or `active`.
+    pub(super) async fn tenants(&self, kind: &str) -> Result<Vec<api::Tenant>, Failure> {
+        let (mut all, mut after) = (Vec::new(), None);
+        loop {
+            let query =
+                [(kind, Some("true")), ("limit", Some("10000")), ("after", after.as_deref())];
+            let page: api::Tenants = self.call(Method::GET, &route(&["tenants"], &query)).await?;
+            all.extend(page.tenants);
+            after = page.next;
+            if after.is_none() {
+                return Ok(all);
+            }
+        }
+    }
+
     pub(super) async fn send<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
         body: Bytes,
     ) -> Result<T, Failure> {
+        let answer = self.fetch(method, path, body).await?;
+        serde_json::from_slice(&answer.body).map_err(|_| self.stranger(&answer))
+    }
+
+    fn stranger(&self, answer: &Fetched) -> Failure {
+        let cause = format!("{} answered {}, but not as IRIS does", self.address, answer.status);
+        Failure::failed(cause, "give the admin address, not a listener's")
+    }
+
+    /// Only a success.
+    async fn fetch(&self, method: Method, path: &str, body: Bytes) -> Result<Fetched, Failure> {
         let give_up = Instant::now() + BUSY_TIME.min(self.timeout);
         let answer = loop {
             let answer =
@@ -170,17 +201,14 @@ impl Remote {
                 "give its --config, or its token in IRIS_ADMIN_TOKEN or --token-file",
             ));
         }
-        let parsed = answer.status.is_success().then(|| serde_json::from_slice(&answer.body).ok());
-        parsed.flatten().ok_or_else(|| match serde_json::from_slice(&answer.body) {
+        match serde_json::from_slice(&answer.body) {
+            _ if answer.status.is_success() => Ok(answer),
             Ok(api::Error { diagnostics, .. }) if !diagnostics.is_empty() => {
-                Failure::Usage(diagnostics)
+                Err(Failure::Usage(diagnostics))
             }
-            Ok(api::Error { error, help, .. }) => Failure::failed(error, &help),
-            Err(_) => Failure::failed(
-                format!("{} answered {}, but not as IRIS does", self.address, answer.status),
-                "give the admin address, not a listener's",
-            ),
-        })
+            Ok(api::Error { error, help, .. }) => Err(Failure::failed(error, &help)),
+            Err(_) => Err(self.stranger(&answer)),
+        }
     }
 
     async fn exchange(

@@ -125,21 +125,10 @@ impl Common {
     }
 
     async fn list(&self) -> Result<(), Failure> {
-        let (router, mut all) =
-            (self.target.find().await?, api::Tenants { tenants: Vec::new(), next: None });
-        loop {
-            let query = [
-                ("listed", Some("true")),
-                ("limit", Some("10000")),
-                ("after", all.next.as_deref()),
-            ];
-            let page: api::Tenants = router.call(Method::GET, &route(&["tenants"], &query)).await?;
-            all.tenants.extend(page.tenants);
-            all.next = page.next;
-            if all.next.is_none() {
-                break;
-            }
-        }
+        let all = api::Tenants {
+            tenants: self.target.find().await?.tenants("listed").await?,
+            next: None,
+        };
         self.format.print(&all, |all| {
             let rows = all.tenants.iter().map(|tenant| {
                 let [source, state] = [json!(tenant.source), json!(tenant.state)]

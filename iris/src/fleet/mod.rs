@@ -128,6 +128,10 @@ impl Fleet {
         self.started.1 + (instant - self.started.0)
     }
 
+    pub fn started(&self) -> Time {
+        self.started.1
+    }
+
     pub fn stage(&self) -> Stage {
         *self.stage.borrow()
     }

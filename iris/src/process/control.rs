@@ -44,6 +44,7 @@ pub(super) enum Message {
     Begin {
         arrival: Arrival,
         restarts: u64,
+        stand_in: bool,
     },
     /// The sender wants to be its supervisor.
     Adopt {

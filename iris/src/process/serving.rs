@@ -32,7 +32,7 @@ pub async fn serve(launch: Launch) -> Result<(), Refusal> {
     // It is for the supervisor, but a signal to the whole group comes here too.
     let _upgrade = signal(SignalKind::user_defined2()).map_err(failed)?;
     let mut line = io::stdin().as_fd().try_clone_to_owned().and_then(Line::over).map_err(failed)?;
-    let Some((Message::Begin { arrival, restarts }, Holdings { sockets, lock })) =
+    let Some((Message::Begin { arrival, restarts, stand_in }, Holdings { sockets, lock })) =
         line.receive().await
     else {
         return Err(failed(io::Error::other("its supervisor has gone")));
@@ -43,7 +43,7 @@ pub async fn serve(launch: Launch) -> Result<(), Refusal> {
         server,
         restarts,
         supervisor: Some(line),
-        has_stand_in: false,
+        has_stand_in: stand_in,
         desk: None,
         upgrade: None,
         next_call: None,

@@ -59,10 +59,9 @@ pub async fn supervise(launch: &Launch) -> io::Result<u8> {
     let mut own =
         Supervisor { holdings: activated()?, known: None, failed_starts: 0, ended: Vec::new() };
 
-    let is_stand_in = std::env::var_os(ROLE).is_some_and(|role| role == STAND_IN);
-    let mut serving = match own.adopt(launch, is_stand_in).await {
+    let mut serving = match own.adopt(launch).await {
         Some(serving) => serving,
-        None if is_stand_in => return Ok(1),
+        None if is_stand_in() => return Ok(1),
         None => own.start(sys::own_program(), Arrival::Fresh)?,
     };
     let (mut successor, mut is_stopping, mut signals) = (None::<(Process, PathBuf)>, false, 0);
@@ -134,9 +133,9 @@ pub async fn supervise(launch: &Launch) -> io::Result<u8> {
 
 impl Supervisor {
     /// Takes over a serving process that has lost its supervisor, if there is one.
-    async fn adopt(&mut self, launch: &Launch, stand_in: bool) -> Option<Process> {
+    async fn adopt(&mut self, launch: &Launch) -> Option<Process> {
         let mut line = Line::connect(StateDir::of(launch).ok()?.path()).ok()?;
-        line.send(&Message::Adopt { stand_in });
+        line.send(&Message::Adopt { stand_in: is_stand_in() });
         let (Message::Serving(report), holdings) =
             timeout(ADOPTION_TIME, line.receive()).await.ok()??
         else {
@@ -157,7 +156,7 @@ impl Supervisor {
         line.send_holdings(
             &self.holdings.sockets,
             self.holdings.lock.as_ref(),
-            &Message::Begin { arrival, restarts },
+            &Message::Begin { arrival, restarts, stand_in: is_stand_in() },
         );
         self.ended.clear();
         Ok(Process { line, pid, started: Instant::now(), has_served: false })
@@ -221,7 +220,7 @@ impl Supervisor {
         sys::hold_signals(true);
         let error = self.again(Command::new(binary)).exec();
         sys::hold_signals(false);
-        serving.line.send(&Message::Adopt { stand_in: false });
+        serving.line.send(&Message::Adopt { stand_in: is_stand_in() });
         tracing::warn!(%error, "the supervisor goes on as the old binary");
     }
 
@@ -269,6 +268,10 @@ impl Supervisor {
             }
         }
     }
+}
+
+fn is_stand_in() -> bool {
+    std::env::var_os(ROLE).is_some_and(|role| role == STAND_IN)
 }
 
 fn kill(process: &Process) {

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{Error, Query};
 use crate::config::{Bundle, Problem};
+use crate::fleet::timestamp;
 use crate::reload::{Clash, Edit, Keeper, Refusal, Rejection, Reloaded, Status, Undo};
 use crate::store::db::Generation;
 
@@ -21,6 +22,7 @@ pub struct ConfigState {
     pub version: String,
     /// Of the serving process.
     pub pid: u32,
+    pub started: String,
     pub restarts: u64,
     #[serde(flatten)]
     pub status: Status,
@@ -58,7 +60,13 @@ pub struct RolledBack {
 
 pub fn show_config(keeper: &Keeper, restarts: u64) -> ConfigState {
     let version = env!("CARGO_PKG_VERSION").to_owned();
-    ConfigState { version, pid: std::process::id(), restarts, status: keeper.status() }
+    ConfigState {
+        version,
+        pid: std::process::id(),
+        started: timestamp(keeper.fleet.started()),
+        restarts,
+        status: keeper.status(),
+    }
 }
 
 pub fn reload(keeper: &Keeper, mut query: Query) -> Result<Reloaded, Error> {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use changes::{Changed, ConfigState, Imported, MAX_BATCH, RejectedLine, RolledBack};
 pub(super) use changes::{change_tenant, import, reload, roll_back, show_config};
 pub(super) use query::Query;
-pub use tenants::{Shards, TenantDetail, TenantState, Tenants, shards, show_tenant};
+pub use tenants::{Shards, Tenant, TenantDetail, TenantState, Tenants, shards, show_tenant};
 pub(super) use tenants::{list_tenants, quarantine, release, tenant_states};
 pub use workers::{Worker, WorkerState, Workers};
 pub(super) use workers::{list_workers, set_drained};

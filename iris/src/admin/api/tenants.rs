@@ -39,6 +39,8 @@ pub struct Tenant {
     pub queued: u32,
     pub requests: u64,
     pub errors: u64,
+    /// How long workers have taken to answer its latest requests.
+    pub latency_ms: Option<f64>,
 }
 
 /// From best to worst.
@@ -116,6 +118,7 @@ pub fn list_tenants(fleet: &Fleet, mut query: Query) -> Result<Tenants, Error> {
     let page = |text: &str| text.parse().ok().filter(|limit| (1..=MAX_PAGE).contains(limit));
     let limit = query.take("limit", &format!("a number from 1 to {MAX_PAGE}"), page)?;
     let (after, only_listed) = (query.text("after").unwrap_or_default(), query.flag("listed")?);
+    let only_active = query.flag("active")?;
     query.finish()?;
 
     let (plan, view, limit) = (fleet.plan(), fleet.catalog.view(), limit.unwrap_or(DEFAULT_PAGE));
@@ -125,16 +128,19 @@ pub fn list_tenants(fleet: &Fleet, mut query: Query) -> Result<Tenants, Error> {
         |name: &str| name > after.as_str() && wanted.is_none_or(|wanted| wanted == state(name));
     // One more than a page shows whether there is another.
     let mut found = BTreeMap::new();
-    let mut others: Vec<_> = states.keys().cloned().collect();
-    if wanted.is_none_or(|wanted| wanted == TenantState::Normal) {
+    let is_normal_wanted = wanted.is_none_or(|wanted| wanted == TenantState::Normal);
+    if is_normal_wanted && !only_active {
         view.each_tenant(&after, |name, record| {
             found.extend(is_wanted(name).then(|| (name.to_owned(), Some(record))));
             if found.len() > limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
-        if !only_listed {
-            let unlisted = plan.all_tenants().filter(|(_, tenant)| tenant.terms.is_none());
-            others.extend(unlisted.map(|(_, tenant)| tenant.name().clone()));
-        }
+    }
+    let mut others: Vec<_> = states.keys().cloned().collect();
+    if is_normal_wanted {
+        // The store has shown the listed ones, and which of them have been removed.
+        let is_missing = |is_listed| if is_listed { only_active } else { !only_listed };
+        let active = plan.all_tenants().filter(|(_, tenant)| is_missing(tenant.terms.is_some()));
+        others.extend(active.map(|(_, tenant)| tenant.name().clone()));
     }
     others.retain(|name| is_wanted(name));
     others.sort_unstable();
@@ -253,6 +259,11 @@ fn summary(plan: &Plan, name: &str, state: TenantState, record: Option<Record>) 
         name: name.to_owned(),
         state,
         listed: record.is_some(),
+        latency_ms: active
+            .iter()
+            .filter_map(|tenant| tenant.routing.latency())
+            .max()
+            .map(|latency| latency.as_micros() as f64 / 1e3),
         source: record.as_ref().map(|record| record.source),
         hosts: record.into_iter().flat_map(|record| record.hosts).map(|(host, _)| host).collect(),
         connections: active.iter().map(|tenant| tenant.usage.connections()).sum(),

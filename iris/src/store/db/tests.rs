@@ -1,1 +1,95 @@
+use std::fs;
 
+use serde_json::json;
+
+use super::*;
+use crate::config::{Bundle, Source};
+
+const TENANTS: usize = 150;
+
+fn record(number: usize, version: usize) -> (String, Option<Record>) {
+    let (name, host) = (format!("t{number}"), format!("t{number}.test"));
+    let keys = json!({ "hosts": [host], "weight": version }).as_object().unwrap().clone();
+    let record = Record::new(Source::Api, Bundle::from_json(keys).unwrap(), None);
+    (
+        name,
+        (number % 10 != 9 || version == 1)
+            .then(|| Record { hosts: vec![(host, number as u64 + 1)], ..record }),
+    )
+}
+
+/// Every tenant has had an earlier version, and one in ten has been removed.
+fn filled() -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let mut store = Store::open(folder.path()).unwrap();
+    for version in [1, 2] {
+        let all = (0..TENANTS).map(|number| record(number, version));
+        store.write(|writer| writer.apply(all, Cause::Api, None, None)).unwrap();
+    }
+    folder
+}
+
+/// Whether every answer was given. Panics on a wrong one.
+fn answers_rightly(folder: &Path, at: usize) -> bool {
+    let Ok(view) = Store::open(folder).and_then(|store| store.view()) else { return false };
+    let answers = (0..TENANTS).map(|number| record(number, 2)).map(|(name, expected)| {
+        let claimants = view.claimants(&format!("{name}.test"));
+        let claimed = claimants
+            .map(|found| assert_eq!(found.first(), expected.as_ref().map(|_| &name), "byte {at}"));
+        claimed
+            .and(view.record(&name).map(|found| assert_eq!(found, expected, "byte {at}")))
+            .is_ok()
+    });
+    answers.filter(|is_given| !is_given).count() == 0
+}
+
+#[test]
+fn a_flipped_bit_gives_no_wrong_answer_and_a_rebuild_mends_it() {
+    let (original, mut rng) = (filled(), fastrand::Rng::with_seed(1));
+    let bytes = fs::read(original.path().join(FILE)).unwrap();
+    let used: Vec<_> = (0..bytes.len()).filter(|&at| bytes[at] != 0).collect();
+    let rounds = std::env::var("FLIPS").map_or(40, |count| count.parse().unwrap());
+    let mut noticed = 0;
+    for _ in 0..rounds {
+        let (folder, mut damaged) = (tempfile::tempdir().unwrap(), bytes.clone());
+        let at = used[rng.usize(..used.len())];
+        // Half of them go to the start of a page, where its structure is.
+        let at = if rng.bool() { at } else { at / 4096 * 4096 + rng.usize(..96) };
+        damaged[at] ^= 1 << rng.u8(..8);
+        fs::write(folder.path().join(FILE), damaged).unwrap();
+        witness(folder.path(), 2);
+
+        let is_whole = answers_rightly(folder.path(), at);
+        let report = rebuild(folder.path(), true).unwrap();
+        assert!(is_whole || report.damage.is_some(), "byte {at}");
+        assert!(answers_rightly(folder.path(), at), "byte {at}");
+        noticed += usize::from(report.damage.is_some());
+    }
+    assert!(noticed > rounds / 4, "{noticed}");
+}
+
+#[test]
+fn a_store_from_a_later_release_is_left_alone() {
+    let folder = filled();
+    Store::open(folder.path()).unwrap().write(|writer| Ok(writer.head.version += 1)).unwrap();
+    assert!(matches!(Store::open(folder.path()), Err(Error::TooNew(2))));
+    assert!(
+        [true, false]
+            .iter()
+            .all(|&tree| matches!(rebuild(folder.path(), tree), Err(Error::TooNew(2))))
+    );
+}
+
+#[test]
+fn an_older_copy_of_the_file_does_not_pass_for_the_store() {
+    let folder = filled();
+    let older = fs::read(folder.path().join(FILE)).unwrap();
+    Store::open(folder.path())
+        .unwrap()
+        .write(|writer| writer.apply([record(0, 3)], Cause::Api, None, None))
+        .unwrap();
+    fs::write(folder.path().join(FILE), older).unwrap();
+    assert!(
+        matches!(Store::open(folder.path()), Err(Error::Damaged(why)) if why.contains("3 was acknowledged"))
+    );
+}

@@ -2,6 +2,7 @@
 
 mod certs;
 pub mod h2;
+mod load;
 mod peer;
 mod router;
 mod workers;
@@ -9,6 +10,7 @@ mod workers;
 use std::time::{Duration, Instant};
 
 pub use certs::{AUTHORITY, provider, tls_client, tls_client_for};
+pub use load::under_load;
 pub use peer::{Message, Peer};
 pub use router::{Router, Setup, iris};
 pub use workers::{Gate, Mock, Sample, unused_address};

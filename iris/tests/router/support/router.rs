@@ -35,14 +35,23 @@ pub struct Setup {
 impl Setup {
     pub fn new(config: &str) -> Self {
         let setup = Self { folder: TempDir::new().unwrap().into() };
-        setup
-            .file("iris.toml", format!("{PREAMBLE}{config}"))
-            .file("ca.pem", AUTHORITY.pem())
-            .certificate("default.pem", &["*.x.test", "localhost"])
+        setup.configure(config);
+        setup.file("ca.pem", AUTHORITY.pem()).certificate("default.pem", &["*.x.test", "localhost"])
+    }
+
+    pub fn configure(&self, config: &str) {
+        self.write("iris.toml", format!("{PREAMBLE}{config}"));
+    }
+
+    /// A router that watches it never sees it half written.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path("draft"), content).unwrap();
+        fs::rename(self.path("draft"), self.path(name)).unwrap();
     }
 
     pub fn file(self, name: &str, content: impl AsRef<[u8]>) -> Self {
-        fs::write(self.path(name), content).unwrap();
+        self.write(name, content);
         self
     }
 
@@ -77,9 +86,15 @@ impl Setup {
     }
 
     pub fn start_with_descriptors(self, limit: usize) -> Router {
-        let mut command = isolated(Command::new("/bin/sh"), self.folder.path());
-        command.args(["-c", &format!("ulimit -n {limit} && exec \"$0\" run"), IRIS]);
+        let command = self.shell(&format!("ulimit -n {limit} && exec \"$0\" run"));
         self.launch(command).ready()
+    }
+
+    /// `$0` is the binary.
+    pub fn shell(&self, script: &str) -> Command {
+        let mut command = isolated(Command::new("/bin/sh"), self.folder.path());
+        command.args(["-c", script, IRIS]);
+        command
     }
 
     /// Standard output is a pipe that nobody reads.
@@ -133,12 +148,76 @@ impl Router {
     }
 
     pub fn admin(&self, method: &str, path: &str) -> Message {
+        self.send_admin(method, path, "").expect("an answer")
+    }
+
+    /// `None` if the router died first.
+    pub fn send_admin(&self, method: &str, path: &str, body: &str) -> Option<Message> {
         let token = fs::read_to_string(self.setup.path("state/admin.token")).unwrap_or_default();
-        let head = format!(
-            "{method} {path} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {}\r\n\r\n",
-            token.trim()
+        let (token, length) = (token.trim(), body.len());
+        let request = format!(
+            "{method} {path} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\nContent-Length: {length}\r\n\r\n{body}"
         );
-        Peer::connect(self.admin_address()).send(head).response()
+        let socket = std::net::TcpStream::connect(self.admin_address()).ok()?;
+        let mut peer = Peer::over(socket, |socket| Box::new(socket));
+        peer.try_send(request);
+        peer.message()
+    }
+
+    pub fn put(&self, tenant: &str, keys: Value) -> Message {
+        self.send_admin("PUT", &format!("/v1/tenants/{tenant}"), &keys.to_string()).unwrap()
+    }
+
+    pub fn config(&self) -> Value {
+        self.api("/v1/config")
+    }
+
+    /// The kinds of all events so far.
+    pub fn news(&self) -> Vec<String> {
+        let events = self.api("/v1/events");
+        events["events"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|event| event["kind"].as_str().unwrap().to_owned())
+            .collect()
+    }
+
+    /// The tenant that an [echoing](super::Mock::echoing) worker was told of, or else the status.
+    pub fn tenant_of(&self, host: &str) -> String {
+        let response = self.get(host, "/");
+        if response.status() == 200 {
+            response.text().to_owned()
+        } else {
+            response.status().to_string()
+        }
+    }
+
+    #[track_caller]
+    pub fn reload(&self) {
+        let (status, output) = self.setup.run(&["reload"]);
+        assert_eq!(status, 0, "{output}");
+    }
+
+    pub fn supervisor(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
+    pub fn serving(&self) -> Pid {
+        Pid::from_raw(self.config()["pid"].as_i64().unwrap() as i32).unwrap()
+    }
+
+    /// Kills the serving process, and waits for the next.
+    pub fn crash(&self) {
+        let starts = self.events("serving").len();
+        kill_process(self.serving(), Signal::KILL).unwrap();
+        wait_until("another process serves", || self.events("serving").len() > starts);
+    }
+
+    pub fn stop(mut self) -> Setup {
+        self.signal(Signal::TERM);
+        assert!(self.exit_status().success());
+        self.setup.clone()
     }
 
     pub fn api(&self, path: &str) -> Value {
@@ -202,7 +281,7 @@ impl Router {
         !self.events("serving").is_empty()
     }
 
-    fn ready(self) -> Self {
+    pub fn ready(self) -> Self {
         wait_until("the router is ready", || self.admin("GET", "/ready").status() == 200);
         self
     }
@@ -214,7 +293,10 @@ impl Drop for Router {
         let _ = self.child.wait();
         let lock = fs::File::open(self.setup.path("state/lock"));
         if let (Ok(lock), true) = (lock, self.has_served()) {
-            wait_until("all its processes have ended", || lock.try_lock().is_ok());
+            // Another router may have adopted its serving process.
+            if !self.log().iter().any(|line| line.contains("supervisor_lost")) {
+                wait_until("all its processes have ended", || lock.try_lock().is_ok());
+            }
         }
         let log = self.log().join("\n");
         if std::thread::panicking() {

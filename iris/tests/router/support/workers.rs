@@ -102,6 +102,14 @@ impl Mock {
         mock
     }
 
+    /// Answers with the tenant's name, after `prefix`.
+    pub fn echoing(prefix: &'static str) -> Self {
+        Self::answering(move |request| {
+            let body = format!("{prefix}{}", request.field("x-iris-tenant").unwrap_or_default());
+            format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+        })
+    }
+
     pub fn connections(&self) -> usize {
         self.connections.load(SeqCst)
     }

@@ -1,0 +1,316 @@
+//! `iris rollout`: one change of API-owned tenants, to many routers, a wave at a time.
+
+mod journal;
+mod vitals;
+
+use std::collections::BTreeSet;
+use std::io::Read as _;
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use http::Method;
+use serde::Serialize;
+use tokio::time::{Instant, sleep};
+
+use super::Failure;
+use super::output::{Format, counted, say};
+use super::remote::{Remote, Target, route};
+use super::tenants::{locate, open, send_lines, unreadable};
+use crate::admin::api::{ConfigState, RolledBack};
+use crate::config::Invalid;
+use crate::process::Interruption;
+use journal::{Journal, Step};
+use vitals::{Tolerance, Vitals};
+
+/// How long routers keep what is needed to undo it, and so how long a pause may last.
+const KEEP: &str = "24h";
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// A changed router that misses this many checks in a row has regressed.
+const MAX_MISSES: u32 = 3;
+
+#[derive(Args)]
+pub(super) struct Rollout {
+    /// The change, as `iris tenants import` takes it
+    file: PathBuf,
+    /// The routers' admin addresses, canaries first; repeat it, or use commas
+    #[arg(
+        long = "router",
+        alias = "routers",
+        value_name = "ADDR",
+        required = true,
+        value_delimiter = ','
+    )]
+    routers: Vec<String>,
+    /// Routers in the first wave
+    #[arg(long, value_name = "N", default_value = "1")]
+    canary: NonZero<usize>,
+    /// Routers in each later wave [default: a quarter of all]
+    #[arg(long, value_name = "N")]
+    wave_size: Option<NonZero<usize>>,
+    /// How long each wave is watched, together with all earlier ones
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
+    bake: Duration,
+    /// Pause unless the changed routers serve the changed tenants this many requests in each bake
+    #[arg(long, value_name = "N", default_value = "0")]
+    min_requests: u64,
+    #[command(flatten)]
+    tolerance: Tolerance,
+    /// Pause after this many waves; the same command goes on from there
+    #[arg(long, value_name = "N")]
+    pause_after: Option<NonZero<usize>>,
+    /// Undo a paused rollout
+    #[arg(long)]
+    abort: bool,
+    /// Where its progress is kept [default: FILE.rollout]
+    #[arg(long, value_name = "FILE")]
+    journal: Option<PathBuf>,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "outcome", content = "reason", rename_all = "snake_case")]
+enum Outcome {
+    Done,
+    Paused(String),
+    RolledBack(String),
+}
+
+struct Run<'a> {
+    options: &'a Rollout,
+    lines: Vec<u8>,
+    tenants: BTreeSet<String>,
+    routers: Vec<Remote>,
+    journal: Journal,
+}
+
+impl Rollout {
+    pub(super) async fn execute(self) -> Result<(), Failure> {
+        let mut lines = Vec::new();
+        open(&self.file)?
+            .read_to_end(&mut lines)
+            .map_err(|error| unreadable(&self.file, &error))?;
+        let name = |line: &[u8]| {
+            let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+            Some(
+                serde_json::from_slice::<serde_json::Value>(line).ok()?["name"]
+                    .as_str()?
+                    .to_owned(),
+            )
+        };
+        let tenants = lines.split(|&byte| byte == b'\n').filter_map(name).collect();
+        let mut routers = Vec::new();
+        for address in &self.routers {
+            routers.push(self.target.at(address).find().await?);
+        }
+        let path =
+            self.journal.clone().unwrap_or_else(|| self.file.with_added_extension("rollout"));
+        let journal = Journal::open(path, &lines, &self.routers)?;
+        let mut run = Run { options: &self, lines, tenants, routers, journal };
+
+        let mut interruption = Interruption::new()?;
+        let outcome =
+            match run.journal.undoing.clone().or(self.abort.then(|| "it was aborted".to_owned())) {
+                Some(reason) => Outcome::RolledBack(reason),
+                None => tokio::select! {
+                    outcome = run.advance() => outcome?,
+                    () = interruption.next() => Outcome::Paused("it was interrupted".to_owned()),
+                },
+            };
+        let reached = self.routers[..run.journal.steps.len()].to_vec();
+        match &outcome {
+            Outcome::Done => run.journal.remove()?,
+            Outcome::Paused(_) => {}
+            Outcome::RolledBack(reason) => run.undo(reason).await?,
+        }
+        let mut report = serde_json::json!(outcome);
+        report["reached"] = reached.clone().into();
+        let summary = format!("{} of {}", reached.len(), counted(self.routers.len(), "router"));
+        self.format.print(&report, |_| match outcome {
+            Outcome::Done => format!("done on {summary}"),
+            Outcome::Paused(_) => format!("paused, and in force on {summary}"),
+            Outcome::RolledBack(_) => format!("undone on {summary}"),
+        });
+        match outcome {
+            Outcome::Paused(reason) if reason != PLANNED_PAUSE => Err(Failure::failed(
+                format!("the rollout is paused: {reason}"),
+                "repeat the command to go on, or add --abort",
+            )),
+            Outcome::RolledBack(reason) if !self.abort => Err(Failure::failed(
+                format!("the rollout was undone: {reason}"),
+                "mend the change, or widen the tolerances if this is expected",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// How many routers have the change after each wave.
+    fn wave_ends(&self) -> impl Iterator<Item = usize> {
+        let all = self.routers.len();
+        let size = self.wave_size.map_or(all.div_ceil(4), NonZero::get);
+        (self.canary.get()..all).step_by(size).chain([all])
+    }
+
+    fn tell(&self, line: &str) {
+        if !self.format.json {
+            say(line);
+        }
+    }
+}
+
+const PLANNED_PAUSE: &str = "--pause-after was reached";
+
+impl Run<'_> {
+    /// However long a pause has lasted, each wave that is left gets its whole bake.
+    async fn advance(&mut self) -> Result<Outcome, Failure> {
+        let (options, baked) = (self.options, self.journal.baked);
+        for (waves, end) in options.wave_ends().filter(|&end| end > baked).enumerate() {
+            if options.pause_after.is_some_and(|limit| waves == limit.get()) {
+                return Ok(Outcome::Paused(PLANNED_PAUSE.to_owned()));
+            }
+            // After a pause the earlier waves get it again: one may have lost it in a crash.
+            let mut since = Vec::new();
+            for router in 0..end {
+                match self.vitals(router).await {
+                    Ok(vitals) => since.push(vitals),
+                    Err(why) => return Ok(Outcome::Paused(why)),
+                }
+            }
+            for (router, vitals) in
+                since.iter().enumerate().skip(if waves == 0 { 0 } else { self.journal.baked })
+            {
+                if let Some(refusal) = self.push(router, vitals).await? {
+                    return Ok(Outcome::RolledBack(refusal));
+                }
+            }
+            let wave = options.routers[self.journal.baked..end].join(", ");
+            options.tell(&format!(
+                "in force on {wave}; baking for {}",
+                humantime::format_duration(options.bake)
+            ));
+            match self.bake(&since).await {
+                Err(regression) => return Ok(Outcome::RolledBack(regression)),
+                Ok(seen) if seen < options.min_requests => {
+                    return Ok(Outcome::Paused(format!(
+                        "the changed tenants had only {seen} requests to judge by"
+                    )));
+                }
+                Ok(seen) => options.tell(&format!(
+                    "  no regression in {} of the changed tenants",
+                    counted(seen as usize, "request")
+                )),
+            }
+            self.journal.baked = end;
+            self.journal.save()?;
+        }
+        Ok(Outcome::Done)
+    }
+
+    async fn vitals(&self, router: usize) -> Result<Vitals, String> {
+        Vitals::read(&self.routers[router], &self.tenants).await.map_err(Failure::into_cause)
+    }
+
+    /// Returns why the router did not take all of it.
+    async fn push(&mut self, router: usize, before: &Vitals) -> Result<Option<String>, Failure> {
+        if router == self.journal.steps.len() {
+            self.journal.steps.push(Step { baseline: before.clone(), generations: None });
+            self.journal.save()?;
+        }
+        let address = &self.options.routers[router];
+        let imported = match send_lines(&self.routers[router], self.lines.clone(), Some(KEEP)).await
+        {
+            Ok(imported) => imported,
+            Err(failure) => {
+                return Ok(Some(format!("{address} did not take it: {}", failure.into_cause())));
+            }
+        };
+        let generations = &mut self.journal.steps[router].generations;
+        if imported.generation.is_some() || self.journal.resumed <= router {
+            generations.get_or_insert_default().extend(imported.generation);
+        }
+        self.journal.save()?;
+        imported
+            .clashes
+            .iter()
+            .for_each(|clash| self.options.tell(&format!("  on {address}, {}", clash.describe())));
+        let rejection = locate(&self.options.file, imported.rejected).next();
+        Ok(rejection
+            .map(|rejection| format!("{address} rejected it: {}", Invalid(rejection.errors))))
+    }
+
+    /// Watches every router that has the change. Returns how many requests the changed tenants had.
+    async fn bake(&self, since: &[Vitals]) -> Result<u64, String> {
+        let (end, mut misses) = (Instant::now() + self.options.bake, vec![0; since.len()]);
+        loop {
+            sleep(
+                CHECK_INTERVAL
+                    .min(end.saturating_duration_since(Instant::now()).max(CHECK_INTERVAL / 10)),
+            )
+            .await;
+            let mut seen = 0;
+            for (router, since) in since.iter().enumerate() {
+                let (address, baseline) =
+                    (&self.options.routers[router], &self.journal.steps[router].baseline);
+                match self.vitals(router).await {
+                    Ok(now) => {
+                        misses[router] = 0;
+                        seen += self
+                            .options
+                            .tolerance
+                            .judge(baseline, since, &now)
+                            .map_err(|why| format!("on {address}, {why}"))?;
+                    }
+                    Err(why) if misses[router] + 1 == MAX_MISSES => return Err(why),
+                    Err(_) => misses[router] += 1,
+                }
+            }
+            if Instant::now() >= end && misses.iter().all(|&missed| missed == 0) {
+                return Ok(seen);
+            }
+        }
+    }
+
+    /// It goes on past a router that fails, and the journal then stays for another try.
+    async fn undo(&mut self, reason: &str) -> Result<(), Failure> {
+        self.journal.undoing = Some(reason.to_owned());
+        self.journal.save()?;
+        let mut failures = Vec::new();
+        for (router, step) in self.routers.iter().zip(&self.journal.steps).rev() {
+            failures.extend(undo_step(router, step).await.err().map(Failure::into_cause));
+        }
+        match failures.is_empty() {
+            true => self.journal.remove(),
+            false => Err(Failure::failed(
+                format!(
+                    "the rollout failed ({reason}), and is not undone everywhere: {}",
+                    failures.join("; ")
+                ),
+                "repeat the command to undo the rest",
+            )),
+        }
+    }
+}
+
+async fn undo_step(router: &Remote, step: &Step) -> Result<(), Failure> {
+    let generations = match &step.generations {
+        Some(known) => known.clone(),
+        // The answer to the push was lost. Only rollouts ask for a generation to be kept.
+        None => {
+            let history =
+                router.call::<ConfigState>(Method::GET, "/v1/config").await?.status.generations;
+            let kept = history.iter().filter(|made| {
+                made.generation > step.baseline.generation && made.keep_until.is_some()
+            });
+            kept.map(|made| made.generation).min().into_iter().collect()
+        }
+    };
+    for generation in generations.iter().rev() {
+        let path = route(&["config", "rollback"], &[("only", Some(&generation.to_string()))]);
+        router.call::<RolledBack>(Method::POST, &path).await?;
+    }
+    Ok(())
+}

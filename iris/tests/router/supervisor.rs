@@ -1,0 +1,199 @@
+//! Crashes, upgrades, and the service manager.
+
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt as _;
+use std::os::unix::net::UnixDatagram;
+
+use rustix::process::{Signal, kill_process};
+use serde_json::json;
+
+use crate::support::{
+    Gate, Mock, OK, PATIENCE, Peer, Router, Setup, listener, pool, under_load, unused_address,
+    wait_until,
+};
+
+fn start(top: &str) -> (Mock, Router) {
+    let worker = Mock::echoing("");
+    let router = Router::start(&format!(
+        "{top}\ntenants.a.hosts = ['a']\n{}{}",
+        listener("http", ""),
+        pool("", &[&worker.address])
+    ));
+    (worker, router)
+}
+
+#[test]
+fn a_connection_made_while_the_serving_process_is_dead_is_served_by_the_next() {
+    let (_worker, router) = start("");
+    router.admin("POST", "/v1/tenants/a/quarantine");
+    for restarts in 1..=3 {
+        let serving = router.serving();
+        router.signal(Signal::STOP);
+        kill_process(serving, Signal::KILL).unwrap();
+        let is_dead = || {
+            std::fs::read_to_string(format!("/proc/{}/stat", serving.as_raw_pid()))
+                .unwrap()
+                .contains(") Z ")
+        };
+        wait_until("it is dead", || {
+            is_dead()
+                && std::fs::read_dir(format!("/proc/{}/task", serving.as_raw_pid()))
+                    .unwrap()
+                    .count()
+                    == 1
+        });
+        let mut early = router.connect();
+        early.send("GET / HTTP/1.1\r\nHost: a\r\n\r\n");
+        router.signal(Signal::CONT);
+        assert_eq!(early.response().text(), "a");
+        assert_eq!(router.metric("iris_restarts_total"), restarts);
+    }
+    assert_eq!(router.api("/v1/tenants/a")["state"], "quarantined");
+}
+
+#[test]
+fn a_crash_rolls_back_what_has_not_baked_and_only_that() {
+    let (_worker, router) = start("reload.bake = '10ms'");
+    router.put("baked", json!({ "hosts": ["baked"] }));
+    wait_until("it has baked", || router.config()["last_good"] == 2);
+    let text = std::fs::read_to_string(router.setup.path("iris.toml")).unwrap();
+    router.setup.write("iris.toml", text.replace("'10ms'", "'1h'").replace("['a']", "['moved']"));
+    router.reload();
+    router.put("fresh", json!({ "hosts": ["fresh"] }));
+
+    router.crash();
+    let served = || ["baked", "fresh", "a", "moved"].map(|host| router.tenant_of(host));
+    assert_eq!(served(), ["baked", "421", "a", "421"]);
+    assert!(router.news().contains(&"rolled_back".into()));
+    let rollback = router.config()["generations"][0].take();
+    assert_eq!(
+        (&rollback["cause"], &rollback["tenants"]),
+        (&json!("crash"), &json!(["a", "fresh"]))
+    );
+    router.reload();
+    router.crash();
+    assert_eq!(served(), ["baked", "421", "a", "421"]);
+    router.setup.run(&["rollback", "--to", "4"]);
+    assert_eq!(served(), ["baked", "fresh", "421", "a"]);
+}
+
+#[test]
+fn a_change_that_takes_the_supervisor_with_it_again_and_again_is_rolled_back_too() {
+    let (_worker, mut router) = start("reload.bake = '1h'");
+    router.put("fresh", json!({ "hosts": ["fresh"] }));
+    for expected in ["fresh", "fresh", "fresh", "421"] {
+        router = router.kill().start();
+        assert_eq!(router.tenant_of("fresh"), expected);
+    }
+}
+
+#[test]
+fn a_dead_supervisor_fails_no_request_and_is_replaced_by_a_stand_in_and_then_by_a_new_run() {
+    let (_worker, router) = start("");
+    let failures = under_load(&[router.address(0)], "a", || {
+        router.signal(Signal::KILL);
+        wait_until("a stand-in supervises", || !router.events("supervising").is_empty());
+    });
+    assert_eq!(failures, [0; 0]);
+    router.crash();
+
+    let (serving, mut next) = (router.serving(), router.setup.command(&["run"]));
+    let mut next =
+        next.stderr(std::fs::File::create(router.setup.path("next.log")).unwrap()).spawn().unwrap();
+    wait_until("the new run supervises", || {
+        std::fs::read_to_string(router.setup.path("next.log")).unwrap().contains("supervising")
+    });
+    assert_eq!((router.serving(), router.tenant_of("a")), (serving, "a".into()));
+    assert!(router.setup.run(&["run"]).1.contains("another router is using it"));
+    kill_process(rustix::process::Pid::from_child(&next), Signal::TERM).unwrap();
+    assert!(next.wait().unwrap().success());
+    assert!(std::net::TcpStream::connect(router.address(0)).is_err());
+}
+
+#[test]
+fn upgrades_fail_no_request_and_the_new_process_knows_which_workers_are_down() {
+    let (worker, sick) = (
+        Mock::answering(|_| OK),
+        Mock::answering(|_| "HTTP/1.1 500 Sick\r\nContent-Length: 0\r\n\r\n"),
+    );
+    let pool = pool("health.path = '/health'", &[&worker.address, &sick.address]);
+    let mut router = Router::start(&format!("tenancy = {{}}\n{}{pool}", listener("http", "")));
+    router.put("a", json!({ "hosts": ["a"] }));
+    let mut pids = vec![router.serving()];
+    let failures = under_load(&[router.address(0)], "a", || {
+        for _ in 0..3 {
+            let (status, output) = router.setup.run(&["upgrade"]);
+            assert_eq!(status, 0, "{output}");
+            pids.push(router.serving());
+        }
+    });
+    pids.dedup();
+    assert_eq!((failures, pids.len()), (vec![], 4));
+
+    wait_until("the supervisor is the new binary", || router.events("supervising").len() == 3);
+    router.signal(Signal::USR2);
+    wait_until("the signal has upgraded it", || router.events("supervising").len() == 4);
+    assert_eq!(router.put("b", json!({})).status(), 201);
+    router.signal(Signal::TERM);
+    assert!(router.exit_status().success());
+}
+
+#[test]
+fn the_old_process_finishes_its_requests_and_stays_if_the_new_one_fails() {
+    let (gate, held) = Gate::pair();
+    let worker = Mock::answering(move |_| {
+        held.pass();
+        OK
+    });
+    let router = Router::before(&worker.address, "");
+    let (old, mut waiting) = (router.serving(), router.connect());
+    waiting.send("GET / HTTP/1.1\r\nHost: a\r\n\r\n");
+    worker.await_requests(1);
+
+    router.setup.write("broken", "#!/bin/sh\nexit 7");
+    std::fs::set_permissions(router.setup.path("broken"), std::fs::Permissions::from_mode(0o755))
+        .unwrap();
+    for (binary, reason) in [("broken", "exit status: 7"), ("missing", "cannot be run")] {
+        let (status, output) = router.setup.run(&["upgrade", "--binary", binary]);
+        assert!(status == 1 && output.contains(reason), "{output}");
+        assert_eq!((router.serving(), router.put(binary, json!({})).status()), (old, 201));
+    }
+    assert_eq!(router.setup.run(&["upgrade"]).0, 0);
+    gate.open();
+    assert_eq!(waiting.response().field("connection"), Some("close"));
+    drop(waiting);
+    wait_until("the old process is reaped", || {
+        !std::path::Path::new(&format!("/proc/{}", old.as_raw_pid())).exists()
+    });
+}
+
+#[test]
+fn systemd_passes_a_socket_in_and_hears_of_readiness_and_the_stop() {
+    let (worker, address) = (Mock::echoing(""), unused_address());
+    let setup = Setup::new(
+        &(listener("http", "").replace("127.0.0.1:0", &address) + &pool("", &[&worker.address])),
+    );
+    let manager = UnixDatagram::bind(setup.path("notify")).unwrap();
+    manager.set_read_timeout(Some(PATIENCE)).unwrap();
+    let socket = TcpListener::bind(&address).unwrap();
+    let mut early = Peer::connect(socket.local_addr().unwrap());
+    let mut command =
+        setup.shell("exec 3<&0 </dev/null; LISTEN_PID=$$ LISTEN_FDS=1 exec \"$0\" run");
+    command.stdin(std::os::fd::OwnedFd::from(socket)).env("NOTIFY_SOCKET", setup.path("notify"));
+    let router = setup.launch(command);
+
+    let hear = |wanted: &str| {
+        let mut words = [0; 256];
+        while !manager
+            .recv(&mut words)
+            .map(|size| String::from_utf8_lossy(&words[..size]).contains(wanted))
+            .unwrap()
+        {}
+    };
+    hear(&format!("MAINPID={}\nREADY=1", router.supervisor().as_raw_pid()));
+    assert_eq!(early.get("a", "/").text(), "a");
+    router.crash();
+    assert_eq!(router.tenant_of("a"), "a");
+    router.signal(Signal::TERM);
+    hear("STOPPING=1");
+}
