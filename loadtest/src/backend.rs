@@ -1,18 +1,34 @@
 //! Workers inside this process that cost next to nothing, so that the proxy is what is measured.
 
 use std::net::SocketAddr;
+use std::sync::LazyLock;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use bytes::Buf;
 use tokio::io::AsyncWriteExt as _;
 use tokio::net::{TcpListener, TcpStream};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::http::Connection;
+use crate::http::{Connection, field};
 
-const SMALL: &[u8] = b"HTTP/1.1 200 OK\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\n\
-    Content-Type: text/plain\r\nContent-Length: 13\r\n\r\nhello, world\n";
+/// A megabyte with no repeats. It is made once, so that sending and checking it cost little.
+pub static BLOCK: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut block = vec![0; 1_000_000];
+    fastrand::Rng::with_seed(1).fill(&mut block);
+    block
+});
 
-/// Starts one worker. `/noise/N` gives N bytes of noise, and `/digest` its request body's digest.
+/// Starts one worker.
+///
+/// | Path | Answer |
+/// |---|---|
+/// | `/noise/N` | N bytes of noise |
+/// | `/digest` | The digest of the request's body |
+/// | `/block` | [`BLOCK`] |
+/// | `/head` | The request's head |
+/// | any other | The request's host, so that an answer to the wrong client shows |
+///
+/// `/upload` ends the connection unless its body is [`BLOCK`].
 pub async fn start() -> Result<SocketAddr> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let address = listener.local_addr()?;
@@ -29,19 +45,36 @@ async fn serve(stream: TcpStream) -> Result<()> {
     let mut connection = Connection::new(stream);
     loop {
         let head = connection.head().await?;
-        if let Some(size) = head.second_word.strip_prefix("/noise/") {
-            let start = format!("HTTP/1.1 200 OK\r\nContent-Length: {size}\r\n\r\n");
-            connection.stream.write_all(start.as_bytes()).await?;
+        let (path, length) = (head.second_word.as_str(), head.content_length);
+        if let Some(size) = path.strip_prefix("/noise/") {
+            connection.stream.write_all(start_of_answer(size.parse()?).as_bytes()).await?;
             send_noise(&mut connection.stream, size.parse()?).await?;
-        } else if head.second_word == "/digest" {
-            let digest = receive_digest(&mut connection, head.content_length).await?;
-            let answer = format!("HTTP/1.1 200 OK\r\nContent-Length: 16\r\n\r\n{digest:016x}");
-            connection.stream.write_all(answer.as_bytes()).await?;
-        } else {
-            connection.body(head.content_length, |_| ()).await?;
-            connection.stream.write_all(SMALL).await?;
+            continue;
         }
+        let digest;
+        let body = match path {
+            "/digest" => {
+                digest = format!("{:016x}", receive_digest(&mut connection, length).await?);
+                digest.as_bytes()
+            }
+            "/block" => &BLOCK,
+            "/head" => connection.last_head.as_bytes(),
+            _ => {
+                let is_block = connection.body_is(length, &BLOCK).await?;
+                ensure!(is_block || path != "/upload", "the upload was damaged");
+                field(&connection.last_head, "host").unwrap_or_default().as_bytes()
+            }
+        };
+        let start = start_of_answer(body.len());
+        connection.stream.write_all_buf(&mut Buf::chain(start.as_bytes(), body)).await?;
     }
+}
+
+fn start_of_answer(length: usize) -> String {
+    format!(
+        "HTTP/1.1 200 OK\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\n\
+         Content-Type: text/plain\r\nContent-Length: {length}\r\n\r\n"
+    )
 }
 
 /// The same bytes every time, with no repeats. Returns their digest.

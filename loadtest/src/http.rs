@@ -7,11 +7,14 @@ use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWrite, AsyncWriteExt as _};
 use tokio::net::TcpStream;
 
 const READ_SIZE: usize = 16 * 1024;
+const BULK_READ_SIZE: u64 = 256 * 1024;
 
 pub struct Connection<S = TcpStream> {
     pub stream: S,
     /// The peer has said that it will close.
     pub is_closing: bool,
+    /// The text of the head that was read last.
+    pub last_head: String,
     buffer: Vec<u8>,
 }
 
@@ -27,6 +30,16 @@ pub async fn dial(address: SocketAddr) -> Result<TcpStream> {
     Ok(stream)
 }
 
+/// The names and values in a head.
+pub fn fields(head: &str) -> impl Iterator<Item = (&str, &str)> {
+    let fields = head.lines().skip(1).filter_map(|line| line.split_once(':'));
+    fields.map(|(name, value)| (name, value.trim_ascii()))
+}
+
+pub fn field<'a>(head: &'a str, wanted: &str) -> Option<&'a str> {
+    fields(head).find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
+}
+
 impl Connection {
     pub async fn open(address: SocketAddr) -> Result<Self> {
         dial(address).await.map(Self::new)
@@ -35,7 +48,7 @@ impl Connection {
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     pub fn new(stream: S) -> Self {
-        Self { stream, is_closing: false, buffer: Vec::new() }
+        Self { stream, is_closing: false, last_head: String::new(), buffer: Vec::new() }
     }
 
     /// Sends a request and reads its whole response. Returns the status.
@@ -58,18 +71,19 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         let size = loop {
             match memchr::memmem::find(&self.buffer, b"\r\n\r\n") {
                 Some(end) => break end + 4,
-                None => self.fill().await?,
+                None => self.fill(READ_SIZE).await?,
             }
         };
-        let mut lines = str::from_utf8(&self.buffer[..size])?.lines();
-        let second_word = lines.next().and_then(|line| line.split(' ').nth(1));
+        self.last_head.clear();
+        self.last_head.push_str(str::from_utf8(&self.buffer[..size])?);
+        let second_word = self.last_head.split(' ').nth(1);
         let mut head =
             Head { second_word: second_word.context("no start line")?.into(), content_length: 0 };
-        for (name, value) in lines.filter_map(|line| line.split_once(':')) {
+        for (name, value) in fields(&self.last_head) {
             if name.eq_ignore_ascii_case("content-length") {
-                head.content_length = value.trim().parse()?;
+                head.content_length = value.parse()?;
             } else if name.eq_ignore_ascii_case("connection") {
-                self.is_closing = value.trim().eq_ignore_ascii_case("close");
+                self.is_closing = value.eq_ignore_ascii_case("close");
             } else if name.eq_ignore_ascii_case("transfer-encoding") {
                 bail!("a body without a length");
             }
@@ -81,7 +95,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     pub async fn body(&mut self, mut left: u64, mut take: impl FnMut(&[u8])) -> Result<()> {
         while left > 0 {
             if self.buffer.is_empty() {
-                self.fill().await?;
+                self.fill(left.min(BULK_READ_SIZE) as usize).await?;
             }
             let size = left.min(self.buffer.len() as u64);
             take(&self.buffer[..size as usize]);
@@ -91,8 +105,16 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         Ok(())
     }
 
-    async fn fill(&mut self) -> Result<()> {
-        self.buffer.reserve(READ_SIZE);
+    /// Reads a body, and says whether it is `expected`.
+    pub async fn body_is(&mut self, size: u64, mut expected: &[u8]) -> Result<bool> {
+        let mut is_same = size == expected.len() as u64;
+        self.body(size, |bytes| is_same &= expected.split_off(..bytes.len()) == Some(bytes))
+            .await?;
+        Ok(is_same)
+    }
+
+    async fn fill(&mut self, room: usize) -> Result<()> {
+        self.buffer.reserve(room);
         ensure!(self.stream.read_buf(&mut self.buffer).await? > 0, "the connection closed");
         Ok(())
     }

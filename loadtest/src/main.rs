@@ -8,6 +8,7 @@ mod memory;
 mod process;
 mod proxy;
 mod spread;
+mod tls;
 
 use std::path::PathBuf;
 
@@ -37,7 +38,7 @@ struct Common {
 
 #[derive(Subcommand)]
 enum Command {
-    /// CPU time per request, beside nginx and HAProxy
+    /// CPU time, latency and memory, beside nginx and HAProxy
     Bench(bench::Bench),
     /// What a fault costs other tenants, beside nginx and HAProxy
     Drill(drill::Drill),

@@ -1,55 +1,152 @@
-//! The peers' configs for the benchmark: one thread, kept connections, no access log.
-//!
-//! They add one header and look up no tenant. IRIS adds six and runs with its defaults.
+//! The peers' configs: one thread, kept worker connections, no access log, and buffers or splicing
+//! to suit each work. They tell workers what IRIS does, each in its cheapest way.
 
 use std::net::SocketAddr;
+use std::path::Path;
 
+use super::work::{Payload, Protocol, Work};
 use crate::proxy::NGINX_FOLDERS;
 
-pub fn nginx(listen: SocketAddr, workers: &[SocketAddr]) -> String {
-    let servers: String = workers.iter().map(|worker| format!("server {worker};\n")).collect();
-    format!(
-        "events {{ worker_connections 4096; }}
-        http {{
-            {NGINX_FOLDERS}
-            access_log off;
-            keepalive_requests 1000000000;
-            upstream workers {{
-                {servers}
-                keepalive 1024;
-                keepalive_requests 1000000000;
-            }}
-            server {{
-                listen {listen};
-                location / {{
-                    proxy_pass http://workers;
-                    proxy_http_version 1.1;
-                    proxy_set_header Connection \"\";
-                    proxy_set_header Host $host;
-                    proxy_set_header X-Forwarded-For $remote_addr;
-                }}
-            }}
-        }}\n"
-    )
+/// Debian's package puts it here.
+const NGINX_STREAM: &str = "/usr/lib/nginx/modules/ngx_stream_module.so";
+
+/// Room for the most connections that a work holds, and for those to workers.
+const CONNECTIONS: usize = 8500;
+
+/// The size of IRIS's pipes.
+const BULK_BUFFER: usize = 256 * 1024;
+
+pub struct Peer<'a> {
+    pub work: Work,
+    pub listen: SocketAddr,
+    pub workers: &'a [SocketAddr],
+    pub certificate: &'a Path,
+    /// A file of hosts and their tenants. Without it, only the client's address is forwarded.
+    pub tenants: Option<&'a Path>,
 }
 
-pub fn haproxy(listen: SocketAddr, workers: &[SocketAddr]) -> String {
-    let server = |(number, worker)| format!("server w{number} {worker} check inter 1s\n");
-    let servers: String = workers.iter().enumerate().map(server).collect();
-    format!(
-        "global
-            nbthread 1
-            maxconn 4096
-        listen web
-            mode http
-            bind {listen}
-            timeout connect 2s
-            timeout client 60s
-            timeout server 60s
-            option forwardfor
-            option splice-auto
-            http-reuse always
-            balance roundrobin
-            {servers}"
-    )
+impl Peer<'_> {
+    pub fn nginx(&self) -> String {
+        let Self { listen, workers, .. } = self;
+        let servers: String = workers.iter().map(|worker| format!("server {worker};\n")).collect();
+        let events = format!("events {{ worker_connections {CONNECTIONS}; }}");
+        let buffers = match self.work.payload() {
+            Payload::Small => String::new(),
+            _ if self.work.protocol() == Protocol::Tcp => {
+                format!("proxy_buffer_size {BULK_BUFFER};")
+            }
+            // Otherwise large bodies go through files.
+            _ => format!(
+                "proxy_buffering off; proxy_buffer_size {BULK_BUFFER};
+                proxy_buffers 4 {BULK_BUFFER}; proxy_request_buffering off;
+                client_body_buffer_size {BULK_BUFFER}; client_max_body_size 0;"
+            ),
+        };
+        let options = match self.work.protocol() {
+            Protocol::Http => "",
+            Protocol::Https => "ssl",
+            Protocol::Http2 => "ssl http2",
+            Protocol::Tcp => {
+                return format!(
+                    "load_module {NGINX_STREAM};
+                    {events}
+                    stream {{
+                        upstream workers {{ {servers} }}
+                        server {{ listen {listen}; proxy_pass workers; {buffers} }}
+                    }}\n"
+                );
+            }
+        };
+        let map = self.tenants.map(|file| {
+            format!(
+                "map_hash_max_size 8192; map_hash_bucket_size 128;
+                map $host $tenant {{ include {}; }}",
+                file.with_extension("nginx").display()
+            )
+        });
+        // `$request_id` would cost it a call into OpenSSL for each request.
+        let origin = self.tenants.map(|_| {
+            "proxy_set_header X-Forwarded-Proto $scheme;
+            proxy_set_header X-Forwarded-Host $host;
+            proxy_set_header X-Request-Id $connection-$connection_requests;
+            proxy_set_header X-Iris-Tenant $tenant;
+            proxy_set_header Via \"1.1 nginx\";"
+        });
+        let (map, origin) = (map.unwrap_or_default(), origin.unwrap_or_default());
+        let certificate = self.certificate.display();
+        format!(
+            "{events}
+            http {{
+                {NGINX_FOLDERS}
+                access_log off;
+                keepalive_requests 1000000000;
+                ssl_protocols TLSv1.2 TLSv1.3;
+                ssl_certificate {certificate};
+                ssl_certificate_key {certificate};
+                {map}
+                upstream workers {{
+                    {servers}
+                    keepalive 1024;
+                    keepalive_requests 1000000000;
+                }}
+                server {{
+                    listen {listen} {options} backlog=4096;
+                    location / {{
+                        proxy_pass http://workers;
+                        proxy_http_version 1.1;
+                        proxy_set_header Connection \"\";
+                        proxy_set_header Host $host;
+                        proxy_set_header X-Forwarded-For $remote_addr;
+                        {origin}
+                        {buffers}
+                    }}
+                }}
+            }}\n"
+        )
+    }
+
+    pub fn haproxy(&self) -> String {
+        let server = |(number, worker)| format!("server w{number} {worker} check inter 1s\n");
+        let servers: String = self.workers.iter().enumerate().map(server).collect();
+        let (listen, protocol) = (self.listen, self.work.protocol());
+        let (scheme, tls) = match protocol {
+            Protocol::Http | Protocol::Tcp => ("http", String::new()),
+            _ => ("https", format!("ssl crt {} alpn h2,http/1.1", self.certificate.display())),
+        };
+        let mode = match self.tenants.map(Path::display) {
+            _ if protocol == Protocol::Tcp => "mode tcp".to_owned(),
+            None => "mode http\nhttp-reuse always\noption forwardfor".to_owned(),
+            Some(tenants) => format!(
+                "mode http
+                http-reuse always
+                option forwardfor
+                http-request set-header X-Forwarded-Proto {scheme}
+                http-request set-header X-Forwarded-Host %[req.hdr(host)]
+                http-request set-header X-Request-Id %rt
+                http-request set-header X-Iris-Tenant %[req.hdr(host),map_str({tenants})]
+                http-request add-header Via \"1.1 haproxy\""
+            ),
+        };
+        let splice = match self.work.payload() {
+            Payload::Small => "",
+            Payload::Download => "option splice-response",
+            Payload::Upload => "option splice-request",
+        };
+        format!(
+            "global
+                nbthread 1
+                maxconn {CONNECTIONS}
+                maxpipes 256
+                tune.pipesize {BULK_BUFFER}
+            listen web
+                bind {listen} {tls}
+                {mode}
+                {splice}
+                timeout connect 2s
+                timeout client 60s
+                timeout server 60s
+                balance roundrobin
+                {servers}"
+        )
+    }
 }

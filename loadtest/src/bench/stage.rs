@@ -1,0 +1,123 @@
+//! What every work needs: workers, a certificate, and proxies on a core of their own.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, bail};
+use iris::internal::core::sim::Scenario;
+use tempfile::TempDir;
+
+use super::Bench;
+use super::client::Caller;
+use super::configs::Peer;
+use super::work::{Protocol, Work};
+use crate::backend;
+use crate::process::{pin_to, usable_cores};
+use crate::proxy::{Program, Proxy, host, iris_config};
+use crate::tls::Certificate;
+
+pub const TENANTS: usize = 1000;
+const LAYERS: usize = 4;
+const LAYER_SIZE: usize = 8;
+
+pub struct Stage<'a> {
+    pub bench: &'a Bench,
+    iris: &'a Path,
+    layers: Vec<Vec<SocketAddr>>,
+    certificate: Certificate,
+    folder: TempDir,
+    proxy_core: usize,
+    load_core: usize,
+}
+
+/// A running proxy, and the way to send it a work's traffic.
+pub struct Contender {
+    pub name: String,
+    pub proxy: Proxy,
+    pub caller: Arc<Caller>,
+}
+
+impl<'a> Stage<'a> {
+    pub async fn new(bench: &'a Bench, iris: &'a Path) -> Result<Self> {
+        let [proxy_core, load_core, ..] = usable_cores()?[..] else {
+            bail!("this needs two cores: one for the proxy, one for the load");
+        };
+        let mut layers = vec![Vec::new(); LAYERS];
+        for worker in 0..LAYERS * LAYER_SIZE {
+            layers[worker / LAYER_SIZE].push(backend::start().await?);
+        }
+        let (certificate, folder) = (Certificate::new()?, TempDir::new()?);
+        let stage = Self { bench, iris, layers, certificate, folder, proxy_core, load_core };
+        fs::write(stage.certificate_file(), &stage.certificate.pem)?;
+        for (extension, end) in [("", ""), ("nginx", ";")] {
+            let line =
+                |number| format!("{} {}{end}\n", host(number), Scenario::tenant_name(number));
+            let lines: String = (0..TENANTS).map(line).collect();
+            fs::write(stage.tenants_file().with_extension(extension), lines)?;
+        }
+        Ok(stage)
+    }
+
+    pub fn programs(&self) -> [Program<'a>; 3] {
+        [Program::Iris(self.iris), Program::Nginx, Program::Haproxy]
+    }
+
+    /// IRIS, then its peers.
+    pub async fn contenders(&self, work: Work) -> Result<Vec<Contender>> {
+        let mut all = vec![self.iris(work, TENANTS, 1).await?];
+        let (workers, certificate) = (&self.layers.concat(), &self.certificate_file());
+        let tenants = (!self.bench.bare_peers).then(|| self.tenants_file());
+        let peer =
+            |listen| Peer { work, listen, workers, certificate, tenants: tenants.as_deref() };
+        all.push(self.start(Program::Nginx, work, TENANTS, |at| peer(at).nginx()).await?);
+        all.push(self.start(Program::Haproxy, work, TENANTS, |at| peer(at).haproxy()).await?);
+        Ok(all)
+    }
+
+    pub async fn iris(&self, work: Work, tenants: usize, threads: usize) -> Result<Contender> {
+        let capacity = self.bench.connections;
+        let keys =
+            format!("seed = 'bench'\nthreads = {threads}\npools.web.worker_capacity = {capacity}");
+        let listener = match work.protocol() {
+            Protocol::Http => String::new(),
+            Protocol::Tcp => "protocol = 'tcp'".to_owned(),
+            _ => format!("protocol = 'https'\ncert = '{}'", self.certificate_file().display()),
+        };
+        let config = |listen| iris_config(listen, tenants, &self.layers, &keys) + &listener;
+        self.start(Program::Iris(self.iris), work, tenants, config).await
+    }
+
+    /// For traffic that goes straight to a worker.
+    pub fn direct(&self, work: Work) -> Result<Arc<Caller>> {
+        Caller::new(self.layers[0][0], work, TENANTS, &self.certificate)
+    }
+
+    async fn start(
+        &self,
+        program: Program<'_>,
+        work: Work,
+        tenants: usize,
+        config: impl FnOnce(SocketAddr) -> String,
+    ) -> Result<Contender> {
+        let name = program.version()?.split(' ').take(1).collect();
+        pin_to(self.proxy_core)?;
+        let proxy = program.start(config).await?;
+        pin_to(self.load_core)?;
+        let caller = Caller::new(proxy.address, work, tenants, &self.certificate)?;
+        let is_bare = self.bench.bare_peers && !matches!(program, Program::Iris(_));
+        if work.protocol() != Protocol::Tcp && !is_bare {
+            caller.check_forwarding().await.with_context(|| format!("{name} in {work}"))?;
+        }
+        Ok(Contender { name, proxy, caller })
+    }
+
+    fn certificate_file(&self) -> PathBuf {
+        self.folder.path().join("wildcard.pem")
+    }
+
+    fn tenants_file(&self) -> PathBuf {
+        self.folder.path().join("tenants")
+    }
+}
