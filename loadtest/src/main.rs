@@ -7,6 +7,7 @@ mod http;
 mod memory;
 mod process;
 mod proxy;
+mod recovery;
 mod spread;
 mod tls;
 
@@ -46,6 +47,12 @@ enum Command {
     BigBody(memory::BigBody),
     /// Service and memory with many stalled connections open
     Stalled(memory::Stalled),
+    /// What a restart, a cold tenant and a change cost with many tenants stored
+    Restart(recovery::Restart),
+    /// Requests lost to reloads, upgrades and killed processes
+    Continuity(recovery::Continuity),
+    /// Changes lost to kills, flipped bits and a full disk
+    Durability(recovery::Durability),
 }
 
 impl Common {
@@ -81,6 +88,9 @@ async fn main() -> Result<()> {
             Command::Bench(bench) => common.print(&bench.run(&common.iris()?).await?),
             Command::Drill(drill) => common.print(&drill.run(&common.iris()?).await?),
             Command::BigBody(check) => common.print(&check.run(&common.iris()?).await?),
+            Command::Restart(check) => common.print(&check.run(&common.iris()?).await?),
+            Command::Continuity(check) => common.print(&check.run(&common.iris()?).await?),
+            Command::Durability(check) => common.print(&check.run(&common.iris()?).await?),
             Command::Stalled(check) => common.print(&check.run(&common.iris()?).await?),
         }
     };

@@ -34,7 +34,7 @@ impl Process {
     /// User and kernel time of all its threads.
     pub fn cpu_time(&self) -> Result<Duration> {
         let mut total = Duration::ZERO;
-        for task in self.family().into_iter().flat_map(threads) {
+        for task in family(self.0.id()).into_iter().flat_map(threads) {
             let Ok(stat) = fs::read_to_string(task.join("schedstat")) else { continue };
             total += Duration::from_nanos(stat.split(' ').next().unwrap_or_default().parse()?);
         }
@@ -50,18 +50,8 @@ impl Process {
         self.status_mib("VmHWM:")
     }
 
-    /// Its own id, and those of its living descendants.
-    pub fn family(&self) -> Vec<u32> {
-        let (mut family, mut visited) = (vec![self.0.id()], 0);
-        while let Some(&parent) = family.get(visited) {
-            for children in
-                threads(parent).filter_map(|task| fs::read_to_string(task.join("children")).ok())
-            {
-                family.extend(children.split_whitespace().filter_map(|id| id.parse::<u32>().ok()));
-            }
-            visited += 1;
-        }
-        family
+    pub fn signal(&self, signal: Signal) {
+        let _ = kill_process_group(Pid::from_child(&self.0), signal);
     }
 
     /// The sum over its family, in which shared pages count once for each.
@@ -77,15 +67,29 @@ impl Process {
                 .ok()
         };
         kib(self.0.id()).context("it has exited")?;
-        Ok(self.family().into_iter().filter_map(kib).sum::<f64>() / 1024.0)
+        Ok(family(self.0.id()).into_iter().filter_map(kib).sum::<f64>() / 1024.0)
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
+        self.signal(Signal::KILL);
         let _ = self.0.wait();
     }
+}
+
+/// A process and its living descendants.
+pub fn family(process: u32) -> Vec<u32> {
+    let (mut family, mut visited) = (vec![process], 0);
+    while let Some(&parent) = family.get(visited) {
+        for children in
+            threads(parent).filter_map(|task| fs::read_to_string(task.join("children")).ok())
+        {
+            family.extend(children.split_whitespace().filter_map(|id| id.parse::<u32>().ok()));
+        }
+        visited += 1;
+    }
+    family
 }
 
 fn threads(process: u32) -> impl Iterator<Item = PathBuf> {

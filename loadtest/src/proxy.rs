@@ -7,8 +7,9 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use iris::internal::core::sim::Scenario;
+use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::http::{Connection, dial};
@@ -27,20 +28,70 @@ pub struct Proxy {
     pub process: Process,
     pub address: SocketAddr,
     folder: TempDir,
+    command: Command,
 }
 
 impl Proxy {
     /// Asks IRIS's admin API.
     pub async fn admin(&self, path: &str) -> Result<serde_json::Value> {
-        let read = |name| fs::read_to_string(self.folder.path().join("state").join(name));
+        Ok(serde_json::from_slice(&self.call_admin("GET", path, "").await?.1)?)
+    }
+
+    /// Fails unless IRIS's admin API accepts it.
+    pub async fn command(&self, method: &str, path: &str, json: &str) -> Result<()> {
+        let (status, body) = self.call_admin(method, path, json).await?;
+        ensure!(status < 300, "{method} {path} got {status}: {}", String::from_utf8_lossy(&body));
+        Ok(())
+    }
+
+    /// All at once, since the router may be watching.
+    pub fn rewrite_config(&self, text: &str) -> Result<()> {
+        let next = self.folder.path().join("next");
+        fs::write(&next, text)?;
+        Ok(fs::rename(next, self.folder.path().join("config"))?)
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.folder.path().join("state")
+    }
+
+    /// Runs an `iris` command for this router.
+    pub async fn order(&self, command: &str) -> Result<()> {
+        let mut order = tokio::process::Command::new(self.command.get_program());
+        order
+            .args([command, "--config", "config"])
+            .current_dir(&self.folder)
+            .env_remove("IRIS_ADMIN_TOKEN");
+        let output = order.output().await?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        Ok(())
+    }
+
+    /// Signals all of IRIS's processes, and waits until they have let go of its folder.
+    pub async fn end(&mut self, signal: Signal) -> Result<()> {
+        self.process.signal(signal);
+        let (lock, began) = (File::open(self.state_dir().join("lock"))?, Instant::now());
+        while !self.process.has_exited() || lock.try_lock().is_err() {
+            ensure!(began.elapsed() < START_TIMEOUT * 2, "it did not end");
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        Ok(())
+    }
+
+    pub fn launch_again(&mut self) -> Result<()> {
+        Process::start(&mut self.command).map(|process| self.process = process)
+    }
+
+    pub async fn call_admin(&self, method: &str, path: &str, json: &str) -> Result<(u16, Vec<u8>)> {
+        let read = |name| fs::read_to_string(self.state_dir().join(name));
         let (address, token) = (read("admin.address")?.trim().parse()?, read("admin.token")?);
         let request = format!(
-            "GET {path} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {}\r\n\r\n",
-            token.trim()
+            "{method} {path} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {}\r\n\
+             Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{json}",
+            token.trim(),
+            json.len()
         );
-        Ok(serde_json::from_slice(
-            &Connection::open(address).await?.fetch(request.as_bytes()).await?.1,
-        )?)
+        Connection::open(address).await?.fetch(request.as_bytes()).await
     }
 }
 
@@ -91,7 +142,7 @@ impl Program<'_> {
             }
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        Ok(Proxy { process, address, folder })
+        Ok(Proxy { process, address, folder, command })
     }
 
     fn path(self) -> PathBuf {

@@ -14,7 +14,7 @@ use iris_core::{
 };
 
 fn pool(layers: usize, size: usize) -> Pool {
-    let worker = |number| WorkerSpec { id: format!("w{number}"), capacity: Some(64) };
+    let worker = |number| WorkerSpec::new(format!("w{number}"), Some(64));
     let layer =
         |number| LayerSpec { name: format!("l{number}"), workers: (0..size).map(worker).collect() };
     Pool::new("bench", &PoolSpec { layers: (0..layers).map(layer).collect(), ..Default::default() })
@@ -35,7 +35,8 @@ fn decide(pool: &Pool, lists: &[&[Arc<Tenant>]], decisions: u64) -> Duration {
     };
     std::thread::scope(|scope| {
         let threads: Vec<_> = (0..lists.len()).map(|n| scope.spawn(move || work(n))).collect();
-        let times = threads.into_iter().map(|thread| thread.join().expect("a request got no worker"));
+        let times =
+            threads.into_iter().map(|thread| thread.join().expect("a request got no worker"));
         times.max().unwrap_or_default()
     })
 }

@@ -134,7 +134,10 @@ impl Keeper {
     pub fn close(&self) {
         if let Ok(mut pen) = self.pen() {
             if self.fleet.catalog.view().head().is_ok_and(|head| head.starts > 0) {
-                let _ = self.commit(&mut pen, None, |writer| Ok(writer.head.starts = 0));
+                let _ = self.commit(&mut pen, None, |writer| {
+                    writer.head.starts = 0;
+                    Ok(())
+                });
             }
             drop(pen);
             self.pause();

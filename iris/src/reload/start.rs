@@ -118,7 +118,10 @@ impl Keeper {
         match arrival {
             Arrival::Upgrade => Ok(()),
             Arrival::Fresh if head.starts < FATAL_STARTS => {
-                pen.store.write(|writer| Ok(writer.head.starts += 1))?;
+                pen.store.write(|writer| {
+                    writer.head.starts += 1;
+                    Ok(())
+                })?;
                 self.publish(pen, Some(&Default::default()), None)
             }
             _ => self.undo(pen, Undo::After(head.good), Cause::Crash).map(drop),

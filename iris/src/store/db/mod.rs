@@ -161,7 +161,7 @@ impl Store {
 
     /// Closing writes to the file, so it must come before another process rebuilds it.
     pub fn close_writer(&mut self) {
-        let _ = guarded(|| Ok(drop(self.writer.take())));
+        let _ = guarded(|| Ok(self.writer.take().map(Database::close)));
     }
 
     /// All or nothing, and on disk when it returns.

@@ -71,7 +71,13 @@ fn a_flipped_bit_gives_no_wrong_answer_and_a_rebuild_mends_it() {
 #[test]
 fn a_store_from_a_later_release_is_left_alone() {
     let folder = filled();
-    Store::open(folder.path()).unwrap().write(|writer| Ok(writer.head.version += 1)).unwrap();
+    Store::open(folder.path())
+        .unwrap()
+        .write(|writer| {
+            writer.head.version += 1;
+            Ok(())
+        })
+        .unwrap();
     assert!(matches!(Store::open(folder.path()), Err(Error::TooNew(2))));
     assert!(
         [true, false]
