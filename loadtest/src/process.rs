@@ -34,7 +34,7 @@ impl Process {
     /// User and kernel time of all its threads.
     pub fn cpu_time(&self) -> Result<Duration> {
         let mut total = Duration::ZERO;
-        for task in family(self.0.id()).into_iter().flat_map(threads) {
+        for task in self.family().into_iter().flat_map(threads) {
             let Ok(stat) = fs::read_to_string(task.join("schedstat")) else { continue };
             total += Duration::from_nanos(stat.split(' ').next().unwrap_or_default().parse()?);
         }
@@ -48,6 +48,10 @@ impl Process {
 
     pub fn peak_resident_mib(&self) -> Result<f64> {
         self.status_mib("VmHWM:")
+    }
+
+    pub fn family(&self) -> Vec<u32> {
+        family_of(self.0.id())
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -67,7 +71,7 @@ impl Process {
                 .ok()
         };
         kib(self.0.id()).context("it has exited")?;
-        Ok(family(self.0.id()).into_iter().filter_map(kib).sum::<f64>() / 1024.0)
+        Ok(self.family().into_iter().filter_map(kib).sum::<f64>() / 1024.0)
     }
 }
 
@@ -79,7 +83,7 @@ impl Drop for Process {
 }
 
 /// A process and its living descendants.
-pub fn family(process: u32) -> Vec<u32> {
+pub fn family_of(process: u32) -> Vec<u32> {
     let (mut family, mut visited) = (vec![process], 0);
     while let Some(&parent) = family.get(visited) {
         for children in

@@ -128,21 +128,29 @@ impl Program<'_> {
         };
         let output = File::create(&log)?;
         command.arg(file).current_dir(&folder).stdout(output.try_clone()?).stderr(output);
-        let mut process = Process::start(
+        let process = Process::start(
             command
                 .env("XDG_STATE_HOME", folder.path())
                 .env_remove("IRIS_SEED")
                 .env_remove("IRIS_ADMIN_TOKEN"),
         )?;
 
-        let started = Instant::now();
-        while dial(address).await.is_err() {
-            if process.has_exited() || started.elapsed() > START_TIMEOUT {
+        let (started, mut proxy) = (Instant::now(), Proxy { process, address, folder, command });
+        while !self.is_ready(&proxy).await {
+            if proxy.process.has_exited() || started.elapsed() > START_TIMEOUT {
                 bail!("{} did not start:\n{}", self.path().display(), fs::read_to_string(log)?);
             }
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        Ok(Proxy { process, address, folder, command })
+        Ok(proxy)
+    }
+
+    /// IRIS listens before it serves.
+    async fn is_ready(self, proxy: &Proxy) -> bool {
+        match self {
+            Self::Iris(_) => proxy.command("GET", "/ready", "").await.is_ok(),
+            _ => dial(proxy.address).await.is_ok(),
+        }
     }
 
     fn path(self) -> PathBuf {

@@ -42,6 +42,7 @@ pub(super) struct Target {
     admin_cert: Option<PathBuf>,
 }
 
+#[derive(Clone)]
 pub(super) struct Remote {
     address: SocketAddr,
     token: Option<String>,
@@ -130,8 +131,8 @@ fn reachable(address: SocketAddr) -> SocketAddr {
 }
 
 impl Remote {
-    pub(super) fn patient(self) -> Self {
-        Self { timeout: LONG_TIMEOUT, ..self }
+    pub(super) fn patient(&self) -> Self {
+        Self { timeout: LONG_TIMEOUT, ..self.clone() }
     }
 
     pub(super) async fn call<T: DeserializeOwned>(
@@ -217,7 +218,8 @@ impl Remote {
         path: &str,
         body: Bytes,
     ) -> Result<Fetched, Box<dyn std::error::Error>> {
-        let mut channel = Channel::new(Stream::Tcp(TcpStream::connect(self.address).await?));
+        let mut channel =
+            Channel::new(Stream::Tcp(timeout(TIMEOUT, TcpStream::connect(self.address)).await??));
         if let Some(tls) = &self.tls {
             channel = tls.connect(&self.address.ip().to_string(), channel).await?;
         }

@@ -66,6 +66,11 @@ impl Bundle {
         self.text.len() + self.files.values().map(String::len).sum::<usize>()
     }
 
+    /// Of the text alone. Never zero.
+    pub fn text_digest(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(self.text.as_bytes()).max(1)
+    }
+
     /// Never zero.
     pub fn digest(&self) -> u64 {
         let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();

@@ -84,7 +84,7 @@ pub struct Reload {
     pub bake: Duration,
     pub generations: Count<1, 100_000>,
     /// For each tenant.
-    #[serde(deserialize_with = "values::duration")]
+    #[serde(deserialize_with = "values::taster_time")]
     pub taster_time: Duration,
     #[serde(deserialize_with = "values::taster_size")]
     pub taster_memory: usize,

@@ -82,7 +82,12 @@ pub(super) fn cache_size<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D
     size(input, 64..=64 * MIB)
 }
 
-/// Less would let no change through, not even the one that raises it again.
+pub(super) fn taster_time<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    read(input, "a duration between 1s and a year", "write it like \"5s\"", |value| {
+        to_duration(value).filter(|span| span.as_secs() > 0)
+    })
+}
+
 pub(super) fn taster_size<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
     size(input, 64 * KIB..=64 * MIB)
 }

@@ -11,9 +11,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::cmsg_space;
+use rustix::io::Errno;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+    SendAncillaryMessage, SendFlags, recv, recvmsg, sendmsg,
 };
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, SockAddr, Socket, Type};
@@ -115,6 +116,13 @@ impl Line {
             .ok()
             .and_then(|status| status.lines().find(|line| line.starts_with("NSpid:")));
         numbers.is_none_or(|numbers| numbers.split_whitespace().last() == Some(&pid.to_string()))
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        !matches!(
+            recv(&self.socket, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT),
+            Ok((0, _)) | Err(Errno::CONNRESET)
+        )
     }
 
     /// A peer that has gone shows in [`Self::receive`].

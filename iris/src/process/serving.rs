@@ -16,7 +16,7 @@ use super::control::{Desk, Holdings, Line, Message, Serving, receive_on};
 use super::{Inheritance, Interruption, LOCKED_DIR, ROLE, STAND_IN, Server, cannot_start};
 use crate::config::Launch;
 use crate::fleet::Stage;
-use crate::reload::{Keeper, Refusal};
+use crate::reload::{Arrival, Keeper, Refusal};
 use crate::sys;
 
 /// How long a supervisor that is expected may take to call.
@@ -47,8 +47,13 @@ pub async fn serve(launch: Launch) -> Result<(), Refusal> {
         desk: None,
         upgrade: None,
         next_call: None,
+        stand_in: None,
     };
-    post.open_desk();
+    // Until the supervisor says that the old process has been told to go, that one may be staying.
+    let mut is_on_trial = arrival == Arrival::Upgrade;
+    if !is_on_trial || post.supervisor.as_ref().is_some_and(Line::is_open) {
+        post.open_desk();
+    }
     post.report();
     let (mut sockets, mut tasks) = (post.server.keeper.sockets.subscribe(), JoinSet::new());
     tasks.spawn(reload_when_asked(post.server.keeper.clone(), reloads.clone()));
@@ -57,33 +62,35 @@ pub async fn serve(launch: Launch) -> Result<(), Refusal> {
     let stage = loop {
         let orphaned = post.next_call.filter(|_| post.supervisor.is_none());
         tokio::select! {
-                    () = interruption.next() => break Stage::Stopping,
-                    _ = hangup.recv() => reloads.notify_one(),
-                    _ = sockets.changed() => post.report(),
-                    () = sleep_until(orphaned.unwrap_or_else(Instant::now)), if orphaned.is_some() => post.start_stand_in(),
-                    mut line = accept(post.desk.as_ref()) => {
-                        callers.spawn(timeout(CALL_TIME, async move { Some((line.receive().await?.0, line)) }));
-                    }
-                    Some(call) = callers.join_next() => match call {
-                        Ok(Ok(Some((Message::Adopt { stand_in }, line)))) => post.adopt(line, stand_in),
-                        Ok(Ok(Some((Message::Upgrade(binary), line)))) => post.begin_upgrade(binary, Some(line)).await,
-                        _ => {}
-                    },
-                    received = receive_on(post.supervisor.as_mut()) => match received.map(|(message, _)| message) {
-                        Some(Message::Stop) => break Stage::Stopping,
-                        Some(Message::Upgraded(Ok(()))) => break Stage::Succeeded,
-                        Some(Message::Upgraded(Err(cause))) => post.give_up_upgrade(cause),
-                        Some(Message::Upgrade(binary)) => post.begin_upgrade(binary, None).await,
-                        Some(Message::Reload) => reloads.notify_one(),
-                        Some(Message::Wait) => {
-                            post.server.keeper.resume();
-                            post.next_call = Some(Instant::now() + CALL_TIME);
+                            () = interruption.next() => break Stage::Stopping,
+                            _ = hangup.recv() => reloads.notify_one(),
+                            _ = sockets.changed() => post.report(),
+                            () = sleep_until(orphaned.unwrap_or_else(Instant::now)), if orphaned.is_some() => post.start_stand_in(),
+                            mut line = accept(post.desk.as_ref()) => {
+                                callers.spawn(timeout(CALL_TIME, async move { Some((line.receive().await?.0, line)) }));
+                            }
+                            Some(call) = callers.join_next() => match call {
+                                Ok(Ok(Some((Message::Adopt { stand_in }, line)))) => post.adopt(line, stand_in),
+                                Ok(Ok(Some((Message::Upgrade(binary), line)))) => post.begin_upgrade(binary, Some(line)).await,
+                                _ => {}
+                            },
+                            received = receive_on(post.supervisor.as_mut()) => match received.map(|(message, _)| message) {
+                                Some(Message::Stop) => break Stage::Stopping,
+                                Some(Message::Upgraded(Ok(()))) => break Stage::Succeeded,
+                                Some(Message::Upgraded(Err(cause))) => post.give_up_upgrade(cause),
+                                Some(Message::Upgrade(binary)) => post.begin_upgrade(binary, None).await,
+                                Some(Message::Reload) => reloads.notify_one(),
+                                Some(Message::Wait) => {
+        is_on_trial = false;
+                                    post.server.keeper.resume();
+                                    post.next_call = Some(Instant::now() + CALL_TIME);
+                                }
+                                Some(Message::Adopt { .. }) => post.next_call = None,
+                Some(_) => {}
+                None if is_on_trial => break Stage::Succeeded,
+                        None => post.lose_supervisor(),
+                            },
                         }
-                        Some(Message::Adopt { .. }) => post.next_call = None,
-        Some(_) => {}
-        None => post.lose_supervisor(),
-                    },
-                }
     };
 
     let Post { server, supervisor, upgrade, desk, .. } = post;
@@ -140,6 +147,8 @@ struct Post {
     upgrade: Option<Option<Line>>,
     /// When to start a stand-in, if there is no supervisor by then.
     next_call: Option<Instant>,
+    /// The last one that was started.
+    stand_in: Option<tokio::process::Child>,
 }
 
 impl Post {
@@ -170,8 +179,7 @@ impl Post {
     fn lose_supervisor(&mut self) {
         self.supervisor = None;
         self.give_up_upgrade("the supervisor died meanwhile".to_owned());
-        // It may have died between starting this process and hearing from it.
-        self.server.keeper.resume();
+
         self.next_call.get_or_insert_with(|| {
             let text = "the supervisor has died; serving goes on under a new one";
             tracing::warn!(kind = "supervisor_lost", "{text}");
@@ -181,16 +189,17 @@ impl Post {
     }
 
     fn start_stand_in(&mut self) {
+        self.next_call = Some(Instant::now() + CALL_TIME);
+        if self.stand_in.as_mut().is_some_and(|slow| matches!(slow.try_wait(), Ok(None))) {
+            return;
+        }
         let mut command = tokio::process::Command::from(sys::own_program());
         command
             .args(std::env::args_os().skip(1))
             .env(ROLE, STAND_IN)
             .env(LOCKED_DIR, self.state_dir());
-        // The runtime reaps it.
-        if let Err(error) = command.stdin(Stdio::null()).spawn() {
-            tracing::error!(%error, "cannot start a supervisor");
-        }
-        self.next_call = Some(Instant::now() + CALL_TIME);
+        let failed = |error: &io::Error| tracing::error!(%error, "cannot start a supervisor");
+        self.stand_in = command.stdin(Stdio::null()).spawn().inspect_err(failed).ok();
     }
 
     fn adopt(&mut self, line: Line, stand_in: bool) {
@@ -198,7 +207,8 @@ impl Post {
             self.supervisor.is_none() || (self.has_stand_in && !stand_in && self.upgrade.is_none());
         if is_welcome {
             self.supervisor.replace(line).into_iter().for_each(|old| old.send(&Message::Dismissed));
-            (self.has_stand_in, self.next_call) = (stand_in, None);
+            // The runtime reaps a child that is let go.
+            (self.has_stand_in, self.next_call, self.stand_in) = (stand_in, None, None);
             self.report();
         } else if self.next_call.is_some() {
             // The supervisor's own end of the old line has closed, but that has not been read yet.

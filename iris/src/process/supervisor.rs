@@ -86,6 +86,7 @@ pub async fn supervise(launch: &Launch) -> io::Result<u8> {
             }
             received = receive_on(successor.as_mut().map(|(next, _)| &mut next.line)) => match (received, successor.take()) {
                 (Some((Message::Serving(report), holdings)), Some((next, binary))) => {
+                    next.line.send(&Message::Wait);
                     serving.line.send(&Message::Upgraded(Ok(())));
                     own.take_report(report, holdings);
                     serving = Process { has_served: true, ..next };
@@ -216,7 +217,6 @@ impl Supervisor {
 
     /// Keeps its pid, and finds the serving process again as any new supervisor would.
     fn become_binary(&self, binary: &Path, serving: &Process) {
-        serving.line.send(&Message::Wait);
         sys::hold_signals(true);
         let error = self.again(Command::new(binary)).exec();
         sys::hold_signals(false);

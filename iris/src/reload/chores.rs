@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use super::Keeper;
 use super::stamp::Stamp;
-use super::{Keeper, Refusal};
 use crate::store::db::{self, Store};
 use crate::sys;
 use crate::telemetry::Throttle;
@@ -17,8 +17,9 @@ const TICK: Duration = Duration::from_millis(100);
 const WATCH_INTERVAL: Duration = Duration::from_millis(400);
 /// Looking at the files takes no more than one part in this many of a core.
 const WATCH_SHARE: u32 = 50;
-/// After a reload that failed for the machine's reasons, and a rebuild.
-const RETRY: Duration = Duration::from_secs(10);
+const MAX_WATCH_INTERVAL: Duration = Duration::from_secs(10);
+const MAX_UNREST: Duration = Duration::from_secs(5);
+const REBUILD_INTERVAL: Duration = Duration::from_secs(10);
 const CHECK_INTERVAL: Duration = Duration::from_secs(6 * 3600);
 const WARM_INTERVAL: Duration = Duration::from_secs(30);
 const WARM_TENANTS: usize = 1000;
@@ -68,25 +69,24 @@ impl Keeper {
         let (mut wait, mut last_look) = (Duration::ZERO, Vec::new());
         let mut due = (!self.is_reconciled()).then(Instant::now);
         while self.rest(wait) {
-            if due.take_if(|due| *due <= Instant::now()).is_some() {
-                due = match self.reconcile(false) {
-                    Ok(_) | Err(Refusal::Invalid(_)) => None,
-                    Err(Refusal::Busy(_)) => Some(Instant::now()),
-                    Err(_) => Some(Instant::now() + RETRY),
-                };
+            let retry = self.watched.lock().retry;
+            if due.into_iter().chain(retry).any(|due| due <= Instant::now()) {
+                due = None;
+                // What comes of it is logged there.
+                let _ = self.reconcile(false);
             }
             let (began, is_watching) = (Instant::now(), self.fleet.plan().config.reload.watch);
             let look = || self.watched.lock().stamps.iter().filter_map(Stamp::changed).collect();
             let changed: Vec<_> = if is_watching { look() } else { Vec::new() };
             wait = match changed.is_empty() {
-                true => (began.elapsed() * WATCH_SHARE).clamp(WATCH_INTERVAL, RETRY),
+                true => (began.elapsed() * WATCH_SHARE).clamp(WATCH_INTERVAL, MAX_WATCH_INTERVAL),
                 false => TICK,
             };
             // A file that is being written looks different each time. Files that never all rest
             // are read all the same, in the end.
             if !changed.is_empty() {
                 let at =
-                    Instant::now() + if changed == last_look { Duration::ZERO } else { RETRY / 2 };
+                    Instant::now() + if changed == last_look { Duration::ZERO } else { MAX_UNREST };
                 due = Some(due.map_or(at, |due| due.min(at)));
             }
             last_look = changed;
@@ -113,7 +113,7 @@ impl Keeper {
                 tracing::error!(kind = "store_damaged", "{text}");
                 self.fleet.announce_change("store_damaged", None, text);
                 self.findings.lock().damage = Some(damage);
-            } else if is_damaged && is_due(rebuilt, RETRY) {
+            } else if is_damaged && is_due(rebuilt, REBUILD_INTERVAL) {
                 if let Err(refusal) = self.rebuild() {
                     tracing::error!(error = %refusal.explain(), "cannot rebuild the store");
                 }
@@ -139,8 +139,8 @@ impl Keeper {
     }
 
     fn bake(&self) {
-        let bake = self.fleet.plan().config.reload.bake;
         let Ok(mut pen) = self.pen() else { return };
+        let bake = self.fleet.plan().config.reload.bake;
         let done = pen.baking.iter().take_while(|(_, since)| since.elapsed() >= bake).count();
         let Some(&(generation, _)) = done.checked_sub(1).and_then(|last| pen.baking.get(last))
         else {

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::time::Instant;
 
 use super::{Keeper, Pen, Refusal, problem};
-use crate::config::{Bundle, Config, Invalid};
+use crate::config::{Bundle, Config, Invalid, NamedFile, admin_token};
 use crate::fleet::Settings;
 use crate::net::Sockets;
 use crate::store::AdminFiles;
@@ -32,9 +32,14 @@ impl Keeper {
         if pen.installed.as_ref() == Some(bundle) {
             return Ok(None);
         }
+        // They would open the listeners again.
+        if self.fleet.is_draining() {
+            return Err(super::not_now());
+        }
         let settings = Settings::load(self.launch.config(bundle)?)?;
         let (config, state) = (&settings.config, &self.fleet.state_dir);
-        let token = settings.admin_token.clone().or_else(|| state.admin_token());
+        let token =
+            token_on_disk(config).or(settings.admin_token.clone()).or_else(|| state.admin_token());
         let token =
             token.map_or_else(|| state.generate_admin_token(), Ok).map_err(db::Error::from)?;
         let (sockets, access_log) = (self.open_sockets(config)?, open_access_log(config)?);
@@ -131,6 +136,13 @@ impl Keeper {
         Ok(())
     }
 
+    /// A token that was revoked must stay so, whatever becomes of the settings.
+    pub(super) fn refresh_token(&self, _pen: &Pen) {
+        token_on_disk(&self.fleet.plan().config)
+            .into_iter()
+            .for_each(|token| *self.token.lock() = token);
+    }
+
     /// So that a rotated file is let go.
     pub(super) fn reopen_access_log(&self) {
         match open_access_log(&self.fleet.plan().config) {
@@ -142,8 +154,7 @@ impl Keeper {
     /// Tells commands how to reach this router.
     fn note_admin(&self, config: &Config) {
         let Some(address) = self.sockets.borrow().address(&config.admin.key()) else { return };
-        let absolute =
-            |file: Option<&crate::config::NamedFile>| std::path::absolute(&file?.path).ok();
+        let absolute = |file: Option<&NamedFile>| std::path::absolute(&file?.path).ok();
         let cert = absolute(config.admin.certificate.as_ref().map(|pair| &pair.cert));
         let files = AdminFiles { token: absolute(config.admin.token_file.as_ref()), cert };
         if let Err(error) = self.fleet.state_dir.set_admin(address, &files) {
@@ -168,6 +179,16 @@ impl Keeper {
         }
         Ok(new)
     }
+}
+
+fn token_on_disk(config: &Config) -> Option<String> {
+    let path = config
+        .admin
+        .token_file
+        .as_ref()
+        .map(|file| file.path.clone())
+        .filter(|path| path.is_file())?;
+    admin_token(Some(&NamedFile::new(path))).ok()?
 }
 
 fn cannot_listen(address: SocketAddr, error: &io::Error, setting: &str) -> Refusal {

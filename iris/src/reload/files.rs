@@ -1,5 +1,7 @@
 //! Bringing the store in line with the files.
 
+use std::time::{Duration, Instant};
+
 use serde::{Deserialize, Serialize};
 
 use super::commit::Changes;
@@ -7,11 +9,13 @@ use super::found::Found;
 use super::status::Findings;
 use super::taster::Trial;
 use super::{Clash, Keeper, Pen, Refusal, Rejection};
-use crate::config::{Invalid, Source};
+use crate::config::{Bundle, Invalid, Source};
 use crate::store::db::{Cause, Generation, Kind, Record, SETTINGS, View};
 
 /// One reload tells of no more tenants than this, one by one.
 const MAX_NEWS: usize = 20;
+/// After a failure that may pass without a change to the files, such as a port that is in use.
+const RETRY: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
 pub struct Reloaded {
@@ -36,10 +40,20 @@ impl Keeper {
         if force {
             watched.deadly.clear();
         }
-        let outcome = self.read_files(watched).and_then(|mut found| {
+        let (began, read) = (Instant::now(), self.read_files(watched));
+        let are_files_at_fault = matches!(read, Err(Refusal::Invalid(_)));
+        let outcome = read.and_then(|mut found| {
             let (change, held) = self.apply_files(&mut *self.pen()?, &mut found, force)?;
             Ok((found, change, held))
         });
+        watched.retry = match &outcome {
+            Err(Refusal::Busy(_)) if !self.fleet.is_draining() => Some(began),
+            Err(_) if !are_files_at_fault && self.fleet.plan().config.reload.watch => {
+                Some(Instant::now() + RETRY.max(began.elapsed() * 20))
+            }
+            _ => None,
+        };
+        self.refresh_token(&self.pen.lock());
         let (found, change, held) =
             self.noting_damage(outcome).inspect_err(|refusal| self.note_failure(refusal))?;
         self.note_success(found, change.as_ref(), held.clone());
@@ -74,10 +88,13 @@ impl Keeper {
 
         let (mut held, mut released) = (Vec::new(), Vec::new());
         for name in view.names(Kind::Hold, usize::MAX)? {
-            let digest = wanted
-                .get(&name)
-                .map(|new| new.as_ref().map_or(0, |(_, bundle, _)| bundle.digest()));
-            if !force && digest == view.hold(&name)? && (name != SETTINGS || stored.is_some()) {
+            let digests = |(_, bundle, _): &(_, Bundle, _)| [bundle.text_digest(), bundle.digest()];
+            let (in_files, hold) = (
+                wanted.get(&name).map(|new| new.as_ref().map_or([0; 2], digests)),
+                view.hold(&name)?,
+            );
+            let is_held = in_files.zip(hold).is_some_and(|(digests, hold)| digests.contains(&hold));
+            if !force && is_held && (name != SETTINGS || stored.is_some()) {
                 wanted.remove(&name);
                 held.push(name);
             } else if !found.rejected.contains_key(&name) {
@@ -118,6 +135,7 @@ impl Keeper {
         self.refuse_to_strand(&view, stored.as_ref(), &settings, &changes)?;
         let prepared = self.prepare(pen, &settings)?;
         if changes.is_empty() && released.is_empty() {
+            pen.store.touch();
             return self.publish(pen, Some(&Default::default()), prepared).map(|()| (None, held));
         }
         let change = self.commit(pen, prepared, |writer| {
@@ -140,6 +158,9 @@ impl Keeper {
             return;
         }
         let errors = refusal.clone().explain();
+        if errors.0 == findings.errors {
+            return;
+        }
         let text = format!(
             "the config files are not in force, and the last good config is being served: {errors}"
         );

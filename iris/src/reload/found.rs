@@ -14,6 +14,8 @@ const MAX_WARNINGS: usize = 100;
 #[derive(Default)]
 pub(super) struct Watched {
     pub(super) stamps: HashSet<Stamp>,
+    /// When to try again, though nothing has changed.
+    pub(super) retry: Option<std::time::Instant>,
     /// Tenants that killed the taster, with their files. Until one of those changes they are not
     /// read again, or each would hold up every reload.
     pub(super) deadly: HashMap<String, (Vec<Stamp>, Invalid)>,
@@ -35,7 +37,7 @@ impl Keeper {
     pub(super) fn read_files(&self, watched: &mut Watched) -> Result<Found, Refusal> {
         let (view, main) = (self.fleet.catalog.view(), &self.launch.main);
         let size = main.path().and_then(|path| path.metadata().ok()).map_or(0, |file| file.len());
-        let limits = Limits::new(&self.fleet.plan().config.reload, size as usize);
+        let limits = Limits::for_settings(size as usize);
         watched
             .deadly
             .retain(|_, (stamps, _)| stamps.iter().all(|stamp| stamp.changed().is_none()));

@@ -80,6 +80,10 @@ fn problem(cause: impl Into<String>, help: &str) -> Diagnostic {
     Problem::new(cause, help).at(None)
 }
 
+fn not_now() -> Refusal {
+    Refusal::Busy(problem("the router is being upgraded or stopped", "try again in a moment"))
+}
+
 impl From<Invalid> for Refusal {
     fn from(invalid: Invalid) -> Self {
         Self::Invalid(invalid)
@@ -151,13 +155,7 @@ impl Keeper {
 
     /// Fails while changes are paused.
     pub fn check_open(&self) -> Result<(), Refusal> {
-        match self.is_paused.load(Relaxed) {
-            true => Err(Refusal::Busy(problem(
-                "the router is being upgraded or stopped",
-                "try again in a moment",
-            ))),
-            false => Ok(()),
-        }
+        if self.is_paused.load(Relaxed) { Err(not_now()) } else { Ok(()) }
     }
 
     fn pen(&self) -> Result<MutexGuard<'_, Pen>, Refusal> {

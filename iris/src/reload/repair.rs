@@ -6,17 +6,17 @@ use std::time::Duration;
 use super::taster::{self, Death, Job, Limits, Note};
 use super::tasting::unborn;
 use super::{Keeper, Refusal};
-use crate::config::{Invalid, Reload};
+use crate::config::Invalid;
 use crate::store::db::{Rebuilt, Store};
 
 /// A rebuild is taken to hang after a minute, and a second for each so many bytes.
 const BYTES_PER_SECOND: u64 = 1 << 20;
+const MEMORY: usize = 2 << 30;
 
 /// The caller holds the folder's lock, and writes nothing meanwhile.
 pub fn rebuild_in(folder: &Path) -> Result<Rebuilt, Refusal> {
     let time = Duration::from_secs(60 + Store::size(folder) / BYTES_PER_SECOND);
-    let limits =
-        Limits::new(&Reload { taster_time: time, taster_memory: 2 << 30, ..Reload::default() }, 0);
+    let limits = Limits { time, memory: MEMORY };
     let attempt = |follow_tree| {
         let mut outcome = Err(Invalid(Vec::new()));
         let job = Job::Rebuild { folder: folder.to_owned(), follow_tree };

@@ -59,9 +59,10 @@ impl Keeper {
         for (name, new) in &changes {
             let old = view.record(name)?;
             // Or the next look at the files would undo this.
-            let in_files = Record::digest_in_files(old.as_ref());
-            if in_files != Record::digest_in_files(new.as_ref()) && view.hold(name)?.is_none() {
-                holds.push((name.clone(), in_files));
+            if let (Some(digest), None) =
+                (Record::hold(old.as_ref(), new.as_ref()), view.hold(name)?)
+            {
+                holds.push((name.clone(), digest));
             }
             let new = new.as_ref().map(|new| (new.source, new.config.clone()));
             trials.extend((name != SETTINGS).then(|| Trial {
@@ -80,7 +81,9 @@ impl Keeper {
             holds.iter().try_for_each(|(name, digest)| writer.set_hold(name, Some(*digest)))?;
             let made = writer.apply(changes, cause, restores.then_some(target), None)?;
             // A crash must not undo the return to what has baked.
-            if restores && target <= writer.head.good {
+            let others_bake = (writer.head.good + 1..=newest).any(|number| number != target + 1);
+            let is_all_baked = if restores { target <= writer.head.good } else { !others_bake };
+            if is_all_baked {
                 (writer.head.good, writer.head.starts) = (writer.head.generation, 0);
             }
             Ok(made)

@@ -37,7 +37,7 @@ impl Keeper {
         };
         let mut earlier = (stored != Some(settings)).then(|| stored.cloned());
         let (mut left, mut results) = (VecDeque::from(trials), Vec::new());
-        let limits = Limits::new(&self.fleet.plan().config.reload, settings.size());
+        let limits = Limits::for_settings(settings.size());
         while earlier.is_some() || !left.is_empty() {
             let mut taken = 0;
             let fits = |trial: &&Trial| {

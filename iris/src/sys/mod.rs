@@ -70,14 +70,17 @@ pub fn own_program() -> Command {
     command
 }
 
-/// Holds back the signals that a supervisor handles, or lets them through again. They stay pending
+/// The signals by which a router is given orders.
+pub const ORDERS: [i32; 4] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGUSR2];
+
+/// Holds back [`ORDERS`], or lets them through again. They stay pending
 /// across `exec`, so none is lost or fatal while the new program has no handlers.
 pub fn hold_signals(hold: bool) {
     // SAFETY: the set is initialised by `sigemptyset` before any other use, and outlives the calls.
     unsafe {
         let mut set = std::mem::zeroed();
         libc::sigemptyset(&raw mut set);
-        for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGUSR2] {
+        for signal in ORDERS {
             libc::sigaddset(&raw mut set, signal);
         }
         let how = if hold { libc::SIG_BLOCK } else { libc::SIG_UNBLOCK };

@@ -202,7 +202,9 @@ fn a_tenant_that_hangs_exhausts_or_crashes_the_taster_is_found_and_the_others_go
     let children: String = tasks
         .filter_map(|task| fs::read_to_string(task.unwrap().path().join("children")).ok())
         .collect();
-    kill_process(Pid::from_raw(children.trim().parse().unwrap()).unwrap(), Signal::ABORT).unwrap();
+    for signal in [Signal::HUP, Signal::ABORT] {
+        kill_process(Pid::from_raw(children.trim().parse().unwrap()).unwrap(), signal).unwrap();
+    }
     wait_until("the reload is done", || router.tenant_of("z") == "z");
     drop(writer);
 
@@ -212,7 +214,7 @@ fn a_tenant_that_hangs_exhausts_or_crashes_the_taster_is_found_and_the_others_go
     setup.write("d/y.toml", "hosts = ['y']");
     let rejected = router.admin("POST", "/v1/config/reload").json()["rejected"].take();
     for (n, (name, why)) in
-        [("crashes", "crashed on it"), ("endless", "out of memory"), ("hangs", "did not finish")]
+        [("crashes", "SIGABRT"), ("endless", "out of memory"), ("hangs", "did not finish")]
             .into_iter()
             .enumerate()
     {
@@ -281,4 +283,41 @@ fn a_rollback_holds_against_the_files_until_they_change_or_it_is_forced() {
     );
     assert_eq!(router.setup.run(&["rollback", "--list"]).1.lines().count(), 3);
     assert!(router.setup.run(&["rollback", "--to", "2"]).1.contains("is not kept"));
+}
+
+#[test]
+fn a_rollback_brings_back_no_revoked_token_and_a_rotation_no_rolled_back_text() {
+    let worker = Mock::echoing("");
+    let version = |unknown| {
+        config(
+            &worker.address,
+            &format!("admin.token_file = 'state/admin.token'\ntenancy.unknown = '{unknown}'"),
+        )
+    };
+    let router = Setup::new(&version("by-host")).file("state/admin.token", "first").start();
+    router.setup.configure(&version("reject"));
+    for token in ["second", "third"] {
+        router.setup.write("state/admin.token", token);
+        router.signal(Signal::HUP);
+        wait_until("the new token holds", || router.admin("GET", "/v1/config").status() == 200);
+        if token == "second" {
+            assert_eq!(router.setup.run(&["rollback"]).0, 0);
+        }
+        assert_eq!(
+            (router.tenant_of("a"), router.config()["generation"].take()),
+            ("a".into(), json!(3))
+        );
+    }
+}
+
+#[test]
+fn a_reload_that_failed_for_a_busy_port_is_tried_again() {
+    let (worker, extra) = (Mock::echoing(""), unused_address());
+    let plain = config(&worker.address, "").replace("watch = false", "watch = true");
+    let (router, taken) = (Router::start(&plain), std::net::TcpListener::bind(&extra).unwrap());
+    router.setup.configure(&format!("{plain}[[listeners]]\naddress = '{extra}'"));
+    assert_eq!(router.setup.run(&["reload"]).0, 1);
+    drop(taken);
+    wait_until("it is in force", || router.metric("iris_config_ok") == 1);
+    assert_eq!(crate::support::Peer::connect(extra.parse().unwrap()).get("a", "/").text(), "a");
 }

@@ -4,6 +4,7 @@ use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt as _;
 use std::os::unix::net::UnixDatagram;
 
+use rustix::fs::{CWD, Mode, mkfifoat};
 use rustix::process::{Signal, kill_process};
 use serde_json::json;
 
@@ -196,4 +197,28 @@ fn systemd_passes_a_socket_in_and_hears_of_readiness_and_the_stop() {
     assert_eq!(router.tenant_of("a"), "a");
     router.signal(Signal::TERM);
     hear("STOPPING=1");
+}
+
+#[test]
+fn if_the_supervisor_dies_during_an_upgrade_only_the_old_process_stays() {
+    let (_worker, router) = start("");
+    let (old, setup) = (router.serving(), &router.setup);
+    mkfifoat(CWD, setup.path("gate"), Mode::RWXU).unwrap();
+    setup.write(
+        "slow",
+        format!("#!/bin/sh\nread _ <gate\nexec {} \"$@\"", env!("CARGO_BIN_EXE_iris")),
+    );
+    std::fs::set_permissions(setup.path("slow"), std::fs::Permissions::from_mode(0o755)).unwrap();
+    std::thread::scope(|scope| {
+        let upgrade = scope.spawn(|| setup.run(&["upgrade", "--binary", "slow"]));
+        let gate = std::fs::File::options().write(true).open(setup.path("gate")).unwrap();
+        router.signal(Signal::KILL);
+        assert!(upgrade.join().unwrap().1.contains("the supervisor died"));
+        drop(gate);
+    });
+    wait_until("the new process has given up", || {
+        !router.events("stopped").is_empty()
+            || router.log().iter().any(|line| line.contains("its supervisor has gone"))
+    });
+    assert_eq!((router.serving(), setup.run(&["upgrade"]).0), (old, 0));
 }

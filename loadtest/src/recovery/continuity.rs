@@ -23,7 +23,7 @@ const TENANTS: usize = 1000;
 /// Of these, every eighth opens a connection for each request.
 const CLIENTS: usize = 32;
 const PAUSE: Duration = Duration::from_millis(4);
-const BETWEEN_FAULTS: Duration = Duration::from_millis(300);
+const BETWEEN_FAULTS: Duration = Duration::from_millis(200);
 const SETTINGS: &str = "reload = { watch = false, bake = '0s' }";
 
 #[derive(Args)]
@@ -71,32 +71,39 @@ impl Continuity {
         for number in 0..CLIENTS {
             tokio::task::spawn_local(client(router.address, number % 8 != 0, tally.clone()));
         }
-        let phase = async |name, times, fault: &dyn Fn(usize) -> Fault<'_>| {
-            let mut spans = Vec::new();
-            for round in 0..times {
-                sleep(BETWEEN_FAULTS / if name == "reload" { 10 } else { 1 }).await;
-                spans.push(millis(fault(round).await?));
-            }
-            sleep(BETWEEN_FAULTS).await;
-            anyhow::Ok(Phase {
-                name,
-                times,
-                tally: tally.take(),
-                each_ms: Spread::of(spans.into_iter()),
-            })
-        };
-        let killed = Cell::new(router.process.id());
+        sleep(BETWEEN_FAULTS).await;
+        let supervisor = Cell::new(router.process.id());
         Ok(Report(vec![
-            phase("reload", self.reloads, &|round| Box::pin(reload(&rig, round))).await?,
-            phase("upgrade", self.upgrades, &|_| Box::pin(upgrade(&rig))).await?,
-            phase("kill serving process", self.kills, &|_| Box::pin(kill_serving(&rig))).await?,
-            phase("kill supervisor", self.kills, &|_| Box::pin(kill_supervisor(&rig, &killed)))
+            Phase::play("reload", self.reloads, &tally, async |round| reload(&rig, round).await)
                 .await?,
+            Phase::play("upgrade", self.upgrades, &tally, async |_| upgrade(&rig).await).await?,
+            Phase::play("kill serving process", self.kills, &tally, async |_| {
+                kill_serving(&rig).await
+            })
+            .await?,
+            Phase::play("kill supervisor", self.kills, &tally, async |_| {
+                kill_supervisor(&rig, &supervisor).await
+            })
+            .await?,
         ]))
     }
 }
 
-type Fault<'a> = std::pin::Pin<Box<dyn Future<Output = Result<Duration>> + 'a>>;
+impl Phase {
+    async fn play(
+        name: &'static str,
+        times: usize,
+        tally: &RefCell<Tally>,
+        fault: impl AsyncFn(usize) -> Result<Duration>,
+    ) -> Result<Self> {
+        let mut spans = Vec::new();
+        for round in 0..times {
+            spans.push(millis(fault(round).await?));
+            sleep(BETWEEN_FAULTS).await;
+        }
+        Ok(Self { name, times, tally: tally.take(), each_ms: Spread::of(spans.into_iter()) })
+    }
+}
 
 /// Each takes another worker out of the pool, and so moves tenants.
 async fn reload(rig: &Rig, round: usize) -> Result<Duration> {
@@ -140,7 +147,7 @@ async fn kill_supervisor(rig: &Rig, supervisor: &Cell<u32>) -> Result<Duration> 
         child != supervisor.get() && memchr::memmem::find(&words, b"IRIS_ROLE=stand-in").is_some()
     };
     loop {
-        if let Some(next) = crate::process::family(id).into_iter().find(is_stand_in) {
+        if let Some(next) = crate::process::family_of(id).into_iter().find(is_stand_in) {
             supervisor.set(next);
             return Ok(began.elapsed());
         }

@@ -221,13 +221,17 @@ impl Run<'_> {
             self.journal.save()?;
         }
         let address = &self.options.routers[router];
-        let imported = match send_lines(&self.routers[router], self.lines.clone(), Some(KEEP)).await
-        {
-            Ok(imported) => imported,
-            Err(failure) => {
-                return Ok(Some(format!("{address} did not take it: {}", failure.into_cause())));
-            }
-        };
+        let imported =
+            match send_lines(&self.routers[router].patient(), self.lines.clone(), Some(KEEP)).await
+            {
+                Ok(imported) => imported,
+                Err(failure) => {
+                    return Ok(Some(format!(
+                        "{address} did not take it: {}",
+                        failure.into_cause()
+                    )));
+                }
+            };
         let generations = &mut self.journal.steps[router].generations;
         if imported.generation.is_some() || self.journal.resumed <= router {
             generations.get_or_insert_default().extend(imported.generation);
@@ -280,7 +284,8 @@ impl Run<'_> {
         self.journal.save()?;
         let mut failures = Vec::new();
         for (router, step) in self.routers.iter().zip(&self.journal.steps).rev() {
-            failures.extend(undo_step(router, step).await.err().map(Failure::into_cause));
+            failures
+                .extend(undo_step(&router.patient(), step).await.err().map(Failure::into_cause));
         }
         match failures.is_empty() {
             true => self.journal.remove(),
@@ -300,6 +305,8 @@ async fn undo_step(router: &Remote, step: &Step) -> Result<(), Failure> {
         Some(known) => known.clone(),
         // The answer to the push was lost. Only rollouts ask for a generation to be kept.
         None => {
+            // Changes are made in order, so once this is answered, that one has been made or refused.
+            send_lines(router, Vec::new(), None).await?;
             let history =
                 router.call::<ConfigState>(Method::GET, "/v1/config").await?.status.generations;
             let kept = history.iter().filter(|made| {

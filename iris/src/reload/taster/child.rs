@@ -4,7 +4,9 @@ use std::io::{self, BufWriter, Read as _, StdoutLock, Write as _};
 use std::path::Path;
 use std::sync::Arc;
 
-use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
+use rustix::process::{
+    Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit,
+};
 
 use super::{Job, Limits, Note, Trial};
 use crate::config::{
@@ -18,16 +20,13 @@ use crate::tls::Credentials;
 
 /// Does the job on standard input.
 pub fn work() -> io::Result<()> {
+    crate::sys::hold_signals(true);
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let mut input = Vec::new();
     io::stdin().read_to_end(&mut input)?;
     let (limits, job): (Limits, Job) = serde_json::from_slice(&input)?;
     drop(input);
-    // Refused only if the limit in force is lower already.
-    let cap = |resource, most| {
-        _ = setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) })
-    };
-    cap(Resource::Data, limits.memory as u64);
+    cap(Resource::Data, limits.memory);
     cap(Resource::Core, 0);
 
     let mut out = Out(BufWriter::with_capacity(1 << 16, io::stdout().lock()));
@@ -49,6 +48,14 @@ pub fn work() -> io::Result<()> {
     out.0.flush()
 }
 
+fn cap(resource: Resource, most: usize) {
+    let maximum = getrlimit(resource).maximum;
+    let _ = setrlimit(
+        resource,
+        Rlimit { current: Some(maximum.unwrap_or(u64::MAX).min(most as u64)), maximum },
+    );
+}
+
 /// If nobody listens any more, the process is about to be killed.
 struct Out(BufWriter<StdoutLock<'static>>);
 
@@ -62,6 +69,12 @@ impl Out {
     fn announce(&mut self, note: &Note) {
         self.say(note);
         let _ = self.0.flush();
+    }
+
+    fn turn_to_tenants(&mut self, config: &Config, size: usize) {
+        let limits = Limits::for_tenants(&config.reload, size);
+        cap(Resource::Data, limits.memory);
+        self.say(&Note::Limits(limits));
     }
 
     fn reading(&mut self, path: Option<&Path>) {
@@ -85,6 +98,7 @@ fn read(main: &Main, skip: &[String], out: &mut Out) -> Result<(), Invalid> {
     let tenants = sources.take_tenants()?;
     out.say(&Note::Warnings(std::mem::take(&mut sources.config.warnings)));
     out.say(&Note::Settings(settings));
+    out.turn_to_tenants(&sources.config, text.len());
 
     for entry in tenants.into_iter().filter(|entry| !skip.contains(&entry.name)) {
         out.announce(&Note::Begin(entry.name.clone()));
@@ -130,6 +144,7 @@ fn try_all(
         .iter()
         .map(|pool| iris_core::Pool::new(config.seed.expose(), &pool.spec))
         .collect();
+    out.turn_to_tenants(&config, settings.size());
     for trial in tenants {
         out.announce(&Note::Begin(trial.name.clone()));
         out.say(&try_one(trial, &config, &pools).map_or_else(Note::Invalid, Note::Passed));

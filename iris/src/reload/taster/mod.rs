@@ -5,10 +5,11 @@
 mod child;
 
 use std::io::{self, BufRead as _, BufReader, Read, Write as _};
-use std::os::fd::AsFd;
+
+use std::os::unix::process::ExitStatusExt as _;
 use std::path::PathBuf;
-use std::process::{Child, Stdio};
-use std::time::Duration;
+use std::process::{Child, ChildStdout, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,7 @@ pub const COMMAND: &str = "taste";
 /// Parsed TOML takes up to about this many times the room of its text.
 const PARSED_SIZE: usize = 64;
 const PARSED_PER_SECOND: usize = 500_000;
+const GLANCE: Duration = Duration::from_millis(50);
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Job {
@@ -61,6 +63,8 @@ pub(super) enum Note {
     Begin(String),
     /// It is about to read this file.
     Reading(Stamp),
+    /// Those that the settings at hand ask for. They apply from here on.
+    Limits(Limits),
     Settings(Bundle),
     Tenant(Source, Bundle, Option<Location>),
     Warnings(Vec<Diagnostic>),
@@ -72,17 +76,22 @@ pub(super) enum Note {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Limits {
-    memory: usize,
-    /// Before the first tenant, and for each.
-    times: [Duration; 2],
+    pub(super) memory: usize,
+    /// For each note.
+    pub(super) time: Duration,
 }
 
 impl Limits {
-    /// `input` is the size of what must be parsed at once.
-    pub(super) fn new(config: &Reload, input: usize) -> Self {
-        let parsing = Duration::from_secs((input / PARSED_PER_SECOND) as u64);
-        let memory = config.taster_memory.saturating_add(input.saturating_mul(PARSED_SIZE));
-        Self { memory, times: [config.taster_time + parsing, config.taster_time] }
+    /// They do not depend on the config, so that no config can shut out the change that mends it.
+    pub(super) fn for_settings(size: usize) -> Self {
+        let usual = Self::for_tenants(&Reload::default(), size);
+        Self { time: usual.time + Duration::from_secs((size / PARSED_PER_SECOND) as u64), ..usual }
+    }
+
+    /// `size` is that of the main file.
+    fn for_tenants(config: &Reload, size: usize) -> Self {
+        let memory = config.taster_memory.saturating_add(size.saturating_mul(PARSED_SIZE));
+        Self { memory, time: config.taster_time }
     }
 }
 
@@ -108,21 +117,32 @@ pub(super) fn run(
     let _ = taster.0.stdin.take().map(|mut stdin| stdin.write_all(&input));
     let stdout = taster.0.stdout.take().ok_or(Death::Unborn(io::ErrorKind::BrokenPipe.into()))?;
 
-    let mut notes = BufReader::with_capacity(1 << 16, Patient(stdout, limits.times[0]));
+    let mut notes = BufReader::with_capacity(
+        1 << 16,
+        Patient { stdout, pid: taster.0.id(), limit: limits.time },
+    );
     let (mut tenant, mut line) = (None, Vec::new());
     let cause = loop {
         line.clear();
         if notes.read_until(b'\n', &mut line).is_err() {
             break format!(
                 "did not finish with it in {}",
-                humantime::format_duration(notes.get_ref().1)
+                humantime::format_duration(notes.get_ref().limit)
             );
         }
         match serde_json::from_slice(&line) {
             Ok(Note::Done) => return Ok(()),
-            Ok(Note::Begin(name)) => (tenant, notes.get_mut().1) = (Some(name), limits.times[1]),
+            Ok(Note::Limits(limits)) => notes.get_mut().limit = limits.time,
+            Ok(Note::Begin(name)) => tenant = Some(name),
             Ok(note) => take(tenant.as_deref(), note),
-            Err(_) => break format!("crashed on it ({})", taster.end()),
+            Err(_) => {
+                let status = taster.end().map_err(Death::Unborn)?;
+                // It holds these back, so one that was meant for the router came as it started.
+                if status.signal().is_some_and(|signal| sys::ORDERS.contains(&signal)) {
+                    return Err(Death::Unborn(io::ErrorKind::Interrupted.into()));
+                }
+                break format!("crashed on it ({status})");
+            }
         }
     };
     let help =
@@ -136,27 +156,51 @@ pub(super) fn run(
 struct Taster(Child);
 
 impl Taster {
-    fn end(&mut self) -> String {
+    fn end(&mut self) -> io::Result<ExitStatus> {
         let _ = self.0.kill();
-        self.0.wait().map_or_else(|error| error.to_string(), |status| status.to_string())
+        self.0.wait()
     }
 }
 
 impl Drop for Taster {
     fn drop(&mut self) {
-        self.end();
+        let _ = self.end();
     }
 }
 
 /// Fails a read after a time of silence.
-struct Patient<R>(R, Duration);
+struct Patient {
+    stdout: ChildStdout,
+    pid: u32,
+    limit: Duration,
+}
 
-impl<R: Read + AsFd> Read for Patient<R> {
+impl Patient {
+    /// How long it has waited for a core. That does not count: a busy machine is no tenant's fault.
+    fn starved(&self) -> Duration {
+        let stat =
+            std::fs::read_to_string(format!("/proc/{}/schedstat", self.pid)).unwrap_or_default();
+        Duration::from_nanos(
+            stat.split(' ').nth(1).and_then(|nanos| nanos.parse().ok()).unwrap_or(0),
+        )
+    }
+
+    fn speaks_within(&self, span: Duration) -> io::Result<bool> {
+        let span = Timespec::try_from(span).ok();
+        Ok(poll(&mut [PollFd::new(&self.stdout, PollFlags::IN)], span.as_ref())? > 0)
+    }
+}
+
+impl Read for Patient {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let limit = Timespec::try_from(self.1).ok();
-        match poll(&mut [PollFd::new(&self.0, PollFlags::IN)], limit.as_ref())? {
-            0 => Err(io::ErrorKind::TimedOut.into()),
-            _ => self.0.read(buffer),
+        if !self.speaks_within(GLANCE)? {
+            let (began, starved) = (Instant::now(), self.starved());
+            while !self.speaks_within(GLANCE)? {
+                if began.elapsed() > self.limit + self.starved().saturating_sub(starved) {
+                    return Err(io::ErrorKind::TimedOut.into());
+                }
+            }
         }
+        self.stdout.read(buffer)
     }
 }

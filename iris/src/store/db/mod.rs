@@ -159,6 +159,11 @@ impl Store {
         View::of(self.reader.clone())
     }
 
+    /// Counts as a write for [`Self::predates`].
+    pub fn touch(&self) {
+        witness(&self.folder, witnessed(&self.folder));
+    }
+
     /// Closing writes to the file, so it must come before another process rebuilds it.
     pub fn close_writer(&mut self) {
         let _ = guarded(|| Ok(self.writer.take().map(Database::close)));

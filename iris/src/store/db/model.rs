@@ -83,11 +83,15 @@ impl Record {
         Self { source, hosts: hosts.collect(), pool, shard_size, config }
     }
 
-    /// Of what the files would have to hold for this. Zero stands for nothing.
-    pub fn digest_in_files(record: Option<&Self>) -> u64 {
-        record
-            .filter(|record| record.source != Source::Api)
-            .map_or(0, |record| record.config.digest())
+    /// What marks the files' version as rolled back, when `undone` gives way to `restored`. Zero stands
+    /// for no version. If the text was changed it is the text's digest, so that renewing a certificate
+    /// does not bring that text back.
+    pub fn hold(undone: Option<&Self>, restored: Option<&Self>) -> Option<u64> {
+        let [undone, restored] = [undone, restored]
+            .map(|record| record.filter(|r| r.source != Source::Api).map(|r| &r.config));
+        let digests = [Bundle::text_digest, Bundle::digest]
+            .map(|digest| [undone, restored].map(|one| one.map_or(0, digest)));
+        digests.into_iter().find_map(|[undone, restored]| (undone != restored).then_some(undone))
     }
 }
 

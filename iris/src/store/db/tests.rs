@@ -48,7 +48,7 @@ fn a_flipped_bit_gives_no_wrong_answer_and_a_rebuild_mends_it() {
     let (original, mut rng) = (filled(), fastrand::Rng::with_seed(1));
     let bytes = fs::read(original.path().join(FILE)).unwrap();
     let used: Vec<_> = (0..bytes.len()).filter(|&at| bytes[at] != 0).collect();
-    let rounds = std::env::var("FLIPS").map_or(40, |count| count.parse().unwrap());
+    let rounds = 60;
     let mut noticed = 0;
     for _ in 0..rounds {
         let (folder, mut damaged) = (tempfile::tempdir().unwrap(), bytes.clone());

@@ -1,6 +1,6 @@
 //! Changing entries within one transaction, and keeping the index and the history in step.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 use std::time::{Duration, SystemTime};
 
@@ -75,7 +75,11 @@ impl<'a> Writer<'a> {
             restores,
             keep_until: keep.map(|keep| timestamp(SystemTime::now() + keep)),
         };
-        for (name, mut after) in changes {
+        // Of a name that comes twice, the last counts. Claims are numbered in the order given.
+        let (mut seen, mut changes) = (HashSet::new(), Vec::from_iter(changes));
+        changes.reverse();
+        changes.retain(|(name, _)| seen.insert(name.clone()));
+        for (name, mut after) in changes.into_iter().rev() {
             let before = self.shelf.record(&name)?;
             after.iter_mut().for_each(|after| self.number_claims(after, before.as_ref()));
             if before == after {
@@ -83,18 +87,13 @@ impl<'a> Writer<'a> {
             }
             self.put(&Kind::Record.key(&name), &after)?;
             self.index(&name, before.as_ref(), after.as_ref())?;
-            // A name that comes twice is undone as one change.
-            let key = change_key(made.generation, &name);
-            let earlier: Option<Change> = self.shelf.get(&key)?;
-            made.settings |= name == SETTINGS;
-            if name != SETTINGS && earlier.is_none() {
+            self.put(&change_key(made.generation, &name), &Change { before, after })?;
+            if name == SETTINGS {
+                made.settings = true;
+            } else {
                 made.changed += 1;
                 made.tenants.extend((made.changed <= NAMES_KEPT).then_some(name));
             }
-            self.put(
-                &key,
-                &Change { before: earlier.map_or(before, |change| change.before), after },
-            )?;
         }
         if made.changed == 0 && !made.settings {
             self.head.generation -= 1;
