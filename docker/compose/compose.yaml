@@ -37,7 +37,8 @@ services:
     <<: *host
     networks: { edge: {}, fleet: { aliases: [host-a.internal] } }
     # A sidecar reaches its own workers over loopback, under the names that all routers hash.
-    extra_hosts: ["host-a.internal:127.0.0.1"]
+    # In capitals, since `docker network disconnect` deletes a line that is spelt like an alias.
+    extra_hosts: ["HOST-A.internal:127.0.0.1"]
     ports: ["127.0.0.1:${HTTP_A-8081}:8080", "127.0.0.1:${ADMIN_A-9911}:9901"]
   sidecar-a:
     <<: *sidecar
@@ -56,7 +57,7 @@ services:
   host-b:
     <<: *host
     networks: { edge: {}, fleet: { aliases: [host-b.internal] } }
-    extra_hosts: ["host-b.internal:127.0.0.1"]
+    extra_hosts: ["HOST-B.internal:127.0.0.1"]
     ports: ["127.0.0.1:${HTTP_B-8082}:8080", "127.0.0.1:${ADMIN_B-9912}:9901"]
   sidecar-b:
     <<: *sidecar
@@ -75,7 +76,7 @@ services:
   host-c:
     <<: *host
     networks: { edge: {}, fleet: { aliases: [host-c.internal] } }
-    extra_hosts: ["host-c.internal:127.0.0.1"]
+    extra_hosts: ["HOST-C.internal:127.0.0.1"]
     ports: ["127.0.0.1:${HTTP_C-8083}:8080", "127.0.0.1:${ADMIN_C-9913}:9901"]
   sidecar-c:
     <<: *sidecar

@@ -1,13 +1,14 @@
 """Starts containers for the tests, and removes them afterwards."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from .containers import Container, docker, start_router
 from .fleet import Fleet, compose
+from .solo import Solo
 
 
 @pytest.fixture(autouse=True, scope="package")
@@ -37,15 +38,6 @@ def fleet(shared_fleet: Fleet) -> Iterator[Fleet]:
 
 
 @pytest.fixture
-def launch(tmp_path: Path) -> Iterator[Callable[..., Container]]:
-    """Takes what `start_router` takes after its folder."""
-    started: list[Container] = []
-
-    def launch(config: str, *flags: str) -> Container:
-        started.append(start_router(tmp_path / f"config{len(started)}", config, *flags))
-        return started[-1]
-
-    yield launch
-    for container in started:
-        print(container.log())
-        docker("rm", "--force", "--volumes", container.id)
+def solo(tmp_path: Path) -> Iterator[Solo]:
+    with ExitStack() as cleanup:
+        yield Solo(tmp_path, cleanup)

@@ -58,19 +58,13 @@ class Container:
         return json.loads(docker("exec", self.id, "/iris", *arguments, "--json"))
 
 
-def start_router(folder: Path, config: str, *flags: str) -> Container:
-    """Runs the image's default command, locked down as docs/deployment.md advises."""
-    folder.mkdir()
-    (folder / "iris.toml").write_text(config)
-    folder.chmod(0o755)
-    (folder / "iris.toml").chmod(0o644)
-    options = [
-        f"--label=com.docker.compose.project={os.environ['COMPOSE_PROJECT_NAME']}",
-        f"--volume={folder}:/etc/iris:ro",
-        "--volume=/var/lib/iris",
-        "--read-only",
-        "--cap-drop=ALL",
-        "--security-opt=no-new-privileges",
-        *(f"--publish=127.0.0.1::{port}" for port in (HTTP, ADMIN)),
-    ]
-    return Container(docker("run", "--detach", *options, *flags, os.environ["IRIS_IMAGE"]))
+def start(*flags: str, command: str = "") -> Container:
+    """Runs the image, locked down as docs/deployment.md advises."""
+    locks = ["--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges"]
+    image = os.environ["IRIS_IMAGE"]
+    return Container(docker("run", "--detach", label(), *locks, *flags, image, *command.split()))
+
+
+def label() -> str:
+    """What .ci/compose cleans up by."""
+    return f"--label=com.docker.compose.project={os.environ['COMPOSE_PROJECT_NAME']}"
