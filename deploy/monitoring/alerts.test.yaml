@@ -118,3 +118,63 @@ tests:
         exp_alerts:
           - exp_labels: { instance: a, severity: ticket }
             exp_annotations: { summary: The access log or the webhook of a is falling behind. }
+
+  - name: one restart is a ticket, and many are a page
+    interval: 1m
+    input_series:
+      - { series: 'iris_restarts_total{instance="once"}', values: 0x10 1x9 }
+      - { series: 'iris_restarts_total{instance="often"}', values: 0+1x20 }
+      - { series: 'iris_restarts_total{instance="long-ago"}', values: 9x20 }
+    alert_rule_test:
+      - alertname: IrisRestarted
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { instance: once, severity: ticket }
+            exp_annotations: { summary: The serving process of once died and was replaced. }
+          - exp_labels: { instance: often, severity: ticket }
+            exp_annotations: { summary: The serving process of often died and was replaced. }
+      - alertname: IrisCrashLooping
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { instance: often, severity: page }
+            exp_annotations: { summary: The serving process of often keeps dying. }
+
+  - name: an edit that is being mended raises nothing
+    interval: 1m
+    input_series:
+      - { series: 'iris_config_ok{instance="a"}', values: 0x20 }
+      - { series: 'iris_config_ok{instance="b"}', values: 1x18 0 0 }
+      - { series: 'iris_config_held{instance="a"}', values: 1x20 }
+      - { series: 'iris_config_held{instance="b"}', values: 0x18 1 1 }
+      - { series: 'iris_tenants_rejected{job="iris",instance="a"}', values: 2x20 }
+      - { series: 'iris_tenants_rejected{job="edited",instance="b"}', values: 0x18 1 1 }
+      - { series: 'iris_host_clashes{job="iris",instance="a"}', values: 1x20 }
+      - { series: 'iris_host_clashes{job="edited",instance="b"}', values: 0x18 1 1 }
+      - { series: 'iris_store_damaged{instance="a"}', values: 0x19 1 }
+      - { series: 'iris_store_damaged{instance="b"}', values: 1x10 0x9 }
+    alert_rule_test:
+      - alertname: IrisConfigRejected
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { instance: a, severity: ticket }
+            exp_annotations: { summary: a refuses its config file. `iris status` says why. }
+      - alertname: IrisConfigRolledBack
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { instance: a, severity: ticket }
+            exp_annotations: { summary: The files of a still hold a change that was rolled back. }
+      - alertname: IrisTenantsRejected
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { job: iris, severity: ticket }
+            exp_annotations: { summary: Some tenants' files have errors. `iris status` names them. }
+      - alertname: IrisHostClash
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { job: iris, severity: ticket }
+            exp_annotations: { summary: Several tenants claim one host. `iris status` names them. }
+      - alertname: IrisStoreDamaged
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { instance: a, severity: ticket }
+            exp_annotations: { summary: The store in the state_dir of a is damaged. }

@@ -83,3 +83,46 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: The access log or the webhook of {{ $labels.instance }} is falling behind.
+      - alert: IrisRestarted
+        expr: increase(iris_restarts_total[15m]) > 0
+        labels: { severity: ticket }
+        annotations:
+          summary: The serving process of {{ $labels.instance }} died and was replaced.
+      - alert: IrisCrashLooping
+        expr: increase(iris_restarts_total[15m]) > 3
+        labels: { severity: page }
+        annotations:
+          summary: The serving process of {{ $labels.instance }} keeps dying.
+
+  # The router goes on serving through these, so nothing else would show them.
+  - name: iris-config
+    rules:
+      - alert: IrisConfigRejected
+        expr: iris_config_ok == 0
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $labels.instance }} refuses its config file. `iris status` says why."
+      - alert: IrisConfigRolledBack
+        expr: iris_config_held > 0
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: The files of {{ $labels.instance }} still hold a change that was rolled back.
+      - alert: IrisTenantsRejected
+        expr: max by (job) (iris_tenants_rejected) > 0
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: Some tenants' files have errors. `iris status` names them.
+      - alert: IrisHostClash
+        expr: max by (job) (iris_host_clashes) > 0
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: Several tenants claim one host. `iris status` names them.
+      - alert: IrisStoreDamaged
+        expr: iris_store_damaged == 1
+        labels: { severity: ticket }
+        annotations:
+          summary: The store in the state_dir of {{ $labels.instance }} is damaged.

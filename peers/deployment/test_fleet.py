@@ -99,7 +99,7 @@ def test_a_poison_tenant_at_every_sidecar_stays_in_its_footprint_and_is_quaranti
     hit = [worker for worker, target in fleet.deliveries() if "crash" in target]
     print(f"{len(hit)} crashes; {len(others.failures())} of {len(others.outcomes)} others failed")
     assert set(hit) <= footprint and {worker[0] for worker in hit} == set(HOSTS)
-    # No other tenant has the whole of this footprint, so each had somewhere to go.
+    # Loose, since the drills measure this. Without shards, most of them would fail.
     assert len(others.failures()) < len(others.outcomes) / 20
 
     fleet.wait_until_whole()
