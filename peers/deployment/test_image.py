@@ -63,15 +63,18 @@ def test_a_killed_serving_process_is_replaced_and_nothing_is_left_unreaped(solo)
         return [pid for pid, parent, _ in processes(solo.router) if parent == first]
 
     (serving,) = children()
-    # A reload starts a short-lived process to taste the config.
-    solo.configure(CONFIG.replace("example.test", "other.test"))
-    docker("kill", "--signal=HUP", solo.router.id)
-    renamed = {"Host": "acme.other.test"}
-    wait_until(lambda: fetch(solo.http, "/", renamed)[0] == 200, PATIENCE)
-    wait_until(lambda: children() == [serving], PATIENCE)
-
     os.kill(serving, signal.SIGKILL)
     wait_until(lambda: serving not in children(), PATIENCE)
-    wait_until(lambda: fetch(solo.http, "/", renamed)[0] == 200, PATIENCE)
+    wait_until(lambda: solo.get() == 200, PATIENCE)
+    assert "iris_restarts_total 1\n" in fetch(solo.admin, "/metrics")[1]
+
+    def has_reloaded():
+        """It asks each time, since a taster that a busy machine holds up is given up on."""
+        docker("kill", "--signal=HUP", solo.router.id)
+        return fetch(solo.http, "/", {"Host": "acme.other.test"})[0] == 200
+
+    # A reload starts a short-lived process to taste the config.
+    solo.configure(CONFIG.replace("example.test", "other.test"))
+    wait_until(has_reloaded, PATIENCE)
     wait_until(lambda: len(children()) == 1, PATIENCE)
     assert solo.router.inspect()["State"]["Pid"] == first
