@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::feedback::Pace;
 use crate::ledger::Visit;
 use crate::steering::{Choice, NoPlace};
-use crate::{Attempts, Pool, Refusal, Rng, Route, Standing, Tenant, Time, Worker};
+use crate::{Attempts, Health, Pool, Refusal, Rng, Route, Standing, Tenant, Time, Worker};
 
 /// What a lease is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -208,10 +208,13 @@ impl<'a> Lease<'a> {
         Ok(pool.dispatch(errand, now, rng))
     }
 
-    /// For a replayable request that is overdue. If its worker is stalled or slow and a sound one
-    /// has room, gives a lease there. This lease must then be kept until its worker answers.
+    /// For a replayable request that is overdue. If its worker is stalled, slow or down and a sound
+    /// one has room, gives a lease there. This lease must then be kept until its worker answers.
     pub fn rescue(&mut self, rng: &mut Rng) -> Option<Self> {
-        if !self.state().is_stalled() && !self.state().condition.lock().feedback.is_slow() {
+        let worker = self.state();
+        // A host that falls silent resets nothing, and one tenant's requests there are no stall.
+        let is_lost = worker.is_stalled() || worker.health() == Health::Down;
+        if !is_lost && !worker.condition.lock().feedback.is_slow() {
             return None;
         }
         let errand = self.next_errand(Failure::Replayable).ok()?;

@@ -93,7 +93,8 @@ impl Docket {
     }
 
     pub(super) fn needed(&self, tenant: &Tenant) -> f32 {
-        let unrelated = (self.trouble - self.attended(tenant.id).count() as f32).max(0.0);
+        let related = self.incidents.iter().filter(|incident| incident.may_involve(tenant));
+        let unrelated = (self.trouble - related.count() as f32).max(0.0);
         VERDICT + PER_LOG_TROUBLE * unrelated.ln_1p()
     }
 
@@ -121,6 +122,8 @@ impl Docket {
                 Some(presence) => ratios(presence),
                 // Others were kept away from that worker.
                 None if !incident.tried.is_empty() => continue,
+                // It may have come through another router.
+                None if incident.may_involve(tenant) => continue,
                 None => PerWindow::default(),
             };
             scores = std::array::from_fn(|window| (scores[window] + gain(ratios[window])).max(0.0));

@@ -27,6 +27,8 @@ pub(super) struct Incident {
     /// The suspects that had been pinned there as a test.
     pub(super) tried: Vec<u64>,
     pub(super) all_requests: u32,
+    /// Other routers send to that worker too, and this one does not see what.
+    is_shared: bool,
     pub(super) present: BTreeMap<u64, Presence>,
 }
 
@@ -61,6 +63,12 @@ fn add(sum: &mut PerWindow<u32>, more: PerWindow<u32>) {
 }
 
 impl Incident {
+    /// Whether the tenant's requests may have been there, seen or not.
+    pub(super) fn may_involve(&self, tenant: &Tenant) -> bool {
+        self.present.contains_key(&tenant.id)
+            || (self.is_shared && tenant.footprint().any(|worker| worker == self.worker))
+    }
+
     /// `earlier` are the incidents on the docket, which show which workers are flaky.
     pub(super) fn weigh(
         pool: &Pool,
@@ -112,9 +120,9 @@ impl Incident {
             .map(|(id, tally)| {
                 // In a trial, the harms that it attended may be its own work, and say nothing of the worker.
                 let is_trial = tried.contains(&id);
-                let counts = |old: &&Self| {
-                    !is_trial || (old.tried.is_empty() && !old.present.contains_key(&id))
-                };
+                let tenant = tally.tenant.clone();
+                let counts =
+                    |old: &&Self| !is_trial || (old.tried.is_empty() && !old.may_involve(&tenant));
                 (id, scene.weigh(tally, earlier.iter().filter(counts).map(|old| old.worker)))
             })
             .collect();
@@ -126,6 +134,7 @@ impl Incident {
             harm,
             tried,
             all_requests: here[RECENT],
+            is_shared: pool.spec.other_routers > 0,
             present: present.into_iter().collect(),
         }
     }

@@ -43,14 +43,16 @@ impl Outcome {
 impl Scenario {
     /// Default policies. Routers split each worker's slots between them.
     pub fn pool_spec(&self) -> PoolSpec {
-        let capacity = self.knows_capacity.then(|| self.slots.div_ceil(self.routers as u32));
+        let routers = self.routers as u32;
+        let capacity = self.knows_capacity.then(|| self.slots.next_multiple_of(routers));
         let layer = |number| LayerSpec {
             name: format!("l{number}"),
             workers: (0..self.layer_size)
                 .map(|n| WorkerSpec::new(format!("w{n}"), capacity))
                 .collect(),
         };
-        PoolSpec { layers: (0..self.layers).map(layer).collect(), ..PoolSpec::default() }
+        let layers = (0..self.layers).map(layer).collect();
+        PoolSpec { layers, other_routers: routers - 1, ..PoolSpec::default() }
     }
 
     pub fn simulate(&self) -> Outcome {
