@@ -70,8 +70,9 @@ impl Proxy {
     /// Signals all of IRIS's processes, and waits until they have let go of its folder.
     pub async fn end(&mut self, signal: Signal) -> Result<()> {
         self.process.signal(signal);
-        let (lock, began) = (File::open(self.state_dir().join("lock"))?, Instant::now());
-        while !self.process.has_exited() || lock.try_lock().is_err() {
+        let (lock, began) = (File::open(self.state_dir().join("lock")), Instant::now());
+        while !self.process.has_exited() || lock.as_ref().is_ok_and(|lock| lock.try_lock().is_err())
+        {
             ensure!(began.elapsed() < START_TIMEOUT * 2, "it did not end");
             tokio::time::sleep(Duration::from_millis(1)).await;
         }

@@ -1,5 +1,6 @@
 //! The processes of a router: a supervisor that holds the sockets, and the one that serves.
 
+mod children;
 mod control;
 mod server;
 mod serving;

@@ -4,16 +4,16 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::unix::process::{CommandExt as _, ExitStatusExt as _};
+use std::os::unix::process::CommandExt as _;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait, waitpid};
 use sd_notify::{NotifyState, notify};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
+use super::children::{Children, Process};
 use super::control::{Holdings, Line, Message, Serving, receive_on};
 use super::{Interruption, LOCKED_DIR, ROLE, SERVING, STAND_IN};
 use crate::config::Launch;
@@ -31,20 +31,12 @@ const MIN_LIFE: Duration = Duration::from_millis(100);
 /// How long earlier serving processes may go on draining once the last has stopped.
 const LAST_WAIT: Duration = Duration::from_secs(30);
 
-struct Process {
-    line: Line,
-    pid: u32,
-    started: Instant,
-    has_served: bool,
-}
-
 struct Supervisor {
     holdings: Holdings,
     /// What the serving process last reported.
     known: Option<Serving>,
     failed_starts: u32,
-    /// Children that have been reaped since the last start.
-    ended: Vec<(u32, ExitStatus)>,
+    children: Children,
 }
 
 /// Returns the exit status.
@@ -56,8 +48,12 @@ pub async fn supervise(launch: &Launch) -> io::Result<u8> {
         (signal(SignalKind::hangup())?, signal(SignalKind::user_defined2())?);
     sys::hold_signals(false);
     let binary = std::env::current_exe()?;
-    let mut own =
-        Supervisor { holdings: activated()?, known: None, failed_starts: 0, ended: Vec::new() };
+    let mut own = Supervisor {
+        holdings: activated()?,
+        known: None,
+        failed_starts: 0,
+        children: Children::default(),
+    };
 
     let mut serving = match own.adopt(launch).await {
         Some(serving) => serving,
@@ -68,14 +64,14 @@ pub async fn supervise(launch: &Launch) -> io::Result<u8> {
     loop {
         let deadline = successor.as_ref().map(|(next, _)| next.started + UPGRADE_TIME);
         tokio::select! {
-            _ = children.recv() => { own.reap(); }
+            _ = children.recv() => { own.children.reap(); }
             _ = hangup.recv() => serving.line.send(&Message::Reload),
             _ = upgrade.recv() => serving.line.send(&Message::Upgrade(installed(&binary))),
             () = interruption.next() => {
                 signals += 1;
                 if signals > 1 {
                     tracing::warn!("stopped at once by a second signal");
-                    kill(&serving);
+                    serving.kill();
                     return Ok(0);
                 }
                 serving.line.send(&Message::Stop);
@@ -112,10 +108,10 @@ pub async fn supervise(launch: &Launch) -> io::Result<u8> {
                 Some((Message::Dismissed, _)) => return Ok(0),
                 Some(_) => {}
                 None => {
-                    successor.take().inspect(|(next, _)| kill(next));
-                    let status = own.status_of(&serving).await;
+                    successor.take().inspect(|(next, _)| next.kill());
+                    let status = own.children.status_of(&serving).await;
                     if is_stopping {
-                        let all_ended = async { while own.reap() { children.recv().await; } };
+                        let all_ended = async { while own.children.reap() { children.recv().await; } };
                         tokio::select! {
                             _ = timeout(LAST_WAIT, all_ended) => {}
                             () = interruption.next() => {}
@@ -145,13 +141,13 @@ impl Supervisor {
         let pid = report.pid;
         self.take_report(report, holdings);
         tracing::info!(pid = std::process::id(), serving = pid, "supervising");
-        self.reap();
+        self.children.reap();
         Some(Process { line, pid, started: Instant::now(), has_served: true })
     }
 
     fn start(&mut self, command: Command, arrival: Arrival) -> io::Result<Process> {
         let (line, theirs) = Line::pair()?;
-        // Children are reaped all together, as PID 1 must.
+
         let pid = self.again(command).env(ROLE, SERVING).stdin(theirs).spawn()?.id();
         let restarts = self.known.as_ref().map_or(0, |known| known.restarts);
         line.send_holdings(
@@ -159,7 +155,7 @@ impl Supervisor {
             self.holdings.lock.as_ref(),
             &Message::Begin { arrival, restarts, stand_in: is_stand_in() },
         );
-        self.ended.clear();
+
         Ok(Process { line, pid, started: Instant::now(), has_served: false })
     }
 
@@ -206,9 +202,10 @@ impl Supervisor {
     ) {
         let Some((next, _)) = successor.take() else { return };
         if why.is_some() {
-            kill(&next);
+            next.kill();
         }
         let ended = self
+            .children
             .status_of(&next)
             .await
             .map_or("it ended".to_owned(), |status| format!("it ended with {status}"));
@@ -225,57 +222,15 @@ impl Supervisor {
     }
 
     fn begin_stopping(&mut self, successor: &mut Option<(Process, PathBuf)>) -> bool {
-        successor.take().inspect(|(next, _)| kill(next));
+        successor.take().inspect(|(next, _)| next.kill());
         self.holdings = Holdings::default();
         let _ = notify(&[NotifyState::Stopping]);
         true
-    }
-
-    /// Returns whether it still has children.
-    fn reap(&mut self) -> bool {
-        loop {
-            match wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) => self.note_end(pid, status.as_raw()),
-                other => return other.is_ok(),
-            }
-        }
-    }
-
-    fn note_end(&mut self, pid: Pid, status: i32) {
-        // As PID 1 it also gets the orphans of whatever else runs in its container.
-        self.ended.truncate(100);
-        self.ended.insert(0, (pid.as_raw_pid() as u32, ExitStatus::from_raw(status)));
-    }
-
-    /// For a process whose line has closed. `None` if it was not this one's child.
-    async fn status_of(&mut self, process: &Process) -> Option<ExitStatus> {
-        let (pid, deadline) = (Pid::from_raw(process.pid as i32), Instant::now() + ADOPTION_TIME);
-        loop {
-            match waitpid(pid, WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) => self.note_end(pid, status.as_raw()),
-                Ok(None) if Instant::now() < deadline => sleep(Duration::from_millis(1)).await,
-                Ok(None) => {
-                    kill(process);
-                    return None;
-                }
-                Err(_) => {
-                    return self
-                        .ended
-                        .iter()
-                        .find(|(pid, _)| *pid == process.pid)
-                        .map(|&(_, status)| status);
-                }
-            }
-        }
     }
 }
 
 fn is_stand_in() -> bool {
     std::env::var_os(ROLE).is_some_and(|role| role == STAND_IN)
-}
-
-fn kill(process: &Process) {
-    let _ = Pid::from_raw(process.pid as i32).map(|pid| kill_process(pid, Signal::KILL));
 }
 
 /// The kernel marks the path of a running program whose file has been replaced.

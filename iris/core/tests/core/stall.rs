@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use iris_core::{Event, Harm, Health, Lease, Pool, Tenant};
+use iris_core::{Event, Harm, Health, Lease, Pool, Probe, Tenant};
 
 use crate::bench::Bench;
 use crate::{Routed, millis, pool};
@@ -40,13 +40,15 @@ fn a_stalled_worker_is_avoided_until_it_answers() {
 }
 
 #[test]
-fn one_tenants_overdue_requests_are_no_stall_and_are_not_rescued() {
+fn one_tenants_overdue_requests_are_no_stall_and_are_rescued_only_once_the_worker_is_down() {
     let pool = pool(1, 2, None);
     let (mut bench, [slow, _]) = seasoned(&pool);
     let mut stuck: Vec<_> = (0..5).map(|_| bench.send_to(0, &slow)).collect();
     bench.pass(millis(10_000));
     assert!(!pool.workers()[0].is_stalled());
     assert!(stuck[0].rescue(&mut bench.rng).is_none());
+    (0..3).for_each(|_| bench.probe(0, Probe::Failed));
+    assert_eq!(stuck[0].rescue(&mut bench.rng).unwrap().worker(), 1);
 }
 
 #[test]

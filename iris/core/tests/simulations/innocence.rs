@@ -9,11 +9,12 @@ use crate::{Runs, quick, seconds};
 /// Each fleet suffers each fault for this many seconds, which fills the docket several times.
 const SPAN: u64 = 330;
 
-fn fleets() -> [Scenario; 5] {
+fn fleets() -> [Scenario; 6] {
     let base = Scenario { phases: seconds([2, SPAN, 1]), rate: 200.0, ..Scenario::default() };
     [
         Scenario { rate: 500.0, ..base.clone() },
         Scenario { routers: 3, ..base.clone() },
+        Scenario { routers: 8, tenants: 30, ..base.clone() },
         Scenario { tenants: 8, ..base.clone() },
         quick(Scenario { tenants: 1000, ..base.clone() }),
         Scenario { layers: 3, layer_size: 16, ..base },

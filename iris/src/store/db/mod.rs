@@ -6,6 +6,7 @@
 mod envelope;
 mod model;
 mod rebuild;
+mod salvage;
 mod shelf;
 #[cfg(test)]
 mod tests;
