@@ -64,6 +64,9 @@ impl Keeper {
         }
         self.fleet.announce_change("store_rebuilt", None, text);
         let findings = &mut *self.findings.lock();
-        (findings.damage, findings.rebuilt) = (None, Some(report));
+        findings.damage = None;
+        // What an earlier one lost is still worth knowing.
+        findings.rebuilt.take_if(|earlier| earlier.damage.is_none() || report.damage.is_some());
+        findings.rebuilt.get_or_insert(report);
     }
 }

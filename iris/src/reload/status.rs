@@ -41,7 +41,7 @@ pub struct Status {
     pub clashes: Vec<Clash>,
     /// What is wrong with the store, until it is rebuilt.
     pub damage: Option<String>,
-    /// The last rebuild by this process.
+    /// The last rebuild by this process that found damage, or else its last.
     pub rebuilt: Option<Rebuilt>,
     /// Newest first.
     pub generations: Vec<Generation>,

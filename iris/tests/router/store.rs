@@ -22,12 +22,12 @@ fn add(router: &Router, name: &str) -> Option<u16> {
     router.send_admin("PUT", &format!("/v1/tenants/{name}"), &keys).map(|answer| answer.status())
 }
 
-/// Flips a bit in the body of every copy of a tenant's record, and not in its history.
-fn damage(setup: &Setup, name: &str) {
+/// Changes so many bytes in every copy of a tenant's record, and none in its history.
+fn damage(setup: &Setup, name: &str, count: usize) {
     let (mut bytes, start) = (fs::read(setup.path(STORE)).unwrap(), format!("t{name}{{\"source\""));
     let copies: Vec<_> = memchr::memmem::find_iter(&bytes, &start).collect();
     assert!(!copies.is_empty());
-    copies.into_iter().for_each(|at| bytes[at + start.len() + 3] ^= 1);
+    copies.into_iter().for_each(|at| bytes[at + start.len()..][..count].fill(b'?'));
     fs::write(setup.path(STORE), bytes).unwrap();
 }
 
@@ -104,15 +104,16 @@ fn a_store_that_cannot_grow_refuses_changes_and_goes_on_serving() {
 }
 
 #[test]
-fn a_damaged_record_comes_back_from_its_file_or_its_history_or_is_named_as_lost() {
+fn a_damaged_record_is_mended_or_comes_back_from_its_file_or_history_or_is_named_as_lost() {
     let (_worker, setup) = setup("");
     let router = setup.start();
-    for name in ["recent", "doomed", "sound", "removed"] {
+    for name in ["mended", "recent", "doomed", "sound", "removed"] {
         add(&router, name);
     }
     router.admin("DELETE", "/v1/tenants/removed");
     let setup = router.stop();
-    ["filed", "recent", "doomed"].into_iter().for_each(|name| damage(&setup, name));
+    ["filed", "recent", "doomed"].into_iter().for_each(|name| damage(&setup, name, 2));
+    damage(&setup, "mended", 1);
     let mut bytes = fs::read(setup.path(STORE)).unwrap();
     for history in ["doomed{\"before\"", "filed{\"before\""] {
         let copies: Vec<_> = memchr::memmem::find_iter(&bytes, history).collect();
@@ -124,9 +125,9 @@ fn a_damaged_record_comes_back_from_its_file_or_its_history_or_is_named_as_lost(
     wait_until("it is rebuilt", || {
         !router.config()["rebuilt"].is_null() && router.tenant_of("filed.test") == "filed"
     });
-    let served = ["recent", "doomed", "sound", "removed"]
+    let served = ["mended", "recent", "doomed", "sound", "removed"]
         .map(|name| router.tenant_of(&format!("{name}.test")));
-    assert_eq!(served, ["recent", "421", "sound", "421"]);
+    assert_eq!(served, ["mended", "recent", "421", "sound", "421"]);
     let report = router.config()["rebuilt"].take();
     assert_eq!(
         (&report["recovered_names"], &report["lost_names"]),

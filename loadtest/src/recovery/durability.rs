@@ -190,6 +190,11 @@ impl Trial {
                 let is_named = names("recovered_names") || names("lost_names");
                 let is_told =
                     is_named || unnamed.checked_sub(1).inspect(|&left| unnamed = left).is_some();
+                if !is_told {
+                    eprintln!(
+                        "t{tenant} has none of the versions {versions:?}; the last rebuild: {rebuilt}"
+                    );
+                }
                 let findings = &mut *self.findings.borrow_mut();
                 *if is_told {
                     &mut findings.lost_and_reported

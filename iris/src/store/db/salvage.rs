@@ -18,6 +18,8 @@ const NAMES_SHOWN: usize = 1000;
 const CHUNK: usize = 1 << 20;
 /// A header that states more than this is not one.
 const MAX_ENTRY: usize = 64 << 20;
+/// More damage than this is not from single bytes.
+const MAX_MENDS: usize = 32;
 const INDEXED_AT_ONCE: usize = 1000;
 
 pub(super) struct Copier<'a, 'w> {
@@ -38,12 +40,18 @@ impl Copier<'_, '_> {
                 .iter()
                 .flatten(),
         );
-        let mut failure = None;
+        let (mut failure, mut mends) = (None, 0..MAX_MENDS);
         // Where the tree ends in a fault, the search of the bytes takes over.
         let _ = guarded(|| {
             for pair in old.0.iter()? {
                 let (key, value) = pair?;
                 let (key, value) = (key.value(), value.value());
+                let is_worth_mending = key.first().is_some_and(|kind| kinds.contains(kind))
+                    && Envelope::open(value).is_none();
+                let mended = (is_worth_mending && mends.next().is_some())
+                    .then(|| Envelope::mend(value))
+                    .flatten();
+                let value = mended.as_deref().unwrap_or(value);
                 match (unseal(key, value), catalog_key(key)) {
                     (Ok(_), _) if key.first().is_some_and(|kind| kinds.contains(kind)) => {
                         failure = self.new.shelf.0.insert(key, value).err();
