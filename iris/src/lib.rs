@@ -1,6 +1,6 @@
 //! IRIS, a multi-tenant ingress router that keeps each tenant on its own shuffle shards.
 //!
-//! Imports run one way, down this list: `cli`; `process`; `proxy`, `admin`, `probe`; `reload`; `fleet`;
+//! Imports run one way, down this list: `cli`; `process`; `proxy`, `admin`, `probe`, `discovery`; `reload`; `fleet`;
 //! `tls`, `store`; `telemetry`; `net`, `wire`, `sys`; `config`; and the crate `iris-core`.
 
 #[cfg(not(target_os = "linux"))]
@@ -10,6 +10,7 @@ mod admin;
 #[doc(hidden)]
 pub mod cli;
 mod config;
+mod discovery;
 mod fleet;
 mod net;
 mod probe;

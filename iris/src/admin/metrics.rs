@@ -43,6 +43,7 @@ impl Exporter {
             ("iris_connections_limit", "The most that may be open.", fleet.seats.total() as u64),
             ("iris_tenants_active", "Tenants with recent traffic.", plan.active_tenants() as u64),
             ("iris_requests_queued", "Requests that wait for a slot.", queued),
+            ("iris_routers", "Routers that share the workers.", plan.routers as u64),
             ("iris_tenants_stored", "Listed tenants.", status.tenants),
             (
                 "iris_tenants_rejected",

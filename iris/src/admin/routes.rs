@@ -165,6 +165,7 @@ impl Routes {
             false if self.awaits_files && !self.keeper.is_reconciled() => {
                 "waiting for the config files\n"
             }
+            false if !fleet.is_discovered() => "waiting for discovery\n",
             false if !fleet.plan().is_probed() => "waiting for first probes\n",
             _ => {
                 self.was_ready.store(true, Relaxed);

@@ -13,6 +13,8 @@ use crate::tls::{Certificate, Credentials};
 const INVENTED_NAMES: &str = "A client that invents host names gets a fresh footprint for each. \
     That contains accidents, not attacks: list tenants and reject unknown hosts to stop it.";
 
+const DISCOVERED: &str = "its isolation depends on their number: see `shard-planner odds`";
+
 #[derive(Args)]
 pub(super) struct Check {
     #[command(flatten)]
@@ -29,13 +31,22 @@ struct Report<'a> {
     tenants: usize,
     /// Whether a client can get a fresh footprint by inventing a host name.
     invented_names: bool,
-    pools: Vec<Isolation<'a>>,
+    pools: Vec<PoolReport<'a>>,
+}
+
+#[derive(Serialize)]
+struct PoolReport<'a> {
+    name: &'a str,
+    /// Where it finds workers as it runs, in which case its isolation is not known yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    discovery: Option<String>,
+    #[serde(flatten)]
+    isolation: Option<Isolation>,
 }
 
 /// What one tenant that kills all its workers costs another, both with the pool's shard size.
 #[derive(Serialize)]
-struct Isolation<'a> {
-    name: &'a str,
+struct Isolation {
     layers: usize,
     workers: usize,
     /// Partitions differ in size, so this and the next are means.
@@ -66,7 +77,7 @@ impl Check {
             listeners: config.listeners.len(),
             tenants: setup.tenants().len(),
             invented_names: config.tenancy.admits_invented_names(),
-            pools: config.pools.iter().map(|pool| Isolation::of(pool)).collect(),
+            pools: config.pools.iter().map(|pool| PoolReport::of(pool)).collect(),
         };
         self.format.print(&report, |report| self.describe(report));
         Ok(())
@@ -80,10 +91,14 @@ impl Check {
             counted(report.pools.len(), "pool"),
             counted(report.tenants, "listed tenant"),
         );
-        for pool in &report.pools {
+        for PoolReport { name, discovery, isolation } in &report.pools {
+            if let Some(source) = discovery {
+                text += &format!("\npool {name}: finds workers in {source}\n  {DISCOVERED}\n");
+            }
+            let Some(pool) = isolation else { continue };
             let size =
                 format!("{} in {}", counted(pool.workers, "worker"), counted(pool.layers, "layer"));
-            text += &format!("\npool {}: {size}\n", pool.name);
+            text += &format!("\npool {name}: {size}\n");
             let rows = [
                 ("workers that one tenant can reach", rounded(pool.footprint)),
                 ("workers that two tenants share, on average", rounded(pool.shared_workers)),
@@ -108,8 +123,16 @@ fn load(path: &std::path::Path) -> Result<Setup, Invalid> {
     if errors.is_empty() { Ok(setup) } else { Err(Invalid(errors)) }
 }
 
-impl<'a> Isolation<'a> {
+impl<'a> PoolReport<'a> {
     fn of(pool: &'a Pool) -> Self {
+        let discovery = pool.discovery.as_ref().map(|discovery| discovery.source.to_string());
+        let isolation = discovery.is_none().then(|| Isolation::of(pool));
+        Self { name: &pool.name, discovery, isolation }
+    }
+}
+
+impl Isolation {
+    fn of(pool: &Pool) -> Self {
         let (mut footprint, mut shared_workers, mut total_loss) = (0.0, 0.0, 1.0);
         for layer in &pool.spec.layers {
             let (workers, size) = (layer.workers.len(), pool.shard_size.min(layer.workers.len()));
@@ -128,7 +151,7 @@ impl<'a> Isolation<'a> {
             total_loss /= shards;
         }
         let (layers, workers) = (pool.spec.layers.len(), pool.addresses.len());
-        Self { name: &pool.name, layers, workers, footprint, shared_workers, total_loss }
+        Self { layers, workers, footprint, shared_workers, total_loss }
     }
 }
 

@@ -140,7 +140,7 @@ fn describe_state(detail: &TenantDetail) -> String {
 
 fn describe_evidence(evidence: &Evidence) -> String {
     if evidence.present_at.is_empty() {
-        return "There is no evidence against it.".to_owned();
+        return "This router has no evidence against it.".to_owned();
     }
     let rows = evidence.present_at.iter().map(|exhibit| {
         let harm = if exhibit.harm == Harm::Hang { "hung" } else { "crashed" };

@@ -40,6 +40,13 @@ impl Shard {
             ]);
         }
         let pool = self.pool(config, listed)?;
+        if let Some(discovery) = &pool.discovery {
+            let cause = format!("pool {:?} finds its workers in {}", pool.name, discovery.source);
+            return Err(Failure::usage(
+                cause,
+                &format!("ask a running router: iris explain {name}"),
+            ));
+        }
         let routing = iris_core::Pool::new(config.seed.expose(), &pool.spec);
         let layers = api::shards(
             &routing,

@@ -15,7 +15,7 @@ use super::pool::PoolSyntax;
 use super::rules::{self, RuleSyntax};
 use super::tenancy::TenancySyntax;
 use super::values::Count;
-use super::{Address, Config, Limits, Log, Pool, Reload, Seed, Timeouts};
+use super::{Address, Config, Kubernetes, Limits, Log, Pool, Reload, Seed, Timeouts};
 
 pub(super) const DEFAULT_SEED: &str = "iris";
 
@@ -28,6 +28,7 @@ pub(super) struct FileSyntax {
     threads: Option<Count<1, 1024>>,
     local_layer: Option<Spanned<String>>,
     routers: Option<Count<1, 100_000>>,
+    kubernetes: Kubernetes,
     reload: Reload,
     admin: AdminSyntax,
     log: Log,
@@ -90,6 +91,7 @@ impl FileSyntax {
             pools,
             local_layer,
             routers: self.routers.map(Count::get),
+            kubernetes: self.kubernetes,
             reload: self.reload,
             rules: rules::check(&self.rules, checker),
             webhook: self.events.webhook,
@@ -127,8 +129,7 @@ fn check_local_layer(
     let from_env = std::env::var("IRIS_LOCAL_LAYER").ok().filter(|name| !name.is_empty());
     let local = from_env.or(written.map(Spanned::into_inner))?;
     let names = pools.iter().flat_map(|pool| &pool.spec.layers).map(|layer| layer.name.as_str());
-    // A pool that lists no layers finds them as it runs.
-    let are_all_listed = pools.iter().all(|pool| !pool.spec.layers.is_empty());
+    let are_all_listed = pools.iter().all(|pool| pool.discovery.is_none());
     if are_all_listed && names.clone().all(|name| name != local) {
         let cause = format!("local_layer is {local:?}, but no pool has that layer");
         checker.warn(at.clone(), cause, &super::diagnostic::suggest(&local, names));

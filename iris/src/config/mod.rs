@@ -6,11 +6,13 @@ mod bundle;
 mod containment;
 mod diagnostic;
 mod directory;
+mod discovery;
 mod file;
 mod health;
 mod launch;
 mod layers;
 mod listener;
+mod lookup;
 mod named_file;
 mod names;
 mod pool;
@@ -38,9 +40,15 @@ pub use containment::Webhook;
 use diagnostic::Checker;
 pub use diagnostic::{Diagnostic, Invalid, Location, Problem};
 pub use directory::{Directory, Identity, Index, Key};
+pub use discovery::{Discovery, Dns, Kubernetes, WorkerSource};
+#[cfg(feature = "kubernetes")]
+pub use discovery::{LayerBy, Service};
 pub use health::{ProbeKind, Probing};
 pub use launch::{Launch, Main};
 pub use listener::{Listener, Protocol};
+pub use lookup::DnsName;
+#[cfg(feature = "kubernetes")]
+pub use lookup::ObjectName;
 pub use named_file::NamedFile;
 pub use names::{is_tenant_name, not_a_tenant_name};
 pub use pool::{Pool, ProxyVersion, WorkerProtocol, WorkerTls};
@@ -61,6 +69,7 @@ pub struct Config {
     pub threads: Option<usize>,
     pub local_layer: Option<String>,
     pub routers: Option<usize>,
+    pub kubernetes: Kubernetes,
     pub reload: Reload,
     pub admin: Admin,
     pub log: Log,

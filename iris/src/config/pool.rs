@@ -9,11 +9,12 @@ use toml::Spanned;
 
 use super::containment::{AdmissionSyntax, GrowthSyntax, QuarantineSyntax};
 use super::diagnostic::{Checker, suggest};
+use super::discovery::DiscoverySyntax;
 use super::health::HealthSyntax;
 use super::layers::{self, LayersSyntax};
 use super::names::parse_host;
 use super::values::{self, Count};
-use super::{Address, KeyPair, NamedFile, Probing, Terms};
+use super::{Address, Discovery, KeyPair, NamedFile, Probing, Terms};
 
 const DEFAULT_SHARD_SIZE: usize = 2;
 
@@ -23,6 +24,7 @@ pub struct Pool {
     pub spec: PoolSpec,
     /// In the order of `spec`.
     pub addresses: Vec<Address>,
+    pub discovery: Option<Discovery>,
     pub shard_size: usize,
     pub worker_capacity: Option<u32>,
     pub protocol: WorkerProtocol,
@@ -102,6 +104,7 @@ pub(super) struct PoolSyntax {
     quarantine_pool: Option<Spanned<String>>,
     tls: Option<TlsSyntax>,
     layers: LayersSyntax,
+    discovery: Option<DiscoverySyntax>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -171,7 +174,8 @@ impl PoolSyntax {
     ) -> Pool {
         let (at, name) = (name.span(), name.get_ref());
         checker.accept(at.clone(), layers::plain_name("a pool's name", name));
-        if self.layers.is_empty() {
+        let discovery = self.discovery.map(|discovery| discovery.check(at.clone(), checker));
+        if self.layers.is_empty() && discovery.is_none() {
             let help = format!("add [pools.{name}.layers] with host-a = [\"10.0.0.1:8001-8008\"]");
             checker.error(at.clone(), format!("pool {name:?} has no layers"), &help);
         }
@@ -198,7 +202,9 @@ impl PoolSyntax {
                 );
             }
         }
-        if layers.specs.iter().flat_map(|layer| &layer.workers).any(|w| w.capacity.is_none()) {
+        if layers.specs.iter().flat_map(|layer| &layer.workers).any(|w| w.capacity.is_none())
+            || (discovery.is_some() && self.worker_capacity.is_none())
+        {
             let cause =
                 format!("pool {name:?} has no worker_capacity, so a flood can bury a worker");
             let help =
@@ -241,6 +247,7 @@ impl PoolSyntax {
             fallback_pool,
             quarantine_pool,
             addresses: layers.addresses,
+            discovery,
             worker_capacity: self.worker_capacity.map(|count| count.0),
             shard_size,
             protocol: self.protocol,

@@ -48,6 +48,18 @@ fn each_kind_of_mistake_is_named_at_its_line() {
         ("b = [\"::1:80\"]", "invalid host"),
         ("b = [\"10.0.0.1:8002\"]", "listed twice"),
         ("b = []", "has no workers"),
+        ("[pools.web.discovery]\ndns.a = \"web.test\"", "not a DNS name"),
+        ("[pools.web.discovery]\ndns.a = \"10.0.0.1:80\"", "not a DNS name"),
+        ("[pools.web.discovery]\ndns = { a = \"w.test:1\", b = \"W.test.:1\" }", "listed twice"),
+        ("[pools.web.discovery]\ndns.a = \"w.test:1\"\nlayer_by = \"node\"", "only with service"),
+        ("[pools.web.discovery]\nname_servers = [\"ns.test\"]", "name server's address"),
+        ("[pools.web.discovery]\nport = 80", "not a port's name"),
+        #[cfg(feature = "kubernetes")]
+        ("[pools.web.discovery]\nservice = \"web\"\ninterval = \"1s\"", "only with dns"),
+        #[cfg(feature = "kubernetes")]
+        ("[kubernetes]\nservice = \"a/b/c\"", "not the name of a Kubernetes object"),
+        #[cfg(not(feature = "kubernetes"))]
+        ("[pools.web.discovery]\nservice = \"web\"", "built without Kubernetes"),
         ("b = \"10.0.0.2:1\"", "write a list"),
         ("b = [{ id = \"w\", address = \"h:1-2\" }]", "a range of ports"),
         (
@@ -95,6 +107,7 @@ fn each_kind_of_mistake_is_named_at_its_line() {
 fn all_errors_of_meaning_are_reported_together() {
     let found = errors("");
     assert!(found.contains("no listener") && found.contains("no pool"), "{found}");
+    assert!(errors(&format!("{MINIMAL}[pools.web.discovery]")).contains("needs one source"));
 }
 
 #[test]

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::net::SocketAddr;
 
-use iris_core::{LayerSpec, Membership, PoolSpec, WorkerSpec};
-use serde::{Deserialize, Serialize};
+use iris_core::{Health, LayerSpec, Membership, PoolSpec, WorkerSpec};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Fleet, Plan};
@@ -12,7 +11,7 @@ use crate::config::{self, Address, Config};
 use crate::store::verdicts::WorkerName;
 
 /// A worker that discovery has found.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Member {
     pub layer: String,
     pub id: String,
@@ -20,8 +19,7 @@ pub struct Member {
     pub condition: Condition,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Condition {
     Ready,
     /// It keeps its rank, and gets no traffic.
@@ -50,7 +48,32 @@ impl Fleet {
         }
     }
 
+    /// For a pool that no longer has discovery.
+    pub fn forget_members(&self, pool: &str) {
+        self.overlay.lock().members.remove(pool);
+    }
+
+    /// Whether every pool with discovery has had a first or saved set.
+    pub fn is_discovered(&self) -> bool {
+        let (overlay, plan) = (self.overlay.lock(), self.plan());
+        let mut pools = plan.config.pools.iter().filter(|pool| pool.discovery.is_some());
+        pools.all(|pool| overlay.members.contains_key(&pool.name))
+    }
+
+    /// Whether a member is down, and not because an operator has drained it to stop it.
+    pub fn has_lost(&self, pool: &str, member: &Member) -> bool {
+        let name = WorkerName {
+            pool: pool.to_owned(),
+            layer: member.layer.clone(),
+            id: member.id.clone(),
+        };
+        let plan = self.plan();
+        plan.worker(&name)
+            .is_some_and(|worker| worker.health() == Health::Down && !worker.is_drained())
+    }
+
     /// Applies while the config does not set `routers`.
+    #[cfg(feature = "kubernetes")]
     pub fn set_routers(&self, count: Option<usize>) {
         let overlay = &mut *self.overlay.lock();
         if std::mem::replace(&mut overlay.routers, count) != count {
@@ -60,6 +83,10 @@ impl Fleet {
 }
 
 impl Overlay {
+    pub(super) fn routers(&self, config: &Config) -> usize {
+        config.routers.or(self.routers).unwrap_or(1)
+    }
+
     /// A pool as the core takes it, and its workers' addresses in the same order.
     pub(super) fn apply(&self, config: &Config, pool: &config::Pool) -> (PoolSpec, Vec<Address>) {
         let mut listed = pool.addresses.iter().cloned();
@@ -69,7 +96,8 @@ impl Overlay {
         let mut taken: HashSet<_> = (pool.spec.layers.iter())
             .flat_map(|layer| layer.workers.iter().map(|worker| (&layer.name, &worker.id)))
             .collect();
-        for member in self.members.get(&pool.name).into_iter().flatten() {
+        let found = self.members.get(&pool.name).filter(|_| pool.discovery.is_some());
+        for member in found.into_iter().flatten() {
             let condition = match member.condition {
                 Condition::Ready => Membership::Ready,
                 Condition::Unready => Membership::Unready,
@@ -96,7 +124,7 @@ impl Overlay {
         let spec = PoolSpec {
             layers: layers.collect(),
             local_layer: config.local_layer.clone(),
-            other_routers: config.routers.or(self.routers).unwrap_or(1).saturating_sub(1) as u32,
+            other_routers: self.routers(config).saturating_sub(1) as u32,
             ..pool.spec.clone()
         };
         (spec, addresses)

@@ -6,6 +6,7 @@ mod members;
 mod news;
 mod plan;
 mod pool;
+mod rulings;
 mod seats;
 mod tenants;
 mod upkeep;
@@ -18,7 +19,7 @@ use std::time::SystemTime;
 
 use iris_core::Time;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::Instant;
 
 pub use catalog::{Answer, Catalog, Direct, Entry, Lookup, Miss, Wanted};
@@ -27,9 +28,11 @@ pub use members::{Condition, Member, Overlay};
 pub use news::describe_withheld;
 pub use plan::{Plan, Settings};
 pub use pool::{Endpoint, Pool};
+#[cfg(feature = "kubernetes")]
+pub use rulings::{Ruling, RulingKind};
 pub use seats::{Seat, Seats};
 pub use tenants::{Counts, Tenant, Usage};
-pub use verdicts::timestamp;
+pub use verdicts::{parse_timestamp, timestamp};
 
 use crate::store::StateDir;
 use crate::store::db::{Touched, View};
@@ -52,6 +55,8 @@ pub struct Fleet {
     /// Whether this process is the one that saves verdicts. Held while it does.
     saves: Mutex<bool>,
     unsaved: Notify,
+    /// Leads to the other routers, if quarantines are shared.
+    rulings: Mutex<Option<mpsc::Sender<rulings::Ruling>>>,
     started: (Instant, Time),
     stage: watch::Sender<Stage>,
     draining: AtomicBool,
@@ -82,6 +87,7 @@ impl Fleet {
             overlay: Mutex::default(),
             saves: Mutex::new(true),
             unsaved: Notify::new(),
+            rulings: Mutex::default(),
             started: (Instant::now(), verdicts::on_core_clock(SystemTime::now())),
             stage: watch::Sender::new(Stage::Serving),
             draining: AtomicBool::new(false),

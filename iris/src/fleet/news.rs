@@ -108,6 +108,18 @@ impl Fleet {
         );
     }
 
+    #[cfg(feature = "kubernetes")]
+    pub(super) fn announce_adoption(&self, pool: &Pool, tenant: &str, manual: bool) {
+        let (kind, by) = ("quarantined", if manual { "an operator at " } else { "" });
+        let text = format!("tenant {tenant} was quarantined by {by}another router");
+        tracing::warn!(kind, pool = pool.config.name, tenant, "{text}");
+        self.announce(
+            pool,
+            kind,
+            Event { tenant: Some(tenant.to_owned()), text, ..Event::default() },
+        );
+    }
+
     /// For what concerns no one pool.
     pub fn announce_change(&self, kind: &str, tenant: Option<&str>, text: String) {
         self.metrics.events.with_label_values(&[kind]).inc();

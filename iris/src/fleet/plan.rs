@@ -42,6 +42,8 @@ pub struct Plan {
     pub settings: Arc<Settings>,
     /// In the order of `config.pools`.
     pub pools: Vec<Pool>,
+    /// How many share the workers, as configured or counted.
+    pub routers: usize,
     pub(super) edition: u64,
     pub(super) census: Arc<Census>,
 }
@@ -61,7 +63,15 @@ impl Plan {
             Pool::new(&settings, position, overlay, earlier, &census, metrics.pool(name))
         };
         let pools = (0..settings.config.pools.len()).map(pool).collect();
-        Self { config: settings.config.clone(), pools, edition: serial(), census, settings }
+        let routers = overlay.routers(&settings.config);
+        Self {
+            config: settings.config.clone(),
+            pools,
+            routers,
+            edition: serial(),
+            census,
+            settings,
+        }
     }
 
     pub fn pool(&self, name: &str) -> Option<&Pool> {

@@ -102,6 +102,11 @@ impl Pool {
         (self.endpoints[worker].serial, self.settings)
     }
 
+    /// The tenant of this name, unless it is normal.
+    pub fn accused(&self, name: &str) -> Option<Arc<iris_core::Tenant>> {
+        self.routing.accused().into_iter().find(|tenant| **tenant.name() == *name)
+    }
+
     /// Traffic met a failure that a tenant could have provoked, so a probe must decide.
     pub fn doubt(&self, worker: usize) {
         self.endpoints[worker].failures.fetch_add(1, Relaxed);

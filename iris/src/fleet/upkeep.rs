@@ -42,6 +42,9 @@ impl Fleet {
     }
 
     fn follow_up(&self, plan: &Plan, pool: usize, event: &Event) {
+        if let Event::Quarantined { tenant, manual: false } | Event::Barred { tenant, .. } = event {
+            self.share_verdict(&plan.pools[pool], tenant);
+        }
         match event {
             Event::Lost { present, .. } => {
                 for home in

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use iris_core::{Evidence, Exhibit, Harm, Time, Verdict};
+use iris_core::{Evidence, Exhibit, Harm, Time, Verdict, Worker};
 
 use super::{Direct, Fleet, Plan, Pool};
 use crate::config::{Index as _, Key, Terms};
@@ -18,7 +18,7 @@ pub(super) fn on_core_clock(time: SystemTime) -> Time {
     Time::ZERO + time.duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
-fn parse_timestamp(text: &str) -> Option<Time> {
+pub fn parse_timestamp(text: &str) -> Option<Time> {
     humantime::parse_rfc3339(text).ok().map(on_core_clock)
 }
 
@@ -84,12 +84,14 @@ impl Pool {
 }
 
 impl Plan {
+    pub(super) fn worker(&self, name: &WorkerName) -> Option<&Worker> {
+        let pool = self.pool(&name.pool)?;
+        Some(&pool.routing.workers()[pool.find_worker(name)?])
+    }
+
     /// Returns whether there is such a worker.
     pub(super) fn drain(&self, name: &WorkerName) -> bool {
-        let worker = self
-            .pool(&name.pool)
-            .and_then(|pool| Some(&pool.routing.workers()[pool.find_worker(name)?]));
-        worker.inspect(|worker| worker.set_drained(true)).is_some()
+        self.worker(name).inspect(|worker| worker.set_drained(true)).is_some()
     }
 }
 

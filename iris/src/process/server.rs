@@ -22,12 +22,14 @@ use crate::reload::{Arrival, Keeper, Refusal, open_store};
 use crate::store::StateDir;
 use crate::store::db::Store;
 use crate::telemetry::Metrics;
-use crate::{probe, sys};
+use crate::{discovery, probe, sys};
 
 /// If the file was edited while the router was stopped, it gets this long to take the stored config's place.
 const HEAD_START: Duration = Duration::from_millis(200);
 /// For admin connections that were accepted just before a successor took over.
 const LAST_ANSWERS: Duration = Duration::from_millis(500);
+/// If a successor finds no saved workers, the old process serves this much longer while it looks for them.
+const DISCOVERY_TIME: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(2);
 
 /// What a supervisor hands to a serving process.
@@ -67,12 +69,14 @@ impl Server {
         let keeper = Keeper::new(fleet.clone(), store, launch, sockets, threads)
             .map_err(|error| cannot_start(&error))?;
         keeper.begin(arrival, rebuilt)?;
+        let mut background = JoinSet::new();
+        // First, since saved evidence names workers.
+        discovery::start(&fleet, &mut background);
         fleet.restore_verdicts().map_err(|error| {
             let cause = format!("cannot read the saved verdicts: {error}");
             Refusal::System(Problem::new(cause, "check the permissions of state_dir").at(None))
         })?;
-        let mut server =
-            Self { fleet, keeper, lock, threads: Vec::new(), background: JoinSet::new() };
+        let mut server = Self { fleet, keeper, lock, threads: Vec::new(), background };
         server
             .run(threads, arrival, restarts, is_edited)
             .await
@@ -128,6 +132,7 @@ impl Server {
         if arrival == Arrival::Upgrade {
             let keeper = keeper.clone();
             spawn_blocking(move || keeper.warm_up()).await?;
+            let _ = timeout(DISCOVERY_TIME, until(|| fleet.is_discovered())).await;
             until(|| fleet.plan().is_probed()).await;
         } else if is_edited {
             let _ = timeout(HEAD_START, until(|| keeper.is_reconciled())).await;

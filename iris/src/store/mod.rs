@@ -2,6 +2,7 @@
 
 pub mod db;
 mod location;
+pub mod members;
 pub mod verdicts;
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};

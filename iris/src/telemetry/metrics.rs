@@ -20,6 +20,7 @@ pub struct Metrics {
     pub evictions: IntCounter,
     pub webhook_losses: IntCounter,
     pub events: IntCounterVec,
+    pub discovery_errors: IntCounterVec,
     pub tenant_loads: IntCounter,
     rule_matches: IntCounterVec,
     named_rules: Mutex<HashSet<Arc<str>>>,
@@ -70,6 +71,11 @@ impl Metrics {
             tenant_loads: counter("iris_tenant_loads_total", "Tenants read from the store.")?,
             named_rules: Mutex::default(),
             events: counters("iris_events_total", "Decisions and findings.", &["kind"])?,
+            discovery_errors: counters(
+                "iris_discovery_errors_total",
+                "Failed requests to DNS or Kubernetes.",
+                &["source"],
+            )?,
             rule_matches: counters(
                 "iris_rule_matches_total",
                 "Requests that a rule matched.",

@@ -5,6 +5,7 @@ mod admin;
 mod admission;
 mod cli;
 mod curl;
+mod discovery;
 mod failover;
 mod forwarding;
 mod framing;

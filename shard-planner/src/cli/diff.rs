@@ -6,7 +6,7 @@ use clap::Args;
 use iris::internal::Setup;
 use serde::Serialize;
 
-use super::input::{Input, no_tenants, warn_of_strangers};
+use super::input::{Input, no_tenants, refuse_discovered, warn_of_strangers};
 use super::{Failure, Output};
 use crate::diff::{self, WorkerName};
 use crate::report::words::{counted, grouped, percent};
@@ -39,6 +39,7 @@ impl Diff {
     pub(super) fn execute(self) -> Result<(), Failure> {
         let rows = self.input.rows()?;
         let (old, new) = (Setup::load(&self.old)?, Setup::load(&self.new)?);
+        refuse_discovered(old.config.pools.iter().chain(&new.config.pools).map(|pool| &**pool))?;
         let before = Roster::new(&old, rows.as_deref());
         let Roster { tenants: after, mut strangers } = Roster::new(&new, rows.as_deref());
         // A name that only one config knows is a tenant that comes or goes.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
+use iris::internal::Pool;
 
 use super::output::{complain, diagnostic};
 use crate::Error;
@@ -44,6 +45,20 @@ pub(super) fn warn_of_strangers(rows: &[&Row]) {
     );
     let help = "write the name of a tenant of the config, or one of its hosts";
     complain(&diagnostic("warning", &Error::new(cause, help)));
+}
+
+/// Figures for only the listed part of a pool would pass for the whole.
+pub(super) fn refuse_discovered<'a>(
+    pools: impl IntoIterator<Item = &'a Pool>,
+) -> Result<(), Error> {
+    let Some(pool) = pools.into_iter().find(|pool| pool.discovery.is_some()) else { return Ok(()) };
+    Err(Error::new(
+        format!(
+            "pool {:?} discovers its workers, so the config does not say who they are",
+            pool.name
+        ),
+        "in a copy of the config, replace its discovery with the layers and ids of `iris status --json`",
+    ))
 }
 
 pub(super) fn no_tenants() -> Error {

@@ -36,3 +36,11 @@ fn a_new_seed_is_pointed_out_but_not_shown() {
         .text("diff old.toml new.toml");
     assert!(text.contains("The seed differs") && !text.contains("another-secret"), "{text}");
 }
+
+#[test]
+fn a_pool_that_discovers_its_workers_is_neither_compared_nor_audited() {
+    let rest = tenants(3) + "[pools.web.discovery]\ndns.a = 'web.test:80'";
+    let folder = folder(&config(&[], &rest));
+    folder.assert_refused("diff old.toml new.toml", "discovers its workers");
+    folder.assert_refused("audit --config new.toml", "discovers its workers");
+}

@@ -71,6 +71,35 @@ impl Pool {
         file.evidence = Some(evidence);
     }
 
+    /// Takes over another router's quarantine, and returns whether it is new here. It makes no event,
+    /// so it is not passed on again. `max_share` was that router's to apply: this one may be idle.
+    pub fn adopt(&self, tenant: &Arc<Tenant>, manual: bool, until: Time, relapses: u32) -> bool {
+        let immunity = Court::immunity(self, tenant);
+        if !manual && matches!(immunity, Some(Withheld::Observing | Withheld::Exempt)) {
+            return false;
+        }
+        let court = &mut *self.court.lock();
+        let evidence = court.docket.evidence(tenant, court.needed(tenant));
+        let (file, stage) = (court.file(tenant), Stage::Quarantined { manual });
+        if !manual {
+            if file.stage == (Stage::Quarantined { manual: true }) {
+                return false;
+            }
+            file.verdicts = file.verdicts.max(relapses.saturating_add(1));
+        }
+        if file.stage == stage {
+            // Harm that was seen here may have extended a verdict.
+            file.until = if manual { until } else { file.until.max(until) };
+            return false;
+        }
+        file.enter(self, stage, until);
+        if !manual {
+            file.evidence = Some(evidence);
+            court.docket.explain(tenant.id);
+        }
+        true
+    }
+
     /// A tenant was present at a harm in the pool that serves this pool's quarantine.
     pub fn note_harm_in_exile(&self, name: &str, now: Time) {
         let Court { files, events, .. } = &mut *self.court.lock();

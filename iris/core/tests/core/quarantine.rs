@@ -186,3 +186,24 @@ fn with_a_quarantine_pool_the_tenant_is_exiled_and_barred_for_harm_done_there() 
     assert_eq!(seconds_left(&mut bench, &bad), 30.0);
     assert!(bench.route(&bad).served().is_some());
 }
+
+#[test]
+fn an_adopted_verdict_makes_no_event_only_grows_and_yields_to_orders_and_the_mode() {
+    let pool = fleet(16, |_| ());
+    let (mut bench, bad) = (Bench::new(&pool, 0), tenant(&pool, "bad", 2));
+    let start = bench.now;
+    assert!(pool.adopt(&bad, false, start + millis(5000), 0));
+    assert!(!pool.adopt(&bad, false, start + millis(9000), 0));
+    assert!(!pool.adopt(&bad, false, start + millis(7000), 0));
+    assert_eq!(seconds_left(&mut bench, &bad), 9.0);
+    assert_eq!(bench.events, [Event::Probation { tenant: "bad".into() }]);
+
+    assert!(pool.adopt(&bad, true, bench.now + millis(2000), 0));
+    assert!(!pool.adopt(&bad, false, bench.now + millis(9000), 0));
+    assert_eq!((seconds_left(&mut bench, &bad), bad.standing()), (2.0, Normal));
+
+    let observing = fleet(16, |spec| spec.quarantine.mode = Mode::Observe);
+    let bad = tenant(&observing, "bad", 2);
+    assert!(!observing.adopt(&bad, false, start + millis(5000), 0));
+    assert!(observing.adopt(&bad, true, start + millis(5000), 0));
+}

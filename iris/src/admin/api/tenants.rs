@@ -213,9 +213,9 @@ pub fn quarantine(fleet: &Fleet, name: &str, mut query: Query) -> Result<TenantD
     fleet.order(|plan| {
         for position in plan.config.home_pools(pool.as_deref()) {
             let tenant = plan.tenant(&name, terms, position);
-            plan.pools[position]
-                .routing
-                .quarantine(&tenant.routing, term.map(|term| fleet.now() + term));
+            let (pool, expires) = (&plan.pools[position], term.map(|term| fleet.now() + term));
+            pool.routing.quarantine(&tenant.routing, expires);
+            fleet.share_order(pool, &name, expires);
         }
     });
     save(fleet).and_then(|()| show_tenant(fleet, &name))
@@ -225,10 +225,15 @@ pub fn quarantine(fleet: &Fleet, name: &str, mut query: Query) -> Result<TenantD
 pub fn release(fleet: &Fleet, name: &str, query: Query) -> Result<TenantDetail, Error> {
     query.finish()?;
     let name = resolve(fleet, name)?;
+    let own = fleet.catalog.view().record(&name)?.and_then(|record| record.pool);
     fleet.order(|plan| {
-        for pool in &plan.pools {
-            let accused = pool.routing.accused().into_iter().find(|tenant| **tenant.name() == name);
-            accused.inspect(|tenant| _ = pool.routing.release(tenant));
+        let homes = plan.config.home_pools(own.as_deref());
+        for (position, pool) in plan.pools.iter().enumerate() {
+            let was_held = pool.accused(&name).is_some_and(|tenant| pool.routing.release(&tenant));
+            // Another router may hold a tenant that is normal here.
+            if was_held || homes.contains(&position) {
+                fleet.share_release(pool, &name);
+            }
         }
     });
     save(fleet).and_then(|()| show_tenant(fleet, &name))

@@ -1,6 +1,7 @@
 //! Routers, workers and clients for tests. All of them stop when dropped.
 
 mod certs;
+pub mod dns;
 pub mod h2;
 mod load;
 mod peer;

@@ -8,7 +8,7 @@ use clap::Args;
 use iris::internal::Setup;
 use serde::Serialize;
 
-use super::input::{Input, no_tenants, warn_of_strangers};
+use super::input::{Input, no_tenants, refuse_discovered, warn_of_strangers};
 use super::{Failure, Output};
 use crate::Error;
 use crate::audit::{Entanglement, Faults, Outage, Placed, WorkerLoad, hottest};
@@ -68,6 +68,7 @@ impl Audit {
         if placers.is_empty() {
             return Err(no_tenants().into());
         }
+        refuse_discovered(placers.iter().map(|placer| placer.pool))?;
         let faults = self.faults(&config, &placers, &tenants)?;
 
         let mut document = Document::new(format!("Audit of {}", self.config.display()));
