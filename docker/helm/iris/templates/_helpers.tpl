@@ -1,0 +1,49 @@
+{{/* Short enough for a Service's name, and for the suffixes added to it. */}}
+{{- define "iris.name" -}}
+{{- ternary .Release.Name (printf "%s-iris" .Release.Name) (contains "iris" .Release.Name) | trunc 51 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "iris.selector" -}}
+app.kubernetes.io/name: iris
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "iris.labels" -}}
+{{ include "iris.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "iris.metadata" -}}
+name: {{ include "iris.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels: {{- include "iris.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "iris.config" -}}
+{{- if not .Values.discovery }}{{ fail "set discovery.POOL.service to the Service of your workers" }}{{ end }}
+{{- $sidecar := eq .Values.mode "sidecar" -}}
+{{ .Values.config }}
+
+[admin]
+address = "0.0.0.0:9901"
+
+[kubernetes]
+service = {{ include "iris.name" . | quote }}
+{{- if .Values.shareQuarantines }}
+config_map = "{{ include "iris.name" . }}-quarantines"
+{{- end }}
+{{- range $pool, $source := .Values.discovery }}
+{{- if and $sidecar (eq ($source.layerBy | default "") "zone") }}{{ fail "a sidecar's layer is its node: remove layerBy" }}{{ end }}
+
+[pools.{{ $pool | quote }}.discovery]
+service = {{ list $source.namespace $source.service | compact | join "/" | quote }}
+layer_by = {{ $source.layerBy | default (ternary "node" "zone" $sidecar) | quote }}
+{{- with $source.port }}
+port = {{ quote . }}
+{{- end }}
+{{- with $source.grace }}
+grace = {{ quote . }}
+{{- end }}
+{{- end }}
+{{- end }}
