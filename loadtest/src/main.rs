@@ -8,6 +8,7 @@ mod memory;
 mod process;
 mod proxy;
 mod recovery;
+mod soak;
 mod spread;
 mod tls;
 
@@ -53,6 +54,8 @@ enum Command {
     Continuity(recovery::Continuity),
     /// Changes lost to kills, flipped bits and a full disk
     Durability(recovery::Durability),
+    /// Memory and descriptors while tenants and workers come and go
+    Soak(soak::Soak),
 }
 
 impl Common {
@@ -91,6 +94,7 @@ async fn main() -> Result<()> {
             Command::Restart(check) => common.print(&check.run(&common.iris()?).await?),
             Command::Continuity(check) => common.print(&check.run(&common.iris()?).await?),
             Command::Durability(check) => common.print(&check.run(&common.iris()?).await?),
+            Command::Soak(soak) => common.print(&soak.run(&common.iris()?).await?),
             Command::Stalled(check) => common.print(&check.run(&common.iris()?).await?),
         }
     };

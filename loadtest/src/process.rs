@@ -50,6 +50,13 @@ impl Process {
         self.status_mib("VmHWM:")
     }
 
+    /// The file in `/proc` that describes each descriptor of its family.
+    pub fn descriptors(&self) -> Vec<PathBuf> {
+        let folders =
+            self.family().into_iter().map(|id| fs::read_dir(format!("/proc/{id}/fdinfo")));
+        folders.flatten().flatten().flatten().map(|entry| entry.path()).collect()
+    }
+
     pub fn family(&self) -> Vec<u32> {
         family_of(self.0.id())
     }

@@ -142,6 +142,7 @@ impl Peer<'_> {
                 bind {listen} {tls}
                 {mode}
                 {splice}
+                option tcp-smart-connect
                 timeout connect 2s
                 timeout client 60s
                 timeout server 60s

@@ -38,10 +38,10 @@ pub async fn idle_memory(stage: &Stage<'_>, work: Work) -> Result<Row> {
 
 pub async fn spread_over_threads(stage: &Stage<'_>) -> Result<Row> {
     let iris = stage.iris(Work::Threads, TENANTS, 2).await?;
-    let before = watched_sockets(&iris.proxy.process)?;
+    let before = watched_sockets(&iris.proxy.process);
     let held = iris.caller.clients(stage.bench.held.into()).await?;
     sleep(SETTLE).await;
-    let after = watched_sockets(&iris.proxy.process)?;
+    let after = watched_sockets(&iris.proxy.process);
     ensure!(before.len() == after.len(), "the router's event loops changed");
     let gained = after.iter().zip(before).map(|(after, before)| after.saturating_sub(before));
     let share = gained.max().unwrap_or(0) as f64 / held.len() as f64;
@@ -61,13 +61,7 @@ async fn hold(caller: &Caller, count: usize) -> Result<Vec<Client>> {
 }
 
 /// How many descriptors each event loop watches. Every thread has a loop of its own.
-fn watched_sockets(process: &Process) -> Result<Vec<usize>> {
-    let mut counts = Vec::new();
-    for id in process.family() {
-        for descriptor in fs::read_dir(format!("/proc/{id}/fdinfo"))? {
-            let info = fs::read_to_string(descriptor?.path()).unwrap_or_default();
-            counts.extend(Some(info.matches("tfd:").count()).filter(|&count| count > 0));
-        }
-    }
-    Ok(counts)
+fn watched_sockets(process: &Process) -> Vec<usize> {
+    let infos = process.descriptors().into_iter().flat_map(fs::read_to_string);
+    infos.map(|info| info.matches("tfd:").count()).filter(|&count| count > 0).collect()
 }

@@ -11,7 +11,6 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
 use super::catalog::Plan;
 use crate::http::{Connection, dial};
@@ -22,19 +21,6 @@ pub const EXTRA: &str = "/extra/";
 
 /// Well under any contender's own time for idle connections.
 const KEEP: Duration = Duration::from_secs(10);
-
-/// A certificate and key for all tenants' hosts, and a client that trusts it.
-pub fn tls() -> Result<(String, TlsConnector)> {
-    let made = rcgen::generate_simple_self_signed(["*.example.com".to_owned()])?;
-    let mut roots = RootCertStore::empty();
-    roots.add(made.cert.der().clone())?;
-    let config = ClientConfig::builder_with_provider(crypto::aws_lc_rs::default_provider().into());
-    let config = config
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    Ok((made.cert.pem() + &made.signing_key.serialize_pem(), Arc::new(config).into()))
-}
 
 /// HTTP clients keep their connections. Through passthrough each request has its own, since the
 /// worker is chosen per connection.

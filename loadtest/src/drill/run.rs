@@ -17,6 +17,7 @@ use super::catalog::Plan;
 use super::fleet::Fleet;
 use super::{configs, load};
 use crate::proxy::Program;
+use crate::tls::Certificate;
 
 /// Other drills are still starting in this time, which would make calm latency look worse than it is.
 const WARM_UP: Duration = Duration::from_secs(2);
@@ -67,7 +68,9 @@ pub struct Verdicts {
 
 pub async fn run(iris: &Path, plan: &Plan, contender: Contender) -> Result<Run> {
     let scenario = &plan.scenario;
-    let (certificate, tls) = scenario.layer4.then(load::tls).transpose()?.unzip();
+    let certificate = scenario.layer4.then(Certificate::new).transpose()?;
+    let tls = certificate.as_ref().map(|made| made.client("http/1.1")).transpose()?;
+    let certificate = certificate.map(|made| made.pem);
     let mut fleet = Fleet::start(iris, scenario, certificate.as_deref()).await?;
     let workers = &fleet.addresses;
     let proxy = match contender {
