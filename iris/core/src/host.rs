@@ -7,6 +7,15 @@ use std::net::Ipv6Addr;
 const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;
 
+const IN_LABEL: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0u8);
+    while byte.is_ascii() {
+        table[byte as usize] = byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
+        byte += 1;
+    }
+    table
+};
+
 /// A host in lower case, without port or final dot. An IPv6 literal keeps its brackets and is
 /// spelled as in RFC 5952. Stored inline, because one is made for every request.
 #[derive(Clone)]
@@ -18,22 +27,24 @@ pub struct Host {
 impl Host {
     /// Reads `host[:port]`. International names must already be punycode.
     pub fn parse(authority: &[u8]) -> Option<Self> {
-        let end = match authority {
-            [b'[', ..] => authority.iter().position(|&b| b == b']')? + 1,
-            _ => authority.iter().position(|&b| b == b':').unwrap_or(authority.len()),
+        let (host, port) = match authority {
+            [b'[', rest @ ..] => {
+                let (literal, port) = rest.split_at(rest.iter().position(|&b| b == b']')?);
+                let address: Ipv6Addr = str::from_utf8(literal).ok()?.parse().ok()?;
+                (Self::lower_case(format!("[{address}]").as_bytes()), &port[1..])
+            }
+            _ => {
+                let (name, port) = authority.split_at(name_length(authority)?);
+                (Self::lower_case(name.strip_suffix(b".").unwrap_or(name)), port)
+            }
         };
-        let (host, port) = authority.split_at(end);
         match port {
-            [] => {}
-            [b':', digits @ ..] if digits.len() <= 5 && digits.iter().all(u8::is_ascii_digit) => {}
-            _ => return None,
+            [] => host,
+            [b':', digits @ ..] if digits.len() <= 5 && digits.iter().all(u8::is_ascii_digit) => {
+                host
+            }
+            _ => None,
         }
-        if let [b'[', literal @ .., b']'] = host {
-            let address: Ipv6Addr = str::from_utf8(literal).ok()?.parse().ok()?;
-            return Self::lower_case(format!("[{address}]").as_bytes());
-        }
-        let name = host.strip_suffix(b".").unwrap_or(host);
-        name.split(|&b| b == b'.').all(is_label).then(|| Self::lower_case(name))?
     }
 
     pub fn as_str(&self) -> &str {
@@ -55,9 +66,20 @@ impl fmt::Debug for Host {
     }
 }
 
-fn is_label(label: &[u8]) -> bool {
-    (1..=MAX_LABEL).contains(&label.len())
-        && label.iter().all(|&b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_')
+/// The length of the labels and dots at the start of `text`. `None` if a label is empty or too long.
+fn name_length(text: &[u8]) -> Option<usize> {
+    let (mut length, mut label) = (0, 0);
+    for &byte in text {
+        if IN_LABEL[usize::from(byte)] {
+            label += 1;
+        } else if byte != b'.' {
+            break;
+        } else if !(1..=MAX_LABEL).contains(&std::mem::take(&mut label)) {
+            return None;
+        }
+        length += 1;
+    }
+    (length > 0 && label <= MAX_LABEL).then_some(length)
 }
 
 #[cfg(test)]

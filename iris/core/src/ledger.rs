@@ -40,6 +40,8 @@ pub(crate) struct Ledger {
     /// Oldest first.
     finished: VecDeque<Visit>,
     pub(crate) last_answer: Time,
+    /// Spares each tick a look through all the visits.
+    last_break: Time,
     /// Since when it has been dead or stalled.
     pub(crate) lost: Option<Time>,
     last_stalled: Option<Time>,
@@ -67,7 +69,11 @@ impl Ledger {
         if self.finished.len() == MAX_FINISHED {
             self.finished.pop_front();
         }
-        self.finished.push_back(Visit { end: now.max(visit.start), broke, ..visit });
+        let end = now.max(visit.start);
+        if broke {
+            self.last_break = self.last_break.max(end);
+        }
+        self.finished.push_back(Visit { end, broke, ..visit });
     }
 
     /// For a request that turns out never to have reached the worker.
@@ -140,6 +146,9 @@ impl Ledger {
     /// shows as the loss of all requests at once. The loss of one tenant's alone proves nothing,
     /// unless the worker could hold no other.
     fn look_for_restart(&mut self, now: Time, serves_one_at_a_time: bool) {
+        if self.last_break <= self.accounted_until {
+            return;
+        }
         let fresh = |visit: &&Visit| visit.end > self.accounted_until;
         let broken = || self.finished.iter().rev().take_while(fresh).filter(|visit| visit.broke);
         let Some(last) = broken().next() else { return };

@@ -119,14 +119,23 @@ impl Choice<'_> {
         let load = |place: &usize| self.worker(*place).load();
         let window =
             eligible.clone().take(MIN_WINDOW + self.errand.tenant.in_flight() as usize / 2);
-        let (front, size) = (window.clone().next()?, window.clone().count());
+        // Testing a place is most of the work, and nearly every window fits in here.
+        let (mut front, mut size) = ([0; 8], 0);
+        for place in window.clone() {
+            if let Some(noted) = front.get_mut(size) {
+                *noted = place;
+            }
+            size += 1;
+        }
         if size < 2 {
-            return Some(front);
+            return (size == 1).then_some(front[0]);
         }
         let first = rng.usize(..size);
-        let second = (first + rng.usize(1..size)) % size;
+        let second = first + rng.usize(1..size);
+        let second = second.checked_sub(size).unwrap_or(second);
         // Other threads may have shortened the window meanwhile.
-        let [first, second] = [first, second].map(|n| window.clone().nth(n).unwrap_or(front));
+        let nth = |n| front.get(n).copied().or_else(|| window.clone().nth(n)).unwrap_or(front[0]);
+        let (first, second) = (nth(first), nth(second));
         let drawn = std::cmp::min_by_key(first, second, load);
 
         let Some(worth_a_move) = load(&drawn).checked_sub(SPILL_GAP) else { return Some(drawn) };

@@ -1,0 +1,31 @@
+//! A program of its own, since counting allocations replaces the allocator.
+
+use std::time::Duration;
+
+use iris_core::{LayerSpec, Pool, PoolSpec, Rng, Route, TenantPolicy, Time, Work, WorkerSpec};
+
+#[test]
+fn a_warm_tenants_request_allocates_nothing() {
+    for (layers, size) in [(4, 8), (200, 64)] {
+        let worker = |number| WorkerSpec::new(format!("w{number}"), Some(64));
+        let workers: Vec<_> = (0..size).map(worker).collect();
+        let layer = |number| LayerSpec { name: format!("l{number}"), workers: workers.clone() };
+        let spec = PoolSpec { layers: (0..layers).map(layer).collect(), ..PoolSpec::default() };
+        let (pool, mut rng, mut now) = (Pool::new("seed", &spec), Rng::with_seed(1), Time::ZERO);
+        let tenant = pool.tenant("acme", TenantPolicy::new(2));
+        let mut serve = |requests| {
+            for _ in 0..requests {
+                let Route::To(mut lease) = pool.route(&tenant, Work::Request, now, &mut rng) else {
+                    panic!("a request got no worker");
+                };
+                lease.sent(now, true);
+                now = now + Duration::from_millis(1);
+                lease.answered(now, true);
+                lease.finished(now);
+            }
+        };
+        // Workers' ledgers grow until they reach their cap.
+        assert!(allocation_counter::measure(|| serve(10_000)).count_total > 0);
+        assert_eq!(allocation_counter::measure(|| serve(10_000)).count_total, 0);
+    }
+}
