@@ -127,7 +127,7 @@ impl Fleet {
 
     /// The time on the core's clock, which is the wall clock's at the start and monotonic since.
     pub fn now(&self) -> Time {
-        self.time(Instant::now())
+        self.time(crate::net::now())
     }
 
     pub fn time(&self, instant: Instant) -> Time {

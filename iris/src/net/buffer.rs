@@ -54,37 +54,58 @@ impl Buffer {
     }
 
     /// The storage, for appending only.
+    #[inline]
     pub fn tail(&mut self) -> &mut Vec<u8> {
         if self.bytes.capacity() < BUFFER_SIZE {
-            let spare = SPARES.with_borrow_mut(Vec::pop);
-            let mut bytes = spare.unwrap_or_else(|| Vec::with_capacity(BUFFER_SIZE));
-            bytes.extend_from_slice(self.bytes());
-            *self = Self { bytes, start: 0 };
-        } else if self.start >= self.len() {
+            self.borrow();
+        } else if self.start > 0 && self.start >= self.len() {
             self.bytes.drain(..mem::take(&mut self.start));
         }
         &mut self.bytes
     }
 
     /// Gives back what memory it can before a wait.
+    #[inline]
     pub fn rest(&mut self) {
         if self.bytes.capacity() >= BUFFER_SIZE && self.len() <= SMALL {
-            *self = Self { bytes: self.bytes().to_vec(), start: 0 };
+            self.give_back();
+        } else if self.start > 0 && self.is_empty() {
+            *self = Self::default();
         }
+    }
+
+    fn borrow(&mut self) {
+        let spare = SPARES.with_borrow_mut(Vec::pop);
+        let mut bytes = spare.unwrap_or_else(|| Vec::with_capacity(BUFFER_SIZE));
+        if !self.is_empty() {
+            bytes.extend_from_slice(self.bytes());
+        }
+        (self.bytes, self.start) = (bytes, 0);
+    }
+
+    fn give_back(&mut self) {
+        let kept = if self.is_empty() { Vec::new() } else { self.bytes().to_vec() };
+        self.start = 0;
+        recycle(mem::replace(&mut self.bytes, kept));
     }
 }
 
 impl Drop for Buffer {
+    #[inline]
     fn drop(&mut self) {
-        if (BUFFER_SIZE..=MAX_SPARE_SIZE).contains(&self.bytes.capacity()) {
-            self.bytes.clear();
-            // The spares are gone while the thread ends.
-            let _ = SPARES.try_with(|spares| {
-                let mut spares = spares.borrow_mut();
-                if spares.len() < MAX_SPARES {
-                    spares.push(mem::take(&mut self.bytes));
-                }
-            });
+        if self.bytes.capacity() >= BUFFER_SIZE {
+            recycle(mem::take(&mut self.bytes));
         }
     }
+}
+
+fn recycle(mut bytes: Vec<u8>) {
+    bytes.clear();
+    // The spares are gone while the thread ends.
+    let _ = SPARES.try_with(|spares| {
+        let mut spares = spares.borrow_mut();
+        if spares.len() < MAX_SPARES && bytes.capacity() <= MAX_SPARE_SIZE {
+            spares.push(bytes);
+        }
+    });
 }

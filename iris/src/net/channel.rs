@@ -2,20 +2,21 @@
 
 use std::io;
 use std::os::fd::AsFd as _;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
-use super::{Buffer, Stream, Timer};
+use super::pipe::{PIPE_SIZE, Pipe};
+use super::{BUFFER_SIZE, Buffer, Stream, Timer};
 use crate::sys;
 
-/// A read is never offered less room than this.
-const MIN_READ: usize = 4096;
+/// Splicing takes two system calls as copying does, and costs more per call. It pays from about here.
+pub const BULK: usize = BUFFER_SIZE / 4;
 
 /// As an [`AsyncRead`] it yields the inbox first, so it can be handed to TLS or HTTP/2 after a look
 /// at the first bytes. As an [`AsyncWrite`] it bypasses the outbox.
@@ -23,22 +24,67 @@ pub struct Channel {
     pub stream: Stream,
     pub inbox: Buffer,
     pub outbox: Buffer,
+    /// Spliced bytes, which go out ahead of the outbox. Never empty.
+    pipe: Option<Pipe>,
+    is_finishing: bool,
 }
 
 impl Channel {
     pub fn new(stream: Stream) -> Self {
-        Self { stream, inbox: Buffer::default(), outbox: Buffer::default() }
+        let (inbox, outbox) = Default::default();
+        Self { stream, inbox, outbox, pipe: None, is_finishing: false }
     }
 
-    /// Reads once into the inbox. Zero bytes mean that the peer has finished sending.
+    /// Reads once into the inbox. Zero bytes mean that the peer has finished sending. It takes
+    /// little, since a body that can be spliced may follow.
     pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        self.stream.poll_read_into(cx, &mut self.inbox)
+        self.stream.poll_read_into(cx, &mut self.inbox, BULK)
     }
 
-    /// Writes out the whole outbox.
+    /// Like [`Self::poll_fill`], and takes all that fits.
+    pub fn poll_fill_up(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        self.stream.poll_read_into(cx, &mut self.inbox, usize::MAX)
+    }
+
+    /// The bytes that are still to be written.
+    pub fn queued(&self) -> usize {
+        self.outbox.len() + self.pipe.as_ref().map_or(0, Pipe::len)
+    }
+
+    pub fn discard_queued(&mut self) {
+        (self.pipe, self.outbox) = Default::default();
+    }
+
+    pub fn can_splice_from(&self, source: &Self) -> bool {
+        !self.stream.is_tls() && !source.stream.is_tls() && source.inbox.is_empty()
+    }
+
+    /// Reads up to `limit` bytes from `source`, whose inbox must be empty, straight into this queue.
+    /// They stay in the kernel if nothing is queued ahead of them and a pipe is to be had.
+    pub fn poll_splice(
+        &mut self,
+        cx: &mut Context<'_>,
+        source: &mut Self,
+        limit: usize,
+    ) -> Poll<io::Result<usize>> {
+        let may_splice = self.queued() == 0 && self.can_splice_from(source);
+        let Some(mut pipe) = may_splice.then(Pipe::borrow).flatten() else {
+            return source.stream.poll_read_into(cx, &mut self.outbox, limit);
+        };
+        let size = ready!(pipe.poll_fill(&source.stream, limit.min(PIPE_SIZE), cx))?;
+        self.pipe = (size > 0).then_some(pipe);
+        Poll::Ready(Ok(size))
+    }
+
+    /// Writes out all that is queued.
     pub fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if let Some(pipe) = &mut self.pipe {
+            ready!(pipe.poll_drain(&self.stream, cx))?;
+            self.pipe = None;
+        }
         while !self.outbox.is_empty() {
-            match ready!(Pin::new(&mut self.stream).poll_write(cx, self.outbox.bytes()))? {
+            let slices = [io::IoSlice::new(self.outbox.bytes())];
+            match ready!(self.stream.poll_send(cx, &slices, self.is_finishing))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                 written => self.outbox.consume(written),
             }
@@ -47,8 +93,18 @@ impl Channel {
         Pin::new(&mut self.stream).poll_flush(cx)
     }
 
+    /// Promises that [`Self::poll_finish`] follows as soon as the queue is written. The last bytes,
+    /// TLS's goodbye and the FIN can then share one packet.
+    pub fn prepare_to_finish(&mut self) {
+        self.is_finishing = true;
+        if let Stream::Tls(tls) = &mut self.stream {
+            tls.get_mut().0.prepare_to_finish();
+        }
+    }
+
     /// Writes out the outbox and ends this direction.
     pub fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.prepare_to_finish();
         ready!(self.poll_send(cx))?;
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
@@ -63,7 +119,7 @@ impl Channel {
         while is_open && Instant::now() < deadline {
             self.inbox = Buffer::default();
             timer.set(silence);
-            is_open = match timer.race(|cx| self.poll_fill(cx)).await {
+            is_open = match timer.race(|cx| self.poll_fill_up(cx)).await {
                 Some(read) => matches!(read, Ok(1..)),
                 None => sys::has_unsent_bytes(self.stream.as_fd()),
             };
@@ -76,23 +132,6 @@ impl Channel {
         let peek = RecvFlags::PEEK | RecvFlags::DONTWAIT;
         self.poll_fill(&mut Context::from_waker(Waker::noop())).is_pending()
             && (!ask_kernel || recv(&self.stream, &mut [0], peek) == Err(Errno::AGAIN))
-    }
-}
-
-impl Stream {
-    /// Reads once, appending to `buffer`.
-    pub fn poll_read_into(
-        &mut self,
-        cx: &mut Context<'_>,
-        buffer: &mut Buffer,
-    ) -> Poll<io::Result<usize>> {
-        let tail = buffer.tail();
-        tail.reserve(MIN_READ);
-        let read = pin!(self.read_buf(tail)).poll(cx);
-        if !matches!(read, Poll::Ready(Ok(1..))) {
-            buffer.rest();
-        }
-        read
     }
 }
 
@@ -116,11 +155,11 @@ impl AsyncRead for Channel {
 
 impl AsyncWrite for Channel {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
+        self.poll_write_vectored(cx, &[io::IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
@@ -128,7 +167,8 @@ impl AsyncWrite for Channel {
         cx: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+        let is_last = self.is_finishing;
+        self.stream.poll_send(cx, slices, is_last)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -2,13 +2,16 @@
 
 mod buffer;
 mod channel;
+mod clock;
 mod fetch;
 mod listen;
+mod pipe;
 mod stream;
 mod timer;
 
 pub use buffer::{BUFFER_SIZE, Buffer};
-pub use channel::Channel;
+pub use channel::{BULK, Channel};
+pub use clock::{clocked, now};
 pub use fetch::{Fetched, fetch};
 pub use listen::{Sockets, listen};
 pub use stream::Stream;

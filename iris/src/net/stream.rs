@@ -2,15 +2,21 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use bytes::BufMut as _;
+use rustix::net::{SendFlags, send, sendmsg};
+use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWrite, Interest, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsStream;
 
-use super::Channel;
+use super::{Buffer, Channel};
+use crate::sys;
+
+/// A read is never offered less room than this.
+const MIN_READ: usize = 4096;
 
 pub enum Stream {
     Tcp(TcpStream),
@@ -43,33 +49,116 @@ impl Stream {
         let _ = socket2::SockRef::from(&self.as_fd()).set_linger(Some(Duration::ZERO));
     }
 
+    /// Reads once, appending up to `limit` bytes to `buffer`.
+    pub fn poll_read_into(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffer: &mut Buffer,
+        limit: usize,
+    ) -> Poll<io::Result<usize>> {
+        let read = match self.is_tls() {
+            true => pin!(self.read_buf(&mut room_in(buffer).limit(limit))).poll(cx),
+            false => self.poll_receive(cx, buffer, limit),
+        };
+        if !matches!(read, Poll::Ready(Ok(1..))) {
+            buffer.rest();
+        }
+        read
+    }
+
+    /// Borrows no memory until there is something to read.
+    fn poll_receive(
+        &self,
+        cx: &mut Context<'_>,
+        buffer: &mut Buffer,
+        limit: usize,
+    ) -> Poll<io::Result<usize>> {
+        loop {
+            ready!(self.poll_ready(cx, Interest::READABLE))?;
+            let mut size = None;
+            let outcome = self.attempt(Interest::READABLE, |socket| {
+                let tail = room_in(buffer);
+                let room = limit.min(tail.capacity() - tail.len());
+                match *size.insert(sys::receive(socket, tail, room)?) {
+                    // A short read has emptied the socket. Saying so spares the read that would show it.
+                    size if (1..room).contains(&size) => Err(io::ErrorKind::WouldBlock.into()),
+                    size => Ok(size),
+                }
+            });
+            if let Some(read) = size.map(Ok).or(outcome) {
+                return Poll::Ready(read);
+            }
+        }
+    }
+
+    /// Writes once. With `is_last`, the kernel holds a part-filled packet for the FIN to travel in.
+    pub(super) fn poll_send(
+        &mut self,
+        cx: &mut Context<'_>,
+        slices: &[io::IoSlice<'_>],
+        is_last: bool,
+    ) -> Poll<io::Result<usize>> {
+        if self.is_tls() {
+            return Pin::new(self).poll_write_vectored(cx, slices);
+        }
+        let flags =
+            SendFlags::NOSIGNAL | if is_last { SendFlags::MORE } else { SendFlags::empty() };
+        self.poll_raw(cx, Interest::WRITABLE, |socket| {
+            Ok(match slices {
+                [only] => send(socket, only, flags)?,
+                _ => sendmsg(socket, slices, &mut Default::default(), flags)?,
+            })
+        })
+    }
+
     /// Runs a system call of the caller's on the bare socket, once that is ready for it.
-    pub fn poll_raw<T>(
+    pub(super) fn poll_raw<T>(
         &self,
         cx: &mut Context<'_>,
         interest: Interest,
         mut call: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
     ) -> Poll<io::Result<T>> {
-        macro_rules! attempt {
-            ($socket:ident) => {{
-                ready!(match interest.is_readable() {
-                    true => $socket.poll_read_ready(cx),
-                    false => $socket.poll_write_ready(cx),
-                })?;
-                $socket.try_io(interest, || call($socket.as_fd()))
-            }};
-        }
         loop {
-            let result = match self {
-                Self::Tcp(socket) => attempt!(socket),
-                Self::Unix(socket) => attempt!(socket),
-                Self::Tls(_) => Err(io::ErrorKind::Unsupported.into()),
-            };
-            if !result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+            ready!(self.poll_ready(cx, interest))?;
+            if let Some(result) = self.attempt(interest, &mut call) {
                 return Poll::Ready(result);
             }
         }
     }
+
+    fn poll_ready(&self, cx: &mut Context<'_>, interest: Interest) -> Poll<io::Result<()>> {
+        match (self, interest.is_readable()) {
+            (Self::Tcp(socket), true) => socket.poll_read_ready(cx),
+            (Self::Tcp(socket), false) => socket.poll_write_ready(cx),
+            (Self::Unix(socket), true) => socket.poll_read_ready(cx),
+            (Self::Unix(socket), false) => socket.poll_write_ready(cx),
+            (Self::Tls(_), _) => Poll::Ready(Ok(())),
+        }
+    }
+
+    /// `None` if the socket turns out not to be ready.
+    #[inline]
+    fn attempt<T>(
+        &self,
+        interest: Interest,
+        call: impl FnOnce(BorrowedFd<'_>) -> io::Result<T>,
+    ) -> Option<io::Result<T>> {
+        let result = match self {
+            Self::Tcp(socket) => socket.try_io(interest, || call(socket.as_fd())),
+            Self::Unix(socket) => socket.try_io(interest, || call(socket.as_fd())),
+            Self::Tls(_) => Err(io::ErrorKind::Unsupported.into()),
+        };
+        match result {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
+            result => Some(result),
+        }
+    }
+}
+
+fn room_in(buffer: &mut Buffer) -> &mut Vec<u8> {
+    let tail = buffer.tail();
+    tail.reserve(MIN_READ);
+    tail
 }
 
 impl AsFd for Stream {

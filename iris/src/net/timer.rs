@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::time::{Instant, Sleep, sleep};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 /// Moving the deadline later is a plain store: the runtime's timer is left to fire early and is
 /// only then set again. A busy connection thus hardly ever touches the timer wheel.
@@ -16,12 +16,12 @@ pub struct Timer {
 
 impl Timer {
     pub fn new(span: Duration) -> Self {
-        let sleep = Box::pin(sleep(span));
+        let sleep = Box::pin(sleep_until(super::now() + span));
         Self { deadline: sleep.deadline(), sleep }
     }
 
     pub fn set(&mut self, span: Duration) {
-        self.set_deadline(Instant::now() + span);
+        self.set_deadline(super::now() + span);
     }
 
     pub fn set_deadline(&mut self, deadline: Instant) {

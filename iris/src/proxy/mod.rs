@@ -6,7 +6,6 @@ mod connection;
 mod http;
 mod l4;
 mod opening;
-mod pipe;
 mod reason;
 mod record;
 mod relay;

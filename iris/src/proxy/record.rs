@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::call::Call;
 use super::reason::Reason;
 use crate::fleet::Tenant;
+use crate::net;
 use crate::telemetry::Entry;
 
 pub(super) struct Record {
@@ -39,7 +40,7 @@ pub(super) struct RequestLine {
 impl Record {
     pub(super) fn new(protocol: &'static str) -> Self {
         Self {
-            started: Instant::now(),
+            started: net::now(),
             protocol,
             request: None,
             tenant: None,
@@ -55,7 +56,7 @@ impl Record {
 
     pub(super) fn report(&self, call: &Call, outcome: Result<(), Reason>) {
         let (fleet, reason) = (call.fleet(), outcome.err());
-        let seconds = self.started.elapsed().as_secs_f64();
+        let seconds = (net::now() - self.started).as_secs_f64();
         if let Some(reason) = reason.filter(|reason| reason.is_error()) {
             fleet.metrics.count_error(reason.label());
         }

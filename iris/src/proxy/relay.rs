@@ -3,14 +3,10 @@
 use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 
-use super::pipe::Pipe;
 use super::reason::Reason;
 use super::record::Record;
 use super::trip::Trip;
-use crate::net::{BUFFER_SIZE, Channel, Timer};
-
-/// Splicing takes two system calls as copying does, and costs more per call. It pays from about here.
-const BULK: usize = BUFFER_SIZE / 4;
+use crate::net::{BUFFER_SIZE, BULK, Channel, Timer};
 
 /// Relays until both sides have finished. Each side's FIN is passed on by itself.
 pub(super) async fn relay(
@@ -98,9 +94,7 @@ enum Failed {
 /// One direction. It reads only when all that it read before has been written.
 struct Flow {
     read: u64,
-    may_splice: bool,
     in_bulk: bool,
-    pipe: Option<Pipe>,
     source_ended: bool,
     /// Whether the end of the source can be taken for a clean one.
     may_finish: bool,
@@ -110,12 +104,12 @@ struct Flow {
 impl Flow {
     fn new(from: &mut Channel, to: &mut Channel) -> Self {
         let early = std::mem::take(&mut from.inbox);
-        to.outbox.tail().extend_from_slice(early.bytes());
+        if !early.is_empty() {
+            to.outbox.tail().extend_from_slice(early.bytes());
+        }
         Self {
             read: early.len() as u64,
-            may_splice: !from.stream.is_tls() && !to.stream.is_tls(),
             in_bulk: false,
-            pipe: None,
             source_ended: false,
             may_finish: true,
             is_over: false,
@@ -124,7 +118,7 @@ impl Flow {
 
     /// Changes whenever bytes have moved.
     fn progress(&self, to: &Channel) -> (u64, usize) {
-        (self.read, to.outbox.len() + self.pipe.as_ref().map_or(0, Pipe::len))
+        (self.read, to.queued())
     }
 
     /// Ready once only.
@@ -150,14 +144,9 @@ impl Flow {
     ) -> Poll<Result<(), Failed>> {
         while !self.source_ended {
             ready!(to.poll_send(cx)).map_err(|_| Failed::Sink)?;
-            if let Some(pipe) = &mut self.pipe {
-                ready!(pipe.poll_drain(&to.stream, cx)).map_err(|_| Failed::Sink)?;
-            }
-            let mut pipe = self.pipe.take().filter(|_| self.in_bulk);
-            pipe = pipe.or_else(|| self.in_bulk.then(Pipe::borrow).flatten());
-            let read = match &mut pipe {
-                Some(pipe) => pipe.poll_fill(&from.stream, cx),
-                None => from.stream.poll_read_into(cx, &mut to.outbox),
+            let read = match self.in_bulk {
+                true => to.poll_splice(cx, from, usize::MAX),
+                false => from.stream.poll_read_into(cx, &mut to.outbox, BUFFER_SIZE),
             };
             let size = match ready!(read) {
                 Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => 0,
@@ -165,8 +154,7 @@ impl Flow {
             };
             self.read += size as u64;
             self.source_ended = size == 0;
-            self.in_bulk = self.may_splice && size >= BULK;
-            self.pipe = pipe.filter(|_| size > 0);
+            self.in_bulk = size >= BULK;
         }
         if !self.may_finish {
             return Poll::Ready(Err(Failed::Source));

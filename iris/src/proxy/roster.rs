@@ -9,6 +9,8 @@ use slab::Slab;
 use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::Instant;
 
+use crate::net;
+
 /// A connection gets this long to say what it wants before it can be evicted.
 const MIN_WAIT: Duration = Duration::from_millis(250);
 
@@ -56,10 +58,9 @@ impl Roster {
         self: &Rc<Self>,
         serve: impl FnOnce(Ticket) -> F,
     ) {
-        let entry =
-            Entry { phase: Phase::Idle(Instant::now()), owner: None, abort: None, waker: None };
+        let entry = Entry { phase: Phase::Idle(net::now()), owner: None, abort: None, waker: None };
         let key = self.entries.borrow_mut().insert(entry);
-        let task = spawn_local(serve(Ticket { roster: self.clone(), key }));
+        let task = spawn_local(net::clocked(serve(Ticket { roster: self.clone(), key })));
         if let Some(entry) = self.entries.borrow_mut().get_mut(key) {
             entry.abort = Some(task.abort_handle());
         }
@@ -76,8 +77,7 @@ impl Roster {
     /// Closes the connections that have waited for their clients longest, of one owner or of any.
     /// Returns how many.
     pub(super) fn evict(&self, owner: Option<usize>) -> usize {
-        let (now, fruitless_at) =
-            (Instant::now(), &self.fruitless_at[usize::from(owner.is_some())]);
+        let (now, fruitless_at) = (net::now(), &self.fruitless_at[usize::from(owner.is_some())]);
         if fruitless_at.get().is_some_and(|at| now - at < FRUITLESS_PAUSE) {
             return 0;
         }
@@ -100,7 +100,7 @@ impl Roster {
     }
 
     pub(super) fn close_idle(&self, quiet_for: Duration) {
-        let now = Instant::now();
+        let now = net::now();
         for (_, entry) in self.entries.borrow_mut().iter_mut() {
             if matches!(entry.phase, Phase::Idle(since) if now - since >= quiet_for) {
                 self.close(entry);

@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt as _;
 use std::process::Command;
 
 use rustix::io::Errno;
+use rustix::net::{RecvFlags, recv};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Linux's own default ceiling. Container runtimes grant a billion, which no memory could back.
@@ -34,6 +35,16 @@ pub fn has_unsent_bytes(socket: BorrowedFd<'_>) -> bool {
     // SAFETY: the descriptor is open while it is borrowed, and TIOCOUTQ writes one int, to `bytes`.
     let status = unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
     status == 0 && bytes > 0
+}
+
+/// Appends up to `limit` bytes from a socket to `bytes`, which must have room for them.
+#[inline]
+pub fn receive(socket: BorrowedFd<'_>, bytes: &mut Vec<u8>, limit: usize) -> io::Result<usize> {
+    let room = &mut bytes.spare_capacity_mut()[..limit];
+    let size = recv(socket, room, RecvFlags::empty())?.0.0.len();
+    // SAFETY: `recv` has initialised the first `size` bytes of the spare capacity.
+    unsafe { bytes.set_len(bytes.len() + size) };
+    Ok(size)
 }
 
 /// Hands freed memory back to the kernel. By itself, glibc returns only the top of its heap.

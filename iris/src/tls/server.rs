@@ -1,14 +1,16 @@
 //! TLS towards clients.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use iris_core::Host;
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::Ticketer;
-use rustls::server::{ParsedCertificate, ResolvesServerCertUsingSni, ServerSessionMemoryCache};
+use rustls::pki_types::ServerName;
+use rustls::server::{ResolvesServerCertUsingSni, ServerSessionMemoryCache};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::TlsAcceptor;
+use webpki::EndEntityCert;
 
 use super::{HTTP2, PROVIDER, client, pem};
 use crate::config::{Diagnostic, KeyPair};
@@ -18,17 +20,45 @@ use crate::net::{Channel, Stream};
 const CACHED_SESSIONS: usize = 4096;
 
 #[derive(Clone)]
-pub struct Certificate(Arc<CertifiedKey>);
+pub struct Certificate(Arc<Loaded>);
+
+struct Loaded {
+    key: Arc<CertifiedKey>,
+    /// Its DNS names, read when a connection is first used for a second host.
+    names: OnceLock<Vec<String>>,
+}
 
 impl Certificate {
     pub fn load(pair: &KeyPair) -> Result<Self, Diagnostic> {
-        pem::key_pair(pair).map(|key| Self(Arc::new(key)))
+        let key = Arc::new(pem::key_pair(pair)?);
+        Ok(Self(Arc::new(Loaded { key, names: OnceLock::new() })))
     }
 
     pub fn covers(&self, host: &Host) -> bool {
-        let leaf = self.0.end_entity_cert().and_then(ParsedCertificate::try_from);
-        (leaf.ok().zip(client::server_name(host.as_str())))
-            .is_some_and(|(leaf, name)| rustls::client::verify_server_name(&leaf, &name).is_ok())
+        match client::server_name(host.as_str()) {
+            Some(ServerName::DnsName(host)) => {
+                let host = host.as_ref();
+                let parent = host.split_once('.').map(|(_, parent)| parent);
+                let fits = |name: &String| match name.strip_prefix("*.") {
+                    Some(rest) => Some(rest) == parent,
+                    None => name == host,
+                };
+                self.0.names.get_or_init(|| self.dns_names()).iter().any(fits)
+            }
+            Some(address) => self
+                .leaf()
+                .is_some_and(|leaf| leaf.verify_is_valid_for_subject_name(&address).is_ok()),
+            None => false,
+        }
+    }
+
+    fn dns_names(&self) -> Vec<String> {
+        let leaf = self.leaf();
+        leaf.iter().flat_map(|leaf| leaf.valid_dns_names()).map(str::to_ascii_lowercase).collect()
+    }
+
+    fn leaf(&self) -> Option<EndEntityCert<'_>> {
+        self.0.key.end_entity_cert().ok()?.try_into().ok()
     }
 }
 
@@ -56,9 +86,39 @@ impl Acceptor {
         certificate: &Certificate,
     ) -> io::Result<(Channel, bool)> {
         let mut config = self.0.clone();
-        config.cert_resolver = Arc::new(SingleCertAndKey::from(certificate.0.clone()));
+        config.cert_resolver = Arc::new(SingleCertAndKey::from(certificate.0.key.clone()));
         let stream = TlsAcceptor::from(Arc::new(config)).accept(channel).await?;
         let http2 = stream.get_ref().1.alpn_protocol() == Some(HTTP2);
         Ok((Channel::new(Stream::tls(stream)), http2))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustls::pki_types::PrivateKeyDer;
+
+    use super::*;
+
+    #[test]
+    fn a_certificate_covers_the_hosts_that_a_client_would_accept_it_for() {
+        let names = ["*.App.test", "exact.test", "*.test", "a*.odd.test", "127.0.0.1", "::1"];
+        let made = rcgen::generate_simple_self_signed(names.map(String::from)).unwrap();
+        let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+        let key = CertifiedKey::from_der(vec![made.cert.der().clone()], key, &PROVIDER).unwrap();
+        let certificate = Certificate(Arc::new(Loaded { key: key.into(), names: OnceLock::new() }));
+        let covered = ["a.app.test", "a_b.app.test", "exact.test", "127.0.0.1", "[::1]"];
+        let others =
+            ["app.test", "a.b.app.test", "xapp.test", "-.app.test", "ab.odd.test", "127.0.0.2"];
+        for text in covered.into_iter().chain(others) {
+            let leaf = certificate.leaf().unwrap();
+            let is_accepted = client::server_name(text)
+                .is_some_and(|name| leaf.verify_is_valid_for_subject_name(&name).is_ok());
+            assert_eq!(is_accepted, covered.contains(&text), "{text}");
+            assert_eq!(
+                certificate.covers(&Host::parse(text.as_bytes()).unwrap()),
+                is_accepted,
+                "{text}"
+            );
+        }
     }
 }

@@ -3,6 +3,7 @@
 
 mod admin;
 mod admission;
+mod bulk;
 mod cli;
 mod curl;
 mod discovery;

@@ -4,14 +4,12 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::end::{Client, Departure, End};
 use super::exchange::Exchange;
 use super::http1::Http1End;
 use super::{client2, head_limits, reply};
 use crate::fleet::{Answer, Wanted};
-use crate::net::{BUFFER_SIZE, Channel, Timer};
+use crate::net::{self, BUFFER_SIZE, Channel, Timer};
 use crate::proxy::call::Call;
 use crate::proxy::connection::Connection;
 use crate::proxy::reason::Reason;
@@ -74,7 +72,7 @@ pub(in crate::proxy) fn serve(
                 }
                 Then::Close => return,
             }
-            let now = Instant::now();
+            let now = net::now();
             client.connection.ticket.enter(Phase::Idle(now));
             timer.set_deadline(now + client.connection.timeouts().idle);
         }
@@ -166,7 +164,7 @@ impl Http1Client {
         let channel = &mut self.end.channel;
         if std::mem::replace(seen, channel.inbox.len()) == 0 {
             timer.set(self.connection.timeouts().head);
-            self.connection.ticket.enter(Phase::Stalled(Instant::now()));
+            self.connection.ticket.enter(Phase::Stalled(net::now()));
         }
         timer.race(|cx| channel.poll_fill(cx)).await.map(|read| matches!(read, Ok(1..)))
     }
@@ -177,7 +175,7 @@ impl Http1Client {
     }
 
     async fn close(&mut self, timer: &mut Timer) {
-        let (now, channel) = (Instant::now(), &mut self.end.channel);
+        let (now, channel) = (net::now(), &mut self.end.channel);
         let limit = self.connection.timeouts().body;
         let is_sending = !self.end.decoder.is_done() || !channel.inbox.is_empty();
         self.connection.ticket.enter(if is_sending {
@@ -198,9 +196,7 @@ impl Drop for Http1Client {
     fn drop(&mut self) {
         // An HTTP/1.0 body may end with the connection, so only a reset shows that it is cut short.
         // A reset also frees what the kernel holds for a client that has stopped reading.
-        if self.is_responding
-            && (self.version == Version::Http10 || !self.end.channel.outbox.is_empty())
-        {
+        if self.is_responding && (self.version == Version::Http10 || self.end.queued() > 0) {
             self.end.channel.stream.reset_on_close();
         }
     }
@@ -252,13 +248,19 @@ impl Client for Http1Client {
         self.keep_alive = false;
     }
 
+    fn complete(&mut self) {
+        if !self.keep_alive {
+            self.end.channel.prepare_to_finish();
+        }
+    }
+
     fn abort(&mut self) {
         (self.keep_alive, self.is_aborted) = (false, true);
     }
 
     fn set_stalled(&mut self, is_stalled: bool) {
         self.connection.ticket.enter(if is_stalled {
-            Phase::Stalled(Instant::now())
+            Phase::Stalled(net::now())
         } else {
             Phase::Busy
         });

@@ -16,7 +16,7 @@ use super::end::{Client, Departure, End};
 use super::exchange::Exchange;
 use super::http2::{Http2End, STREAM_WINDOW};
 use super::{head_limits, reply};
-use crate::net::{BUFFER_SIZE, Channel, Timer};
+use crate::net::{self, BUFFER_SIZE, Channel, Timer, clocked};
 use crate::proxy::call::Call;
 use crate::proxy::connection::Connection;
 use crate::proxy::reason::Reason;
@@ -47,12 +47,12 @@ pub(in crate::proxy) async fn serve(
     channel: &mut Channel,
     mut timer: Timer,
 ) {
-    let resets = Cell::new((Instant::now(), 0));
+    let resets = Cell::new((net::now(), 0));
     let session =
         Rc::new(Session { connection, open_streams: 0.into(), stalled_streams: 0.into(), resets });
     exchange_frames(&session, channel, &mut timer).await;
     // A client that is still receiving a response answers it with window updates.
-    session.connection.ticket.enter(Phase::Stalled(Instant::now()));
+    session.connection.ticket.enter(Phase::Stalled(net::now()));
     channel.linger(&mut timer, LINGER_SILENCE, session.connection.timeouts().body).await;
 }
 
@@ -105,7 +105,7 @@ async fn exchange_frames(session: &Rc<Session>, channel: &mut Channel, timer: &m
             }
 
             if std::mem::take(&mut has_changed) {
-                let now = Instant::now();
+                let now = net::now();
                 let (wait, phase) = match is_closing {
                     false => (timeouts.idle, Phase::Idle(now)),
                     true if frames.has_streams() => (timeouts.body, Phase::Stalled(now)),
@@ -139,7 +139,7 @@ impl Session {
             Http2Client { session: self.clone(), end: Http2End::default(), is_stalled: false };
         (client.end.recv, client.end.respond) = (Some(body), Some(respond));
 
-        tokio::task::spawn_local(async move {
+        tokio::task::spawn_local(clocked(async move {
             let (mut fetched, mut call) = (Vec::new(), None);
             let mut exchange = loop {
                 let call = &*call.insert(Call::begin(&client.session.connection));
@@ -159,7 +159,7 @@ impl Session {
             drop((head, fetched));
             let mut timer = Timer::new(client.session.connection.timeouts().body);
             exchange.run(&mut client, &mut timer).await;
-        });
+        }));
     }
 
     /// The connection may be evicted only while none of its streams holds a worker.
@@ -168,13 +168,13 @@ impl Session {
         self.connection.ticket.enter(if is_working {
             Phase::Busy
         } else {
-            Phase::Stalled(Instant::now())
+            Phase::Stalled(net::now())
         });
     }
 
     /// Each reset lets the client start new work at once, without waiting for the old.
     fn count_reset(&self) {
-        let (now, (since, count)) = (Instant::now(), self.resets.get());
+        let (now, (since, count)) = (net::now(), self.resets.get());
         self.resets.set(if now - since < RESET_WINDOW { (since, count + 1) } else { (now, 1) });
         self.connection.ticket.wake();
     }
@@ -224,6 +224,8 @@ impl Client for Http2Client {
     }
 
     fn close_afterwards(&mut self) {}
+
+    fn complete(&mut self) {}
 
     fn set_stalled(&mut self, is_stalled: bool) {
         let was_stalled = std::mem::replace(&mut self.is_stalled, is_stalled);

@@ -4,6 +4,7 @@ use std::task::{Context, Poll};
 
 use http::HeaderMap;
 
+use super::http1::Http1End;
 use crate::net::Channel;
 use crate::proxy::reason::Reason;
 use crate::wire::http::{Error, Response};
@@ -49,8 +50,12 @@ pub(super) trait End {
     fn send_end(&mut self, trailers: Option<HeaderMap>);
     fn queued(&self) -> usize;
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>>;
+    fn as_http1(&mut self) -> Option<&mut Http1End>;
+
     /// The connection, if this exchange has it all to itself.
-    fn channel(&mut self) -> Option<&mut Channel>;
+    fn channel(&mut self) -> Option<&mut Channel> {
+        self.as_http1().map(|end| &mut end.channel)
+    }
 }
 
 pub(super) enum Departure {
@@ -68,6 +73,8 @@ pub(super) trait Client {
     fn poll_departure(&mut self, cx: &mut Context<'_>) -> Poll<Departure>;
     /// Makes the next response the last one of the connection, if it has the connection to itself.
     fn close_afterwards(&mut self);
+    /// Says that all of the response is queued.
+    fn complete(&mut self);
     /// Ends a response so that it cannot pass for a whole one.
     fn abort(&mut self);
     /// Whether the exchange waits for the client and holds no worker, so that it may be evicted.

@@ -47,7 +47,12 @@ impl<'a> Exchange<'a> {
         let mut exchange = Self::refused(call, request.version, Reason::UnknownHost);
         exchange.is_head = request.method == "HEAD";
         let own_id = hex(call.local().rng.borrow_mut().u128(..));
-        let id = call.trusted.get().then(|| request.given_id()).flatten().unwrap_or(&own_id);
+        let id = call
+            .trusted
+            .get()
+            .then(|| request.given_id())
+            .flatten()
+            .unwrap_or(own_id.as_flattened());
         if call.plan().config.log.access.is_some() {
             exchange.record.request = Some(Box::new(RequestLine {
                 id: String::from_utf8_lossy(id).into(),
@@ -159,6 +164,7 @@ impl<'a> Exchange<'a> {
                 reply::refuse(client, reason, location, self.is_head, rng) as u64;
             self.record.status = Some(reason.status());
         }
+        client.complete();
         let mut moved = true;
         let flushed = poll_fn(|cx| {
             if let Poll::Ready(flushed) = pump::flush(client.end(), cx, &mut moved) {
@@ -261,6 +267,7 @@ fn https_url(host: Option<&Host>, port: u16, target: &str) -> Result<String, Rea
     })
 }
 
-fn hex(number: u128) -> [u8; 32] {
-    std::array::from_fn(|digit| b"0123456789abcdef"[(number >> (4 * digit)) as usize & 0xf])
+fn hex(number: u128) -> [[u8; 2]; 16] {
+    let digit = |value: u8| b"0123456789abcdef"[usize::from(value & 0xf)];
+    number.to_le_bytes().map(|byte| [digit(byte >> 4), digit(byte)])
 }

@@ -14,7 +14,7 @@ use super::outbound::Outbound;
 use super::pump::{Answer, Broken, Progress, Pump, Upload};
 use super::{head_limits, reply};
 use crate::fleet::{Seat, Security, Tenant};
-use crate::net::Timer;
+use crate::net::{self, Timer};
 use crate::proxy::call::Call;
 use crate::proxy::reason::Reason;
 use crate::proxy::record::Record;
@@ -168,7 +168,7 @@ impl<'a> Forward<'a> {
                 .await
                 .map_err(Setback::Final);
         }
-        let (config, now) = (&trip.pool.config, tokio::time::Instant::now());
+        let (config, now) = (&trip.pool.config, net::now());
         trip.lease.finished(self.call.fleet().time(now));
         // A PROXY header describes one client for the life of the connection.
         let may_pool = config.proxy_protocol.is_none() && !config.timeouts.idle.is_zero();

@@ -31,7 +31,7 @@ impl End for Http1End {
             if let Event::End(trailers) = event {
                 return Poll::Ready(Ok(Piece::End(trailers.map(|trailers| *trailers))));
             }
-            if ready!(self.channel.poll_fill(cx))? == 0 {
+            if ready!(self.channel.poll_fill_up(cx))? == 0 {
                 let ended = self.decoder.ends_at_close().then_some(Piece::End(None));
                 return Poll::Ready(ended.ok_or(Fault::Closed));
             }
@@ -47,14 +47,14 @@ impl End for Http1End {
     }
 
     fn queued(&self) -> usize {
-        self.channel.outbox.len()
+        self.channel.queued()
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
         self.channel.poll_send(cx).map_err(Fault::from)
     }
 
-    fn channel(&mut self) -> Option<&mut Channel> {
-        Some(&mut self.channel)
+    fn as_http1(&mut self) -> Option<&mut Http1End> {
+        Some(self)
     }
 }

@@ -10,7 +10,7 @@ use http::HeaderMap;
 use tokio::sync::oneshot;
 
 use super::end::{End, Fault, Piece};
-use crate::net::Channel;
+use super::http1::Http1End;
 
 /// What a peer may send ahead on one stream, and so what a stalled stream can cost.
 pub(super) const STREAM_WINDOW: u32 = 256 * 1024;
@@ -105,7 +105,10 @@ impl End for Http2End {
                 0 => ready!(stream.poll_capacity(cx)).ok_or(Fault::Closed)??,
                 granted => granted,
             };
-            let mut data = self.queue.split_to(granted.min(wanted)).freeze();
+            let mut data = match granted < wanted {
+                true => self.queue.split_to(granted).freeze(),
+                false => std::mem::take(&mut self.queue).freeze(),
+            };
             self.bytes_sent = self.bytes_sent.saturating_add(data.len());
             if self.queue.is_empty() && self.bytes_sent > UNTRACKED {
                 let (dropped, unwritten) = oneshot::channel();
@@ -115,7 +118,6 @@ impl End for Http2End {
             let is_last = self.take_plain_end();
             self.stream()?.send_data(data, is_last)?;
         }
-        self.queue = BytesMut::new();
         match self.ending.take() {
             Some(Some(trailers)) => self.stream()?.send_trailers(trailers)?,
             Some(None) => self.stream()?.send_data(Bytes::new(), true)?,
@@ -128,7 +130,7 @@ impl End for Http2End {
         Poll::Ready(Ok(()))
     }
 
-    fn channel(&mut self) -> Option<&mut Channel> {
+    fn as_http1(&mut self) -> Option<&mut Http1End> {
         None
     }
 }

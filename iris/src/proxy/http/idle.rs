@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use tokio::time::Instant;
 
 use super::link::Link;
+use crate::net;
 
 const SWEEP: Duration = Duration::from_millis(500);
 
@@ -23,7 +24,7 @@ pub(in crate::proxy) struct IdleLinks(RefCell<HashMap<Key, Queue>>);
 impl IdleLinks {
     /// The link used last, which the worker is least likely to have closed.
     pub(super) fn take(&self, key: Key, carefully: bool) -> Option<Link> {
-        let (mut queues, now) = (self.0.borrow_mut(), Instant::now());
+        let (mut queues, now) = (self.0.borrow_mut(), net::now());
         let queue = queues.get_mut(&key)?;
         std::iter::from_fn(|| queue.pop_back()).find_map(|(expires, mut link)| {
             (now < expires && link.is_usable(carefully)).then_some(link)
@@ -43,7 +44,7 @@ impl IdleLinks {
     pub(in crate::proxy) async fn expire(&self) {
         loop {
             tokio::time::sleep(SWEEP).await;
-            let now = Instant::now();
+            let now = net::now();
             self.0.borrow_mut().retain(|_, queue| {
                 while queue.pop_front_if(|(expires, _)| *expires <= now).is_some() {}
                 queue.shrink_to(queue.len() * 2);

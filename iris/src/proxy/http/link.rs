@@ -139,7 +139,7 @@ impl Link {
     /// can still be waited for.
     pub(super) async fn cut_request_short(&mut self) -> bool {
         let Some(channel) = self.end().channel() else { return false };
-        channel.outbox.truncate(0);
+        channel.discard_queued();
         poll_fn(|cx| channel.poll_finish(cx)).await.is_ok()
     }
 

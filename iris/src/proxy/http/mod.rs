@@ -1,5 +1,6 @@
 //! HTTP exchanges. Each version has its own ends; everything between them is shared.
 
+mod bulk;
 mod client1;
 mod client2;
 mod end;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use http::StatusCode;
 use iris_core::Detached;
 
+use super::bulk::Bulk;
 use super::end::{Client, Departure, End, Fault, Piece};
 use super::head_limits;
 use super::link::Link;
@@ -146,31 +147,20 @@ impl<'trip> Pump<'_, 'trip> {
 
     /// Whether there may be more to do at once.
     fn upload(&mut self, cx: &mut Context<'_>) -> Result<bool, Broken> {
-        let tenant_header = self.config().tenancy.header();
-        let (state, worker) = (&mut *self.state, self.link.end());
-        if matches!(state.upload, Upload::Done | Upload::Refused) {
+        if matches!(self.state.upload, Upload::Done | Upload::Refused) {
             return Ok(false);
         }
-        let has_room = worker.queued() < BUFFER_SIZE;
-        if state.upload == Upload::Reading
+        let bulk = Bulk::between(self.client.end(), self.link.end());
+        let room = bulk.map_or(BUFFER_SIZE, |bulk| bulk.room(BUFFER_SIZE));
+        let has_room = self.link.end().queued() < room;
+        if self.state.upload == Upload::Reading
             && has_room
-            && let Poll::Ready(piece) = self.client.end().poll_body(cx)
+            && let Poll::Ready(taken) = self.poll_client(cx)
         {
-            state.consumed_body = true;
-            match piece.map_err(|fault| Broken::Client(fault.of_client()))? {
-                Piece::Data(data) => {
-                    let counted =
-                        self.request.size_watch.count(data.len(), self.trip.call, self.record);
-                    counted.map_err(Broken::Client)?;
-                    worker.send_data(data);
-                }
-                Piece::End(trailers) => {
-                    worker.send_end(trailers.map(|t| forwardable_trailers(t, tenant_header)));
-                    state.upload = Upload::Flushing;
-                }
-            }
-            return Ok(true);
+            self.state.consumed_body = true;
+            return taken.map(|()| true).map_err(Broken::Client);
         }
+        let (state, worker) = (&mut *self.state, self.link.end());
         let flushed = flush(worker, cx, &mut state.moved);
         state.worker_blocked = flushed.is_pending();
         match flushed {
@@ -178,11 +168,34 @@ impl<'trip> Pump<'_, 'trip> {
             Poll::Ready(Ok(())) if state.upload == Upload::Flushing => state.upload = Upload::Done,
             _ => {}
         }
-        Ok(state.upload == Upload::Reading && !has_room && worker.queued() < BUFFER_SIZE)
+        Ok(state.upload == Upload::Reading && !has_room && worker.queued() < room)
+    }
+
+    fn poll_client(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Reason>> {
+        let tenant_header = self.config().tenancy.header();
+        let (watch, worker) = (&self.request.size_watch, self.link.end());
+        // What is queued leaves only with the next flush, so a rule can still stop it.
+        let size = match Bulk::between(self.client.end(), worker) {
+            Some(bulk) => ready!(bulk.poll_move(cx)).map_err(Fault::of_client)?,
+            None => match ready!(self.client.end().poll_body(cx)).map_err(Fault::of_client)? {
+                Piece::Data(data) => {
+                    worker.send_data(data);
+                    data.len()
+                }
+                Piece::End(trailers) => {
+                    worker.send_end(trailers.map(|t| forwardable_trailers(t, tenant_header)));
+                    self.state.upload = Upload::Flushing;
+                    return Poll::Ready(Ok(()));
+                }
+            },
+        };
+        Poll::Ready(watch.count(size, self.trip.call, self.record))
     }
 
     fn download(&mut self, cx: &mut Context<'_>) -> Result<Step, Broken> {
         let room = self.config().limits.body_buffer + HEAD_ROOM;
+        let room =
+            Bulk::between(self.link.end(), self.client.end()).map_or(room, |bulk| bulk.room(room));
         let has_room = self.client.end().queued() < room;
         if has_room && let Poll::Ready(step) = self.poll_worker(cx) {
             return step.map_err(Broken::Worker);
@@ -200,6 +213,11 @@ impl<'trip> Pump<'_, 'trip> {
 
     fn poll_worker(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Fault>> {
         let Some(answer) = self.state.answer else { return self.poll_head(cx) };
+        if let Some(bulk) = Bulk::between(self.link.end(), self.client.end()) {
+            self.record.bytes_out += ready!(bulk.poll_move(cx))? as u64;
+            self.trip.note_life();
+            return Poll::Ready(Ok(Step::Moved));
+        }
         // A worker that refuses a body without reading it closes with a reset. Its refusal is whole.
         let is_refusal = answer.status.is_client_error() && !self.request.framing.is_empty();
         let reset_ends = is_refusal

@@ -82,6 +82,18 @@ impl Decoder {
         matches!(self.0, State::Sized(0))
     }
 
+    /// How many of the next bytes are known to be content and nothing else.
+    pub fn plain_bytes(&self) -> u64 {
+        if let State::Sized(left) = self.0 { left } else { 0 }
+    }
+
+    /// Notes that some of the [`Self::plain_bytes`] were read by other means.
+    pub fn skip(&mut self, size: usize) {
+        if let State::Sized(left) = &mut self.0 {
+            *left -= size as u64;
+        }
+    }
+
     /// Whether the connection's end would be the body's proper end.
     pub fn ends_at_close(&self) -> bool {
         matches!(self.0, State::UntilClose)
@@ -186,6 +198,18 @@ impl Encoder {
         }
         out.extend_from_slice(b"\r\n");
         Self(framing)
+    }
+
+    /// How many more bytes of content may go out just as they are.
+    pub fn plain_bytes(&self) -> u64 {
+        if let Framing::Sized(left) = self.0 { left } else { 0 }
+    }
+
+    /// Notes that some of the [`Self::plain_bytes`] were written by other means.
+    pub fn skip(&mut self, size: usize) {
+        if let Framing::Sized(left) = &mut self.0 {
+            *left -= size as u64;
+        }
     }
 
     pub fn data(&mut self, out: &mut Vec<u8>, data: &[u8]) {

@@ -22,6 +22,7 @@ pub fn field_slots<'a>() -> FieldSlots<'a> {
     [const { MaybeUninit::uninit() }; MAX_FIELDS]
 }
 
+#[inline]
 pub fn put_field(out: &mut Vec<u8>, name: &str, value: &[u8]) {
     out.reserve(name.len() + value.len() + 4);
     out.extend_from_slice(name.as_bytes());
@@ -67,22 +68,26 @@ pub(super) enum Name {
 
 impl Name {
     pub(super) fn of(name: &str) -> Self {
-        let known: &[(&str, Self)] = match name.len() {
-            2 => &[("te", Self::Te)],
-            4 => &[("host", Self::Host), ("date", Self::Date)],
-            6 => &[("cookie", Self::Cookie), ("expect", Self::Expect)],
-            7 => &[("upgrade", Self::Upgrade)],
-            10 => &[("connection", Self::Connection), ("keep-alive", Self::HopByHop)],
-            12 => &[("content-type", Self::ContentType), ("max-forwards", Self::MaxForwards)],
-            14 => &[("content-length", Self::ContentLength), ("http2-settings", Self::HopByHop)],
-            16 => &[("proxy-connection", Self::HopByHop)],
-            17 => &[("transfer-encoding", Self::TransferEncoding)],
-            21 => &[(load_report::TEXT_FIELD, Self::LoadReport)],
-            25 => &[(load_report::BINARY_FIELD, Self::LoadReport)],
-            _ => &[],
-        };
-        let found = known.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
-        found.map_or(Self::Other, |&(_, name)| name)
+        let is = |known| is_named(name, known);
+        match name.len() {
+            2 if is("te") => Self::Te,
+            4 if is("host") => Self::Host,
+            4 if is("date") => Self::Date,
+            6 if is("cookie") => Self::Cookie,
+            6 if is("expect") => Self::Expect,
+            7 if is("upgrade") => Self::Upgrade,
+            10 if is("connection") => Self::Connection,
+            10 if is("keep-alive") => Self::HopByHop,
+            12 if is("content-type") => Self::ContentType,
+            12 if is("max-forwards") => Self::MaxForwards,
+            14 if is("content-length") => Self::ContentLength,
+            14 if is("http2-settings") => Self::HopByHop,
+            16 if is("proxy-connection") => Self::HopByHop,
+            17 if is("transfer-encoding") => Self::TransferEncoding,
+            21 if is(load_report::TEXT_FIELD) => Self::LoadReport,
+            25 if is(load_report::BINARY_FIELD) => Self::LoadReport,
+            _ => Self::Other,
+        }
     }
 
     /// Each hop writes these for itself.
@@ -93,6 +98,16 @@ impl Name {
             Connection | ContentLength | HopByHop | LoadReport | Te | TransferEncoding | Upgrade
         )
     }
+}
+
+/// Most names differ in their first byte, and the rest of the loop unrolls for a constant `lower`.
+#[inline(always)]
+fn is_named(name: &str, lower: &str) -> bool {
+    let same = |(byte, lower): (u8, u8)| match lower.is_ascii_lowercase() {
+        true => byte | 0x20 == lower,
+        false => byte == lower,
+    };
+    name.len() == lower.len() && name.bytes().zip(lower.bytes()).all(same)
 }
 
 /// What the fields that requests and responses share say about the connection and the body.

@@ -40,9 +40,10 @@ impl<'a> Request<'a> {
     pub fn forwarded_head(&self, from: &Forwarding<'_>, upgrade: bool) -> Vec<u8> {
         let fields_size: usize = self.fields.iter().map(|f| f.name.len() + f.value.len() + 4).sum();
         let mut out = Vec::with_capacity(self.target.len() + fields_size + ADDED_SIZE);
-        for part in [self.method, " ", &self.target, " HTTP/1.1\r\n"] {
-            out.extend_from_slice(part.as_bytes());
-        }
+        out.extend_from_slice(self.method.as_bytes());
+        out.push(b' ');
+        out.extend_from_slice(self.target.as_bytes());
+        out.extend_from_slice(b" HTTP/1.1\r\n");
         put_field(&mut out, "Host", self.authority);
 
         let mut has_crumbs = false;
@@ -77,14 +78,20 @@ impl<'a> Request<'a> {
     }
 
     fn put_origin(&self, out: &mut Vec<u8>, from: &Forwarding<'_>) {
-        let claimed = |name| self.values(name).take(if from.trusted { usize::MAX } else { 0 });
-        put_list(out, FORWARDED_FOR, claimed(FORWARDED_FOR).chain([from.peer.as_bytes()]), b", ");
-        let scheme = claimed(FORWARDED_PROTO).last().unwrap_or(from.scheme.as_bytes());
+        let (mut scheme, mut host) = (from.scheme.as_bytes(), self.authority);
+        if from.trusted {
+            let chain = self.values(FORWARDED_FOR).chain([from.peer.as_bytes()]);
+            put_list(out, FORWARDED_FOR, chain, b", ");
+            scheme = self.values(FORWARDED_PROTO).last().unwrap_or(scheme);
+            host = self.values(FORWARDED_HOST).last().unwrap_or(host);
+        } else {
+            put_field(out, FORWARDED_FOR, from.peer.as_bytes());
+        }
         put_field(out, FORWARDED_PROTO, scheme);
-        put_field(out, FORWARDED_HOST, claimed(FORWARDED_HOST).last().unwrap_or(self.authority));
+        put_field(out, FORWARDED_HOST, host);
         put_field(out, REQUEST_ID, from.request_id);
         put_field(out, TENANT, from.tenant.as_bytes());
-        put_list(out, "Via", [self.version.number().as_bytes(), b"iris"].into_iter(), b" ");
+        put_field(out, "Via", self.version.via().as_bytes());
     }
 }
 

@@ -16,11 +16,12 @@ pub enum Version {
 }
 
 impl Version {
-    pub fn number(self) -> &'static str {
+    /// The router's entry in the `Via` field.
+    pub(super) fn via(self) -> &'static str {
         match self {
-            Self::Http10 => "1.0",
-            Self::Http11 => "1.1",
-            Self::Http2 => "2",
+            Self::Http10 => "1.0 iris",
+            Self::Http11 => "1.1 iris",
+            Self::Http2 => "2 iris",
         }
     }
 }

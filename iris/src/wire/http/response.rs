@@ -119,8 +119,12 @@ impl<'a> Response<'a> {
         keep_alive: bool,
         date: Option<&[u8]>,
     ) -> (Encoder, bool) {
-        for part in ["HTTP/1.1 ", self.status.as_str(), " ", self.reason, "\r\n"] {
-            out.extend_from_slice(part.as_bytes());
+        if self.status == StatusCode::OK && self.reason == "OK" {
+            out.extend_from_slice(b"HTTP/1.1 200 OK\r\n");
+        } else {
+            for part in ["HTTP/1.1 ", self.status.as_str(), " ", self.reason, "\r\n"] {
+                out.extend_from_slice(part.as_bytes());
+            }
         }
         for field in self.end_to_end_fields() {
             put_field(out, field.name, field.value);

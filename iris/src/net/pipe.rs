@@ -8,12 +8,12 @@ use std::task::{Context, Poll, ready};
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 use tokio::io::Interest;
 
-use crate::net::Stream;
+use super::Stream;
 
-const PIPE_SIZE: usize = 256 * 1024;
+pub(super) const PIPE_SIZE: usize = 256 * 1024;
 
 /// Per thread. Stalled receivers would otherwise hold two more descriptors each. Without a pipe,
-/// a relay copies.
+/// bytes are copied.
 const MAX_BORROWED: usize = 32;
 const MAX_SPARES: usize = 4;
 
@@ -56,11 +56,12 @@ impl Pipe {
     pub(super) fn poll_fill(
         &mut self,
         from: &Stream,
+        limit: usize,
         cx: &mut Context<'_>,
     ) -> Poll<io::Result<usize>> {
         let pipe = &self.ends.as_ref().ok_or(io::ErrorKind::BrokenPipe)?.write;
         self.len = ready!(from.poll_raw(cx, Interest::READABLE, |socket| {
-            Ok(splice(socket, None, pipe, None, PIPE_SIZE, SpliceFlags::NONBLOCK)?)
+            Ok(splice(socket, None, pipe, None, limit, SpliceFlags::NONBLOCK)?)
         }))?;
         Poll::Ready(Ok(self.len))
     }
