@@ -230,7 +230,8 @@ impl Trial {
 
         // Until it is mended a tenant may be refused, but none may be served as another.
         let mut client = Connection::open(self.rig.router.address).await?;
-        for (tenant, versions) in self.versions.borrow().clone() {
+        let expected = self.versions.borrow().clone();
+        for (tenant, versions) in expected {
             self.served(&mut client, tenant, &versions).await?;
         }
 

@@ -134,8 +134,12 @@ impl Restart {
                 )
                 .await
         };
+        let idle = async |_| {
+            sleep(Duration::from_millis(10)).await;
+            Ok(())
+        };
         let warm_p99_ms = [
-            bench.warm_p99(async |_| Ok(sleep(Duration::from_millis(10)).await)).await?,
+            bench.warm_p99(idle).await?,
             bench.warm_p99(write).await?,
             bench.warm_p99(async |_| bench.visit(&bench.next_cold()).await.map(drop)).await?,
         ];
