@@ -103,8 +103,14 @@ impl Soak {
 impl Run {
     async fn sample(&self, span: Duration) -> Result<Vec<Sample>> {
         let (start, mut samples) = (Instant::now(), Vec::new());
+        let lasting = self.router.process.family().len();
         for number in 1..=SAMPLES {
             sleep_until(start + span * number / SAMPLES).await;
+            // The process that tries out each new config comes and goes. One that stays is counted.
+            let due = Instant::now();
+            while self.router.process.family().len() > lasting && due.elapsed() < STUCK {
+                sleep(PAUSE).await;
+            }
             samples.push(Sample {
                 seconds: start.elapsed().as_secs_f64(),
                 requests: self.requests.get(),

@@ -10,7 +10,7 @@ use super::client::Caller;
 use super::load::Load;
 use super::report::{Entry, Row};
 use super::stage::{Contender, Stage, TENANTS};
-use super::work::Work;
+use super::work::{Payload, Work};
 use crate::process::Process;
 use crate::spread::Spread;
 
@@ -44,10 +44,6 @@ pub async fn many_tenants(stage: &Stage<'_>) -> Result<Row> {
     let mut contenders = Vec::new();
     for tenants in [stage.bench.many_tenants as usize, TENANTS] {
         let contender = stage.iris(Work::Tenants, tenants, 1).await?;
-        let span = Duration::from_secs(600);
-        let each_once = Load { span, limit: tenants, in_order: true, ..usual_load(stage, None) };
-        let mut clients = contender.caller.clients(stage.bench.connections.into()).await?;
-        each_once.play(&contender.caller, &mut clients).await?;
         contenders.push(Contender { name: format!("{tenants} tenants"), ..contender });
     }
     compare_cpu(stage, Work::Tenants, &contenders).await
@@ -91,6 +87,13 @@ async fn rounds(
     count: u16,
     rate: Option<f64>,
 ) -> Result<Vec<Vec<Turn>>> {
+    // A tenant's first request loads and places it, which is no part of the steady cost. Beside a
+    // megabyte it is lost anyway.
+    for (caller, _) in parties.iter().filter(|party| party.0.work.payload() == Payload::Small) {
+        let (span, limit) = (Duration::from_secs(600), caller.tenants);
+        let each_once = Load { span, limit, in_order: true, ..usual_load(stage, None) };
+        each_once.play(caller, &mut caller.clients(stage.bench.connections.into()).await?).await?;
+    }
     let mut turns: Vec<_> = parties.iter().map(|_| Vec::new()).collect();
     for round in 0..usize::from(count) {
         // Each round starts with another party, so that drift in the machine favours none.
