@@ -75,7 +75,12 @@ impl StateDir {
 
     pub fn set_admin(&self, address: SocketAddr, files: &AdminFiles) -> io::Result<()> {
         self.write(ADMIN_FILES, &serde_json::to_string(files)?)?;
-        self.write(ADMIN_ADDRESS, &address.to_string())
+        // On a full disk, the room that the file has already is all there is.
+        self.write(ADMIN_ADDRESS, &address.to_string()).or_else(|error| {
+            let mut file =
+                File::options().write(true).open(self.0.join(ADMIN_ADDRESS)).map_err(|_| error)?;
+            file.write_all(format!("{:64}\n", address.to_string()).as_bytes())
+        })
     }
 
     /// The listed tenants that were busiest lately, busiest first. It is only a hint.
