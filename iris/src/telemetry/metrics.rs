@@ -58,6 +58,11 @@ impl Metrics {
             "Time from a request's head to the end of its response.",
         );
         let durations = HistogramVec::new(durations.buckets(DURATION_BUCKETS.into()), &["pool"]);
+        let events = counters("iris_events_total", "Decisions and findings.", &["kind"])?;
+        // A series that first appears with a value shows no increase, so an alert would miss it.
+        for kind in ["worker_crashed", "worker_hung", "quarantined", "rolled_back"] {
+            events.with_label_values(&[kind]);
+        }
         Ok(Self {
             connections: counter("iris_connections_total", "Client connections accepted.")?,
             evictions: counter(
@@ -70,7 +75,7 @@ impl Metrics {
             )?,
             tenant_loads: counter("iris_tenant_loads_total", "Tenants read from the store.")?,
             named_rules: Mutex::default(),
-            events: counters("iris_events_total", "Decisions and findings.", &["kind"])?,
+            events,
             discovery_errors: counters(
                 "iris_discovery_errors_total",
                 "Failed requests to DNS or Kubernetes.",
