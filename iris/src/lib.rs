@@ -23,6 +23,8 @@ mod telemetry;
 mod tls;
 mod wire;
 
+pub use fleet::{Identity, Incoming};
+
 /// For the tools of this workspace, which are released in step with it. No promise covers this.
 #[doc(hidden)]
 pub mod internal {

@@ -50,7 +50,7 @@ pub use lookup::DnsName;
 #[cfg(feature = "kubernetes")]
 pub use lookup::ObjectName;
 pub use named_file::NamedFile;
-pub use names::{is_tenant_name, not_a_tenant_name};
+pub use names::{UNLISTED, is_tenant_name, not_a_tenant_name};
 pub use pool::{Pool, ProxyVersion, WorkerProtocol, WorkerTls};
 pub use rules::{Action, Rule};
 pub use settings::{Limits, Log, LogFormat, LogLevel, Reload, Timeouts};

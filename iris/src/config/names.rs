@@ -8,7 +8,7 @@ use super::Problem;
 pub(super) const SHARED: &str = "_shared";
 
 /// Goes before a name from a host or an address that would otherwise pass for another tenant's.
-pub(super) const UNLISTED: &str = "unlisted:";
+pub const UNLISTED: &str = "unlisted:";
 
 const MAX_TENANT_NAME: usize = 253;
 const PLACEHOLDER: &str = "{tenant}";

@@ -72,7 +72,7 @@ impl Tenancy {
     }
 
     /// Whether a request can name its tenant, and not only a host.
-    pub(super) fn has_named_tenants(&self) -> bool {
+    pub fn has_named_tenants(&self) -> bool {
         !self.patterns.is_empty() || self.header.is_some()
     }
 }

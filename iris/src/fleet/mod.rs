@@ -2,6 +2,7 @@
 
 mod catalog;
 mod dial;
+mod identifier;
 mod members;
 mod news;
 mod plan;
@@ -24,6 +25,7 @@ use tokio::time::Instant;
 
 pub use catalog::{Answer, Catalog, Direct, Entry, Lookup, Miss, Wanted};
 pub use dial::{DialError, Security};
+pub use identifier::{Identifier, Identity, Incoming};
 pub use members::{Condition, Member, Overlay};
 pub use news::describe_withheld;
 pub use plan::{Plan, Settings};
@@ -45,6 +47,8 @@ pub struct Fleet {
     pub events: Events,
     pub access_log: AccessLog,
     pub state_dir: StateDir,
+    /// Only an embedding program has one.
+    pub identifier: Option<Identifier>,
     /// Asks for the pools' next tick at once: with a poison tenant, each millisecond can cost a worker.
     pub hurry: Notify,
     plan: watch::Sender<Arc<Plan>>,
@@ -72,7 +76,7 @@ pub enum Stage {
 
 impl Fleet {
     /// It has no listeners and no pools until settings are published.
-    pub fn new(view: View, state_dir: StateDir, seats: Seats, metrics: Metrics) -> Self {
+    pub fn new(view: View, state_dir: StateDir, seats: Seats, metrics: Metrics, identifier: Option<Identifier>) -> Self {
         let plan = Plan::new(Settings::blank().into(), &Overlay::default(), None, &metrics);
         Self {
             catalog: Catalog::new(view, plan.config.clone(), metrics.tenant_loads.clone()),
@@ -81,6 +85,7 @@ impl Fleet {
             events: Events::default(),
             access_log: AccessLog::default(),
             state_dir,
+            identifier,
             hurry: Notify::new(),
             edition: plan.edition.into(),
             plan: watch::Sender::new(Arc::new(plan)),

@@ -65,7 +65,7 @@ impl Server {
         let (store, rebuilt) = open_store(&state_dir, arrival)?;
         let metrics = Metrics::new().map_err(|error| cannot_start(&io::Error::other(error)))?;
         let seats = Seats::new(threads, sys::raise_descriptor_limit());
-        let fleet = Arc::new(Fleet::new(store.view()?, state_dir, seats, metrics));
+        let fleet = Arc::new(Fleet::new(store.view()?, state_dir, seats, metrics, None));
         let keeper = Keeper::new(fleet.clone(), store, launch, sockets, threads)
             .map_err(|error| cannot_start(&error))?;
         keeper.begin(arrival, rebuilt)?;

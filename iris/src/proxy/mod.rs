@@ -3,6 +3,7 @@
 mod accept;
 mod call;
 mod connection;
+mod custom;
 mod http;
 mod l4;
 mod opening;

@@ -10,7 +10,7 @@ use super::call::{Call, Halt, Who};
 use super::connection::Connection;
 use super::reason::Reason;
 use super::record::Record;
-use super::{http, l4, rules};
+use super::{custom, http, l4, rules};
 use crate::config::{Listener, Protocol};
 use crate::fleet::{Answer, Tenant};
 use crate::net::{Channel, Timer};
@@ -110,6 +110,19 @@ async fn open(
 }
 
 fn identify<'a>(call: &'a Call, fetched: &[Answer]) -> Result<Option<Who<'a>>, Halt> {
+    let Some(identifier) = &call.fleet().identifier else {
+        return identify_by_config(call, fetched);
+    };
+    // In HTTPS it is asked about each request, and the name only picks a certificate.
+    if call.listener().protocol != Protocol::Https
+        && let Some(who) = custom::ask(identifier, call, None, call.server_name.as_deref(), fetched)?
+    {
+        return Ok(Some(who));
+    }
+    Ok(identify_by_config(call, fetched)?.map(|who| custom::set_apart(call, who)))
+}
+
+fn identify_by_config<'a>(call: &'a Call, fetched: &[Answer]) -> Result<Option<Who<'a>>, Halt> {
     let (directory, client) = (call.directory(fetched), call.peer.ip());
     Ok(match (call.listener().protocol, call.server_name.as_deref()) {
         (Protocol::Tcp, None) => Some(directory.by_address(client)?),

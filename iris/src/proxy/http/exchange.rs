@@ -16,8 +16,7 @@ use crate::net::Timer;
 use crate::proxy::call::{Call, Halt, Who};
 use crate::proxy::reason::Reason;
 use crate::proxy::record::{Record, RequestLine};
-
-use crate::proxy::rules;
+use crate::proxy::{custom, rules};
 use crate::wire::http::{Error, Forwarding, Framing, Request, Version};
 
 pub(super) struct Exchange<'a> {
@@ -185,6 +184,20 @@ impl<'a> Exchange<'a> {
 }
 
 fn identify<'a>(
+    call: &Call,
+    request: &Request<'_>,
+    host: Option<&'a Host>,
+    fetched: &[Answer],
+) -> Result<Who<'a>, Halt> {
+    let by_config = || identify_by_config(call, request, host, fetched);
+    let Some(identifier) = &call.fleet().identifier else { return by_config() };
+    match custom::ask(identifier, call, Some(request), host, fetched)? {
+        Some(who) => Ok(who),
+        None => Ok(custom::set_apart(call, by_config()?)),
+    }
+}
+
+fn identify_by_config<'a>(
     call: &Call,
     request: &Request<'_>,
     host: Option<&'a Host>,
