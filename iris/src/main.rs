@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    iris::cli::main()
+    iris::__main()
 }

@@ -76,7 +76,13 @@ pub enum Stage {
 
 impl Fleet {
     /// It has no listeners and no pools until settings are published.
-    pub fn new(view: View, state_dir: StateDir, seats: Seats, metrics: Metrics, identifier: Option<Identifier>) -> Self {
+    pub fn new(
+        view: View,
+        state_dir: StateDir,
+        seats: Seats,
+        metrics: Metrics,
+        identifier: Option<Identifier>,
+    ) -> Self {
         let plan = Plan::new(Settings::blank().into(), &Overlay::default(), None, &metrics);
         Self {
             catalog: Catalog::new(view, plan.config.clone(), metrics.tenant_loads.clone()),

@@ -115,7 +115,8 @@ fn identify<'a>(call: &'a Call, fetched: &[Answer]) -> Result<Option<Who<'a>>, H
     };
     // In HTTPS it is asked about each request, and the name only picks a certificate.
     if call.listener().protocol != Protocol::Https
-        && let Some(who) = custom::ask(identifier, call, None, call.server_name.as_deref(), fetched)?
+        && let Some(who) =
+            custom::ask(identifier, call, None, call.server_name.as_deref(), fetched)?
     {
         return Ok(Some(who));
     }
