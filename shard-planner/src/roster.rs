@@ -76,7 +76,6 @@ pub(crate) fn identify(setup: &Setup, text: &str) -> Option<String> {
 /// One pool of a config, ready to place tenants. Workers are numbered layer after layer.
 pub(crate) struct Placer<'a> {
     pub(crate) pool: &'a Pool,
-
     is_default: bool,
     placement: Placement,
 }
@@ -93,11 +92,9 @@ impl<'a> Placer<'a> {
             let layers = pool.spec.layers.iter().map(|layer| {
                 (layer.name.as_str(), layer.workers.iter().map(|w| w.id.as_str()).collect())
             });
-            let mut serving =
-                setup.config.listeners.iter().filter(|l| l.redirect_to_https.is_none());
             Self {
                 pool,
-                is_default: serving.any(|listener| listener.pool == position),
+                is_default: setup.config.home_pools(None).contains(&position),
                 placement: Placement::new(setup.config.seed.expose(), pool.spec.strategy, layers),
             }
         })

@@ -5,7 +5,7 @@ use iris_core::Strategy;
 use serde::Serialize;
 use serde_json::json;
 
-use super::output::{Format, counted, table};
+use super::output::{Format, counted, show, table};
 use super::{ConfigFile, Failure};
 use crate::config::{self, Diagnostic, Invalid, Pool, Setup};
 use crate::tls::{Certificate, Credentials};
@@ -69,7 +69,7 @@ impl Check {
         };
         let config = &setup.config;
         if !self.format.json {
-            super::show(&config.warnings);
+            show(&config.warnings);
         }
         let report = Report {
             valid: true,

@@ -6,7 +6,7 @@ use http::Method;
 use super::Failure;
 use super::output::{Format, table};
 use super::remote::{Target, route};
-use super::status::condition;
+use super::words::condition;
 use crate::admin::api::Workers;
 
 #[derive(Args)]

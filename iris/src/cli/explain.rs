@@ -6,7 +6,7 @@ use http::Method;
 use super::Failure;
 use super::output::{Format, counted, table};
 use super::remote::{Target, route};
-use super::status::condition;
+use super::words::condition;
 use crate::admin::api::{TenantDetail, TenantState};
 use crate::store::verdicts::{Evidence, Harm};
 

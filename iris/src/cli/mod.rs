@@ -1,27 +1,34 @@
 //! The `iris` command.
 
-mod changes;
 mod check;
+mod completions;
 mod demo;
 mod drain;
 mod explain;
+mod failure;
+mod import;
+mod init;
 mod output;
+mod rebuild;
+mod reload;
 mod remote;
+mod rollback;
 mod rollout;
 mod run;
+mod schema;
 mod shard;
 mod status;
 mod tenants;
+mod upgrade;
+mod words;
 
-use std::io::{self, Write as _};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory as _, Parser, Subcommand};
 
-use crate::config::{Diagnostic, Invalid, Problem};
-use crate::process;
-use crate::reload::{Refusal, taster};
+use crate::reload::taster;
+use failure::Failure;
 
 const DEFAULT_CONFIG: &str = "iris.toml";
 
@@ -35,6 +42,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a starter config, with a new seed
+    Init(init::Init),
     /// Serve traffic
     Run(run::Run),
     /// Start sample workers, the router and traffic, and watch a poison tenant be contained
@@ -58,15 +67,19 @@ enum Command {
     /// Add, remove, list and import tenants
     Tenants(tenants::Tenants),
     /// Have a running router read its files again
-    Reload(changes::Reload),
+    Reload(reload::Reload),
     /// Go back to an earlier generation of the config
-    Rollback(changes::Rollback),
+    Rollback(rollback::Rollback),
     /// Push a change of tenants to several routers in waves, and undo it on a regression
     Rollout(rollout::Rollout),
     /// Hand the sockets to a new binary, without dropping a request
-    Upgrade(changes::Upgrade),
+    Upgrade(upgrade::Upgrade),
     /// Write the store in state_dir anew, saving what can be saved of a damaged one
-    Rebuild(changes::Rebuild),
+    Rebuild(rebuild::Rebuild),
+    /// Print the config's JSON Schema, for editors
+    Schema(schema::Schema),
+    /// Print a shell's completion script
+    Completions(completions::Completions),
     #[command(name = taster::COMMAND, hide = true)]
     Taste,
 }
@@ -78,62 +91,9 @@ struct ConfigFile {
     config: PathBuf,
 }
 
-/// Why a command did not succeed.
-enum Failure {
-    /// Exit status 2.
-    Usage(Vec<Diagnostic>),
-    /// Exit status 1.
-    Failed(Diagnostic),
-    /// Another process has told why.
-    Exited(u8),
-}
-
-impl Failure {
-    fn usage(cause: impl Into<String>, help: &str) -> Self {
-        Self::Usage(vec![Problem::new(cause, help).at(None)])
-    }
-
-    fn into_cause(self) -> String {
-        match self {
-            Self::Usage(errors) => Invalid(errors).to_string(),
-            Self::Failed(error) => Invalid::from(error).to_string(),
-            Self::Exited(status) => format!("exit status {status}"),
-        }
-    }
-
-    fn failed(cause: impl Into<String>, help: &str) -> Self {
-        Self::Failed(Problem::new(cause, help).at(None))
-    }
-}
-
-impl From<Invalid> for Failure {
-    fn from(Invalid(errors): Invalid) -> Self {
-        Self::Usage(errors)
-    }
-}
-
-impl From<Diagnostic> for Failure {
-    fn from(error: Diagnostic) -> Self {
-        Self::Usage(vec![error])
-    }
-}
-
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        let is_invalid = matches!(refusal, Refusal::Invalid(_));
-        let Invalid(mut errors) = refusal.explain();
-        errors.pop_if(|_| !is_invalid).map_or(Self::Usage(errors), Self::Failed)
-    }
-}
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        process::cannot_start(&error).into()
-    }
-}
-
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Init(init) => init.execute(),
         Command::Run(run) => block_on(run.execute()),
         Command::Demo(demo) => block_on(demo.execute()),
         Command::Check(check) => check.execute(),
@@ -150,22 +110,11 @@ pub fn main() -> ExitCode {
         Command::Rollout(rollout) => block_on(rollout.execute()),
         Command::Upgrade(upgrade) => block_on(upgrade.execute()),
         Command::Rebuild(rebuild) => block_on(rebuild.execute()),
+        Command::Schema(schema) => schema.execute(),
+        Command::Completions(completions) => completions.execute(&Cli::command()),
         Command::Taste => taster::work().map_err(Failure::from),
     };
-    let (errors, status) = match outcome {
-        Ok(()) => return ExitCode::SUCCESS,
-        Err(Failure::Failed(error)) => (vec![error], 1),
-        Err(Failure::Usage(errors)) => (errors, 2),
-        Err(Failure::Exited(status)) => (Vec::new(), status),
-    };
-    show(&errors);
-    ExitCode::from(status)
-}
-
-fn show(diagnostics: &[Diagnostic]) {
-    for diagnostic in diagnostics {
-        let _ = writeln!(io::stderr(), "{diagnostic}");
-    }
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 
 fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {

@@ -5,6 +5,8 @@ use std::io::{self, Write as _};
 use clap::Args;
 use serde::Serialize;
 
+use crate::config::Diagnostic;
+
 #[derive(Args)]
 pub(super) struct Format {
     /// Print JSON
@@ -24,6 +26,12 @@ impl Format {
 /// Unlike `println!`, it does not panic when the reader has gone, as `head` does.
 pub(super) fn say(line: &str) {
     let _ = writeln!(io::stdout(), "{line}");
+}
+
+pub(super) fn show(diagnostics: &[Diagnostic]) {
+    for diagnostic in diagnostics {
+        let _ = writeln!(io::stderr(), "{diagnostic}");
+    }
 }
 
 /// Lines with aligned columns.

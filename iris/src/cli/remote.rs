@@ -26,14 +26,20 @@ const LONG_TIMEOUT: Duration = Duration::from_secs(3600);
 const BUSY_TIME: Duration = Duration::from_secs(40);
 const MAX_ANSWER: usize = 256 << 20;
 
-#[derive(Args, Clone)]
+#[derive(Args)]
 pub(super) struct Target {
-    /// The running router's config file [default: iris.toml, if there is one]
-    #[arg(short, long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Its admin address [default: 127.0.0.1:9901]
+    /// The router's admin address [default: the config's, else 127.0.0.1:9901]
     #[arg(long, value_name = "ADDR")]
     admin: Option<String>,
+    #[command(flatten)]
+    access: Access,
+}
+
+#[derive(Args, Clone)]
+pub(super) struct Access {
+    /// The running router's config file [default: iris.toml, unless an address is given]
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// A file with its admin token, in place of IRIS_ADMIN_TOKEN
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
@@ -50,12 +56,13 @@ pub(super) struct Remote {
     timeout: Duration,
 }
 
-impl Target {
-    /// Its own address, and this target's credentials.
-    pub(super) fn at(&self, admin: &str) -> Self {
-        Self { admin: Some(admin.to_owned()), ..self.clone() }
+impl Access {
+    pub(super) fn at(&self, admin: &str) -> Target {
+        Target { admin: Some(admin.to_owned()), access: self.clone() }
     }
+}
 
+impl Target {
     pub(super) fn state_dir(&self) -> Option<StateDir> {
         StateDir::of(&Launch::of(Main::File(self.config_path()?.to_owned()))).ok()
     }
@@ -84,11 +91,11 @@ impl Target {
             StateDir::serving(address)
                 .inspect(|found| files = found.admin_files().unwrap_or_default())
         });
-        let token = match self.token_file.clone().map(NamedFile::new) {
+        let token = match self.access.token_file.clone().map(NamedFile::new) {
             Some(file) => Some(config::read_token(&file)?),
             None => config::admin_token(files.token.map(NamedFile::new).as_ref())?,
         };
-        let certificate = self.admin_cert.clone().or(files.cert).map(NamedFile::new);
+        let certificate = self.access.admin_cert.clone().or(files.cert).map(NamedFile::new);
         Ok(Remote {
             address: reachable(address),
             token: token.or_else(|| state?.admin_token()),
@@ -100,7 +107,7 @@ impl Target {
     fn config_path(&self) -> Option<&Path> {
         let nearby =
             Some(Path::new(DEFAULT_CONFIG)).filter(|path| self.admin.is_none() && path.exists());
-        self.config.as_deref().or(nearby)
+        self.access.config.as_deref().or(nearby)
     }
 }
 

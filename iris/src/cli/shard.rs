@@ -3,7 +3,7 @@
 use clap::Args;
 use serde::Serialize;
 
-use super::output::{Format, table};
+use super::output::{Format, show, table};
 use super::{ConfigFile, Failure};
 use crate::admin::api::{self, Shards};
 use crate::config::{Config, Listed, Pool, Problem, Setup};
@@ -35,9 +35,7 @@ impl Shard {
         let Ok(listed) = directory.find(&name);
         if let (None, Ok(Some(owner))) = (listed, directory.known_host(&name)) {
             let cause = format!("{name:?} is a host of tenant {:?}", owner.name());
-            super::show(&[
-                Problem::new(cause, "give that name to see where its requests go").warning()
-            ]);
+            show(&[Problem::new(cause, "give that name to see where its requests go").warning()]);
         }
         let pool = self.pool(config, listed)?;
         if let Some(discovery) = &pool.discovery {

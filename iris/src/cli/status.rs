@@ -5,10 +5,10 @@ use http::Method;
 use serde::{Deserialize, Serialize};
 
 use super::Failure;
-use super::changes::describe_held;
 use super::output::{Format, counted, table};
 use super::remote::{Target, route};
-use crate::admin::api::{ConfigState, Worker, WorkerState, Workers};
+use super::words::{condition, describe_held};
+use crate::admin::api::{ConfigState, Worker, Workers};
 use crate::config::Invalid;
 use crate::reload::Clash;
 
@@ -52,24 +52,6 @@ impl Status {
         self.format.print(&report, describe);
         Ok(())
     }
-}
-
-/// What is amiss with a worker, if anything.
-pub(super) fn condition(worker: &Worker) -> Option<String> {
-    let percent = worker.share * 100.0;
-    Some(match worker.state {
-        WorkerState::Up if worker.share >= 1.0 => return None,
-        WorkerState::Up => format!("slow or busy: gets {percent:.0}% of its traffic"),
-        WorkerState::Unready => "not ready".to_owned(),
-        WorkerState::Terminating => "terminating: used only as a last resort".to_owned(),
-        WorkerState::Unknown => "not probed yet".to_owned(),
-        WorkerState::Ramping => format!("ramping up: gets {percent:.0}% of its traffic"),
-        WorkerState::Stalled => "stalled: answers nothing".to_owned(),
-        WorkerState::Down => format!("down: {}", worker.problem.as_deref().unwrap_or("unknown")),
-        WorkerState::Drained => {
-            format!("drained: {} still open", worker.in_flight + worker.streams)
-        }
-    })
 }
 
 /// A line for each layer, then one for each worker and tenant that needs attention.

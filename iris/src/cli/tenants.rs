@@ -1,22 +1,18 @@
 //! `iris tenants`.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use http::Method;
 use serde_json::json;
 
 use super::Failure;
-use super::changes::fail_for;
-use super::output::{Format, counted, table};
-use super::remote::{Remote, Target, route};
-use crate::admin::api::{self, Changed, Imported, MAX_BATCH, RejectedLine};
-use crate::reload::{Clash, Rejection};
-
-/// Few enough that another change never waits long behind one request of an import.
-const LINES_AT_ONCE: usize = 2000;
+use super::import::Import;
+use super::output::{Format, table};
+use super::remote::{Target, route};
+use super::words::with_clashes;
+use crate::admin::api::{self, Changed};
 
 #[derive(Args)]
 pub(super) struct Tenants {
@@ -30,6 +26,8 @@ enum Action {
     Add(Add),
     /// Remove a tenant that was added this way
     Remove {
+        /// The tenant's name
+        #[arg(value_name = "TENANT")]
         name: String,
         #[command(flatten)]
         common: Common,
@@ -37,12 +35,7 @@ enum Action {
     /// List the tenants of the files and of the API
     List(Common),
     /// Add, replace or remove many, from JSON Lines
-    Import {
-        /// One object on each line, with "name" and a tenant's keys, or with "remove": true; - reads standard input
-        file: PathBuf,
-        #[command(flatten)]
-        common: Common,
-    },
+    Import(Import),
 }
 
 #[derive(Args)]
@@ -55,26 +48,34 @@ struct Common {
 
 #[derive(Args)]
 struct Add {
+    /// The tenant's name
+    #[arg(value_name = "TENANT")]
     name: String,
     /// A host name or wildcard; repeat for each
-    #[arg(long = "host", alias = "hosts", value_name = "HOST", value_delimiter = ',')]
+    #[arg(long = "host", value_name = "HOST", value_delimiter = ',')]
     hosts: Vec<String>,
     /// Its certificate chain, which may hold the key too
     #[arg(long, value_name = "FILE")]
     cert: Option<PathBuf>,
-    #[arg(long, value_name = "FILE")]
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "cert")]
     key: Option<PathBuf>,
+    /// The pool that serves it [default: the listener's]
     #[arg(long, value_name = "NAME")]
     pool: Option<String>,
+    /// Its workers in each layer [default: the pool's]
     #[arg(long, value_name = "N")]
     shard_size: Option<u32>,
+    /// Its share of a worker, against other tenants that wait for the same one [default: 1]
     #[arg(long, value_name = "N")]
     weight: Option<u32>,
+    /// The most requests and streams that it may have at workers or queued
     #[arg(long, value_name = "N")]
     max_in_flight: Option<u32>,
+    /// The most client connections that it may have [default: limits.connections_per_tenant]
     #[arg(long, value_name = "N")]
     max_connections: Option<u32>,
-    /// Such as 100/s
+    /// The most requests that it may send, such as 100/s
     #[arg(long, value_name = "RATE")]
     rate_limit: Option<String>,
     #[command(flatten)]
@@ -87,7 +88,7 @@ impl Tenants {
             Action::Add(add) => {
                 let pem = |path: &Option<PathBuf>| {
                     let read = |path: &PathBuf| {
-                        fs::read_to_string(path).map_err(|error| unreadable(path, &error))
+                        fs::read_to_string(path).map_err(|error| Failure::unreadable(path, &error))
                     };
                     path.as_ref().map(read).transpose()
                 };
@@ -102,7 +103,7 @@ impl Tenants {
                 common.change(Method::DELETE, &name, String::new(), "is removed").await
             }
             Action::List(common) => common.list().await,
-            Action::Import { file, common } => common.import(&file).await,
+            Action::Import(import) => import.execute().await,
         }
     }
 }
@@ -141,94 +142,4 @@ impl Common {
         });
         Ok(())
     }
-
-    async fn import(&self, path: &Path) -> Result<(), Failure> {
-        let (router, mut input) = (self.target.find().await?.patient(), open(path)?);
-        let mut total =
-            Imported { generation: None, accepted: 0, rejected: Vec::new(), clashes: Vec::new() };
-        let mut lines_before = 0;
-        loop {
-            let (mut batch, mut lines) = (Vec::new(), 0);
-            while lines < LINES_AT_ONCE && batch.len() < MAX_BATCH / 2 {
-                match input
-                    .read_until(b'\n', &mut batch)
-                    .map_err(|error| unreadable(path, &error))?
-                {
-                    0 => break,
-                    _ => lines += 1,
-                }
-            }
-            if lines == 0 {
-                break;
-            }
-            let part = send_lines(&router, batch, None).await.inspect_err(|_| {
-                let text = format!(
-                    "the first {} were imported; importing them again is harmless",
-                    counted(lines_before, "line")
-                );
-                super::show(
-                    &[crate::config::Problem::new(text, "mend what follows, and repeat").warning()]
-                        [..usize::from(lines_before > 0)],
-                );
-            })?;
-            let renumber = |rejected: RejectedLine| RejectedLine {
-                line: lines_before + rejected.line,
-                ..rejected
-            };
-            total.rejected.extend(part.rejected.into_iter().map(renumber));
-            total.clashes.extend(part.clashes);
-            (total.accepted, total.generation) =
-                (total.accepted + part.accepted, part.generation.or(total.generation));
-            lines_before += lines;
-        }
-        self.format.print(&total, |total| {
-            with_clashes(
-                format!(
-                    "{} accepted, {} rejected",
-                    counted(total.accepted, "line"),
-                    total.rejected.len()
-                ),
-                &total.clashes,
-            )
-        });
-        fail_for(locate(path, total.rejected))
-    }
-}
-
-/// `keep` is how long the router must be able to undo it.
-pub(super) async fn send_lines(
-    router: &Remote,
-    lines: Vec<u8>,
-    keep: Option<&str>,
-) -> Result<Imported, Failure> {
-    router.send(Method::POST, &route(&["tenants"], &[("keep", keep)]), lines.into()).await
-}
-
-pub(super) fn locate(path: &Path, rejected: Vec<RejectedLine>) -> impl Iterator<Item = Rejection> {
-    rejected.into_iter().map(
-        move |RejectedLine { line, rejection: Rejection { tenant, errors } }| {
-            let at = Some(crate::config::Location::line_of(path, line));
-            Rejection { tenant, errors: errors.into_iter().map(|error| error.or_at(&at)).collect() }
-        },
-    )
-}
-
-pub(super) fn open(path: &Path) -> Result<Box<dyn BufRead>, Failure> {
-    Ok(match path == "-" {
-        true => Box::new(io::stdin().lock()),
-        false => {
-            Box::new(BufReader::new(File::open(path).map_err(|error| unreadable(path, &error))?))
-        }
-    })
-}
-
-pub(super) fn unreadable(path: &Path, error: &io::Error) -> Failure {
-    Failure::usage(
-        format!("{} cannot be read: {error}", path.display()),
-        "check the path and its permissions",
-    )
-}
-
-fn with_clashes(line: String, clashes: &[Clash]) -> String {
-    [line].into_iter().chain(clashes.iter().map(Clash::describe)).collect::<Vec<_>>().join("\n")
 }

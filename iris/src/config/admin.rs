@@ -3,10 +3,11 @@
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::diagnostic::Checker;
+use super::spanned::Spanned;
 use super::values::Bind;
 use super::{Diagnostic, KeyPair, NamedFile, Problem};
 
@@ -28,19 +29,30 @@ impl Admin {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct AdminSyntax {
-    address: Option<Bind>,
+    /// The IP address and port of the admin API, the dashboard and the metrics.
+    address: Bind,
+    /// A file with the bearer token. IRIS_ADMIN_TOKEN overrides it. By default one is generated
+    /// into `state_dir`.
     token_file: Option<Spanned<PathBuf>>,
+    /// A PEM certificate chain, which turns TLS on.
     cert: Option<Spanned<PathBuf>>,
+    /// The PEM file with the private key. By default it is read from `cert`.
     key: Option<Spanned<PathBuf>>,
+}
+
+impl Default for AdminSyntax {
+    fn default() -> Self {
+        Self { address: Bind(DEFAULT_ADMIN), token_file: None, cert: None, key: None }
+    }
 }
 
 impl AdminSyntax {
     pub(super) fn check(&self, checker: &mut Checker<'_>) -> Admin {
         Admin {
-            address: self.address.map_or(DEFAULT_ADMIN, |bind| bind.0),
+            address: self.address.0,
             token_file: self.token_file.as_ref().map(|name| checker.file(name)),
             certificate: KeyPair::check(self.cert.as_ref(), self.key.as_ref(), checker),
         }
@@ -63,6 +75,6 @@ pub fn read_token(file: &NamedFile) -> Result<String, Diagnostic> {
 }
 
 fn as_token(text: &str) -> Option<String> {
-    let token = text.trim_start_matches('\u{feff}').trim();
+    let token = text.trim();
     (!token.is_empty() && token.bytes().all(|b| b.is_ascii_graphic())).then(|| token.to_owned())
 }

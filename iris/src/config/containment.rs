@@ -1,58 +1,75 @@
-//! A pool's `admission`, `growth` and `quarantine`, and the top-level `[events]`.
+//! A pool's `admission`, `growth` and `quarantine`.
 
 use std::time::Duration;
 
 use iris_core::{AdmissionPolicy, GrowthPolicy, Mode, QuarantinePolicy};
-use serde::{Deserialize, Deserializer};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::values::{self, Count};
+use super::units::{Period, PeriodOrZero};
+use super::values::{Count, Share};
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct AdmissionSyntax {
+    /// No tenant gets more than half of any worker, however idle.
     strict: bool,
-    #[serde(deserialize_with = "some_duration")]
+    /// How long a request waits for a slot. "0s" never queues. By default 2.5 times the tenant's
+    /// latency, from 1 s to 10 s.
+    #[serde(with = "PeriodOrZero")]
     wait: Option<Duration>,
-    throttle: Option<bool>,
+    /// Answer 429 to a tenant whose requests mostly fail, to end retry storms.
+    throttle: bool,
 }
 
-fn some_duration<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
-    values::duration_or_zero(input).map(Some)
+impl Default for AdmissionSyntax {
+    fn default() -> Self {
+        let AdmissionPolicy { strict, wait, throttle } = AdmissionPolicy::default();
+        Self { strict, wait, throttle }
+    }
 }
 
 impl AdmissionSyntax {
     pub(super) fn policy(&self) -> AdmissionPolicy {
-        let throttle = self.throttle.unwrap_or(AdmissionPolicy::default().throttle);
-        AdmissionPolicy { strict: self.strict, wait: self.wait, throttle }
+        AdmissionPolicy { strict: self.strict, wait: self.wait, throttle: self.throttle }
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct GrowthSyntax {
-    factor: Option<Count<1, 16>>,
+    /// A shard may grow to this many times its size. 1 turns growth off.
+    factor: Count<1, 16>,
+}
+
+impl Default for GrowthSyntax {
+    fn default() -> Self {
+        Self { factor: Count(GrowthPolicy::default().factor as u32) }
+    }
 }
 
 impl GrowthSyntax {
     pub(super) fn policy(&self) -> GrowthPolicy {
-        self.factor
-            .map_or_else(GrowthPolicy::default, |factor| GrowthPolicy { factor: factor.get() })
+        GrowthPolicy { factor: self.factor.get() }
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct QuarantineSyntax {
+    /// "observe" names culprits and restrains none. "off" blames nobody.
     mode: ModeSyntax,
-    #[serde(deserialize_with = "values::share")]
-    max_share: f64,
-    #[serde(deserialize_with = "values::duration")]
+    /// The share of active tenants that verdicts may confine. One is always allowed.
+    max_share: Share,
+    /// Time without harm until probation. It doubles with each relapse.
+    #[serde(with = "Period")]
     quiet: Duration,
-    #[serde(deserialize_with = "values::duration_or_zero")]
+    /// Time without a relapse until the tenant is normal again.
+    #[serde(with = "PeriodOrZero")]
     probation: Duration,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum ModeSyntax {
     Enforce,
@@ -63,7 +80,7 @@ enum ModeSyntax {
 impl Default for QuarantineSyntax {
     fn default() -> Self {
         let QuarantinePolicy { max_share, quiet, probation, .. } = QuarantinePolicy::default();
-        Self { mode: ModeSyntax::Enforce, max_share, quiet, probation }
+        Self { mode: ModeSyntax::Enforce, max_share: Share(max_share), quiet, probation }
     }
 }
 
@@ -74,37 +91,7 @@ impl QuarantineSyntax {
             ModeSyntax::Observe => Mode::Observe,
             ModeSyntax::Off => Mode::Off,
         };
-        let Self { max_share, quiet, probation, .. } = *self;
+        let Self { max_share: Share(max_share), quiet, probation, .. } = *self;
         QuarantinePolicy { mode, max_share, quiet, probation, has_pool }
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct EventsSyntax {
-    pub(super) webhook: Option<Webhook>,
-}
-
-/// A URL that may hold a secret, so it is never shown.
-pub struct Webhook(pub http::Uri);
-
-impl std::fmt::Debug for Webhook {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Webhook(..)")
-    }
-}
-
-impl<'de> Deserialize<'de> for Webhook {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        let is_usable = |url: &http::Uri| {
-            matches!(url.scheme_str(), Some("http" | "https"))
-                && url
-                    .authority()
-                    .is_some_and(|at| iris_core::Host::parse(at.as_str().as_bytes()).is_some())
-        };
-        String::deserialize(input)?.parse().ok().filter(is_usable).map(Self).ok_or_else(|| {
-            let help = "write it like \"https://alerts.example.com/iris\", without a user name";
-            super::Problem::new("the webhook is not an http or https URL", help).for_serde()
-        })
     }
 }

@@ -7,8 +7,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
 
+use super::spanned::Spanned;
 use super::{Bundle, NamedFile};
 
 /// Separates cause from remedy in errors that must pass through serde as one string.

@@ -6,12 +6,15 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer};
-use toml::Spanned;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::diagnostic::Checker;
+use super::layers;
 use super::lookup::{DnsName, ObjectName};
-use super::{layers, values};
+use super::spanned::Spanned;
+use super::units::{Period, PeriodOrZero, spell_duration};
+use super::values::{self, written_as};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -47,7 +50,7 @@ pub struct Service {
     pub layer_by: LayerBy,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum LayerBy {
     #[default]
@@ -56,34 +59,45 @@ pub enum LayerBy {
 }
 
 /// What the routers of one fleet have in common.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Kubernetes {
-    /// Its endpoints are the routers.
+    /// The routers' own Service, as NAME or NAMESPACE/NAME. Its endpoints are counted as `routers`.
     pub service: Option<ObjectName>,
-    /// Holds their quarantines.
+    /// A ConfigMap through which routers share quarantines, as NAME or NAMESPACE/NAME.
     pub config_map: Option<ObjectName>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct DiscoverySyntax {
+    /// A DNS name for each layer: NAME:PORT for A or AAAA records, or a name that starts with an
+    /// underscore for SRV.
     dns: BTreeMap<Spanned<String>, DnsName>,
+    /// With `dns`: each as IP or IP:PORT. By default those of /etc/resolv.conf.
     name_servers: Option<Spanned<Vec<NameServer>>>,
+    /// With `dns`: the pause between look-ups.
+    #[schemars(extend("default" = spell_duration(DEFAULT_INTERVAL)))]
     interval: Option<Spanned<Interval>>,
+    /// A Kubernetes Service, as NAME or NAMESPACE/NAME.
     service: Option<ObjectName>,
+    /// With `service`: the port's name. By default its only TCP port.
     port: Option<Spanned<PortName>>,
+    /// With `service`: what makes a layer.
+    #[schemars(extend("default" = LayerBy::default()))]
     layer_by: Option<Spanned<LayerBy>>,
+    /// How long a worker that vanishes after a crash keeps its rank.
+    #[schemars(extend("default" = spell_duration(DEFAULT_GRACE)))]
     grace: Option<Grace>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
-struct Interval(#[serde(deserialize_with = "values::duration")] Duration);
+struct Interval(#[serde(with = "Period")] Duration);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
-struct Grace(#[serde(deserialize_with = "values::duration_or_zero")] Duration);
+struct Grace(#[serde(with = "PeriodOrZero")] Duration);
 
 struct NameServer(SocketAddr);
 
@@ -97,6 +111,8 @@ impl<'de> Deserialize<'de> for NameServer {
     }
 }
 
+written_as!(NameServer, { "type": "string" });
+
 struct PortName(String);
 
 impl<'de> Deserialize<'de> for PortName {
@@ -105,6 +121,8 @@ impl<'de> Deserialize<'de> for PortName {
         values::read(input, "a port's name", help, |value| value.as_str().map(|s| Self(s.into())))
     }
 }
+
+written_as!(PortName, { "type": "string" });
 
 impl DiscoverySyntax {
     /// `at` is the pool's name.

@@ -4,48 +4,72 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::{Spanned, Value};
+use toml::Value;
 
 use super::admin::AdminSyntax;
-use super::containment::EventsSyntax;
 use super::diagnostic::Checker;
+use super::events::EventsSyntax;
 use super::listener::{self, ListenerSyntax};
 use super::pool::PoolSyntax;
 use super::rules::{self, RuleSyntax};
+use super::spanned::Spanned;
 use super::tenancy::TenancySyntax;
+use super::tenant::TenantSyntax;
 use super::values::Count;
 use super::{Address, Config, Kubernetes, Limits, Log, Pool, Reload, Seed, Timeouts};
 
-pub(super) const DEFAULT_SEED: &str = "iris";
-
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(title = "IRIS config", extend("required" = ["listeners", "pools"]))]
 pub(super) struct FileSyntax {
-    /// Any value, so that no message about its type can show it.
+    /// The secret behind placement, the same on every router. Required with `tenancy` or `tenants`.
+    /// IRIS_SEED overrides it.
+    #[schemars(with = "String", length(min = 1))]
     seed: Option<Spanned<Value>>,
+    /// The folder for the store. By default STATE_DIRECTORY, else one for this file in the user's
+    /// state folder.
     state_dir: Option<PathBuf>,
+    /// Serving threads. By default one for each usable core.
     threads: Option<Count<1, 1024>>,
+    /// Makes the router a sidecar, which prefers this layer. IRIS_LOCAL_LAYER overrides it.
     local_layer: Option<Spanned<String>>,
+    /// How many routers share the workers' capacity. By default 1, or as `kubernetes.service`
+    /// counts them.
     routers: Option<Count<1, 100_000>>,
+    /// Counts the routers and shares their quarantines.
     kubernetes: Kubernetes,
+    /// How changes take effect.
     reload: Reload,
+    /// The admin server.
     admin: AdminSyntax,
+    /// The router's log and the access log.
     log: Log,
+    /// Caps on what clients can make the router hold.
     limits: Limits,
+    /// Waits for clients.
     timeouts: Timeouts,
+    /// Where events are sent.
     events: EventsSyntax,
+    /// Requests to block or log, for all tenants.
     rules: Vec<RuleSyntax>,
+    /// Where clients connect.
     listeners: Vec<ListenerSyntax>,
+    /// How a request's tenant is found.
     tenancy: Option<TenancySyntax>,
-    /// Emptied beforehand: each tenant is read by itself.
+    /// Listed tenants, by name.
+    // Emptied beforehand: each tenant is read by itself.
+    #[schemars(with = "BTreeMap<String, TenantSyntax>")]
     tenants: Option<toml::Table>,
+    /// Sets of workers that run one service, by name.
     pools: BTreeMap<Spanned<String>, PoolSyntax>,
 }
 
 impl FileSyntax {
     pub(super) fn check(mut self, env_seed: Option<String>, checker: &mut Checker<'_>) -> Config {
-        let seed = self.check_seed(env_seed, checker);
+        let is_set_up = self.tenancy.is_some() || self.tenants.is_some();
+        let seed = Seed::check(self.seed.as_ref(), env_seed, is_set_up, checker);
         if self.pools.is_empty() {
             let help = "add [pools.web.layers] with host-a = [\"10.0.0.1:8001-8008\"]";
             checker.error(0..0, "there is no pool", help);
@@ -57,7 +81,6 @@ impl FileSyntax {
         let pools: Vec<_> = self.pools.into_iter().map(check_pool).collect();
         let local_layer = check_local_layer(self.local_layer, &pools, checker);
         let header_at = self.tenancy.as_ref().and_then(|t| t.header.as_ref()).map(Spanned::span);
-        let is_set_up = self.tenancy.is_some() || self.tenants.is_some();
         let tenancy = self.tenancy.unwrap_or_default().check(is_set_up, checker);
         let listeners = listener::check(self.listeners, &names, &tenancy, checker);
         if let Some(at) = header_at
@@ -97,26 +120,6 @@ impl FileSyntax {
             webhook: self.events.webhook,
             warnings: Vec::new(),
         }
-    }
-
-    fn check_seed(&self, from_env: Option<String>, checker: &mut Checker<'_>) -> Seed {
-        const HELP: &str = "set seed, or IRIS_SEED, to a long random secret in quotes, \
-                            the same on every router";
-        let from_file = self.seed.as_ref().map(|seed| {
-            let text = seed.get_ref().as_str().unwrap_or_default();
-            if text.is_empty() {
-                checker.error(seed.span(), "the seed is empty or not text", HELP);
-            }
-            text.to_owned()
-        });
-        Seed(from_env.or(from_file).unwrap_or_else(|| {
-            if self.tenancy.is_some() || self.tenants.is_some() {
-                let cause = "tenancy is set up but there is no seed, \
-                             so anyone could pick a name that shares a victim's shards";
-                checker.error(0..0, cause, HELP);
-            }
-            DEFAULT_SEED.to_owned()
-        }))
     }
 }
 

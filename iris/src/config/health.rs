@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use iris_core::HealthPolicy;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::WorkerProtocol;
 use super::diagnostic::Checker;
-use super::values::{self, Count};
+use super::spanned::Spanned;
+use super::units::{Period, PeriodOrZero};
+use super::values::Count;
 
 #[derive(Clone, Debug)]
 pub struct Probing {
@@ -26,19 +28,27 @@ pub enum ProbeKind {
     Grpc { service: String },
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct HealthSyntax {
+    /// GET this and expect 2xx or 3xx. Without `path` or `grpc`, a probe only connects.
     path: Option<Spanned<String>>,
+    /// Ask grpc.health.v1 about this service; "" is the whole server.
     grpc: Option<Spanned<String>>,
+    /// The probe's Host. By default the worker's address.
     host: Option<Spanned<String>>,
-    #[serde(deserialize_with = "values::duration")]
+    /// Between probes, varied by a fifth either way.
+    #[serde(with = "Period")]
     interval: Duration,
-    #[serde(deserialize_with = "values::duration")]
+    /// The wait for a probe's answer.
+    #[serde(with = "Period")]
     timeout: Duration,
+    /// Passed probes in a row that bring a worker back.
     rise: Count,
+    /// Failed probes in a row that take a worker out.
     fall: Count,
-    #[serde(deserialize_with = "values::duration_or_zero")]
+    /// How long a worker that is back takes to get all its traffic.
+    #[serde(with = "PeriodOrZero")]
     ramp: Duration,
 }
 

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::text::unreadable;
 use super::values::Count;
-use super::{Bundle, Config, Diagnostic, Invalid, LogFormat, Problem, read_text};
+use super::{Bundle, Config, Diagnostic, Invalid, LogFormat, read_text, without_bom};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Main {
@@ -47,8 +48,7 @@ impl Main {
         let why = path
             .metadata()
             .map_or_else(|error| error.to_string(), |_| "it is not a regular file".to_owned());
-        let help = "give the path of a readable config file with --config";
-        Problem::new(format!("{} cannot be read: {why}", path.display()), help).at(None)
+        unreadable(path, why)
     }
 
     pub fn read(&self) -> Result<String, Diagnostic> {
@@ -78,8 +78,8 @@ impl Launch {
             .and_then(|path| File::open(path).ok())
             .map(|file| BufReader::new(file).split(b'\n'));
         for line in lines.into_iter().flatten().map_while(Result::ok) {
-            let line = String::from_utf8_lossy(&line);
-            let line = line.trim_start_matches('\u{feff}').trim();
+            let line = String::from_utf8_lossy(without_bom(&line));
+            let line = line.trim();
             if line.starts_with('[') && line.parse::<toml::Table>().is_ok() {
                 break;
             }

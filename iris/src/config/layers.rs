@@ -4,24 +4,34 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
 use iris_core::{LayerSpec, WorkerSpec};
+use schemars::{JsonSchema, Schema};
 use serde::de::value::MapAccessDeserializer;
 use serde::{Deserialize, Deserializer, de};
-use toml::Spanned;
 
 use super::diagnostic::Checker;
+use super::spanned::Spanned;
 use super::values::Count;
 use super::{Address, Problem};
 
 pub(super) type LayersSyntax = BTreeMap<Spanned<String>, Vec<Spanned<Entry>>>;
 
 /// An address, or a table.
+#[derive(JsonSchema)]
+#[schemars(transform = or_address)]
 pub(super) struct Entry(WorkerSyntax);
 
-#[derive(Deserialize)]
+fn or_address(table: &mut Schema) {
+    table.insert("type".to_owned(), ["string", "object"].into());
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct WorkerSyntax {
+    /// HOST:PORT, HOST:FIRST-LAST for a range of ports, or unix:PATH.
     address: String,
+    /// Its name in placement, the same on every router. By default its address.
     id: Option<String>,
+    /// Requests that it handles at once. By default the pool's `worker_capacity`.
     capacity: Option<Count>,
 }
 

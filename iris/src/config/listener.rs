@@ -4,11 +4,13 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde::{Deserialize, Deserializer};
-use toml::{Spanned, Value};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+use toml::Value;
 
 use super::diagnostic::Checker;
-use super::values::{self, Bind, Network};
+use super::spanned::Spanned;
+use super::values::{self, Bind, Network, written_as};
 use super::{KeyPair, Pool, Tenancy};
 
 #[derive(Debug)]
@@ -33,7 +35,7 @@ impl Listener {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Protocol {
     #[default]
@@ -56,31 +58,49 @@ impl Protocol {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ListenerSyntax {
+    /// IP:PORT. An IPv6 address serves IPv6 only.
     address: Spanned<Bind>,
+    /// "tls" ends TLS and relays the bytes. "tls-passthrough" only reads the SNI.
     #[serde(default)]
     protocol: Protocol,
+    /// The pool for tenants that name none. Optional with one pool.
     pool: Option<Spanned<String>>,
+    /// A PEM certificate chain for tenants that have none.
     cert: Option<Spanned<PathBuf>>,
+    /// The PEM file with the private key. By default it is read from `cert`.
     key: Option<Spanned<PathBuf>>,
+    /// Require a PROXY header, version 1 or 2.
     #[serde(default)]
     proxy_protocol: bool,
+    /// Networks whose forwarding headers are believed. With `proxy_protocol`, only they may
+    /// connect.
     #[serde(default)]
     trusted_proxies: Vec<Network>,
-    #[serde(default, deserialize_with = "https_port")]
-    redirect_to_https: Option<u16>,
+    /// true or a port: answer every request for a known host with a 308.
+    #[serde(default)]
+    #[schemars(extend("default" = false))]
+    redirect_to_https: Redirect,
 }
 
-fn https_port<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u16>, D::Error> {
-    let help = "write true for port 443, or the number of another port";
-    values::read(input, "true, false or a port", help, |value| match *value {
-        Value::Boolean(redirect) => Some(redirect.then_some(443)),
-        Value::Integer(port @ 1..) => port.try_into().ok().map(Some),
-        _ => None,
-    })
+/// The port to redirect to.
+#[derive(Default)]
+struct Redirect(Option<u16>);
+
+impl<'de> Deserialize<'de> for Redirect {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let help = "write true for port 443, or the number of another port";
+        values::read(input, "true, false or a port", help, |value| match *value {
+            Value::Boolean(redirect) => Some(Self(redirect.then_some(443))),
+            Value::Integer(port @ 1..) => Some(Self(Some(port.try_into().ok()?))),
+            _ => None,
+        })
+    }
 }
+
+written_as!(Redirect, { "type": ["boolean", "integer"], "minimum": 1, "maximum": u16::MAX });
 
 /// Several can ask for a free port of the same address.
 pub(super) fn socket_key(address: SocketAddr, which: impl std::fmt::Display) -> Arc<str> {
@@ -131,7 +151,7 @@ impl ListenerSyntax {
         if !terminates_tls && self.cert.is_some() {
             error("cannot use a certificate", "set protocol = \"https\", or remove cert and key");
         }
-        if self.redirect_to_https.is_some() && protocol != Protocol::Http {
+        if self.redirect_to_https.0.is_some() && protocol != Protocol::Http {
             error("cannot redirect", "move redirect_to_https to an http listener");
         }
         let reads_headers = matches!(protocol, Protocol::Http | Protocol::Https);
@@ -141,7 +161,7 @@ impl ListenerSyntax {
                 "set proxy_protocol = true, or remove the list",
             );
         }
-        if self.pool.is_none() && pools.len() > 1 && self.redirect_to_https.is_none() {
+        if self.pool.is_none() && pools.len() > 1 && self.redirect_to_https.0.is_none() {
             error("names no pool, and there are several", "set pool to the name of one");
         }
         if self.proxy_protocol && self.trusted_proxies.is_empty() {
@@ -156,7 +176,7 @@ impl ListenerSyntax {
             certificate: KeyPair::check(self.cert.as_ref(), self.key.as_ref(), checker),
             proxy_protocol: self.proxy_protocol,
             trusted_proxies: self.trusted_proxies,
-            redirect_to_https: self.redirect_to_https,
+            redirect_to_https: self.redirect_to_https.0,
         }
     }
 }

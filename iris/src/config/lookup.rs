@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer};
 
-use super::{Problem, values};
+use super::Problem;
+use super::values::{self, written_as};
 
 const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;
@@ -40,6 +41,8 @@ impl<'de> Deserialize<'de> for DnsName {
     }
 }
 
+written_as!(DnsName, { "type": "string" });
+
 impl fmt::Display for DnsName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -74,6 +77,8 @@ impl<'de> Deserialize<'de> for ObjectName {
         })
     }
 }
+
+written_as!(ObjectName, { "type": "string" });
 
 impl fmt::Display for ObjectName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

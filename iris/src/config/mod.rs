@@ -7,6 +7,7 @@ mod containment;
 mod diagnostic;
 mod directory;
 mod discovery;
+mod events;
 mod file;
 mod health;
 mod launch;
@@ -17,47 +18,53 @@ mod named_file;
 mod names;
 mod pool;
 mod rules;
+mod schema;
+mod seed;
 mod settings;
 mod setup;
 mod sources;
+mod spanned;
 mod tenancy;
 mod tenant;
 #[cfg(test)]
 mod tests;
+mod text;
+mod units;
 mod values;
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-
-use toml::Spanned;
 
 pub use address::Address;
 pub use admin::{Admin, DEFAULT_ADMIN, admin_token, read_token};
 pub use bundle::{Bundle, Draft, MAX_TENANT_SIZE};
-pub use containment::Webhook;
 use diagnostic::Checker;
 pub use diagnostic::{Diagnostic, Invalid, Location, Problem};
 pub use directory::{Directory, Identity, Index, Key};
 pub use discovery::{Discovery, Dns, Kubernetes, WorkerSource};
 #[cfg(feature = "kubernetes")]
 pub use discovery::{LayerBy, Service};
+pub use events::Webhook;
 pub use health::{ProbeKind, Probing};
 pub use launch::{Launch, Main};
 pub use listener::{Listener, Protocol};
 pub use lookup::DnsName;
 #[cfg(feature = "kubernetes")]
 pub use lookup::ObjectName;
-pub use named_file::NamedFile;
+pub use named_file::{KeyPair, NamedFile};
 pub use names::{UNLISTED, is_tenant_name, not_a_tenant_name};
 pub use pool::{Pool, ProxyVersion, WorkerProtocol, WorkerTls};
 pub use rules::{Action, Rule};
+pub use schema::{file_schema, tenant_schema};
+pub use seed::{Seed, seed_from_env};
 pub use settings::{Limits, Log, LogFormat, LogLevel, Reload, Timeouts};
 pub use setup::Setup;
 pub use sources::{Checked, Sources};
 pub use tenancy::Tenancy;
 pub use tenant::{Listed, Source, Terms};
+use text::read_text;
+pub use text::without_bom;
 
 /// All settings but the tenants, without errors. The files that it names have not been loaded yet.
 #[derive(Debug)]
@@ -115,60 +122,5 @@ impl Config {
         serving
             .filter_map(|listener| own.map_or(Some(listener.pool), |own| self.find_pool(own)))
             .collect()
-    }
-}
-
-pub fn seed_from_env() -> Option<String> {
-    std::env::var("IRIS_SEED").ok().filter(|seed| !seed.is_empty())
-}
-
-fn read_text(path: &Path) -> Result<String, Diagnostic> {
-    let text = std::fs::read_to_string(path).map_err(|error| {
-        let help = match error.kind() {
-            std::io::ErrorKind::InvalidData => "save it as UTF-8",
-            _ => "give the path of a readable config file with --config",
-        };
-        Problem::new(format!("{} cannot be read: {error}", path.display()), help).at(None)
-    })?;
-    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
-}
-
-/// The secret that placement is keyed with.
-pub struct Seed(String);
-
-impl Seed {
-    /// Whether it is the default, which anyone knows.
-    pub fn is_public(&self) -> bool {
-        self.0 == file::DEFAULT_SEED
-    }
-
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Seed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Seed(..)")
-    }
-}
-
-/// A certificate chain and its key, which may be one file.
-#[derive(Clone, Debug)]
-pub struct KeyPair {
-    pub cert: NamedFile,
-    pub key: NamedFile,
-}
-
-impl KeyPair {
-    fn check(
-        cert: Option<&Spanned<PathBuf>>,
-        key: Option<&Spanned<PathBuf>>,
-        checker: &mut Checker<'_>,
-    ) -> Option<Self> {
-        if let (None, Some(key)) = (cert, key) {
-            checker.error(key.span(), "there is a key but no certificate", "set cert beside it");
-        }
-        cert.map(|cert| Self { cert: checker.file(cert), key: checker.file(key.unwrap_or(cert)) })
     }
 }

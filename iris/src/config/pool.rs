@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use iris_core::{Attempts, PoolSpec, RetryPolicy, Strategy, TenantPolicy};
-use serde::Deserialize;
-use toml::Spanned;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::containment::{AdmissionSyntax, GrowthSyntax, QuarantineSyntax};
 use super::diagnostic::{Checker, suggest};
@@ -13,10 +13,10 @@ use super::discovery::DiscoverySyntax;
 use super::health::HealthSyntax;
 use super::layers::{self, LayersSyntax};
 use super::names::parse_host;
-use super::values::{self, Count};
+use super::spanned::Spanned;
+use super::units::{Period, PeriodOrZero};
+use super::values::{Count, Share};
 use super::{Address, Discovery, KeyPair, NamedFile, Probing, Terms};
-
-const DEFAULT_SHARD_SIZE: usize = 2;
 
 #[derive(Debug)]
 pub struct Pool {
@@ -36,7 +36,7 @@ pub struct Pool {
     pub quarantine_pool: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum WorkerProtocol {
     #[default]
@@ -44,7 +44,7 @@ pub enum WorkerProtocol {
     Http2,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ProxyVersion {
     V1,
@@ -52,16 +52,20 @@ pub enum ProxyVersion {
 }
 
 /// Waits for workers.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PoolTimeouts {
-    #[serde(deserialize_with = "values::duration")]
+    /// Connecting, with any TLS handshake.
+    #[serde(with = "Period")]
     pub connect: Duration,
-    #[serde(deserialize_with = "values::duration")]
+    /// Silence before the head of a response, or within a body of known length.
+    #[serde(with = "Period")]
     pub response: Duration,
-    #[serde(deserialize_with = "values::duration")]
+    /// Silence in a response of unknown length, an upgrade or a relay.
+    #[serde(with = "Period")]
     pub stream: Duration,
-    #[serde(deserialize_with = "values::duration_or_zero")]
+    /// How long a pooled connection is kept. "0s" turns pooling off.
+    #[serde(with = "PeriodOrZero")]
     pub idle: Duration,
 }
 
@@ -86,28 +90,54 @@ pub struct WorkerTls {
     pub certificate: Option<KeyPair>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct PoolSyntax {
+    /// "shuffle" draws each tenant's shard; "partition" cuts a layer into fixed groups.
     strategy: StrategySyntax,
-    shard_size: Option<Count>,
+    /// Workers per tenant in each layer.
+    shard_size: ShardSize,
+    /// Requests that one worker handles at once. Without it, a flood can bury a worker.
     worker_capacity: Option<Count>,
+    /// What workers speak. gRPC needs "http2".
     protocol: WorkerProtocol,
+    /// Send workers a PROXY header of this version.
     proxy_protocol: Option<ProxyVersion>,
+    /// How workers are probed.
     health: HealthSyntax,
+    /// Waits for workers.
     timeouts: PoolTimeouts,
+    /// When a request is sent again.
     retry: RetrySyntax,
+    /// How tenants share a worker's slots.
     admission: AdmissionSyntax,
+    /// More workers for a tenant that has outgrown its shards.
     growth: GrowthSyntax,
+    /// What happens to a tenant that crashes or hangs workers.
     quarantine: QuarantineSyntax,
+    /// Serves a tenant in good standing whose footprint has no live worker.
     fallback_pool: Option<Spanned<String>>,
+    /// Serves quarantined tenants. Without it, each is kept to one of its own workers.
     quarantine_pool: Option<Spanned<String>>,
+    /// With this table, even empty, the router speaks TLS to workers and verifies them.
     tls: Option<TlsSyntax>,
+    /// The workers of each fault domain, by its name. Required without `discovery`.
     layers: LayersSyntax,
+    /// Finds workers in DNS or Kubernetes.
     discovery: Option<DiscoverySyntax>,
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+struct ShardSize(Count);
+
+impl Default for ShardSize {
+    fn default() -> Self {
+        Self(Count(2))
+    }
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum StrategySyntax {
     #[default]
@@ -115,28 +145,34 @@ enum StrategySyntax {
     Partition,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct RetrySyntax {
+    /// Workers that one request may try.
     attempts: Count<1, { Attempts::MAX as u32 }>,
-    #[serde(deserialize_with = "values::share")]
-    budget: f64,
+    /// Retries that each request earns its tenant.
+    budget: Share,
+    /// Retries that a quiet tenant can save.
     burst: Count<0, 1_000_000>,
 }
 
 impl Default for RetrySyntax {
     fn default() -> Self {
         let RetryPolicy { attempts, budget, burst } = RetryPolicy::default();
-        Self { attempts: Count(attempts as u32), budget, burst: Count(burst) }
+        Self { attempts: Count(attempts as u32), budget: Share(budget), burst: Count(burst) }
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct TlsSyntax {
+    /// A PEM file of authorities. By default the system's.
     ca: Option<Spanned<PathBuf>>,
+    /// The name that workers' certificates must have. By default each worker's host.
     server_name: Option<Spanned<String>>,
+    /// The router's PEM certificate chain, for mutual TLS.
     cert: Option<Spanned<PathBuf>>,
+    /// The PEM file with the private key. By default it is read from `cert`.
     key: Option<Spanned<PathBuf>>,
 }
 
@@ -180,7 +216,7 @@ impl PoolSyntax {
             checker.error(at.clone(), format!("pool {name:?} has no layers"), &help);
         }
         let layers = layers::check(&self.layers, self.worker_capacity, checker);
-        let shard_size = self.shard_size.map_or(DEFAULT_SHARD_SIZE, Count::get);
+        let shard_size = self.shard_size.0.get();
         let (strategy, smallest_useful) = match self.strategy {
             StrategySyntax::Shuffle => (Strategy::Shuffle, shard_size + 1),
             StrategySyntax::Partition => (Strategy::Partition, shard_size * 2),
@@ -231,7 +267,7 @@ impl PoolSyntax {
         let (fallback_pool, quarantine_pool) =
             (other_pool(self.fallback_pool), other_pool(self.quarantine_pool));
         let RetrySyntax { attempts, budget, burst } = self.retry;
-        let retry = RetryPolicy { attempts: attempts.get(), budget, burst: burst.0 };
+        let retry = RetryPolicy { attempts: attempts.get(), budget: budget.0, burst: burst.0 };
         Pool {
             name: name.clone(),
             spec: PoolSpec {

@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use regex::bytes::{Regex, RegexBuilder};
-use serde::Deserialize;
-use toml::Spanned;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::Problem;
 use super::diagnostic::Checker;
 use super::layers::plain_name;
-use super::values::{self, Network};
+use super::spanned::Spanned;
+use super::units::BodySize;
+use super::values::Network;
 
 /// Matching is linear in the input and in the compiled expression, so this bounds its cost.
 const MAX_REGEX_SIZE: usize = 256 * 1024;
@@ -27,7 +29,7 @@ pub struct Rule {
     pub body_over: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     #[default]
@@ -45,21 +47,28 @@ impl Rule {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct RuleSyntax {
+    /// Its name in logs and metrics.
     name: Spanned<String>,
+    /// "block" answers 403. "log" only records the match.
     #[serde(default)]
     action: Action,
+    /// Any of these methods.
     #[serde(default)]
     methods: Vec<Spanned<String>>,
+    /// A regular expression for the decoded path, without its query.
     path: Option<Spanned<String>>,
+    /// Header names and regular expressions. Each must match some value.
     #[serde(default)]
     headers: BTreeMap<Spanned<String>, Spanned<String>>,
+    /// Networks that the client is in.
     #[serde(default)]
     clients: Vec<Network>,
-    #[serde(default, deserialize_with = "values::body_size")]
-    body_over: Option<u64>,
+    /// The body is larger than this.
+    #[serde(default, with = "BodySize")]
+    body_over: Option<usize>,
 }
 
 pub(super) fn check(rules: &[RuleSyntax], checker: &mut Checker<'_>) -> Vec<Arc<Rule>> {
@@ -91,7 +100,7 @@ impl RuleSyntax {
                 .filter_map(|(name, value)| Some((name.get_ref().clone(), compile(value)?)))
                 .collect(),
             clients: self.clients.clone(),
-            body_over: self.body_over,
+            body_over: self.body_over.map(|size| size as u64),
         };
         if rule.concerns_only_clients()
             && rule.clients.is_empty()

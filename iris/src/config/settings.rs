@@ -4,28 +4,40 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::values::{self, Count};
+use super::units::{
+    BufferSize, CacheSize, HeadSize, Period, PeriodOrZero, TasterPeriod, TasterSize,
+};
+use super::values::Count;
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    /// By default, what the descriptor limit allows.
+    /// Client connections. By default a little under half the limit on open files.
     pub connections: Option<Count>,
-    /// By default, half of `connections`.
+    /// One tenant's connections. By default half of `connections`.
     pub connections_per_tenant: Option<Count>,
-    #[serde(deserialize_with = "values::head_size")]
+    /// The head of a request or a response.
+    #[serde(with = "HeadSize")]
     pub head_size: usize,
+    /// Header fields in a request.
     pub header_count: Count<1, 1000>,
-    #[serde(deserialize_with = "values::head_size")]
+    /// A TLS ClientHello.
+    #[serde(with = "HeadSize")]
     pub hello_size: usize,
-    #[serde(deserialize_with = "values::buffer_size")]
+    /// A larger body streams, and cannot be retried. 0 streams every request.
+    #[serde(with = "BufferSize")]
     pub body_buffer: usize,
+    /// Open streams on one HTTP/2 connection.
     pub http2_streams: Count<1, 4096>,
+    /// Streams that one HTTP/2 connection may reset in 10 s.
     pub http2_resets: Count,
+    /// Tenants whose state is remembered.
     pub active_tenants: Count,
-    #[serde(deserialize_with = "values::cache_size")]
+    /// Memory for loaded tenants and their certificates.
+    #[serde(with = "CacheSize")]
     pub tenant_cache: usize,
 }
 
@@ -47,18 +59,23 @@ impl Default for Limits {
 }
 
 /// Waits for clients.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Timeouts {
-    #[serde(deserialize_with = "values::duration")]
+    /// The PROXY header and the TLS handshake together; the HTTP/2 preface.
+    #[serde(with = "Period")]
     pub handshake: Duration,
-    #[serde(deserialize_with = "values::duration")]
+    /// The wait for a first HTTP/1 request; then each head, from its first byte to its last.
+    #[serde(with = "Period")]
     pub head: Duration,
-    #[serde(deserialize_with = "values::duration")]
+    /// Silence from a client that is sending a body or should be reading one.
+    #[serde(with = "Period")]
     pub body: Duration,
-    #[serde(deserialize_with = "values::duration")]
+    /// Between requests.
+    #[serde(with = "Period")]
     pub idle: Duration,
-    #[serde(deserialize_with = "values::duration_or_zero")]
+    /// Open work after SIGTERM or an upgrade.
+    #[serde(with = "PeriodOrZero")]
     pub drain: Duration,
 }
 
@@ -76,17 +93,21 @@ impl Default for Timeouts {
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Reload {
+    /// Reload when a file changes.
     pub watch: bool,
-    #[serde(deserialize_with = "values::duration_or_zero")]
+    /// A crash within this time of a change rolls it back. "0s" turns that off.
+    #[serde(with = "PeriodOrZero")]
     pub bake: Duration,
+    /// How many are kept for `iris rollback`.
     pub generations: Count<1, 100_000>,
-    /// For each tenant.
-    #[serde(deserialize_with = "values::taster_time")]
+    /// The time that a changed tenant may take to load on trial.
+    #[serde(with = "TasterPeriod")]
     pub taster_time: Duration,
-    #[serde(deserialize_with = "values::taster_size")]
+    /// The memory that a changed tenant may take to load on trial.
+    #[serde(with = "TasterSize")]
     pub taster_memory: usize,
 }
 
@@ -102,12 +123,14 @@ impl Default for Reload {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Log {
+    /// The format of both logs.
     pub format: LogFormat,
+    /// The least severe level that is logged.
     pub level: LogLevel,
-    /// A file, or `-` for standard output.
+    /// A file for the access log, or "-" for standard output.
     pub access: Option<PathBuf>,
 }
 
@@ -115,7 +138,9 @@ impl Log {
     pub const STDOUT: &str = "-";
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum LogFormat {
     #[default]
@@ -123,7 +148,7 @@ pub enum LogFormat {
     Json,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum LogLevel {
     Error,

@@ -49,14 +49,14 @@ impl Setup {
             };
             remarks.extend(warnings);
             for host in &listed.hosts {
-                let &(rival, rival_source) =
-                    match hosts.entry(host.trim_start_matches('*').to_owned()) {
-                        Entry::Occupied(earlier) => &*earlier.into_mut(),
-                        Entry::Vacant(free) => {
-                            free.insert((tenants.len(), source));
-                            continue;
-                        }
-                    };
+                let (Key::Host(claim) | Key::Name(claim)) = Key::claimed(host);
+                let &(rival, rival_source) = match hosts.entry(claim.to_owned()) {
+                    Entry::Occupied(earlier) => &*earlier.into_mut(),
+                    Entry::Vacant(free) => {
+                        free.insert((tenants.len(), source));
+                        continue;
+                    }
+                };
                 let (rival, name) = (&tenants[rival].name, &listed.name);
                 let cause = format!("tenants {rival:?} and {name:?} both claim {host:?}");
                 let problem = Problem::new(cause, "remove the host from one of them");

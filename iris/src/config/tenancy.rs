@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::Problem;
 use super::diagnostic::Checker;
 use super::names::{Pattern, SHARED, UNLISTED, is_tenant_name, parse_host};
+use super::spanned::Spanned;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Unknown {
     Reject,
@@ -77,19 +78,25 @@ impl Tenancy {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct TenancySyntax {
+    /// Host names with {tenant} in one label. The tenant need not be listed.
     patterns: Vec<Spanned<String>>,
+    /// A header that names the tenant. It is believed only from trusted proxies.
     pub(super) header: Option<Spanned<String>>,
+    /// A folder in which NAME.toml holds the keys of one tenant.
     dir: Option<PathBuf>,
+    /// Hosts that no tenant has: "reject" them with 421, treat all as one "shared" tenant, or make
+    /// each a tenant "by-host". By default "reject", or "by-host" in a file with neither `tenancy`
+    /// nor `tenants`.
     unknown: Option<Unknown>,
 }
 
 impl TenancySyntax {
     pub(super) fn check(self, is_set_up: bool, checker: &mut Checker<'_>) -> Tenancy {
         let pattern =
-            |text: &Spanned<String>| checker.accept(text.span(), Pattern::parse(text.as_ref()));
+            |text: &Spanned<String>| checker.accept(text.span(), Pattern::parse(text.get_ref()));
         let usual = if is_set_up { Unknown::Reject } else { Unknown::ByHost };
         Tenancy {
             patterns: self.patterns.iter().filter_map(pattern).collect(),

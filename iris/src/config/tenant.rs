@@ -5,14 +5,16 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use iris_core::{Rate, TenantPolicy};
+use iris_core::TenantPolicy;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
 
 use super::diagnostic::Checker;
 use super::names::{is_tenant_name, not_a_tenant_name, parse_host};
 use super::rules::{self, RuleSyntax};
-use super::values::{self, Count};
+use super::spanned::Spanned;
+use super::units::RateLimit;
+use super::values::Count;
 use super::{Bundle, Config, Invalid, KeyPair, MAX_TENANT_SIZE, Pool, Problem, Rule};
 
 /// Who owns a tenant. An earlier one wins a name or a host that both claim.
@@ -76,22 +78,54 @@ impl Listed {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(title = "IRIS tenant")]
 pub(super) struct TenantSyntax {
+    /// Exact names, and wildcards such as *.acme.com.
     hosts: Vec<Spanned<String>>,
+    /// A PEM certificate chain, chosen by SNI. By default the listener's.
     cert: Option<Spanned<PathBuf>>,
+    /// The PEM file with the private key. By default it is read from `cert`.
     key: Option<Spanned<PathBuf>>,
+    /// The pool that serves it. By default the listener's.
     pool: Option<Spanned<String>>,
+    /// Its workers in each layer. By default the pool's.
     shard_size: Option<Count>,
+    /// Its client connections. By default `limits.connections_per_tenant`.
     max_connections: Option<Count>,
-    weight: Option<Count<1, 1000>>,
+    /// Its share of a worker, against other tenants that wait for the same one.
+    weight: Count<1, 1000>,
+    /// Its requests and streams at workers or queued. Further ones get 429.
     max_in_flight: Option<Count>,
-    #[serde(deserialize_with = "values::rate")]
-    rate_limit: Option<Rate>,
-    throttle: Option<bool>,
-    quarantine: Option<bool>,
+    /// Such as "100/s" or "5/10s". A whole period's worth may come at once.
+    rate_limit: Option<RateLimit>,
+    /// false exempts it from the retry-storm throttle.
+    throttle: bool,
+    /// false exempts it from being pinned and quarantined automatically.
+    quarantine: bool,
+    /// Requests of its own to block or log, after the top-level rules.
     rules: Vec<RuleSyntax>,
+}
+
+impl Default for TenantSyntax {
+    fn default() -> Self {
+        let TenantPolicy { weight, throttle, quarantine, .. } = TenantPolicy::new(0);
+        Self {
+            hosts: Vec::new(),
+            cert: None,
+            key: None,
+            pool: None,
+            shard_size: None,
+            max_connections: None,
+            weight: Count(weight),
+            max_in_flight: None,
+            rate_limit: None,
+            throttle,
+            quarantine,
+            rules: Vec::new(),
+        }
+    }
 }
 
 impl TenantSyntax {
@@ -130,17 +164,16 @@ impl TenantSyntax {
     }
 
     fn terms(&self) -> Terms {
-        let usual = TenantPolicy::new(0);
         Terms {
             shard_size: self.shard_size.map(Count::get),
             max_connections: self.max_connections.map(Count::get),
             policy: TenantPolicy {
-                weight: self.weight.map_or(usual.weight, |weight| weight.0),
+                weight: self.weight.0,
                 max_in_flight: self.max_in_flight.map(|limit| limit.0),
-                rate_limit: self.rate_limit,
-                throttle: self.throttle.unwrap_or(usual.throttle),
-                quarantine: self.quarantine.unwrap_or(usual.quarantine),
-                ..usual
+                rate_limit: self.rate_limit.map(|limit| limit.0),
+                throttle: self.throttle,
+                quarantine: self.quarantine,
+                ..TenantPolicy::new(0)
             },
         }
     }

@@ -1,21 +1,28 @@
-//! Single values: durations, sizes, counts and networks. Each reader refuses what could not work.
+//! Single values: counts, shares and addresses. Each reader refuses what could not work.
 
 use std::net::{IpAddr, SocketAddr};
-use std::ops::RangeInclusive;
-use std::time::Duration;
 
 use ipnet::IpNet;
-use iris_core::Rate;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use toml::Value;
 
 use super::Problem;
 
-/// Long enough for any use, and short enough to add to any clock.
-const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
+/// Gives the schema of a type that has a reader of its own.
+macro_rules! written_as {
+    ($name:ident $(<$(const $bound:ident: $kind:ty),+>)?, $schema:tt) => {
+        impl $(<$(const $bound: $kind),+>)? schemars::JsonSchema for $name $(<$($bound),+>)? {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                std::any::type_name::<Self>().into()
+            }
 
-const KIB: usize = 1024;
-const MIB: usize = KIB * KIB;
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!($schema)
+            }
+        }
+    };
+}
+pub(super) use written_as;
 
 pub(super) fn read<'de, D: Deserializer<'de>, T>(
     input: D,
@@ -27,92 +34,8 @@ pub(super) fn read<'de, D: Deserializer<'de>, T>(
     convert(&value).ok_or_else(|| Problem::new(format!("{value} is not {what}"), help).for_serde())
 }
 
-fn to_duration(value: &Value) -> Option<Duration> {
-    humantime::parse_duration(value.as_str()?).ok().filter(|span| *span <= MAX_DURATION)
-}
-
-pub(super) fn duration_or_zero<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
-    let help = "write a number and a unit in quotes, such as \"0s\", \"500ms\", \"30s\" or \"1h\"";
-    read(input, "a duration of up to a year", help, to_duration)
-}
-
-pub(super) fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
-    let help = "write a number and a unit in quotes, such as \"500ms\", \"30s\" or \"1h\"";
-    read(input, "a duration between 1ms and a year", help, |value| {
-        to_duration(value).filter(|span| span.as_millis() > 0)
-    })
-}
-
-fn to_size(value: &Value) -> Option<usize> {
-    let Some(text) = value.as_str() else { return value.as_integer()?.try_into().ok() };
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
-    let unit = match unit.trim().to_ascii_lowercase().as_str() {
-        "b" => 1,
-        "kb" => 1000,
-        "kib" => KIB,
-        "mb" => 1000 * 1000,
-        "mib" => MIB,
-        "gb" => 1000 * 1000 * 1000,
-        "gib" => KIB * MIB,
-        _ => return None,
-    };
-    number.parse::<usize>().ok()?.checked_mul(unit)
-}
-
-fn size<'de, D: Deserializer<'de>>(
-    input: D,
-    kib: RangeInclusive<usize>,
-) -> Result<usize, D::Error> {
-    let what = format!("a size between {}KiB and {}KiB", kib.start(), kib.end());
-    let bytes = kib.start() * KIB..=kib.end() * KIB;
-    read(input, &what, "write a size in that range, such as \"64KiB\"", |value| {
-        to_size(value).filter(|size| bytes.contains(size))
-    })
-}
-
-pub(super) fn head_size<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
-    size(input, 1..=1024)
-}
-
-pub(super) fn buffer_size<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
-    size(input, 0..=64 * 1024)
-}
-
-pub(super) fn cache_size<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
-    size(input, 64..=64 * MIB)
-}
-
-pub(super) fn taster_time<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
-    read(input, "a duration between 1s and a year", "write it like \"5s\"", |value| {
-        to_duration(value).filter(|span| span.as_secs() > 0)
-    })
-}
-
-pub(super) fn taster_size<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
-    size(input, 64 * KIB..=64 * MIB)
-}
-
-pub(super) fn body_size<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {
-    read(input, "a size", "write it like \"10MiB\"", |value| {
-        to_size(value).map(|size| Some(size as u64))
-    })
-}
-
-pub(super) fn rate<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Rate>, D::Error> {
-    read(input, "a rate", "write it like \"100/s\", \"600/m\" or \"5/10s\"", |value| {
-        let (requests, period) = value.as_str()?.split_once('/')?;
-        let count = if period.trim().starts_with(|c: char| c.is_ascii_digit()) { "" } else { "1" };
-        let period = to_duration(&format!("{count}{}", period.trim()).into())
-            .filter(|span| !span.is_zero())?;
-        Some(Some(Rate {
-            requests: requests.trim().parse().ok().filter(|&requests| requests > 0)?,
-            period,
-        }))
-    })
-}
-
 /// A whole number within bounds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Count<const MIN: u32 = 1, const MAX: u32 = 1_000_000_000>(pub u32);
 
 impl<const MIN: u32, const MAX: u32> Count<MIN, MAX> {
@@ -130,15 +53,28 @@ impl<'de, const MIN: u32, const MAX: u32> Deserialize<'de> for Count<MIN, MAX> {
     }
 }
 
-pub(super) fn share<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
-    read(input, "a share from 0 to 1", "write 0.2 for 20%", |value| {
-        let share = value.as_float().or(value.as_integer().map(|whole| whole as f64));
-        share.filter(|share| (0.0..=1.0).contains(share))
-    })
+written_as!(Count<const MIN: u32, const MAX: u32>, {
+    "type": "integer",
+    "minimum": MIN,
+    "maximum": MAX,
+});
+
+#[derive(Clone, Copy, Serialize)]
+pub(super) struct Share(pub(super) f64);
+
+impl<'de> Deserialize<'de> for Share {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        read(input, "a share from 0 to 1", "write 0.2 for 20%", |value| {
+            let share = value.as_float().or(value.as_integer().map(|whole| whole as f64));
+            share.filter(|share| (0.0..=1.0).contains(share)).map(Self)
+        })
+    }
 }
 
+written_as!(Share, { "type": "number", "minimum": 0, "maximum": 1 });
+
 /// An address to listen on.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize)]
 pub(super) struct Bind(pub(super) SocketAddr);
 
 impl<'de> Deserialize<'de> for Bind {
@@ -147,6 +83,8 @@ impl<'de> Deserialize<'de> for Bind {
         read(input, "an IP address and port", help, |value| value.as_str()?.parse().ok().map(Self))
     }
 }
+
+written_as!(Bind, { "type": "string", "pattern": ":[0-9]+$" });
 
 /// A network, or one address.
 #[derive(Clone, Copy, Debug)]
@@ -166,3 +104,5 @@ impl<'de> Deserialize<'de> for Network {
         })
     }
 }
+
+written_as!(Network, { "type": "string" });

@@ -1,6 +1,7 @@
 //! `state_dir`: what a router keeps between runs, and what tells the command line how to reach it.
 
 pub mod db;
+pub mod durable;
 mod location;
 pub mod members;
 pub mod verdicts;

@@ -1,6 +1,8 @@
 //! The commands, and what they say when something is wrong.
 
+use std::fs;
 use std::net::TcpListener;
+use std::os::unix::fs::{PermissionsExt as _, symlink};
 
 use serde_json::{Value, json};
 
@@ -31,6 +33,72 @@ fn check_prints_the_isolation_of_a_file_saved_on_windows() {
         (&report["pools"][0]["shared_workers"], &report["diagnostics"]),
         (&json!(2.0), &json!([]))
     );
+}
+
+#[test]
+fn init_writes_a_private_valid_file_with_a_seed_of_its_own() {
+    let setup = Setup::new("");
+    let seeds = ["a.toml", "b.toml"].map(|name| {
+        let (status, output) = setup.run(&["init", "--config", name]);
+        assert!(status == 0 && output.contains(&format!("iris run --config {name}")), "{output}");
+        assert_eq!(fs::metadata(setup.path(name)).unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(setup.json(&["check", "--config", name])["diagnostics"], json!([]));
+
+        let file: toml::Table = fs::read_to_string(setup.path(name)).unwrap().parse().unwrap();
+        let seed = file["seed"].as_str().unwrap().to_owned();
+        assert!(seed.len() == 32 && !output.contains(&seed), "{output}");
+        seed
+    });
+    assert_ne!(seeds[0], seeds[1]);
+}
+
+#[test]
+fn the_settings_that_the_starter_file_suggests_are_valid() {
+    let [cert, key] = AUTHORITY.issue(&["a.test"]);
+    let setup = Setup::new("").file("wildcard.crt", cert).file("wildcard.key", key);
+    setup.run(&["init", "--config", "new.toml"]);
+    let text = fs::read_to_string(setup.path("new.toml")).unwrap();
+    let turn_on = |line: &str| match line.starts_with("# ") {
+        true => String::new(),
+        false => format!("{}\n", line.trim_start_matches('#')),
+    };
+    setup.write("new.toml", text.lines().map(turn_on).collect::<String>());
+    let report = setup.json(&["check", "--config", "new.toml"]);
+    assert_eq!((&report["tenants"], &report["diagnostics"]), (&json!(1), &json!([])));
+}
+
+#[test]
+fn init_overwrites_nothing() {
+    let setup = Setup::new("").file("iris.toml", "mine");
+    assert_fails(setup.run(&["init"]), 1, &["iris.toml exists already"]);
+    assert_eq!(fs::read_to_string(setup.path("iris.toml")).unwrap(), "mine");
+
+    symlink("absent", setup.path("link")).unwrap();
+    assert_fails(setup.run(&["init", "--config", "link"]), 1, &["link exists already"]);
+    assert!(!setup.path("absent").exists());
+    assert_fails(setup.run(&["init", "--config", "no/such.toml"]), 1, &["cannot be written"]);
+}
+
+#[test]
+fn completions_offer_commands_and_flags_but_nothing_hidden() {
+    let setup = Setup::new("");
+    for shell in ["bash", "zsh", "fish", "elvish", "powershell"] {
+        let (status, script) = setup.run(&["completions", shell]);
+        let has = |word| script.split(|c: char| !c.is_alphabetic()).any(|found| found == word);
+        assert!(status == 0 && has("undrain") && !has("taste"), "{shell}");
+    }
+    setup.write("iris.bash", setup.run(&["completions", "bash"]).1);
+    for (typed, expected) in
+        [("ta", ""), ("qu", "quarantine"), ("tenants add --ra", "--rate-limit")]
+    {
+        let script = format!(
+            "source iris.bash; COMP_WORDS=(iris {typed}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            _iris iris ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo -n ${{COMPREPLY[@]}}"
+        );
+        setup.write("complete.bash", script);
+        let output = setup.shell("bash complete.bash").output().unwrap();
+        assert_eq!(String::from_utf8(output.stdout).unwrap(), expected);
+    }
 }
 
 #[test]

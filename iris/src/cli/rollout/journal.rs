@@ -1,12 +1,13 @@
 //! A rollout's progress, kept so that it can be resumed or undone after any interruption.
 
-use std::io::{self, Write as _};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::vitals::Vitals;
 use crate::cli::Failure;
+use crate::store::durable;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Journal {
@@ -61,14 +62,9 @@ impl Journal {
     }
 
     pub(super) fn save(&self) -> Result<(), Failure> {
-        let write = || {
-            let folder = std::path::absolute(&self.path)?.with_file_name("");
-            let mut file = tempfile::NamedTempFile::new_in(folder)?;
-            file.write_all(&serde_json::to_vec(self)?)?;
-            file.as_file().sync_all()?;
-            io::Result::Ok(file.persist(&self.path).map(drop)?)
-        };
-        write().map_err(|error| unusable(&self.path, &error))
+        let text = serde_json::to_string(self).map_err(io::Error::from);
+        text.and_then(|text| durable::replace(&self.path, &text))
+            .map_err(|error| unusable(&self.path, &error))
     }
 
     pub(super) fn remove(&self) -> Result<(), Failure> {

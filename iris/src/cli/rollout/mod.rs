@@ -13,9 +13,10 @@ use clap::Args;
 use serde::Serialize;
 
 use super::Failure;
+use super::import::open;
 use super::output::{Format, counted, say};
-use super::remote::Target;
-use super::tenants::{open, unreadable};
+use super::remote::Access;
+use crate::config::without_bom;
 use crate::process::Interruption;
 use journal::Journal;
 use run::Run;
@@ -26,13 +27,7 @@ pub(super) struct Rollout {
     /// The change, as `iris tenants import` takes it
     file: PathBuf,
     /// The routers' admin addresses, canaries first; repeat it, or use commas
-    #[arg(
-        long = "router",
-        alias = "routers",
-        value_name = "ADDR",
-        required = true,
-        value_delimiter = ','
-    )]
+    #[arg(long = "router", value_name = "ADDR", required = true, value_delimiter = ',')]
     routers: Vec<String>,
     /// Routers in the first wave
     #[arg(long, value_name = "N", default_value = "1")]
@@ -58,7 +53,7 @@ pub(super) struct Rollout {
     #[arg(long, value_name = "FILE")]
     journal: Option<PathBuf>,
     #[command(flatten)]
-    target: Target,
+    access: Access,
     #[command(flatten)]
     format: Format,
 }
@@ -76,11 +71,10 @@ impl Rollout {
         let mut lines = Vec::new();
         open(&self.file)?
             .read_to_end(&mut lines)
-            .map_err(|error| unreadable(&self.file, &error))?;
+            .map_err(|error| Failure::unreadable(&self.file, &error))?;
         let name = |line: &[u8]| {
-            let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
             Some(
-                serde_json::from_slice::<serde_json::Value>(line).ok()?["name"]
+                serde_json::from_slice::<serde_json::Value>(without_bom(line)).ok()?["name"]
                     .as_str()?
                     .to_owned(),
             )
@@ -88,7 +82,7 @@ impl Rollout {
         let tenants = lines.split(|&byte| byte == b'\n').filter_map(name).collect();
         let mut routers = Vec::new();
         for address in &self.routers {
-            routers.push(self.target.at(address).find().await?);
+            routers.push(self.access.at(address).find().await?);
         }
         let path =
             self.journal.clone().unwrap_or_else(|| self.file.with_added_extension("rollout"));

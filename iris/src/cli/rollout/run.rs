@@ -11,9 +11,9 @@ use super::vitals::Vitals;
 use super::{Outcome, PLANNED_PAUSE, Rollout};
 use crate::admin::api::{ConfigState, RolledBack};
 use crate::cli::Failure;
+use crate::cli::import::{locate, send_lines};
 use crate::cli::output::counted;
 use crate::cli::remote::{Remote, route};
-use crate::cli::tenants::{locate, send_lines};
 use crate::config::Invalid;
 
 /// How long routers keep what is needed to undo it, and so how long a pause may last.

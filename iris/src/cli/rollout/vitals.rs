@@ -23,11 +23,15 @@ const REFUSALS: [&str; 3] = ["unknown_host", "blocked", "wrong_certificate"];
 #[derive(Args)]
 pub(super) struct Tolerance {
     /// How far the share of failed requests may rise, for a router or a changed tenant
-    #[arg(long, value_name = "SHARE", default_value = "0.02")]
+    #[arg(long, value_name = "SHARE", default_value = "0.02", value_parser = not_negative)]
     max_error_rise: f64,
     /// How many times as long their requests may take
-    #[arg(long, value_name = "FACTOR", default_value = "2")]
+    #[arg(long, value_name = "FACTOR", default_value = "2", value_parser = not_negative)]
     max_slowdown: f64,
+}
+
+fn not_negative(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|number| *number >= 0.0).ok_or("write a number, such as 0.05 or 3")
 }
 
 /// A router at one moment.
