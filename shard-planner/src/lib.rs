@@ -14,6 +14,7 @@
 
 // Imports run one way: cli > {audit, diff} > roster > traffic, cli > recommend > odds, cli > report.
 mod audit;
+/// The command, which is a crate of its own and so needs a way in. No promise covers this.
 #[doc(hidden)]
 pub mod cli;
 mod diff;

@@ -67,6 +67,23 @@ impl Problem {
         E::custom(format_args!("{}{HELP_MARK}{}", self.cause, self.help))
     }
 
+    /// For a character that looks right in an editor, at the place where the parser stopped.
+    fn of_lookalike((before, after): (&str, &str)) -> Option<Self> {
+        let (what, help) = match after.chars().next() {
+            Some('“' | '”' | '„' | '‘' | '’') => {
+                ("a curly quote", "type a straight one: \"")
+            }
+            Some(space) if space.is_whitespace() && !space.is_ascii() => {
+                ("a special space, as pasted from a web page", "type an ordinary space")
+            }
+            next if before.ends_with('\r') && next != Some('\n') => {
+                ("a carriage return alone", "save the file with LF or CRLF line ends")
+            }
+            _ => return None,
+        };
+        Some(Self::new(format!("TOML does not allow {what}"), help))
+    }
+
     /// Says in our words what serde or the TOML parser found.
     fn from_toml(message: &str) -> Self {
         if let Some((cause, help)) = message.split_once(HELP_MARK) {
@@ -206,7 +223,9 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn syntax_error(&self, error: &toml::de::Error) -> Diagnostic {
-        Problem::from_toml(error.message()).at(self.locate(error.span().unwrap_or(0..0)))
+        let at = error.span().unwrap_or(0..0);
+        let unseen = self.text.split_at_checked(at.start).and_then(Problem::of_lookalike);
+        unseen.unwrap_or_else(|| Problem::from_toml(error.message())).at(self.locate(at))
     }
 
     pub(super) fn error(&mut self, at: Range<usize>, cause: impl Into<String>, help: &str) {

@@ -32,6 +32,7 @@ pub(super) struct FileSyntax {
     /// state folder.
     state_dir: Option<PathBuf>,
     /// Serving threads. By default one for each usable core.
+    // Only checked here: `Preamble` reads it, before the rest of the file is tasted.
     threads: Option<Count<1, 1024>>,
     /// Makes the router a sidecar, which prefers this layer. IRIS_LOCAL_LAYER overrides it.
     local_layer: Option<Spanned<String>>,
@@ -102,9 +103,7 @@ impl FileSyntax {
         }
         Config {
             seed,
-            path: None,
             state_dir: self.state_dir.map(|path| checker.folder().join(path)),
-            threads: self.threads.map(Count::get),
             admin,
             log: self.log,
             limits: self.limits,

@@ -70,10 +70,7 @@ pub use text::without_bom;
 #[derive(Debug)]
 pub struct Config {
     pub seed: Seed,
-    /// `None` if it was made from flags.
-    pub path: Option<PathBuf>,
     pub state_dir: Option<PathBuf>,
-    pub threads: Option<usize>,
     pub local_layer: Option<String>,
     pub routers: Option<usize>,
     pub kubernetes: Kubernetes,
@@ -104,7 +101,7 @@ impl Config {
         let syntax: file::FileSyntax =
             toml::from_str(&bundle.text).map_err(|error| checker.syntax_error(&error))?;
         let config = syntax.check(seed_from_env(), &mut checker);
-        Ok(Self { path: path.map(Path::to_owned), warnings: checker.finish()?, ..config })
+        Ok(Self { warnings: checker.finish()?, ..config })
     }
 
     /// For commands that only talk to a running router, whose shell need not hold its seed.

@@ -76,8 +76,7 @@ impl<'a> Sources<'a> {
         let (syntax, table) = read::<FileSyntax>(document, &checker)?;
         let config = syntax.check(seed, &mut checker);
         let settings = Draft { table, named: checker.take_named() };
-        let config =
-            Config { path: path.map(Path::to_owned), warnings: checker.finish()?, ..config };
+        let config = Config { warnings: checker.finish()?, ..config };
         Ok(Self { config, settings, checker, inline })
     }
 
