@@ -86,7 +86,11 @@ def test_a_poison_tenant_at_every_sidecar_stays_in_its_footprint_and_is_quaranti
 
     def verdicts():
         events = [(host, event) for host in HOSTS for event in fleet.ask(host, "events")["events"]]
-        return {(host, event["tenant"]) for host, event in events if event["kind"] == "quarantined"}
+        return {
+            (host, event["tenant"])
+            for host, event in events
+            if event["kind"] == "tenant_quarantined"
+        }
 
     everywhere = {(host, "poison") for host in HOSTS}
     with Load(ports * 4, TENANTS, ["GET"]) as others:

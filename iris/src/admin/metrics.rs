@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, Result, TextEncoder};
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, Result, TextEncoder};
 
 use super::api::{self, TenantState, Worker};
 use crate::fleet::{Counts, Plan};
@@ -44,7 +44,7 @@ impl Exporter {
             ("iris_tenants_active", "Tenants with recent traffic.", plan.active_tenants() as u64),
             ("iris_requests_queued", "Requests that wait for a slot.", queued),
             ("iris_routers", "Routers that share the workers.", plan.routers as u64),
-            ("iris_tenants_stored", "Listed tenants.", status.tenants),
+            ("iris_tenants_listed", "Listed tenants.", status.tenants),
             (
                 "iris_tenants_rejected",
                 "Tenants whose files have errors.",
@@ -73,26 +73,28 @@ impl Exporter {
             ("iris_panics_total", "Tasks ended by a bug.", telemetry::panics()),
             ("iris_access_log_dropped_total", "Access log lines dropped.", dropped),
         ] {
-            scrape.add(name, help, [], [([], value)])?;
+            scrape.add(name, help, [], [([], value as f64)])?;
         }
 
         let workers = api::list_workers(fleet).workers;
-        let per_worker = |name, help, value: fn(&Worker) -> u64| {
+        let per_worker = |name, help, value: fn(&Worker) -> f64| {
             let rows =
                 workers.iter().map(|w| ([&*w.name.pool, &*w.name.layer, &*w.name.id], value(w)));
             scrape.add(name, help, ["pool", "layer", "worker"], rows)
         };
         per_worker("iris_worker_up", "1 if in service.", |w| w.in_service().into())?;
-        per_worker("iris_worker_share_percent", "Of its usual traffic.", |w| {
-            (w.share * 100.0) as u64
+        per_worker("iris_worker_share_ratio", "Of its usual traffic.", |w| {
+            (f64::from(w.share) * 100.0).round() / 100.0
         })?;
         per_worker("iris_worker_in_flight", "Requests that hold a slot.", |w| w.in_flight.into())?;
         per_worker("iris_worker_streams", "Long-lived streams.", |w| w.streams.into())?;
-        per_worker("iris_worker_attempts_total", "Times it was chosen.", |w| w.attempts)?;
-        per_worker("iris_worker_failures_total", "Attempts that it failed.", |w| w.failures)?;
+        per_worker("iris_worker_attempts_total", "Times it was chosen.", |w| w.attempts as f64)?;
+        per_worker("iris_worker_failures_total", "Attempts that it failed.", |w| {
+            w.failures as f64
+        })?;
 
         let states = api::tenant_states(&plan);
-        let count = |state| states.values().filter(|(found, _)| *found == state).count() as u64;
+        let count = |state| states.values().filter(|(found, _)| *found == state).count() as f64;
         let accused = [
             ("suspect", TenantState::Suspect),
             ("quarantined", TenantState::Quarantined),
@@ -103,7 +105,8 @@ impl Exporter {
 
         let per_tenant = |name, help, value: fn(Counts) -> u64| {
             let named = self.named.iter().map(|(name, series)| ([&**name], value(series.reported)));
-            scrape.add(name, help, ["tenant"], named.chain([([OTHER], value(self.other))]))
+            let rows = named.chain([([OTHER], value(self.other))]);
+            scrape.add(name, help, ["tenant"], rows.map(|(label, value)| (label, value as f64)))
         };
         per_tenant("iris_tenant_requests_total", "Requests and L4 connections.", |c| c.requests)?;
         per_tenant("iris_tenant_errors_total", "Those that failed or got a 5xx.", |c| c.errors)?;
@@ -151,16 +154,15 @@ impl Scrape {
         name: &str,
         help: &str,
         labels: [&str; N],
-        rows: impl IntoIterator<Item = ([&'a str; N], u64)>,
+        rows: impl IntoIterator<Item = ([&'a str; N], f64)>,
     ) -> Result<()> {
         if name.ends_with("_total") {
-            let family = IntCounterVec::new(Opts::new(name, help), &labels)?;
+            let family = CounterVec::new(Opts::new(name, help), &labels)?;
             rows.into_iter().for_each(|(row, value)| family.with_label_values(&row).inc_by(value));
             self.0.register(Box::new(family))
         } else {
-            let family = IntGaugeVec::new(Opts::new(name, help), &labels)?;
-            rows.into_iter()
-                .for_each(|(row, value)| family.with_label_values(&row).set(value as i64));
+            let family = GaugeVec::new(Opts::new(name, help), &labels)?;
+            rows.into_iter().for_each(|(row, value)| family.with_label_values(&row).set(value));
             self.0.register(Box::new(family))
         }
     }

@@ -1,7 +1,12 @@
-//! The admin server: probes for orchestrators, metrics, and the `/v1` API.
+//! The admin server: probes for orchestrators, metrics, the `/v1` API and the dashboard.
 
 pub mod api;
+mod dashboard;
+mod guard;
+mod handler;
 mod metrics;
+mod readiness;
+mod response;
 mod routes;
 pub mod webhook;
 
@@ -22,7 +27,7 @@ use tokio::time::{sleep, timeout};
 use crate::net::{Channel, Stream};
 use crate::reload::{Arrival, Keeper};
 use crate::tls::{self, Acceptor};
-use routes::Routes;
+use handler::Handler;
 
 /// Beyond this, the oldest connection that has not shown the token is closed: a sidecar shares loopback
 /// with tenants' code, which must not be able to lock out the orchestrator or cut off an operator.
@@ -32,19 +37,19 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 pub struct Admin {
-    routes: Arc<Routes>,
+    handler: Arc<Handler>,
     acceptor: Acceptor,
 }
 
 impl Admin {
     pub fn new(keeper: Arc<Keeper>, arrival: Arrival, restarts: u64) -> io::Result<Arc<Self>> {
-        let routes = Arc::new(Routes::new(keeper, arrival, restarts));
-        Ok(Arc::new(Self { routes, acceptor: Acceptor::new(&[tls::HTTP1])? }))
+        let handler = Arc::new(Handler::new(keeper, arrival, restarts));
+        Ok(Arc::new(Self { handler, acceptor: Acceptor::new(&[tls::HTTP1])? }))
     }
 
     /// Accepts from whichever socket is in force. Never returns.
     pub async fn run(self: Arc<Self>) {
-        let (keeper, mut sockets) = (&self.routes.keeper, self.routes.keeper.sockets.subscribe());
+        let (keeper, mut sockets) = (&self.handler.keeper, self.handler.keeper.sockets.subscribe());
         let (mut tasks, mut by_age) =
             (JoinSet::new(), VecDeque::<(AbortHandle, Arc<AtomicBool>)>::new());
         loop {
@@ -92,14 +97,14 @@ impl Admin {
         is_known: Arc<AtomicBool>,
     ) -> io::Result<()> {
         let mut channel = Channel::new(Stream::Tcp(stream));
-        let certificate = self.routes.keeper.fleet.plan().settings.credentials.admin.clone();
+        let certificate = self.handler.keeper.fleet.plan().settings.credentials.admin.clone();
         if let Some(certificate) = certificate {
             (channel, _) =
                 timeout(HEAD_TIMEOUT, self.acceptor.accept(channel, &certificate)).await??;
         }
-        let (routes, is_known) = (&self.routes, &*is_known);
+        let (handler, is_known) = (&self.handler, &*is_known);
         let service = service_fn(|request| async move {
-            Ok::<_, Infallible>(routes.answer(request, is_known).await)
+            Ok::<_, Infallible>(handler.answer(request, is_known).await)
         });
         let mut server = hyper::server::conn::http1::Builder::new();
         server.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);

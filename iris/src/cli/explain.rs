@@ -7,7 +7,7 @@ use super::Failure;
 use super::output::{Format, counted, table};
 use super::remote::{Target, route};
 use super::words::condition;
-use crate::admin::api::{TenantDetail, TenantState};
+use crate::admin::api::{Place, TenantDetail, TenantState};
 use crate::store::verdicts::{Evidence, Harm};
 
 #[derive(Args)]
@@ -67,13 +67,13 @@ pub(super) fn describe(detail: &TenantDetail) -> String {
         counted(tenant.requests as usize, "request"),
         tenant.errors
     );
-    let mut workers: Vec<_> = (detail.workers.iter().enumerate())
-        .map(|(position, worker)| {
+    let mut workers: Vec<_> = (detail.workers.iter())
+        .map(|Place { worker, pinned }| {
             let is_own = detail
                 .layers
                 .get(&worker.name.layer)
                 .is_some_and(|ids| ids.contains(&worker.name.id));
-            let note = match (detail.pinned.contains(&position), is_own) {
+            let note = match (pinned, is_own) {
                 (true, _) => "kept here",
                 (false, false) => "added by growth",
                 (false, true) => "",

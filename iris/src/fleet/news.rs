@@ -63,35 +63,45 @@ impl Fleet {
                 return self.announce_worker(pool, worker, kind, verb);
             }
             Decision::Suspected { tenant } => {
-                ("suspected", tenant, "is suspected of harming workers".into())
+                ("tenant_suspected", tenant, "is suspected of harming workers".into())
             }
-            Decision::Cleared { tenant } => ("cleared", tenant, "is no longer a suspect".into()),
+            Decision::Cleared { tenant } => {
+                ("tenant_cleared", tenant, "is no longer a suspect".into())
+            }
             Decision::Quarantined { tenant, manual: true } => {
-                ("quarantined", tenant, "was quarantined by an operator".into())
+                ("tenant_quarantined", tenant, "was quarantined by an operator".into())
             }
-            Decision::Quarantined { tenant, .. } => {
-                ("quarantined", tenant, "is quarantined: its requests crash or hang workers".into())
-            }
-            Decision::Spared { tenant, why } => {
-                ("spared", tenant, format!("would be quarantined, but {}", describe_withheld(*why)))
-            }
+            Decision::Quarantined { tenant, .. } => (
+                "tenant_quarantined",
+                tenant,
+                "is quarantined: its requests crash or hang workers".into(),
+            ),
+            Decision::Spared { tenant, why } => (
+                "tenant_spared",
+                tenant,
+                format!("would be quarantined, but {}", describe_withheld(*why)),
+            ),
             Decision::Barred { tenant, span } => (
-                "barred",
+                "tenant_barred",
                 tenant,
                 format!("harmed a worker in quarantine, and is refused for {} s", span.as_secs()),
             ),
-            Decision::Probation { tenant } => {
-                ("probation", tenant, "has done no harm for a while, and is on probation".into())
-            }
+            Decision::Probation { tenant } => (
+                "tenant_on_probation",
+                tenant,
+                "has done no harm for a while, and is on probation".into(),
+            ),
             Decision::Released { tenant, manual: true } => {
-                ("released", tenant, "was released by an operator".into())
+                ("tenant_released", tenant, "was released by an operator".into())
             }
-            Decision::Released { tenant, .. } => ("released", tenant, "is back to normal".into()),
+            Decision::Released { tenant, .. } => {
+                ("tenant_released", tenant, "is back to normal".into())
+            }
             Decision::Resized { tenant, from, to } if to > from => {
-                ("grown", tenant, format!("grew from {from} to {to} workers"))
+                ("tenant_grown", tenant, format!("grew from {from} to {to} workers"))
             }
             Decision::Resized { tenant, from, to } => {
-                ("shrunk", tenant, format!("shrank from {from} to {to} workers"))
+                ("tenant_shrunk", tenant, format!("shrank from {from} to {to} workers"))
             }
         };
         let (text, name) = (format!("tenant {tenant} {predicate}"), pool.config.name.as_str());
@@ -110,7 +120,7 @@ impl Fleet {
 
     #[cfg(feature = "kubernetes")]
     pub(super) fn announce_adoption(&self, pool: &Pool, tenant: &str, manual: bool) {
-        let (kind, by) = ("quarantined", if manual { "an operator at " } else { "" });
+        let (kind, by) = ("tenant_quarantined", if manual { "an operator at " } else { "" });
         let text = format!("tenant {tenant} was quarantined by {by}another router");
         tracing::warn!(kind, pool = pool.config.name, tenant, "{text}");
         self.announce(

@@ -165,11 +165,11 @@ impl Keeper {
             "the config files are not in force, and the last good config is being served: {errors}"
         );
         tracing::error!(
-            kind = "reload_failed",
+            kind = "config_rejected",
             help = errors.0.first().map(|error| error.help()),
             "{text}"
         );
-        self.fleet.announce_change("reload_failed", None, text);
+        self.fleet.announce_change("config_rejected", None, text);
         findings.errors = errors.0;
     }
 

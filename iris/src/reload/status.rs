@@ -148,18 +148,18 @@ impl Keeper {
             Cause::Files if change.generation == 1 => {}
             Cause::Files => {
                 tracing::info!(
-                    kind = "reloaded",
+                    kind = "config_reloaded",
                     generation = change.generation,
                     "{}",
                     text("changed")
                 );
-                self.fleet.announce_change("reloaded", None, text("changed"));
+                self.fleet.announce_change("config_reloaded", None, text("changed"));
             }
             // They can come by the thousand, and would push all else out of the list of events.
             Cause::Api => tracing::debug!(generation = change.generation, "{}", text("changed")),
-            Cause::Rollback => self.warn("rolled_back", None, text("rolled back")),
+            Cause::Rollback => self.warn("config_rolled_back", None, text("rolled back")),
             Cause::Crash => self.warn(
-                "rolled_back",
+                "config_rolled_back",
                 None,
                 text("follows a crash during the bake, and rolled back"),
             ),

@@ -60,7 +60,7 @@ impl Metrics {
         let durations = HistogramVec::new(durations.buckets(DURATION_BUCKETS.into()), &["pool"]);
         let events = counters("iris_events_total", "Decisions and findings.", &["kind"])?;
         // A series that first appears with a value shows no increase, so an alert would miss it.
-        for kind in ["worker_crashed", "worker_hung", "quarantined", "rolled_back"] {
+        for kind in ["worker_crashed", "worker_hung", "tenant_quarantined", "config_rolled_back"] {
             events.with_label_values(&[kind]);
         }
         Ok(Self {

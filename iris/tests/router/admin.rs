@@ -14,6 +14,11 @@ fn setup(settings: &str, more: &str) -> (Mock, Setup) {
     (worker, Setup::new(&config))
 }
 
+fn names(tenants: &Value) -> String {
+    let names = tenants.as_array().unwrap().iter().map(|tenant| tenant["name"].as_str().unwrap());
+    names.collect::<Vec<_>>().join(" ")
+}
+
 fn status_with(router: &Router, path: &str, authorization: &str) -> u16 {
     let request =
         format!("GET {path} HTTP/1.1\r\nHost: a\r\nAuthorization: {authorization}\r\n\r\n");
@@ -57,8 +62,7 @@ fn tenants_are_listed_in_pages() {
     ["a", "c", "d"].into_iter().for_each(|host| _ = router.get(host, "/"));
     let page = |query: &str| {
         let page = router.api(&format!("/v1/tenants?{query}"));
-        let names = page["tenants"].as_array().unwrap().iter().map(|t| t["name"].as_str().unwrap());
-        (names.collect::<Vec<_>>().join(" "), page["next"].clone())
+        (names(&page["tenants"]), page["next"].clone())
     };
     assert_eq!(page("limit=3"), ("a b/<i> c".into(), "c".into()));
     assert_eq!(page("limit=3&after=c&state=normal"), ("d".into(), Value::Null));
@@ -68,6 +72,100 @@ fn tenants_are_listed_in_pages() {
         [("/v1/tenants/no%20such", 404), ("/v1/tenants?state=x", 400), ("/v1/tenants?limit=0", 400)]
     {
         assert_eq!(router.admin("GET", path).status(), status);
+    }
+}
+
+#[test]
+fn a_prefix_finds_listed_and_active_tenants_in_pages() {
+    let listed = ["a", "ab", "abc", "abe", "b"].map(|name| format!("[tenants.{name}]\n")).concat();
+    let (_worker, setup) = setup("", &format!("[tenancy]\nunknown = 'by-host'\n{listed}"));
+    let router = setup.start();
+    ["abd", "ac"].into_iter().for_each(|host| _ = router.get(host, "/"));
+    for (query, found) in [
+        ("prefix=ab", "ab abc abd abe"),
+        ("prefix=ab&limit=2", "ab abc"),
+        ("prefix=ab&after=abc", "abd abe"),
+        ("prefix=ab&after=a&listed=true", "ab abc abe"),
+        ("prefix=ab&active=true", "abd"),
+        ("prefix=abz", ""),
+    ] {
+        assert_eq!(
+            names(&router.api(&format!("/v1/tenants?{query}"))["tenants"]),
+            found,
+            "{query}"
+        );
+    }
+}
+
+#[test]
+fn traffic_ranks_the_busiest_and_is_bounded() {
+    let (_worker, setup) = setup("", "");
+    let router = setup.start();
+    let mut client = router.connect();
+    let mut round = || {
+        let hosts = (0..30).map(|n| format!("t{n}"));
+        let busy = ["first"; 20].into_iter().chain(["second"; 5]).map(String::from);
+        hosts.chain(busy).for_each(|host| assert_eq!(client.get(&host, "/").status(), 200));
+    };
+    round();
+    let traffic = std::thread::scope(|scope| {
+        let reading = scope.spawn(|| router.api("/v1/traffic"));
+        while !reading.is_finished() {
+            round();
+        }
+        reading.join().unwrap()
+    });
+    let busiest = &traffic["busiest"];
+    assert!(names(busiest).starts_with("first second t"), "{traffic}");
+    assert_eq!((busiest.as_array().unwrap().len(), &traffic["active_tenants"]), (20, &32.into()));
+    assert!(traffic["requests_per_second"].as_f64() > busiest[0]["requests_per_second"].as_f64());
+    assert_eq!(traffic["errors_per_second"], 0.0);
+}
+
+#[test]
+fn without_the_token_only_browsers_that_come_by_name_or_from_elsewhere_are_refused() {
+    let (_worker, setup) = setup("admin.token_file = 'token'", "");
+    let command = setup.command(&["run"]);
+    let router = setup.file("token", "t").launch(command);
+    let status = |path: &str, host: &str, fields: &str| {
+        let request = format!("GET {path} HTTP/1.1\r\nHost: {host}\r\n{fields}\r\n\r\n");
+        Peer::connect(router.admin_address()).send(request).response().status()
+    };
+    wait_until("it is ready", || status("/ready", "a", "Accept: */*") == 200);
+    for (host, fields, expected) in [
+        ("iris.prod.svc:9901", "User-Agent: Prometheus/3.5.0\r\nAccept-Encoding: gzip", 200),
+        ("10.1.2.3:9901", "User-Agent: kube-probe/1.34\r\nConnection: close", 200),
+        ("10.1.2.3:9901", "Accept-Language: en", 200),
+        ("[::1]:9901", "Accept-Language: en", 200),
+        ("LocalHost", "Accept-Language: en", 200),
+        ("rebound.test:9901", "Accept-Language:\r\nUser-Agent: Prometheus/3.5.0", 403),
+        ("127.0.0.1.rebound.test", "User-Agent: Mozilla/5.0", 403),
+        ("rebound.test", "Accept-Language: en\r\nAuthorization: Bearer wrong", 403),
+        ("router.test", "Accept-Language: en\r\nAuthorization: Bearer t", 200),
+        ("localhost", "Sec-Fetch-Site: same-site\r\nSec-Fetch-Dest: script", 403),
+        ("localhost", "Sec-Fetch-Site: cross-site\r\nSec-Fetch-Dest: document", 200),
+    ] {
+        let got = ["/live", "/ready", "/metrics"].map(|path| status(path, host, fields));
+        assert_eq!(got, [expected; 3], "{host} {fields}");
+    }
+    assert_eq!(status("/", "router.test", "Accept-Language: en"), 200);
+}
+
+#[test]
+fn a_wrong_path_or_method_is_told_apart() {
+    let (_worker, setup) = setup("", "");
+    let router = setup.start();
+    for (method, path, status, allowed) in [
+        ("POST", "/v1/tenants/a", 405, Some("HEAD, GET, PUT, DELETE")),
+        ("GET", "/v1/tenants/a/release", 405, Some("POST")),
+        ("OPTIONS", "/metrics", 405, Some("HEAD, GET")),
+        ("POST", "/v1/tenants/a/b/release", 404, None),
+        ("GET", "/v1/tenants/", 404, None),
+        ("GET", "/%761/workers", 404, None),
+        ("GET", "/assets/../mod.rs", 404, None),
+    ] {
+        let response = router.admin(method, path);
+        assert_eq!((response.status(), response.field("allow")), (status, allowed), "{path}");
     }
 }
 

@@ -111,16 +111,21 @@ fn load_reports_in_heads_trailers_and_probes_cost_traffic_and_stay_hidden() {
         let mut body = respond.send_response(http::Response::new(()), false).unwrap();
         body.send_trailers([report].into_iter().collect()).unwrap();
     });
+    let has_fallen = |router: &Router| {
+        let metrics = router.admin("GET", "/metrics");
+        let mut lines = metrics.text().lines();
+        lines.any(|line| line.starts_with("iris_worker_share_ratio") && line.ends_with(" 0.14"))
+    };
     for (worker, keys) in
         [(&in_head, ""), (&in_trailers, ""), (&in_grpc_trailers, "protocol = 'http2'")]
     {
         let router = start("", keys, &[&worker.address]);
         let response = router.get("a", "/");
         assert!(!(response.head + &response.trailers).to_lowercase().contains("load-metrics"));
-        wait_until("its share has fallen", || router.metric("iris_worker_share_percent") == 14);
+        wait_until("its share has fallen", || has_fallen(&router));
     }
     let probed = start("", "health.path = '/'", &[&in_head.address]);
-    wait_until("its share has fallen", || probed.metric("iris_worker_share_percent") == 14);
+    wait_until("its share has fallen", || has_fallen(&probed));
 }
 
 #[test]

@@ -55,7 +55,7 @@ fn poison_until(router: &Router, kind: &str) {
 #[test]
 fn a_poison_tenant_is_named_barred_and_still_quarantined_after_a_restart() {
     let (_workers, router) = supervised_fleet("");
-    poison_until(&router, "barred");
+    poison_until(&router, "tenant_barred");
     assert_eq!(names(&router, "quarantined"), ["bad"]);
     assert_eq!(router.get("bad", "/").refusal(), (429, "quarantined"));
     assert_eq!(router.metric("iris_tenants_accused{state=\"quarantined\"}"), 1);
@@ -77,11 +77,10 @@ fn a_poison_tenant_is_named_barred_and_still_quarantined_after_a_restart() {
 #[test]
 fn a_pool_that_observes_names_the_culprit_and_restrains_nobody() {
     let (_workers, router) = supervised_fleet("quarantine.mode = 'observe'");
-    poison_until(&router, "spared");
-    assert_eq!(
-        (router.get("bad", "/").status(), router.api("/v1/tenants/bad")["pinned"].clone()),
-        (200, Value::Array(vec![]))
-    );
+    poison_until(&router, "tenant_spared");
+    assert_eq!(router.get("bad", "/").status(), 200);
+    let footprint = router.api("/v1/tenants/bad")["workers"].take();
+    assert!(footprint.as_array().unwrap().iter().all(|worker| worker["pinned"] == false));
     assert!(
         router
             .setup
@@ -103,7 +102,8 @@ fn an_operator_confines_a_tenant_to_one_worker_which_others_avoid() {
 
     assert_eq!(router.setup.run(&["quarantine", "bad.test", "--for", "50ms"]).0, 0);
     wait_until("it ends", || {
-        kinds(&router, "bad.test") == ["quarantined", "quarantined", "released"]
+        kinds(&router, "bad.test")
+            == ["tenant_quarantined", "tenant_quarantined", "tenant_released"]
     });
     assert_eq!(served_by(&router, "bad.test").len(), 2);
 }
@@ -230,7 +230,7 @@ fn the_webhook_gets_each_event_even_if_it_fails_at_first() {
     let posts = hook.requests();
     assert_eq!(
         posts.iter().map(|post| post.json()["kind"].take()).collect::<Vec<_>>(),
-        ["quarantined", "quarantined", "released"]
+        ["tenant_quarantined", "tenant_quarantined", "tenant_released"]
     );
     assert_eq!(
         (posts[2].start(), &posts[2].json()),

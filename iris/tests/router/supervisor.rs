@@ -65,7 +65,7 @@ fn a_crash_rolls_back_what_has_not_baked_and_only_that() {
     router.crash();
     let served = || ["baked", "fresh", "a", "moved"].map(|host| router.tenant_of(host));
     assert_eq!(served(), ["baked", "421", "a", "421"]);
-    assert!(router.news().contains(&"rolled_back".into()));
+    assert!(router.news().contains(&"config_rolled_back".into()));
     let rollback = router.config()["generations"][0].take();
     assert_eq!(
         (&rollback["cause"], &rollback["tenants"]),

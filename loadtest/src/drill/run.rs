@@ -123,7 +123,7 @@ pub async fn run(iris: &Path, plan: &Plan, contender: Contender) -> Result<Run> 
             .as_array()
             .into_iter()
             .flatten()
-            .filter(|e| e["kind"] == "quarantined");
+            .filter(|e| e["kind"] == "tenant_quarantined");
         let named: BTreeSet<_> = quarantines.filter_map(|event| event["tenant"].as_str()).collect();
         let culprits_quarantined = named.iter().filter(|name| culprits.contains(**name)).count();
         let mut back_to_normal = true;

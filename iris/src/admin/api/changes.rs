@@ -1,4 +1,4 @@
-//! `/v1/config`, and the routes that change tenants.
+//! Adding, replacing and removing tenants.
 
 use std::time::Duration;
 
@@ -6,27 +6,14 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Error, Query};
+use super::{Error, Query, aside};
 use crate::config::{Bundle, Problem};
-use crate::fleet::timestamp;
-use crate::reload::{Clash, Edit, Keeper, Refusal, Rejection, Reloaded, Status, Undo};
-use crate::store::db::Generation;
+use crate::reload::{Clash, Edit, Keeper, Refusal, Rejection};
 
 /// In one request. It makes one generation, and other changes wait for it.
-pub const MAX_LINES: usize = 10_000;
+const MAX_LINES: usize = 10_000;
 pub const MAX_BATCH: usize = 4 << 20;
 const MAX_KEEP: Duration = Duration::from_secs(30 * 24 * 3600);
-
-#[derive(Serialize, Deserialize)]
-pub struct ConfigState {
-    pub version: String,
-    /// Of the serving process.
-    pub pid: u32,
-    pub started: String,
-    pub restarts: u64,
-    #[serde(flatten)]
-    pub status: Status,
-}
 
 #[derive(Serialize, Deserialize)]
 pub struct Changed {
@@ -52,47 +39,6 @@ pub struct RejectedLine {
     pub rejection: Rejection,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct RolledBack {
-    /// `None` if there was nothing to undo.
-    pub change: Option<Generation>,
-}
-
-pub fn show_config(keeper: &Keeper, restarts: u64) -> ConfigState {
-    let version = env!("CARGO_PKG_VERSION").to_owned();
-    ConfigState {
-        version,
-        pid: std::process::id(),
-        started: timestamp(keeper.fleet.started()),
-        restarts,
-        status: keeper.status(),
-    }
-}
-
-pub fn reload(keeper: &Keeper, mut query: Query) -> Result<Reloaded, Error> {
-    let force = query.flag("force")?;
-    query.finish()?;
-    Ok(keeper.reload(force)?)
-}
-
-pub fn roll_back(keeper: &Keeper, mut query: Query) -> Result<RolledBack, Error> {
-    let mut number = |name| query.take(name, "a generation's number", |text| text.parse().ok());
-    let undo = match (number("to")?, number("only")?) {
-        (None, None) => Undo::Last,
-        (Some(target), None) => Undo::After(target),
-        (None, Some(generation)) => Undo::Only(generation),
-        _ => {
-            return Err(Error::new(
-                StatusCode::BAD_REQUEST,
-                "both to and only are given",
-                "give one",
-            ));
-        }
-    };
-    query.finish()?;
-    Ok(RolledBack { change: keeper.roll_back(undo)? })
-}
-
 /// Without a body, it removes the tenant. Returns whether it was there before, too.
 pub async fn change_tenant(
     keeper: &Keeper,
@@ -114,12 +60,7 @@ pub async fn change_tenant(
     let mut written = keeper.write(vec![edit], None).await?;
     let existed = written.outcomes.pop().unwrap_or(Ok(false))?;
     if !existed && body.is_none() {
-        let help = "give a tenant's name, as /v1/tenants lists it";
-        return Err(Error::new(
-            StatusCode::NOT_FOUND,
-            format!("there is no tenant {name:?}"),
-            help,
-        ));
+        return Err(Error::no_tenant(format!("there is no tenant {name:?}")));
     }
     Ok((existed, Changed { name, generation: written.generation, clashes: written.clashes }))
 }
@@ -134,12 +75,10 @@ pub async fn import(
     let keep = query.take("keep", "a duration of up to 30 days, such as 1h", span)?;
     query.finish()?;
     let read = move || {
-        lines(&body)
-            .take(MAX_LINES + 1)
-            .map(|(number, line)| (number, read_line(line)))
-            .collect::<Vec<_>>()
+        let lines = lines(&body).take(MAX_LINES + 1);
+        Ok(lines.map(|(number, line)| (number, read_line(line))).collect::<Vec<_>>())
     };
-    let all = tokio::task::spawn_blocking(read).await.unwrap_or_default();
+    let all = aside(read).await?;
     if all.len() > MAX_LINES {
         let error = format!("there are more than {MAX_LINES} lines");
         return Err(Error::new(

@@ -2,8 +2,6 @@
 
 use std::collections::HashMap;
 
-use http::StatusCode;
-
 use super::Error;
 
 pub struct Query {
@@ -23,13 +21,7 @@ impl Query {
         what: &str,
         parse: impl FnOnce(&str) -> Option<T>,
     ) -> Result<Option<T>, Error> {
-        let invalid = || {
-            Error::new(
-                StatusCode::BAD_REQUEST,
-                format!("{name} is invalid"),
-                &format!("give {what}"),
-            )
-        };
+        let invalid = || Error::invalid(format!("{name} is invalid"), &format!("give {what}"));
         self.text(name).map(|text| parse(&text).ok_or_else(invalid)).transpose()
     }
 
@@ -44,7 +36,10 @@ impl Query {
 
     pub fn finish(self) -> Result<(), Error> {
         let Some(name) = self.given.keys().next() else { return Ok(()) };
-        let help = format!("this route takes: {}", self.known.join(", "));
-        Err(Error::new(StatusCode::BAD_REQUEST, format!("unknown parameter {name:?}"), &help))
+        let help = match self.known.join(", ") {
+            known if known.is_empty() => "this route takes none".to_owned(),
+            known => format!("this route takes: {known}"),
+        };
+        Err(Error::invalid(format!("unknown parameter {name:?}"), &help))
     }
 }

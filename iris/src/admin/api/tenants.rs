@@ -1,30 +1,16 @@
-//! `/v1/tenants`.
+//! One tenant: its state, its workers and the evidence against it.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::time::Duration;
 
-use http::StatusCode;
 use iris_core::Standing;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Query, Worker, save};
+use super::{Error, Worker};
 use crate::config::{Directory, Source, Terms};
 use crate::fleet::{Direct, Fleet, Plan, describe_withheld, timestamp};
 use crate::store::db::Record;
 use crate::store::verdicts::Evidence;
-
-const DEFAULT_PAGE: usize = 100;
-const MAX_PAGE: usize = 10_000;
-const MAX_TERM: Duration = Duration::from_secs(365 * 24 * 3600);
-
-#[derive(Serialize, Deserialize)]
-pub struct Tenants {
-    pub tenants: Vec<Tenant>,
-    /// The `after` that gives the next page.
-    pub next: Option<String>,
-}
 
 #[derive(Serialize, Deserialize)]
 pub struct Tenant {
@@ -74,9 +60,7 @@ pub struct TenantDetail {
     pub pool: String,
     pub layers: Shards,
     /// Its footprint now, with any workers that it has grown into.
-    pub workers: Vec<Worker>,
-    /// Positions in `workers`.
-    pub pinned: Vec<usize>,
+    pub workers: Vec<Place>,
     /// The pool that serves it while it is in quarantine.
     pub quarantine_pool: Option<String>,
     /// An operator put it in quarantine.
@@ -87,6 +71,15 @@ pub struct TenantDetail {
     /// When its state ends, if nothing more happens.
     pub state_until: Option<String>,
     pub evidence: Evidence,
+}
+
+/// A worker of a tenant's footprint.
+#[derive(Serialize, Deserialize)]
+pub struct Place {
+    #[serde(flatten)]
+    pub worker: Worker,
+    /// The tenant is kept to it, as a suspect or in quarantine.
+    pub pinned: bool,
 }
 
 /// Worker ids by rank, for each layer.
@@ -108,52 +101,6 @@ pub fn tenant_states(plan: &Plan) -> BTreeMap<Arc<str>, (TenantState, usize)> {
         }
     }
     states
-}
-
-/// Listed, active and accused tenants, by name.
-pub fn list_tenants(fleet: &Fleet, mut query: Query) -> Result<Tenants, Error> {
-    let states = "normal, suspect, quarantined or probation";
-    let wanted: Option<TenantState> =
-        query.take("state", states, |text| serde_json::from_value(text.into()).ok())?;
-    let page = |text: &str| text.parse().ok().filter(|limit| (1..=MAX_PAGE).contains(limit));
-    let limit = query.take("limit", &format!("a number from 1 to {MAX_PAGE}"), page)?;
-    let (after, only_listed) = (query.text("after").unwrap_or_default(), query.flag("listed")?);
-    let only_active = query.flag("active")?;
-    query.finish()?;
-
-    let (plan, view, limit) = (fleet.plan(), fleet.catalog.view(), limit.unwrap_or(DEFAULT_PAGE));
-    let states = tenant_states(&plan);
-    let state = |name: &str| states.get(name).map(|&(state, _)| state).unwrap_or_default();
-    let is_wanted =
-        |name: &str| name > after.as_str() && wanted.is_none_or(|wanted| wanted == state(name));
-    // One more than a page shows whether there is another.
-    let mut found = BTreeMap::new();
-    let is_normal_wanted = wanted.is_none_or(|wanted| wanted == TenantState::Normal);
-    if is_normal_wanted && !only_active {
-        view.each_tenant(&after, |name, record| {
-            found.extend(is_wanted(name).then(|| (name.to_owned(), Some(record))));
-            if found.len() > limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        })?;
-    }
-    let mut others: Vec<_> = states.keys().cloned().collect();
-    if is_normal_wanted {
-        // The store has shown the listed ones, and which of them have been removed.
-        let is_missing = |is_listed| if is_listed { only_active } else { !only_listed };
-        let active = plan.all_tenants().filter(|(_, tenant)| is_missing(tenant.terms.is_some()));
-        others.extend(active.map(|(_, tenant)| tenant.name().clone()));
-    }
-    others.retain(|name| is_wanted(name));
-    others.sort_unstable();
-    others.dedup();
-    for name in others.iter().take(if only_listed { usize::MAX } else { limit + 1 }) {
-        let record = view.record(name)?;
-        found.extend((record.is_some() || !only_listed).then(|| (name.to_string(), record)));
-    }
-    let has_more = found.len() > limit;
-    let page = found.into_iter().take(limit);
-    let tenants: Vec<_> =
-        page.map(|(name, record)| summary(&plan, &name, state(&name), record)).collect();
-    Ok(Tenants { next: tenants.last().filter(|_| has_more).map(|last| last.name.clone()), tenants })
 }
 
 pub fn show_tenant(fleet: &Fleet, name: &str) -> Result<TenantDetail, Error> {
@@ -185,15 +132,15 @@ fn detail(
     };
     let case = pool.routing.case(&routing, fleet.now());
     let exile = pool.config.quarantine_pool.filter(|_| state == TenantState::Quarantined);
+    let place = |number| Place {
+        worker: Worker::of(fleet, pool, number),
+        pinned: routing.pins().any(|pin| pin == number),
+    };
     TenantDetail {
         tenant: summary(plan, name, state, record),
         pool: pool.config.name.clone(),
         layers: shards(&pool.routing, name, policy.shard_size),
-        workers: routing.footprint().map(|worker| Worker::of(fleet, pool, worker)).collect(),
-        pinned: routing
-            .pins()
-            .filter_map(|pin| routing.footprint().position(|w| w == pin))
-            .collect(),
+        workers: routing.footprint().map(place).collect(),
         quarantine_pool: exile.map(|jail| plan.pools[jail].config.name.clone()),
         manual: case.verdict.is_some_and(|verdict| verdict.manual),
         spared: case.withheld.map(|why| describe_withheld(why).to_owned()),
@@ -203,44 +150,8 @@ fn detail(
     }
 }
 
-pub fn quarantine(fleet: &Fleet, name: &str, mut query: Query) -> Result<TenantDetail, Error> {
-    let term = |text: &str| humantime::parse_duration(text).ok().filter(|term| *term <= MAX_TERM);
-    let term = query.take("for", "a duration of up to a year, such as 30m", term)?;
-    query.finish()?;
-    let name = resolve(fleet, name)?;
-    let (pool, terms) =
-        (fleet.catalog.view().record(&name)?.and_then(|record| record.pool), fleet.terms_of(&name));
-    fleet.order(|plan| {
-        for position in plan.config.home_pools(pool.as_deref()) {
-            let tenant = plan.tenant(&name, terms, position);
-            let (pool, expires) = (&plan.pools[position], term.map(|term| fleet.now() + term));
-            pool.routing.quarantine(&tenant.routing, expires);
-            fleet.share_order(pool, &name, expires);
-        }
-    });
-    save(fleet).and_then(|()| show_tenant(fleet, &name))
-}
-
-/// Releasing a tenant that is normal already is no error.
-pub fn release(fleet: &Fleet, name: &str, query: Query) -> Result<TenantDetail, Error> {
-    query.finish()?;
-    let name = resolve(fleet, name)?;
-    let own = fleet.catalog.view().record(&name)?.and_then(|record| record.pool);
-    fleet.order(|plan| {
-        let homes = plan.config.home_pools(own.as_deref());
-        for (position, pool) in plan.pools.iter().enumerate() {
-            let was_held = pool.accused(&name).is_some_and(|tenant| pool.routing.release(&tenant));
-            // Another router may hold a tenant that is normal here.
-            if was_held || homes.contains(&position) {
-                fleet.share_release(pool, &name);
-            }
-        }
-    });
-    save(fleet).and_then(|()| show_tenant(fleet, &name))
-}
-
 /// The name as the router spells it, if there can be such a tenant.
-fn resolve(fleet: &Fleet, given: &str) -> Result<String, Error> {
+pub(super) fn resolve(fleet: &Fleet, given: &str) -> Result<String, Error> {
     let plan = fleet.plan();
     let directory = Directory { tenancy: &plan.config.tenancy, index: Direct(&fleet.catalog) };
     let name = directory.spelling_of(given)?;
@@ -255,10 +166,15 @@ fn resolve(fleet: &Fleet, given: &str) -> Result<String, Error> {
         None if directory.tenancy.could_name(&name) => return Ok(name),
         None => format!("there is no tenant {name:?}"),
     };
-    Err(Error::new(StatusCode::NOT_FOUND, error, "give a tenant's name, as /v1/tenants lists it"))
+    Err(Error::no_tenant(error))
 }
 
-fn summary(plan: &Plan, name: &str, state: TenantState, record: Option<Record>) -> Tenant {
+pub(super) fn summary(
+    plan: &Plan,
+    name: &str,
+    state: TenantState,
+    record: Option<Record>,
+) -> Tenant {
     let active: Vec<_> = plan.pools.iter().filter_map(|pool| pool.tenants.get(name)).collect();
     Tenant {
         name: name.to_owned(),

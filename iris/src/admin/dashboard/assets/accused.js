@@ -1,0 +1,23 @@
+// The tenants that are not normal.
+
+import { h } from "./dom.js";
+import { gist, score } from "./evidence.js";
+import { badge, quiet, tenantLink } from "./words.js";
+
+function entry({ name, state, manual, evidence }) {
+  return h(
+    "li",
+    { "data-key": name },
+    h("div", { class: "spread" }, tenantLink(name), badge(state)),
+    manual && quiet("By an operator's order."),
+    evidence?.present_at.length > 0 && [quiet(gist(evidence)), score(evidence)],
+  );
+}
+
+export function accusedView({ accused }) {
+  if (!accused?.tenants.length) return quiet(accused ? "Every tenant is in good standing." : "Loading…");
+  return [
+    h("ul", { class: "entries" }, accused.tenants.map(entry)),
+    accused.hasMore && quiet("There are more, which ", h("code", {}, "iris status"), " lists."),
+  ];
+}

@@ -1,0 +1,90 @@
+// Keeping the state fresh. No feed asks for more with more tenants, and a hidden tab asks nothing.
+
+import { Refusal, get } from "./api.js";
+import { refuseToken } from "./session.js";
+import { state, update, watch } from "./state.js";
+
+/** Of each state. */
+const ACCUSED_LISTED = 20;
+/** Evidence takes a request for each tenant. */
+const ACCUSED_DETAILED = 5;
+const EVENTS_KEPT = 1000;
+
+async function readAccused() {
+  const list = (wanted) => get(["tenants"], { state: wanted, limit: ACCUSED_LISTED });
+  const pages = await Promise.all(["suspect", "quarantined", "probation"].map(list));
+  // One whose state changed between the requests is on two pages.
+  const byName = new Map(pages.flatMap((page) => page.tenants).map((tenant) => [tenant.name, tenant]));
+  const detailed = (tenant, rank) =>
+    rank < ACCUSED_DETAILED ? get(["tenants", tenant.name]).catch(() => tenant) : tenant;
+  const tenants = await Promise.all([...byName.values()].map(detailed));
+  return { accused: { tenants, hasMore: pages.some((page) => page.next) } };
+}
+
+/** Ids start again after a restart, so the last one that is known is asked for too, and compared. */
+async function readEvents() {
+  const last = state.events.at(-1);
+  const { events } = await get(["events"], { after: last && last.id - 1 });
+  if (!last) return { events };
+  if (events[0]?.id !== last.id || events[0].time !== last.time) return get(["events"]);
+  return events.length > 1 ? { events: [...state.events, ...events.slice(1)].slice(-EVENTS_KEPT) } : {};
+}
+
+async function readTenant() {
+  const name = state.sought;
+  if (!name) return {};
+  const tenant = await get(["tenants", name]).then(
+    (detail) => ({ detail }),
+    (error) => {
+      if (!(error instanceof Refusal) || error.status === 401) throw error;
+      return { error: error.message };
+    },
+  );
+  return name === state.sought ? { tenant } : {};
+}
+
+const failures = new Map();
+
+async function take(read) {
+  const { token } = state;
+  if (!token || document.hidden) return;
+  try {
+    const news = await read();
+    failures.delete(read);
+    if (token === state.token) update(news);
+  } catch (error) {
+    if (error.status === 401) return token === state.token && refuseToken();
+    failures.set(read, error instanceof Refusal ? error.message : "The router does not answer.");
+  }
+  update({ trouble: failures.values().next().value ?? null });
+}
+
+/** Starts one that has a single request under way at most. Returns a function that cuts its pause short. */
+function feed(read, pauseMs) {
+  let wake;
+  (async () => {
+    for (;;) {
+      const woken = new Promise((resolve) => (wake = resolve));
+      await take(read);
+      await Promise.race([woken, new Promise((resolve) => setTimeout(resolve, pauseMs))]);
+    }
+  })();
+  return () => wake();
+}
+
+let wakers = [];
+
+export const refresh = () => wakers.forEach((wake) => wake());
+
+export function startFeeds() {
+  wakers = [
+    feed(() => get(["workers"]), 1000),
+    feed(readTenant, 1000),
+    feed(readEvents, 1000),
+    feed(readAccused, 1000),
+    feed(async () => ({ traffic: await get(["traffic"]) }), 1000),
+    feed(async () => ({ config: await get(["config"]) }), 3000),
+  ];
+  watch(["token", "sought"], refresh);
+  document.addEventListener("visibilitychange", refresh);
+}

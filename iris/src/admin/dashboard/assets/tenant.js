@@ -1,0 +1,61 @@
+// The tenant that was searched for: where it stands, why, and the orders for it.
+
+import { h } from "./dom.js";
+import { evidenceView } from "./evidence.js";
+import { orderButton } from "./orders.js";
+import { badge, counted, inService, number, quiet, sentence, time } from "./words.js";
+
+const HOSTS_SHOWN = 5;
+
+function standing({ state, spared, manual, quarantine_pool, state_until, refused_until }) {
+  const then = (text, moment = state_until) => moment && [` ${text} `, time(moment), "."];
+  if (state === "suspect") {
+    const why = spared ? `It would be quarantined, but ${spared}.` : "Workers came to harm where it was.";
+    return [why, then("Without more harm, it is cleared at")];
+  }
+  if (state === "probation") {
+    return ["It has its workers back, and more harm returns it to quarantine.", then("Otherwise it is normal at")];
+  }
+  return (
+    state === "quarantined" && [
+      manual ? "An operator ordered it" : "Its requests crash or hang workers",
+      `, so it is kept to ${quarantine_pool ? `pool ${quarantine_pool}` : "one worker"}.`,
+      then("It did harm there too, and is refused until", refused_until),
+      then(manual ? "That ends at" : "Without more harm, probation starts at"),
+    ]
+  );
+}
+
+function facts(detail) {
+  const { workers, hosts } = detail;
+  const more = hosts.length > HOSTS_SHOWN ? ` and ${number(hosts.length - HOSTS_SHOWN)} more` : "";
+  const rows = [
+    ["Footprint", `${workers.filter(inService).length} of ${workers.length} in service`],
+    ["Pool", detail.pool],
+    ["In flight", number(detail.in_flight)],
+    ["Queued", number(detail.queued)],
+    ["Failed", `${number(detail.errors)} of ${counted(detail.requests, "request")}`],
+    ["Latency", detail.latency_ms === null ? "none yet" : `${number(detail.latency_ms, 1)} ms`],
+    ["Source", detail.source ?? "not listed"],
+    hosts.length > 0 && ["Hosts", hosts.slice(0, HOSTS_SHOWN).join(", ") + more],
+  ];
+  const entry = ([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value));
+  return h("dl", { class: "facts" }, rows.filter(Boolean).map(entry));
+}
+
+export function tenantView({ sought, tenant }) {
+  const { detail, error } = tenant ?? {};
+  const name = detail?.name ?? sought;
+  const order = (verb) => orderButton(verb, sentence(verb), { tenant: name });
+  const header = h(
+    "header",
+    {},
+    h("h2", { "aria-live": "polite" }, h("span", { class: "name" }, name), detail && badge(detail.state)),
+    detail && detail.state !== "quarantined" && order("quarantine"),
+    detail && detail.state !== "normal" && order("release"),
+    h("a", { class: "button", href: "#" }, "Close"),
+  );
+  if (!detail) return [header, error ? h("p", { role: "alert" }, error) : quiet("Loading…")];
+  const why = standing(detail);
+  return [header, why && h("p", {}, why), facts(detail), evidenceView(detail.evidence)];
+}
