@@ -1,18 +1,27 @@
 //! `iris demo`.
 
+mod encore;
+mod rig;
 mod service;
 mod story;
 mod traffic;
 mod worker;
 mod workers;
 
+use std::io::{self, IsTerminal as _};
+
 use clap::{Args, Subcommand};
 
 use super::Failure;
+use super::output::say;
 use crate::process::Interruption;
 
 #[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub(super) struct Demo {
+    /// After the story, play more faults for the dashboard until stopped [default: on a terminal]
+    #[arg(long)]
+    stay: bool,
     #[command(subcommand)]
     part: Option<Part>,
 }
@@ -41,8 +50,20 @@ impl Demo {
         }
         let mut interruption = Interruption::new()?;
         tokio::select! {
-            told = story::tell() => told,
+            told = perform(self.stay || io::stdout().is_terminal()) => told,
             () = interruption.next() => Ok(()),
         }
     }
+}
+
+async fn perform(stays: bool) -> Result<(), Failure> {
+    let mut rig = story::tell().await?;
+    match stays {
+        true => encore::play(&mut rig).await,
+        false => {
+            say("\nThat router has stopped. `iris demo --stay` keeps it and its dashboard up.")
+        }
+    }
+    rig.stop().await;
+    Ok(())
 }

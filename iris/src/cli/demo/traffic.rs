@@ -32,7 +32,7 @@ async fn request(router: SocketAddr, arrival: Arrival) -> Option<bool> {
     let channel = Channel::new(Stream::Tcp(TcpStream::connect(router).await.ok()?));
     let request = Request::builder()
         .method(if arrival.is_post { Method::POST } else { Method::GET })
-        .uri(if arrival.effect == Effect::Crash { "/?crash" } else { "/" })
+        .uri(target(arrival.effect))
         .header(header::HOST, Scenario::tenant_name(arrival.tenant));
     Some(
         fetch(channel, request.body(Default::default()).ok()?, usize::MAX)
@@ -41,4 +41,16 @@ async fn request(router: SocketAddr, arrival: Arrival) -> Option<bool> {
             .status
             .is_success(),
     )
+}
+
+/// What makes the sample worker behave so.
+fn target(effect: Effect) -> String {
+    match effect {
+        Effect::Ordinary => "/".to_owned(),
+        Effect::Slow(span) => format!("/?sleep={}ms", span.as_millis()),
+        Effect::Error => "/?status=500".to_owned(),
+        Effect::Crash => "/?crash".to_owned(),
+        Effect::CrashLater(delay) => format!("/?crash={}ms", delay.as_millis()),
+        Effect::Hang(span) => format!("/?hang={}ms", span.as_millis()),
+    }
 }

@@ -53,6 +53,12 @@ impl Process {
         false
     }
 
+    /// Kills it, or puts off its restart.
+    pub(super) fn hold_down(&mut self) {
+        let _ = self.child.kill();
+        self.died = self.died.map(|_| Instant::now());
+    }
+
     pub(super) fn is_running(&self) -> bool {
         self.died.is_none()
     }
