@@ -1,23 +1,28 @@
 """Starts IRIS for the tests that pass real peers' traffic through it."""
 
+import http.client
 import json
 import os
 import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
-IRIS = os.environ.get("IRIS", str(Path(__file__).parent.parent / "target/debug/iris"))
+REPOSITORY = Path(__file__).parent.parent
+IRIS = os.environ.get("IRIS", str(REPOSITORY / "target/debug/iris"))
 PATIENCE = 30
-PREAMBLE = """
+BASICS = """
 seed = "peers"
 state_dir = "state"
 admin.address = "127.0.0.1:0"
 log.format = "json"
+"""
+PREAMBLE = """
 listeners = [
     { address = "127.0.0.1:0" },
     { address = "127.0.0.1:0", protocol = "https", cert = "x.crt", key = "x.key" },
@@ -44,6 +49,19 @@ def certify(folder: Path) -> None:
     openssl(folder, f"req -x509 -key x.key -out x.crt -subj /CN=test -addext {names}")
 
 
+class Answer(NamedTuple):
+    status: int
+    headers: http.client.HTTPMessage
+    text: str
+
+
+def ask(port: int, method: str, target: str, headers: dict[str, str], body: str = "") -> Answer:
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)) as connection:
+        connection.request(method, target, body or None, headers)
+        response = connection.getresponse()
+        return Answer(response.status, response.headers, response.read().decode())
+
+
 class Router:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -52,10 +70,19 @@ class Router:
         certify(folder)
 
     def configure(self, pool: str) -> None:
-        (self.folder / "iris.toml").write_text(f"{PREAMBLE}[pools.web]\n{pool}")
+        (self.folder / "iris.toml").write_text(f"{BASICS}{PREAMBLE}[pools.web]\n{pool}")
 
     def start(self, pool: str) -> None:
         self.configure(pool)
+        self.launch()
+        self.https, self.passthrough = self.ports[1:]
+
+    def start_with(self, config: str) -> None:
+        """For a test that has listeners and tenancy of its own."""
+        (self.folder / "iris.toml").write_text(BASICS + config)
+        self.launch()
+
+    def launch(self) -> None:
         with (self.folder / "log").open("w") as log:
             self.process = subprocess.Popen(
                 [IRIS, "run"],
@@ -65,8 +92,10 @@ class Router:
                 env=os.environ | {"XDG_STATE_HOME": str(self.folder)},
             )
         wait_until(lambda: self.events("serving"))
-        ports = [int(event["address"].split(":")[1]) for event in self.events("listening")]
-        self.http, self.https, self.passthrough = ports
+        self.ports = [int(event["address"].split(":")[1]) for event in self.events("listening")]
+        self.http = self.ports[0]
+        self.admin = int(self.events("serving")[0]["admin"].split(":")[1])
+        self.token = (self.folder / "state/admin.token").read_text().strip()
         wait_until(lambda: "unknown" not in self.states())
 
     def events(self, message: str) -> list[dict[str, Any]]:
@@ -75,6 +104,17 @@ class Router:
 
     def command(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run([IRIS, *arguments], cwd=self.folder, capture_output=True, text=True)
+
+    def call(self, method: str, target: str, body: str = "") -> Answer:
+        return ask(self.admin, method, target, {"Authorization": f"Bearer {self.token}"}, body)
+
+    def api(self, target: str, method: str = "GET", body: str = "") -> Any:
+        answer = self.call(method, target, body)
+        assert answer.status < 300, answer.text
+        return json.loads(answer.text)
+
+    def get(self, host: str, target: str = "/") -> int:
+        return ask(self.http, "GET", target, {"Host": host}).status
 
     def workers(self) -> list[dict[str, Any]]:
         return json.loads(self.command("status", "--json").stdout)["workers"]
