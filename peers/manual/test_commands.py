@@ -99,8 +99,9 @@ def test_the_commands_in_blocks_work(sandbox, page):
             sandbox.start_router(settings + line)
             serving = True
         elif "iris demo worker" in line:
-            first, last = map(int, re.findall(r"seq (\d+) (\d+)", line)[0])
-            sandbox.start(line, until="listening on", times=last - first + 1)
+            ports = re.search(r"seq (\d+) (\d+)", line)
+            count = int(ports[2]) - int(ports[1]) + 1 if ports else 1
+            sandbox.start(line, until="listening on", times=count)
         elif line.startswith("iris demo"):
             # The router's own tests see it to its end.
             sandbox.start(line, until="tenant")
