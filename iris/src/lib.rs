@@ -1,4 +1,33 @@
 //! IRIS, a multi-tenant ingress router that keeps each tenant on its own shuffle shards.
+//!
+//! Each tenant gets a few workers in each layer of a fleet, and hardly any two get the same few. A
+//! tenant that floods, hangs or crashes workers thus harms few others, and is found and confined.
+//!
+//! | To | Use | Feature |
+//! |---|---|---|
+//! | Look up where a tenant is placed | [`Sharder`], on a [`Topology`] | |
+//! | Route requests, jobs or connections that you carry yourself | [`Router`], which gives a [`Lease`] | |
+//! | Run the proxy inside your program | `Server`, `Config` and `Handle` | `server` |
+//!
+//! The default features are `server` and `kubernetes`, which adds discovery through the Kubernetes
+//! API. Without them, the crate pulls in no async runtime and no TLS.
+//!
+//! ```
+//! use iris::{Outcome, Router, Topology};
+//!
+//! let topology = Topology::builder("a secret")
+//!     .layer("host-a", (8001..=8008).map(|port| format!("10.0.0.1:{port}")))
+//!     .layer("host-b", (8001..=8008).map(|port| format!("10.0.0.2:{port}")))
+//!     .worker_capacity(16)
+//!     .build()?;
+//! let router = Router::builder(topology).build()?;
+//!
+//! // In async code: `router.route("acme").await?`.
+//! let lease = router.blocking_route("acme")?;
+//! println!("send it to {}", lease.worker().id());
+//! lease.finish(Outcome::Succeeded);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 #![cfg_attr(not(feature = "__internal"), deny(missing_docs))]
 
@@ -8,6 +37,11 @@ compile_error!("the `server` feature of IRIS needs Linux");
 // Imports run one way, down this list.
 #[cfg(feature = "server")]
 mod cli;
+#[cfg(feature = "server")]
+mod embed;
+mod routing;
+
+mod error;
 
 #[cfg(feature = "server")]
 mod process;
@@ -47,7 +81,14 @@ mod wire;
 mod config;
 
 #[cfg(feature = "server")]
+pub use embed::{Config, Handle, Server};
+pub use error::Error;
+#[cfg(feature = "server")]
 pub use fleet::{Identity, Incoming};
+pub use routing::{
+    Lease, Outcome, Probe, Refusal, Router, RouterBuilder, Sharder, Standing, Strategy,
+    TenantPolicy, Topology, TopologyBuilder, Worker,
+};
 
 /// The `iris` command, which is a crate of its own and so needs a way in. No promise covers this.
 #[cfg(feature = "server")]

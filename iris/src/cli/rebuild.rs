@@ -21,7 +21,7 @@ impl Rebuild {
     pub(super) async fn execute(self) -> Result<(), Failure> {
         let stopped = self.target.state_dir().filter(|folder| Store::exists(folder.path()));
         let report: Rebuilt = match stopped.and_then(|folder| Some((folder.lock().ok()?, folder))) {
-            Some((_lock, folder)) => reload::rebuild_in(folder.path())?,
+            Some((_lock, folder)) => reload::rebuild_in(folder.path(), reload::Taster::Process)?,
             None => {
                 self.target.find().await?.patient().call(Method::POST, "/v1/config/rebuild").await?
             }

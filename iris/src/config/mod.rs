@@ -47,7 +47,7 @@ pub use discovery::{Discovery, Dns, Kubernetes, WorkerSource};
 pub use discovery::{LayerBy, Service};
 pub use events::Webhook;
 pub use health::{ProbeKind, Probing};
-pub use launch::{Launch, Main};
+pub use launch::{Launch, Main, Preamble};
 pub use listener::{Listener, Protocol};
 pub use lookup::DnsName;
 #[cfg(feature = "kubernetes")]

@@ -2,12 +2,14 @@
 
 mod children;
 mod control;
+mod host;
 mod server;
 mod serving;
 mod signals;
 mod supervisor;
 
 pub use control::order_upgrade;
+pub use host::Host;
 pub use server::{Inheritance, Server};
 pub use serving::serve;
 pub use signals::Interruption;

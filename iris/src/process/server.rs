@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
-use super::cannot_start;
+use super::{Host, cannot_start};
 use crate::admin::{Admin, webhook};
 use crate::config::{Launch, Problem};
 use crate::fleet::{Fleet, Seats, Stage};
@@ -22,7 +22,7 @@ use crate::reload::{Arrival, Keeper, Refusal, open_store};
 use crate::store::StateDir;
 use crate::store::db::Store;
 use crate::telemetry::Metrics;
-use crate::{discovery, probe, sys};
+use crate::{discovery, probe};
 
 /// If the file was edited while the router was stopped, it gets this long to take the stored config's place.
 const HEAD_START: Duration = Duration::from_millis(200);
@@ -53,20 +53,26 @@ pub struct Server {
 }
 
 impl Server {
-    /// Whatever can fail does so before the first connection is accepted.
     pub async fn start(launch: Launch, from: Inheritance) -> Result<Self, Refusal> {
+        Self::start_in(Host::Iris, launch, from).await
+    }
+
+    /// Whatever can fail does so before the first connection is accepted.
+    pub async fn start_in(host: Host, launch: Launch, from: Inheritance) -> Result<Self, Refusal> {
         let Inheritance { sockets, lock, arrival, restarts } = from;
         let (state_dir, lock) = claim_state_dir(&launch, lock)?;
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
-        let threads = launch.preamble().threads.map_or_else(cores, |count| count.get());
+        let threads = launch.preamble().threads.map(|count| count.get());
+        let (threads, taster) = (threads.or(host.threads()).unwrap_or_else(cores), host.taster());
         let is_edited = arrival == Arrival::Fresh
             && launch.main.path().is_some_and(|path| Store::predates(state_dir.path(), path));
 
-        let (store, rebuilt) = open_store(&state_dir, arrival)?;
+        let (store, rebuilt) = open_store(&state_dir, arrival, taster)?;
         let metrics = Metrics::new().map_err(|error| cannot_start(&io::Error::other(error)))?;
-        let seats = Seats::new(threads, sys::raise_descriptor_limit());
-        let fleet = Arc::new(Fleet::new(store.view()?, state_dir, seats, metrics, None));
-        let keeper = Keeper::new(fleet.clone(), store, launch, sockets, threads)
+        let seats = Seats::new(threads, host.descriptors());
+        let fleet =
+            Arc::new(Fleet::new(store.view()?, state_dir, seats, metrics, host.into_identifier()));
+        let keeper = Keeper::new(fleet.clone(), store, launch, sockets, threads, taster)
             .map_err(|error| cannot_start(&error))?;
         keeper.begin(arrival, rebuilt)?;
         let mut background = JoinSet::new();
@@ -77,17 +83,17 @@ impl Server {
             Refusal::System(Problem::new(cause, "check the permissions of state_dir").at(None))
         })?;
         let mut server = Self { fleet, keeper, lock, threads: Vec::new(), background };
-        server
-            .run(threads, arrival, restarts, is_edited)
-            .await
-            .map_err(|error| cannot_start(&error))?;
+        if let Err(error) = server.run(threads, arrival, restarts, is_edited).await {
+            // An embedding program goes on, so the threads that did start must end.
+            server.stop_accepting(Stage::Succeeded);
+            server.keeper.let_go();
+            return Err(cannot_start(&error));
+        }
         Ok(server)
     }
 
-    /// As bound, in the order of the config.
     pub fn listeners(&self) -> Vec<SocketAddr> {
-        let (plan, sockets) = (self.fleet.plan(), self.keeper.sockets.borrow());
-        plan.config.listeners.iter().filter_map(|listener| sockets.address(&listener.key)).collect()
+        self.keeper.listeners()
     }
 
     /// Stops accepting. `stage` says whether another process goes on.
@@ -152,8 +158,7 @@ impl Server {
         for (address, listener) in self.listeners().iter().zip(&config.listeners) {
             tracing::info!(%address, protocol = listener.protocol.name(), "listening");
         }
-        let admin =
-            keeper.sockets.borrow().address(&config.admin.key()).unwrap_or(config.admin.address);
+        let admin = keeper.admin_address();
         tracing::info!(%admin, threads, max_connections = fleet.seats.total(), pid = std::process::id(), "serving");
         Ok(())
     }

@@ -13,6 +13,8 @@ use crate::store::AdminFiles;
 use crate::store::db::{self, Record, Touched, View, Writer};
 use crate::telemetry::{self, AccessLog, Sink};
 
+pub(super) const NO_SEED: &str =
+    "there is no seed, so anyone could pick a name that shares a victim's shards";
 const STRANDED_SHOWN: usize = 5;
 
 pub(super) type Changes = std::collections::BTreeMap<String, Option<Record>>;
@@ -38,6 +40,10 @@ impl Keeper {
         }
         let settings = Settings::load(self.launch.config(bundle)?)?;
         let (config, state) = (&settings.config, &self.fleet.state_dir);
+        if self.fleet.identifier.is_some() && config.seed.is_public() {
+            let help = "set seed, or IRIS_SEED, to identify tenants with a closure";
+            return Err(Refusal::Conflict(problem(NO_SEED, help)));
+        }
         let token =
             token_on_disk(config).or(settings.admin_token.clone()).or_else(|| state.admin_token());
         let token =

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::stamp::Stamp;
-use super::taster::{self, Death, Job, Limits, Note};
+use super::taster::{Death, Job, Limits, Note};
 use super::tasting::unborn;
 use super::{Keeper, Refusal};
 use crate::config::{Bundle, Diagnostic, Invalid, Location, Source};
@@ -49,7 +49,7 @@ impl Keeper {
                 watched.deadly.values().flat_map(|(stamps, _)| stamps.clone()).collect();
             let job =
                 Job::Read { main: main.clone(), skip: watched.deadly.keys().cloned().collect() };
-            let ended = taster::run(&job, limits, |tenant, note| match (tenant, note) {
+            let ended = self.taster.run(job, limits, |tenant, note| match (tenant, note) {
                 (tenant, Note::Reading(stamp)) => {
                     watched.stamps.insert(stamp.clone());
                     match tenant {

@@ -15,6 +15,7 @@ mod tasting;
 mod writes;
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
@@ -28,6 +29,7 @@ pub use repair::rebuild_in;
 pub use rollback::Undo;
 pub use start::{Arrival, open_store};
 pub use status::{Clash, Rejection, Status};
+pub use taster::Taster;
 pub use writes::Edit;
 
 use crate::config::{Bundle, Diagnostic, Invalid, Launch, Problem};
@@ -41,6 +43,7 @@ pub struct Keeper {
     pub sockets: watch::Sender<Sockets>,
     launch: Launch,
     threads: usize,
+    taster: Taster,
     pen: Mutex<Pen>,
     /// Held while files are read, which may be slow and needs no pen.
     watched: Mutex<found::Watched>,
@@ -147,6 +150,25 @@ impl Keeper {
             self.pause();
         }
         self.is_closed.store(true, Relaxed);
+    }
+
+    /// Ends the chores and frees the ports, for a process that goes on without its router.
+    pub fn let_go(&self) {
+        self.is_paused.store(true, Relaxed);
+        self.is_closed.store(true, Relaxed);
+        self.pen.lock().store.close_writer();
+        self.sockets.send_replace(Sockets::default());
+    }
+
+    /// As bound, in the order of the config.
+    pub fn listeners(&self) -> Vec<SocketAddr> {
+        let (plan, sockets) = (self.fleet.plan(), self.sockets.borrow());
+        plan.config.listeners.iter().filter_map(|listener| sockets.address(&listener.key)).collect()
+    }
+
+    pub fn admin_address(&self) -> SocketAddr {
+        let admin = &self.fleet.plan().config.admin;
+        self.sockets.borrow().address(&admin.key()).unwrap_or(admin.address)
     }
 
     pub fn token(&self) -> String {

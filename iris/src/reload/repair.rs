@@ -1,9 +1,9 @@
-//! Rebuilding the store. A throwaway process does it, since it must follow damaged pages.
+//! Rebuilding the store. The taster does it, since it must follow damaged pages.
 
 use std::path::Path;
 use std::time::Duration;
 
-use super::taster::{self, Death, Job, Limits, Note};
+use super::taster::{Death, Job, Limits, Note, Taster};
 use super::tasting::unborn;
 use super::{Keeper, Refusal};
 use crate::config::Invalid;
@@ -14,18 +14,23 @@ const BYTES_PER_SECOND: u64 = 1 << 20;
 const MEMORY: usize = 2 << 30;
 
 /// The caller holds the folder's lock, and writes nothing meanwhile.
-pub fn rebuild_in(folder: &Path) -> Result<Rebuilt, Refusal> {
-    let time = Duration::from_secs(60 + Store::size(folder) / BYTES_PER_SECOND);
+pub fn rebuild_in(folder: &Path, taster: Taster) -> Result<Rebuilt, Refusal> {
+    let time = match taster {
+        Taster::Process => Duration::from_secs(60 + Store::size(folder) / BYTES_PER_SECOND),
+        // It cannot be killed, and must not write beside a second attempt.
+        Taster::Thread => Duration::MAX,
+    };
     let limits = Limits { time, memory: MEMORY };
     let attempt = |follow_tree| {
         let mut outcome = Err(Invalid(Vec::new()));
         let job = Job::Rebuild { folder: folder.to_owned(), follow_tree };
-        taster::run(&job, limits, |_, note| match note {
-            Note::Rebuilt(report) => outcome = Ok(report),
-            Note::Invalid(invalid) => outcome = Err(invalid),
-            _ => {}
-        })
-        .map(|()| outcome)
+        taster
+            .run(job, limits, |_, note| match note {
+                Note::Rebuilt(report) => outcome = Ok(report),
+                Note::Invalid(invalid) => outcome = Err(invalid),
+                _ => {}
+            })
+            .map(|()| outcome)
     };
     match attempt(true).or_else(|_| attempt(false)) {
         Ok(Ok(report)) => Ok(report),
@@ -44,7 +49,7 @@ impl Keeper {
         let report = {
             let pen = &mut *self.pen()?;
             pen.store.close_writer();
-            let report = rebuild_in(folder)?;
+            let report = rebuild_in(folder, self.taster)?;
             pen.store = Store::open(folder)?;
             self.publish(pen, None, None)?;
             report

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::repair::rebuild_in;
-use super::{Keeper, Pen, Refusal, Undo, writes};
+use super::{Keeper, Pen, Refusal, Taster, Undo, writes};
 use crate::config::{Launch, Main};
 use crate::fleet::Fleet;
 use crate::net::Sockets;
@@ -34,13 +34,14 @@ pub enum Arrival {
 pub fn open_store(
     folder: &StateDir,
     arrival: Arrival,
+    taster: Taster,
 ) -> Result<(Store, Option<Rebuilt>), Refusal> {
     let open = || {
         Store::open(folder.path()).and_then(|store| store.view()?.record(SETTINGS).map(|_| store))
     };
     match open() {
         Err(db::Error::Damaged(_)) if arrival != Arrival::Upgrade => {
-            let report = rebuild_in(folder.path())?;
+            let report = rebuild_in(folder.path(), taster)?;
             Ok((open()?, Some(report)))
         }
         opened => Ok((opened?, None)),
@@ -54,6 +55,7 @@ impl Keeper {
         launch: Launch,
         sockets: Sockets,
         threads: usize,
+        taster: Taster,
     ) -> io::Result<Arc<Self>> {
         let (writes, waiting) = mpsc::sync_channel(writes::MAX_WAITING);
         let keeper = Arc::new(Self {
@@ -61,6 +63,7 @@ impl Keeper {
             sockets: watch::Sender::new(sockets),
             launch,
             threads,
+            taster,
             pen: Mutex::new(Pen { store, installed: None, baking: Default::default() }),
             watched: Mutex::default(),
             findings: Mutex::default(),

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::taster::{self, Death, Job, Limits, Note, Trial};
+use super::taster::{Death, Job, Limits, Note, Trial};
 use super::{Keeper, Refusal, problem};
 use crate::config::{Bundle, Invalid};
 use crate::store::db::Record;
@@ -50,7 +50,7 @@ impl Keeper {
             let job =
                 Job::Try { path, settings: settings.clone(), earlier: earlier.take(), tenants };
             let (before, mut failure) = (results.len(), None);
-            let ended = taster::run(&job, limits, |tenant, note| match (tenant, note) {
+            let ended = self.taster.run(job, limits, |tenant, note| match (tenant, note) {
                 (Some(_), Note::Passed(record)) => results.push(Ok(record)),
                 (Some(_), Note::Invalid(invalid)) => results.push(Err(invalid)),
                 (None, Note::Invalid(invalid)) => failure = Some(invalid),

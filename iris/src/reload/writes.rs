@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
+use super::commit::NO_SEED;
 use super::taster::Trial;
 use super::{Clash, Keeper, Refusal, problem};
 use crate::config::{Bundle, Source, is_tenant_name, not_a_tenant_name};
@@ -116,10 +117,8 @@ impl Keeper {
     /// The tenant's record, if the API may change it.
     fn owned(&self, view: &View, name: &str, is_put: bool) -> Result<Option<Record>, Refusal> {
         if is_put && self.fleet.plan().config.seed.is_public() {
-            let cause =
-                "there is no seed, so anyone could pick a name that shares a victim's shards";
             return Err(Refusal::Conflict(problem(
-                cause,
+                NO_SEED,
                 "set seed, or IRIS_SEED, before adding tenants",
             )));
         }

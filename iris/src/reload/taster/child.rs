@@ -1,6 +1,6 @@
-//! What the taster's process does. It calls the very code that the router will.
+//! What the taster does. It calls the very code that the router will.
 
-use std::io::{self, BufWriter, Read as _, StdoutLock, Write as _};
+use std::io::{self, BufWriter, Read as _, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -28,8 +28,15 @@ pub fn work() -> io::Result<()> {
     drop(input);
     cap(Resource::Data, limits.memory);
     cap(Resource::Core, 0);
+    do_job(job, io::stdout().lock(), |most| cap(Resource::Data, most))
+}
 
-    let mut out = Out(BufWriter::with_capacity(1 << 16, io::stdout().lock()));
+pub(super) fn do_job(
+    job: Job,
+    output: impl Write + 'static,
+    cap_memory: fn(usize),
+) -> io::Result<()> {
+    let mut out = Out { notes: BufWriter::with_capacity(1 << 16, Box::new(output)), cap_memory };
     let outcome = match job {
         Job::Read { main, skip } => read(&main, &skip, &mut out),
         Job::Try { path, settings, earlier, tenants } => {
@@ -45,7 +52,7 @@ pub fn work() -> io::Result<()> {
     };
     outcome.unwrap_or_else(|invalid| out.say(&Note::Invalid(invalid)));
     out.say(&Note::Done);
-    out.0.flush()
+    out.notes.flush()
 }
 
 fn cap(resource: Resource, most: usize) {
@@ -56,24 +63,27 @@ fn cap(resource: Resource, most: usize) {
     );
 }
 
-/// If nobody listens any more, the process is about to be killed.
-struct Out(BufWriter<StdoutLock<'static>>);
+/// If nobody listens any more, the job has been given up.
+struct Out {
+    notes: BufWriter<Box<dyn Write>>,
+    cap_memory: fn(usize),
+}
 
 impl Out {
     fn say(&mut self, note: &Note) {
-        let _ = serde_json::to_writer(&mut self.0, note);
-        let _ = self.0.write_all(b"\n");
+        let _ = serde_json::to_writer(&mut self.notes, note);
+        let _ = self.notes.write_all(b"\n");
     }
 
     /// For a note that must be heard even if what follows it is fatal.
     fn announce(&mut self, note: &Note) {
         self.say(note);
-        let _ = self.0.flush();
+        let _ = self.notes.flush();
     }
 
     fn turn_to_tenants(&mut self, config: &Config, size: usize) {
         let limits = Limits::for_tenants(&config.reload, size);
-        cap(Resource::Data, limits.memory);
+        (self.cap_memory)(limits.memory);
         self.say(&Note::Limits(limits));
     }
 
@@ -113,7 +123,7 @@ fn read(main: &Main, skip: &[String], out: &mut Out) -> Result<(), Invalid> {
         out.say(&found.unwrap_or_else(Note::Invalid));
     }
     // Freeing a huge file's tree could take longer than the last tenant is allowed.
-    std::mem::forget(sources);
+    out.announce(&Note::Done);
     Ok(())
 }
 

@@ -3,23 +3,21 @@
 //! It says which tenant it is about to try, so when it dies or falls silent, the culprit is known.
 
 mod child;
+mod running;
 
-use std::io::{self, BufRead as _, BufReader, Read, Write as _};
-
-use std::os::unix::process::ExitStatusExt as _;
+use std::io::{self, BufRead as _, BufReader};
 use std::path::PathBuf;
-use std::process::{Child, ChildStdout, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Deserialize, Serialize};
 
 pub use child::work;
 
+use super::problem;
 use super::stamp::Stamp;
-use crate::config::{Bundle, Diagnostic, Invalid, Location, Main, Problem, Reload, Source};
+use crate::config::{Bundle, Diagnostic, Invalid, Location, Main, Reload, Source};
 use crate::store::db::{Rebuilt, Record};
-use crate::sys;
+use running::Running;
 
 /// The hidden command that runs [`work`].
 pub const COMMAND: &str = "taste";
@@ -27,7 +25,6 @@ pub const COMMAND: &str = "taste";
 /// Parsed TOML takes up to about this many times the room of its text.
 const PARSED_SIZE: usize = 64;
 const PARSED_PER_SECOND: usize = 500_000;
-const GLANCE: Duration = Duration::from_millis(50);
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Job {
@@ -103,104 +100,48 @@ pub(super) enum Death {
     Died(Option<String>, Invalid),
 }
 
-/// Shows each note, with the tenant that it is about.
-pub(super) fn run(
-    job: &Job,
-    limits: Limits,
-    mut take: impl FnMut(Option<&str>, Note),
-) -> Result<(), Death> {
-    let input = serde_json::to_vec(&(limits, job)).map_err(|error| Death::Unborn(error.into()))?;
-    let mut command = sys::own_program();
-    command.arg(COMMAND).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut taster = Taster(command.spawn().map_err(Death::Unborn)?);
-    // If it has died, its silence will tell.
-    let _ = taster.0.stdin.take().map(|mut stdin| stdin.write_all(&input));
-    let stdout = taster.0.stdout.take().ok_or(Death::Unborn(io::ErrorKind::BrokenPipe.into()))?;
-
-    let mut notes = BufReader::with_capacity(
-        1 << 16,
-        Patient { stdout, pid: taster.0.id(), limit: limits.time },
-    );
-    let (mut tenant, mut line) = (None, Vec::new());
-    let cause = loop {
-        line.clear();
-        if notes.read_until(b'\n', &mut line).is_err() {
-            break format!(
-                "did not finish with it in {}",
-                humantime::format_duration(notes.get_ref().limit)
-            );
-        }
-        match serde_json::from_slice(&line) {
-            Ok(Note::Done) => return Ok(()),
-            Ok(Note::Limits(limits)) => notes.get_mut().limit = limits.time,
-            Ok(Note::Begin(name)) => tenant = Some(name),
-            Ok(note) => take(tenant.as_deref(), note),
-            Err(_) => {
-                let status = taster.end().map_err(Death::Unborn)?;
-                // It holds these back, so one that was meant for the router came as it started.
-                if status.signal().is_some_and(|signal| sys::ORDERS.contains(&signal)) {
-                    return Err(Death::Unborn(io::ErrorKind::Interrupted.into()));
-                }
-                break format!("crashed on it ({status})");
-            }
-        }
-    };
-    let help =
-        "look for a huge or endless file, or raise reload.taster_time or reload.taster_memory";
-    Err(Death::Died(
-        tenant,
-        Problem::new(format!("the config taster {cause}"), help).at(None).into(),
-    ))
+/// Where jobs are done.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Taster {
+    Process,
+    /// Inside another program, which cannot be started again as a taster. It survives a panic and
+    /// walks away from a hang, but nothing caps its memory.
+    Thread,
 }
-
-struct Taster(Child);
 
 impl Taster {
-    fn end(&mut self) -> io::Result<ExitStatus> {
-        let _ = self.0.kill();
-        self.0.wait()
-    }
-}
-
-impl Drop for Taster {
-    fn drop(&mut self) {
-        let _ = self.end();
-    }
-}
-
-/// Fails a read after a time of silence.
-struct Patient {
-    stdout: ChildStdout,
-    pid: u32,
-    limit: Duration,
-}
-
-impl Patient {
-    /// How long it has waited for a core. That does not count: a busy machine is no tenant's fault.
-    fn starved(&self) -> Duration {
-        let stat =
-            std::fs::read_to_string(format!("/proc/{}/schedstat", self.pid)).unwrap_or_default();
-        Duration::from_nanos(
-            stat.split(' ').nth(1).and_then(|nanos| nanos.parse().ok()).unwrap_or(0),
-        )
-    }
-
-    fn speaks_within(&self, span: Duration) -> io::Result<bool> {
-        let span = Timespec::try_from(span).ok();
-        Ok(poll(&mut [PollFd::new(&self.stdout, PollFlags::IN)], span.as_ref())? > 0)
-    }
-}
-
-impl Read for Patient {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if !self.speaks_within(GLANCE)? {
-            let (began, starved) = (Instant::now(), self.starved());
-            while !self.speaks_within(GLANCE)? {
-                if began.elapsed() > self.limit + self.starved().saturating_sub(starved) {
-                    return Err(io::ErrorKind::TimedOut.into());
+    /// Shows each note, with the tenant that it is about.
+    pub(super) fn run(
+        self,
+        job: Job,
+        limits: Limits,
+        mut take: impl FnMut(Option<&str>, Note),
+    ) -> Result<(), Death> {
+        let running = match self {
+            Self::Process => Running::process(&job, limits),
+            Self::Thread => Running::thread(job, limits),
+        };
+        let mut notes = BufReader::with_capacity(1 << 16, running.map_err(Death::Unborn)?);
+        let (mut tenant, mut line) = (None, Vec::new());
+        let cause = loop {
+            line.clear();
+            if notes.read_until(b'\n', &mut line).is_err() {
+                let limit = humantime::format_duration(notes.get_ref().limit);
+                break format!("did not finish with it in {limit}");
+            }
+            match serde_json::from_slice(&line) {
+                Ok(Note::Done) => return Ok(()),
+                Ok(Note::Limits(limits)) => notes.get_mut().limit = limits.time,
+                Ok(Note::Begin(name)) => tenant = Some(name),
+                Ok(note) => take(tenant.as_deref(), note),
+                Err(_) => {
+                    let cause = notes.get_mut().cause_of_death().map_err(Death::Unborn)?;
+                    break format!("crashed on it ({cause})");
                 }
             }
-        }
-        self.stdout.read(buffer)
+        };
+        let help =
+            "look for a huge or endless file, or raise reload.taster_time or reload.taster_memory";
+        Err(Death::Died(tenant, problem(format!("the config taster {cause}"), help).into()))
     }
 }

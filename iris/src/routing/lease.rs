@@ -1,0 +1,203 @@
+//! One piece of work's hold on a worker, free of the core's borrows.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use iris_core::{Detached, Failure, GaveUp, Rng, Route, Ticket};
+
+use super::plan::Plan;
+use super::shared::Shared;
+use super::{Refusal, Worker};
+
+/// A slot on a worker, for one request or job. It can be sent to another thread or task.
+///
+/// Send the work at once, since the worker is timed from the moment of the lease. Hold the lease for
+/// as long as the worker is busy, even if whoever asked has left. Dropping it frees the slot and
+/// blames nobody.
+#[must_use = "dropping a lease frees its slot"]
+pub struct Lease {
+    shared: Arc<Shared>,
+    plan: Arc<Plan>,
+    number: usize,
+    /// `None` once it has ended.
+    held: Option<Detached>,
+    is_answered: bool,
+}
+
+/// What became of the work. Health, blame and throttling are only as good as these reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// The worker answered. In HTTP, with a status below 500.
+    Succeeded,
+    /// The worker answered that it failed. That counts against no worker, and a tenant that sends a
+    /// storm of such work is throttled.
+    Failed,
+    /// The worker is not there, as when a connection is refused. It is taken out of service.
+    Refused,
+    /// For another reason, none of the work reached the worker.
+    Unsent,
+    /// The worker may have had the work, and the connection broke. That alone counts as a crash only if
+    /// several tenants' work breaks at once, or the worker's capacity is 1.
+    Broken,
+    /// As `Broken`, and you know that the worker has died: it has exited, or now refuses connections.
+    /// It is taken out of service. Blame is quickest with this, so check after each break.
+    Crashed,
+    /// You gave up waiting for the worker.
+    TimedOut,
+}
+
+impl Lease {
+    /// Where the work must go.
+    pub fn worker(&self) -> &Worker {
+        self.plan.worker(self.number)
+    }
+
+    /// The worker has accepted the work, which goes on as a long-lived stream such as a WebSocket.
+    /// From now on the lease counts as load, but takes no slot and is never overdue.
+    pub fn become_stream(&mut self) {
+        self.note_answer(true);
+        self.update(|lease| lease.become_stream());
+    }
+
+    /// Reports the outcome and frees the slot.
+    pub fn finish(mut self, outcome: Outcome) {
+        let plan = self.plan.clone();
+        let failure = match outcome {
+            // Only a retry makes the core forget that the work was there. Its route is let go.
+            Outcome::Refused | Outcome::Unsent => outcome.failure(),
+            _ => Failure::Final,
+        };
+        drop(self.conclude(&plan, outcome, failure));
+    }
+
+    /// Reports the outcome, and moves to another of the tenant's workers, in another layer if there
+    /// is one. It waits as [`Router::route`](crate::Router::route) does.
+    ///
+    /// After [`Refused`](Outcome::Refused) and [`Unsent`](Outcome::Unsent) a retry is always safe.
+    /// After any other outcome the work may be done twice, and the retry spends the tenant's budget:
+    /// a fifth of its requests, and a reserve of 20. One request gets three attempts, not counting
+    /// those that were refused.
+    ///
+    /// # Errors
+    ///
+    /// If no retry is allowed, or no other worker has room. The outcome counts all the same.
+    pub async fn retry(mut self, outcome: Outcome) -> Result<Self, Refusal> {
+        let plan = self.plan.clone();
+        let route = self.conclude(&plan, outcome, outcome.failure()).map_err(|why| match why {
+            GaveUp::Quarantined => Refusal::Quarantined,
+            _ => Refusal::OutOfRetries,
+        })?;
+        Self::follow(&self.shared, &plan, route).await
+    }
+
+    /// [`retry`](Self::retry) for a thread that may block.
+    ///
+    /// # Errors
+    ///
+    /// As for [`retry`](Self::retry).
+    pub fn blocking_retry(self, outcome: Outcome) -> Result<Self, Refusal> {
+        pollster::block_on(self.retry(outcome))
+    }
+
+    pub(super) async fn follow(
+        shared: &Arc<Shared>,
+        plan: &Arc<Plan>,
+        route: Route<'_>,
+    ) -> Result<Self, Refusal> {
+        let decided = match route {
+            Route::To(lease) => Ok(lease),
+            Route::Wait(ticket) => wait(shared, ticket).await,
+            Route::Refuse(refusal) => Err(refusal),
+        };
+        let mut lease = decided.map_err(Refusal::of)?;
+        lease.sent(shared.now(), true);
+        let (shared, plan, number) = (shared.clone(), plan.clone(), lease.worker());
+        Ok(Self { shared, plan, number, held: Some(lease.detach()), is_answered: false })
+    }
+
+    /// `plan` is the lease's own, which the next route borrows.
+    fn conclude<'p>(
+        &mut self,
+        plan: &'p Plan,
+        outcome: Outcome,
+        failure: Failure,
+    ) -> Result<Route<'p>, GaveUp> {
+        if let Outcome::Succeeded | Outcome::Failed = outcome {
+            self.note_answer(outcome == Outcome::Succeeded);
+        }
+        let now = self.shared.now();
+        let mut lease = plan.pool.attach(self.held.take().ok_or(GaveUp::NotReplayable)?);
+        // What is not finished first counts as broken.
+        if let Outcome::Succeeded | Outcome::Failed | Outcome::TimedOut = outcome {
+            lease.finished(now);
+        }
+        let route = lease.retry(failure, now, &mut Rng::new());
+        // Only now, or the tenant that found a worker dead would seem to have been there as it died.
+        match outcome {
+            Outcome::Refused => plan.note_refusal(self.number, now),
+            Outcome::Broken => plan.note_life(self.number),
+            Outcome::Crashed => {
+                plan.note_life(self.number);
+                plan.note_refusal(self.number, now);
+            }
+            _ => return route,
+        }
+        self.shared.hurry();
+        route
+    }
+
+    fn note_answer(&mut self, is_good: bool) {
+        if !std::mem::replace(&mut self.is_answered, true) {
+            let now = self.shared.now();
+            self.plan.note_life(self.number);
+            self.update(|lease| lease.answered(now, is_good));
+        }
+    }
+
+    fn update(&mut self, change: impl FnOnce(&mut iris_core::Lease<'_>)) {
+        self.held = self.held.take().map(|held| {
+            let mut lease = self.plan.pool.attach(held);
+            change(&mut lease);
+            lease.detach()
+        });
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        drop(self.held.take().map(|held| self.plan.pool.attach(held)));
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lease").field("worker", self.worker()).finish_non_exhaustive()
+    }
+}
+
+impl Outcome {
+    /// As a reason to try elsewhere.
+    fn failure(self) -> Failure {
+        match self {
+            Self::Refused => Failure::Refused,
+            Self::Unsent => Failure::Unsent,
+            _ => Failure::Replayable,
+        }
+    }
+}
+
+async fn wait<'p>(
+    shared: &Shared,
+    ticket: Ticket<'p>,
+) -> Result<iris_core::Lease<'p>, iris_core::Refusal> {
+    let alarm = shared.alarms.set(ticket.deadline());
+    poll_fn(|cx| match ticket.is_granted(cx.waker()) || alarm.is_due(shared.now(), cx.waker()) {
+        true => Poll::Ready(()),
+        false => Poll::Pending,
+    })
+    .await;
+    ticket.redeem()
+}

@@ -1,0 +1,195 @@
+//! Asking for leases, and giving orders.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use iris_core::{Rng, Work};
+
+use super::shared::Shared;
+use super::tenants::Name;
+use super::{Lease, Probe, Refusal, RouterBuilder, TenantPolicy, Topology, Worker, lower_case};
+use crate::Error;
+
+/// Chooses a worker for each piece of a tenant's work, as the proxy does: within the tenant's
+/// footprint, by load and health, with fair queueing, retry budgets, blame and quarantine.
+///
+/// It does no I/O. You carry the work to the [`Lease`]'s worker, and say how that went. It has one
+/// thread of its own, which ends when the last clone and the last lease have gone. Clones share
+/// everything. ASCII letters in a tenant's name are taken in lower case.
+///
+/// ```
+/// use iris::{Outcome, Router, Topology};
+///
+/// let topology = Topology::builder("a secret")
+///     .layer("host-a", ["a1", "a2", "a3", "a4"])
+///     .layer("host-b", ["b1", "b2", "b3", "b4"])
+///     .worker_capacity(16)
+///     .build()?;
+/// let router = Router::builder(topology).build()?;
+///
+/// let first = router.blocking_route("acme")?;
+/// let lost = first.worker().clone();
+/// let second = first.blocking_retry(Outcome::Refused)?;
+/// assert_ne!(second.worker().layer(), lost.layer());
+/// second.finish(Outcome::Succeeded);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Router(pub(super) Arc<Shared>);
+
+/// How far a tenant is trusted not to crash or hang workers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Standing {
+    /// It may use its whole footprint.
+    Normal,
+    /// It was present when workers were lost, and is kept to a few of its own as a test.
+    Suspect,
+    /// It is confined to one of its workers.
+    Quarantined,
+    /// It has its footprint back, and little evidence would return it to quarantine.
+    Probation,
+}
+
+impl Router {
+    /// Every worker is in service from the start.
+    pub fn builder(topology: Topology) -> RouterBuilder {
+        RouterBuilder::new(topology)
+    }
+
+    /// Takes a slot on one of the tenant's workers, waiting in the fair queue if they are full.
+    ///
+    /// It works under any executor. Dropping the future leaves the queue.
+    ///
+    /// # Errors
+    ///
+    /// If the tenant is refused, or no slot comes free within [`max_wait`](RouterBuilder::max_wait).
+    pub async fn route(&self, tenant: &str) -> Result<Lease, Refusal> {
+        let (shared, plan) = (&self.0, self.0.plan());
+        let tenant = shared.tenants.get_or_place(&Name::parse(tenant)?, &plan);
+        let route = plan.pool.route(&tenant, Work::Request, shared.now(), &mut Rng::new());
+        Lease::follow(shared, &plan, route).await
+    }
+
+    /// [`route`](Self::route) for a thread that may block.
+    ///
+    /// # Errors
+    ///
+    /// As for [`route`](Self::route).
+    pub fn blocking_route(&self, tenant: &str) -> Result<Lease, Refusal> {
+        pollster::block_on(self.route(tenant))
+    }
+
+    /// Workers that stay keep their slots and health, and tenants their standing. Work that has
+    /// been routed already keeps the old topology, also while it waits or is retried.
+    pub fn set_topology(&self, topology: Topology) {
+        self.0.replan(&topology);
+    }
+
+    /// Replaces a tenant's settings, which are kept until they are set to the default again.
+    ///
+    /// # Errors
+    ///
+    /// If the name is invalid, or a number is zero.
+    pub fn set_policy(&self, tenant: &str, policy: TenantPolicy) -> Result<(), Error> {
+        policy.check()?;
+        self.0.tenants.set_policy(name_in_order(tenant)?, policy);
+        Ok(())
+    }
+
+    /// Takes in a health check's result. A worker that is not in the topology is ignored.
+    ///
+    /// Probes are optional: a worker that a lease [finds dead](crate::Outcome::Refused) is taken out, and
+    /// tried again a second later. If a probe is reported meanwhile, only probes bring it back.
+    pub fn report(&self, worker: &Worker, probe: Probe) {
+        let plan = self.0.plan();
+        if let Some(number) = plan.number(worker) {
+            plan.note_probe(number, probe, self.0.now());
+        }
+        if probe == Probe::Refused {
+            self.0.hurry();
+        }
+    }
+
+    /// A drained worker keeps its place in shards and gets nothing new, and nobody is blamed when it
+    /// stops. A worker that is not in the topology is ignored.
+    pub fn set_drained(&self, worker: &Worker, is_drained: bool) {
+        let plan = self.0.plan();
+        if let Some(number) = plan.number(worker) {
+            plan.pool.workers()[number].set_drained(is_drained);
+        }
+    }
+
+    /// Whether the worker is in the topology, healthy, and not drained.
+    pub fn is_in_service(&self, worker: &Worker) -> bool {
+        let plan = self.0.plan();
+        plan.number(worker).is_some_and(|number| plan.pool.workers()[number].in_service())
+    }
+
+    /// The tenants whose standing is not normal, sorted by name.
+    pub fn accused(&self) -> Vec<(String, Standing)> {
+        let accused = self.0.plan().pool.accused().into_iter();
+        let mut accused: Vec<_> = accused
+            .map(|tenant| (tenant.name().to_string(), Standing::of(&tenant)))
+            .filter(|(_, standing)| *standing != Standing::Normal)
+            .collect();
+        accused.sort_by(|a, b| a.0.cmp(&b.0));
+        accused
+    }
+
+    /// A tenant that was never seen is normal.
+    pub fn standing(&self, tenant: &str) -> Standing {
+        find_accused(&self.0.plan().pool, tenant)
+            .map_or(Standing::Normal, |found| Standing::of(&found))
+    }
+
+    /// Confines a tenant to one of its workers for `span`, or else until it is released.
+    ///
+    /// # Errors
+    ///
+    /// If the name is invalid.
+    pub fn quarantine(&self, tenant: &str, span: Option<Duration>) -> Result<(), Error> {
+        let (name, shared) = (name_in_order(tenant)?, &self.0);
+        shared.order(|plan| {
+            let tenant = shared.tenants.get_or_place(&name, plan);
+            plan.pool.quarantine(&tenant, span.map(|span| shared.now() + span));
+        });
+        Ok(())
+    }
+
+    /// Ends a tenant's quarantine, probation or suspicion. Returns whether there was a case against it.
+    pub fn release(&self, tenant: &str) -> bool {
+        self.0.order(|plan| {
+            find_accused(&plan.pool, tenant).is_some_and(|found| plan.pool.release(&found))
+        })
+    }
+}
+
+impl fmt::Debug for Router {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Router").finish_non_exhaustive()
+    }
+}
+
+impl Standing {
+    fn of(tenant: &iris_core::Tenant) -> Self {
+        match tenant.standing() {
+            iris_core::Standing::Normal => Self::Normal,
+            iris_core::Standing::Suspect => Self::Suspect,
+            iris_core::Standing::Quarantined => Self::Quarantined,
+            iris_core::Standing::Probation => Self::Probation,
+        }
+    }
+}
+
+fn name_in_order(tenant: &str) -> Result<Name<'_>, Error> {
+    let invalid =
+        |_| Error::new(format!("{tenant:?} cannot be a tenant's name"), "use 1 to 253 bytes");
+    Name::parse(tenant).map_err(invalid)
+}
+
+fn find_accused(pool: &iris_core::Pool, tenant: &str) -> Option<Arc<iris_core::Tenant>> {
+    let name = lower_case(tenant);
+    pool.accused().into_iter().find(|accused| **accused.name() == *name)
+}
