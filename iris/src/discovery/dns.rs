@@ -11,13 +11,14 @@ use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig};
 use hickory_resolver::net::NetError;
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::proto::rr::{Name, RData, RecordType};
+use iris_core::Membership;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::ranks::{Look, MAX_WORKERS};
 use super::trouble::{Trouble, explain};
 use crate::config::{Dns, DnsName};
-use crate::fleet::{Condition, Fleet, Member};
+use crate::fleet::{Fleet, Member};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const TARGETS_AT_ONCE: usize = 16;
@@ -101,7 +102,7 @@ impl Layer<'_> {
             layer: self.name.to_owned(),
             id: id.clone(),
             address,
-            condition: Condition::Ready,
+            condition: Membership::Ready,
         };
         Some(self.found.iter().map(member).collect())
     }

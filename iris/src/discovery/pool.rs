@@ -23,7 +23,7 @@ pub struct Followed {
     _task: JoinSet<()>,
 }
 
-struct Keeper {
+struct Follower {
     fleet: Arc<Fleet>,
     sets: Sets,
     pool: String,
@@ -38,15 +38,15 @@ impl Followed {
     pub fn start(fleet: Arc<Fleet>, sets: Sets, pool: String, config: &Discovery) -> Self {
         let source = config.source.to_string();
         let ranks = sets.ranks(&pool, &source);
-        let mut keeper = Keeper { fleet, sets, pool, ranks, source, applied: None };
-        keeper.apply();
+        let mut follower = Follower { fleet, sets, pool, ranks, source, applied: None };
+        follower.apply();
         let (config, mut task) = (watch::Sender::new(config.clone()), JoinSet::new());
         let mut configs = config.subscribe();
         task.spawn(async move {
             loop {
                 let config = configs.borrow_and_update().clone();
                 tokio::select! {
-                    () = keeper.follow(&config) => return,
+                    () = follower.follow(&config) => return,
                     changed = configs.changed() => if changed.is_err() { return },
                 }
             }
@@ -62,7 +62,7 @@ impl Followed {
     }
 }
 
-impl Keeper {
+impl Follower {
     async fn follow(&mut self, config: &Discovery) {
         let (fleet, (sender, mut looks)) = (self.fleet.clone(), mpsc::channel(1));
         let mut source = pin!(look(&fleet, &config.source, sender));

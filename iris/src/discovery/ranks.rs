@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use iris_core::Time;
+use iris_core::{Membership, Time};
 
-use crate::fleet::{Condition, Member};
+use crate::fleet::Member;
 
 /// A source may say anything, and each worker costs a prober and metric series.
 pub const MAX_WORKERS: usize = 10_000;
@@ -67,11 +67,11 @@ impl Ranks {
         let (mut old, mut new) = (self.entries.take().unwrap_or_default(), Entries::new());
         for member in look.listed {
             let key = key(&member);
-            let had_rank = |entry: Entry| entry.member.condition != Condition::Terminating;
+            let had_rank = |entry: Entry| entry.member.condition != Membership::Terminating;
             // One that is still starting gets no rank, or a rolling update could fill a shard with
             // such. At the first look, it cannot be told from one that has crashed.
             if old.remove(&key).is_some_and(had_rank)
-                || member.condition != Condition::Unready
+                || member.condition != Membership::Unready
                 || is_first
             {
                 new.entry(key).or_insert(Entry { member, until: None });
@@ -79,22 +79,22 @@ impl Ranks {
         }
         for member in &look.stopped {
             let key = key(member);
-            if old.get(&key).is_some_and(|entry| entry.member.condition != Condition::Unready) {
+            if old.get(&key).is_some_and(|entry| entry.member.condition != Membership::Unready) {
                 old.remove(&key);
             }
         }
         for (key, mut entry) in old {
             if entry.until.is_none() && !look.unknown_layers.contains(&entry.member.layer) {
                 let has_crashed = match entry.member.condition {
-                    Condition::Unready => true,
+                    Membership::Unready => true,
                     // A whole rolling update can fit in a gap, and its old workers are all down.
-                    Condition::Ready => !look.after_gap && is_down(&entry.member),
-                    Condition::Terminating => false,
+                    Membership::Ready => !look.after_gap && is_down(&entry.member),
+                    Membership::Terminating => false,
                 };
                 if !has_crashed {
                     continue;
                 }
-                (entry.member.condition, entry.until) = (Condition::Unready, Some(now + grace));
+                (entry.member.condition, entry.until) = (Membership::Unready, Some(now + grace));
             }
             if new.len() < MAX_WORKERS {
                 new.insert(key, entry);
@@ -117,16 +117,16 @@ impl Ranks {
 
 #[cfg(test)]
 mod tests {
-    use super::Condition::{Ready, Terminating, Unready};
+    use super::Membership::{Ready, Terminating, Unready};
     use super::*;
 
     const GRACE: Duration = Duration::from_secs(60);
 
-    fn worker(condition: Condition) -> Member {
+    fn worker(condition: Membership) -> Member {
         Member { layer: "a".into(), id: "w".into(), address: ([10, 0, 0, 1], 80).into(), condition }
     }
 
-    fn listed(condition: Condition) -> Look {
+    fn listed(condition: Membership) -> Look {
         Look { listed: vec![worker(condition)], ..Look::default() }
     }
 
@@ -144,7 +144,7 @@ mod tests {
         ranks
     }
 
-    fn condition(ranks: &Ranks) -> Option<Condition> {
+    fn condition(ranks: &Ranks) -> Option<Membership> {
         ranks.entries().unwrap().next().map(|entry| entry.member.condition)
     }
 

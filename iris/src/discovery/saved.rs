@@ -1,18 +1,13 @@
 //! Every pool's last good set of workers, between discovery and the state folder.
 
 use std::sync::Arc;
-use std::time::Duration;
 
+use iris_core::Membership;
 use tokio::sync::watch;
-use tokio::task::spawn_blocking;
-use tokio::time::sleep;
 
 use super::ranks::{Entry, Ranks};
-use crate::fleet::{Condition, Fleet, Member, Stage, parse_timestamp, timestamp};
+use crate::fleet::{Fleet, Member, Saver, Stage, parse_timestamp, timestamp};
 use crate::store::members::{self as stored, Saved};
-use crate::telemetry::Throttle;
-
-const SAVE_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Sets(watch::Sender<Saved>);
@@ -45,17 +40,12 @@ impl Sets {
 
     /// Until another process takes over the file.
     pub fn keep_saved(&self, fleet: Arc<Fleet>) -> impl Future<Output = ()> + use<> {
-        static FAILED: Throttle = Throttle::new();
+        let saver = Saver::new("cannot save the discovered workers in state_dir");
         let mut sets = self.0.subscribe();
         async move {
             while sets.changed().await.is_ok() && fleet.stage() != Stage::Succeeded {
                 let (fleet, saved) = (fleet.clone(), sets.borrow_and_update().clone());
-                let save = move || fleet.state_dir.save_members(&saved);
-                if let Ok(Err(error)) = spawn_blocking(save).await {
-                    if FAILED.allows() {
-                        tracing::error!(%error, "cannot save the discovered workers in state_dir");
-                    }
-                    sleep(SAVE_RETRY).await;
+                if !saver.attempt(move || fleet.state_dir.save_members(&saved)).await {
                     sets.mark_changed();
                 }
             }
@@ -66,9 +56,9 @@ impl Sets {
 fn write(entry: &Entry) -> stored::Worker {
     let Member { layer, id, address, condition } = entry.member.clone();
     let condition = match condition {
-        Condition::Ready => stored::Condition::Ready,
-        Condition::Unready => stored::Condition::Unready,
-        Condition::Terminating => stored::Condition::Terminating,
+        Membership::Ready => stored::Condition::Ready,
+        Membership::Unready => stored::Condition::Unready,
+        Membership::Terminating => stored::Condition::Terminating,
     };
     stored::Worker { layer, id, address, condition, until: entry.until.map(timestamp) }
 }
@@ -76,9 +66,9 @@ fn write(entry: &Entry) -> stored::Worker {
 fn read(worker: &stored::Worker) -> Option<Entry> {
     let stored::Worker { layer, id, address, condition, until } = worker.clone();
     let condition = match condition {
-        stored::Condition::Ready => Condition::Ready,
-        stored::Condition::Unready => Condition::Unready,
-        stored::Condition::Terminating => Condition::Terminating,
+        stored::Condition::Ready => Membership::Ready,
+        stored::Condition::Unready => Membership::Unready,
+        stored::Condition::Terminating => Membership::Terminating,
     };
     let until = if let Some(text) = until { Some(parse_timestamp(&text)?) } else { None };
     Some(Entry { member: Member { layer, id, address, condition }, until })

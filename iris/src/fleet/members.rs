@@ -16,16 +16,7 @@ pub struct Member {
     pub layer: String,
     pub id: String,
     pub address: SocketAddr,
-    pub condition: Condition,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Condition {
-    Ready,
-    /// It keeps its rank, and gets no traffic.
-    Unready,
-    /// It has no rank, and is the last resort of the tenants whose shard it would be in.
-    Terminating,
+    pub condition: Membership,
 }
 
 #[derive(Default)]
@@ -98,14 +89,9 @@ impl Overlay {
             .collect();
         let found = self.members.get(&pool.name).filter(|_| pool.discovery.is_some());
         for member in found.into_iter().flatten() {
-            let condition = match member.condition {
-                Condition::Ready => Membership::Ready,
-                Condition::Unready => Membership::Unready,
-                Condition::Terminating => Membership::Terminating,
-            };
             if taken.insert((&member.layer, &member.id)) {
                 let spec = WorkerSpec {
-                    condition,
+                    condition: member.condition,
                     ..WorkerSpec::new(member.id.clone(), pool.worker_capacity)
                 };
                 layers.entry(&member.layer).or_default().push((spec, Address::Ip(member.address)));

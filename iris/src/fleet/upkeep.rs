@@ -4,17 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use iris_core::{Event, Rng, TICK};
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Fleet, Plan};
+use super::{Fleet, Plan, Saver};
 use crate::sys;
-use crate::telemetry::Throttle;
 
 /// A tenant's state is forgotten after one to two of these without traffic.
 const TENANT_SWEEP: Duration = Duration::from_secs(30);
 const MEMORY_SWEEP: Duration = Duration::from_secs(1);
-const SAVE_RETRY: Duration = Duration::from_secs(1);
 
 impl Fleet {
     pub fn start_upkeep(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
@@ -66,15 +64,11 @@ impl Fleet {
     }
 
     async fn keep_saved(self: Arc<Self>) {
-        static FAILED: Throttle = Throttle::new();
+        let saver = Saver::new("cannot save verdicts in state_dir; they hold until a restart");
         loop {
             self.unsaved.notified().await;
             let fleet = self.clone();
-            if let Ok(Err(error)) = spawn_blocking(move || fleet.save_verdicts()).await {
-                if FAILED.allows() {
-                    tracing::error!(%error, "cannot save verdicts in state_dir; they hold until a restart");
-                }
-                sleep(SAVE_RETRY).await;
+            if !saver.attempt(move || fleet.save_verdicts()).await {
                 self.unsaved.notify_one();
             }
         }

@@ -8,10 +8,11 @@ use iris_core::{Evidence, Exhibit, Harm, Time, Verdict, Worker};
 use super::{Direct, Fleet, Plan, Pool};
 use crate::config::{Index as _, Key, Terms};
 use crate::store::verdicts::{self as stored, Saved, WorkerName};
+use crate::telemetry;
 
 /// The core's clock starts at the Unix epoch.
 pub fn timestamp(time: Time) -> String {
-    humantime::format_rfc3339_millis(UNIX_EPOCH + time.since(Time::ZERO)).to_string()
+    telemetry::timestamp(UNIX_EPOCH + time.since(Time::ZERO))
 }
 
 pub(super) fn on_core_clock(time: SystemTime) -> Time {

@@ -20,7 +20,6 @@ use serde::{Deserialize, Serialize};
 use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::io::Interest;
 use tokio::net::{UnixListener, UnixStream};
-use tokio::time::{Instant, sleep};
 
 use crate::config::{LogFormat, LogLevel};
 use crate::net::Sockets;
@@ -31,8 +30,6 @@ use crate::store::CONTROL;
 const MAX_DESCRIPTORS: usize = 128;
 const MAX_MESSAGE: usize = 16 * 1024;
 const PATIENCE: Duration = Duration::from_secs(2);
-
-pub(super) const NOT_NOW: &str = "another upgrade is under way, or there is no supervisor";
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Message {
@@ -108,7 +105,7 @@ impl Line {
     }
 
     /// Whether the peer calls itself `pid`, as far as can be told from here.
-    fn is_with(&self, pid: u32) -> bool {
+    pub(super) fn is_with(&self, pid: u32) -> bool {
         let Ok(Some(peer)) = self.socket.peer_cred().map(|peer| peer.pid()) else { return true };
         let status = std::fs::read_to_string(format!("/proc/{peer}/status"));
         let numbers = status
@@ -223,30 +220,4 @@ impl Desk {
 fn at_control(state_dir: &Path, reach: impl FnOnce(&SockAddr) -> io::Result<()>) -> io::Result<()> {
     let folder = File::open(state_dir)?;
     reach(&SockAddr::unix(format!("/proc/self/fd/{}/{CONTROL}", folder.as_raw_fd()))?)
-}
-
-/// Has the serving process `pid` hand over to `binary`. The inner error says why it did not.
-pub async fn order_upgrade(
-    state_dir: &Path,
-    pid: u32,
-    binary: PathBuf,
-) -> io::Result<Result<(), String>> {
-    let deadline = Instant::now() + PATIENCE * 3;
-    loop {
-        let mut line = Line::connect(state_dir)?;
-        // The admin address may be another machine's, whose folder has the name of one here.
-        if !line.is_with(pid) {
-            return Err(io::Error::other("another router has it"));
-        }
-        line.send(&Message::Upgrade(binary.clone()));
-        match line.receive().await {
-            Some((Message::Upgraded(Err(why)), _))
-                if why == NOT_NOW && Instant::now() < deadline =>
-            {
-                sleep(PATIENCE / 100).await;
-            }
-            Some((Message::Upgraded(outcome), _)) => return Ok(outcome),
-            _ => return Err(io::Error::other("it closed the connection")),
-        }
-    }
 }

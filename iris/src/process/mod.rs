@@ -7,13 +7,14 @@ mod server;
 mod serving;
 mod signals;
 mod supervisor;
+mod upgrade;
 
-pub use control::order_upgrade;
 pub use host::Host;
-pub use server::{Inheritance, Server};
+pub use server::Server;
 pub use serving::serve;
 pub use signals::Interruption;
 pub use supervisor::supervise;
+pub use upgrade::order_upgrade;
 
 use crate::config::Problem;
 use crate::reload::Refusal;

@@ -13,7 +13,9 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::control::{Desk, Holdings, Line, Message, Serving, receive_on};
-use super::{Inheritance, Interruption, LOCKED_DIR, ROLE, STAND_IN, Server, cannot_start};
+use super::server::Inheritance;
+use super::upgrade::NOT_NOW;
+use super::{Interruption, LOCKED_DIR, ROLE, STAND_IN, Server, cannot_start};
 use crate::config::Launch;
 use crate::fleet::Stage;
 use crate::reload::{Arrival, Keeper, Refusal};
@@ -61,36 +63,35 @@ pub async fn serve(launch: Launch) -> Result<(), Refusal> {
 
     let stage = loop {
         let orphaned = post.next_call.filter(|_| post.supervisor.is_none());
+        let call_due = sleep_until(orphaned.unwrap_or_else(Instant::now));
         tokio::select! {
-                            () = interruption.next() => break Stage::Stopping,
-                            _ = hangup.recv() => reloads.notify_one(),
-                            _ = sockets.changed() => post.report(),
-                            () = sleep_until(orphaned.unwrap_or_else(Instant::now)), if orphaned.is_some() => post.start_stand_in(),
-                            mut line = accept(post.desk.as_ref()) => {
-                                callers.spawn(timeout(CALL_TIME, async move { Some((line.receive().await?.0, line)) }));
-                            }
-                            Some(call) = callers.join_next() => match call {
-                                Ok(Ok(Some((Message::Adopt { stand_in }, line)))) => post.adopt(line, stand_in),
-                                Ok(Ok(Some((Message::Upgrade(binary), line)))) => post.begin_upgrade(binary, Some(line)).await,
-                                _ => {}
-                            },
-                            received = receive_on(post.supervisor.as_mut()) => match received.map(|(message, _)| message) {
-                                Some(Message::Stop) => break Stage::Stopping,
-                                Some(Message::Upgraded(Ok(()))) => break Stage::Succeeded,
-                                Some(Message::Upgraded(Err(cause))) => post.give_up_upgrade(cause),
-                                Some(Message::Upgrade(binary)) => post.begin_upgrade(binary, None).await,
-                                Some(Message::Reload) => reloads.notify_one(),
-                                Some(Message::Wait) => {
-        is_on_trial = false;
-                                    post.server.keeper.resume();
-                                    post.next_call = Some(Instant::now() + CALL_TIME);
-                                }
-                                Some(Message::Adopt { .. }) => post.next_call = None,
+            () = interruption.next() => break Stage::Stopping,
+            _ = hangup.recv() => reloads.notify_one(),
+            _ = sockets.changed() => post.report(),
+            () = call_due, if orphaned.is_some() => post.start_stand_in(),
+            line = accept(post.desk.as_ref()) => drop(callers.spawn(first_message(line))),
+            Some(call) = callers.join_next() => match call.ok().flatten() {
+                Some((Message::Adopt { stand_in }, line)) => post.adopt(line, stand_in),
+                Some((Message::Upgrade(path), line)) => post.begin_upgrade(path, Some(line)).await,
+                _ => {}
+            },
+            heard = receive_on(post.supervisor.as_mut()) => match heard.map(|(message, _)| message) {
+                Some(Message::Stop) => break Stage::Stopping,
+                Some(Message::Upgraded(Ok(()))) => break Stage::Succeeded,
+                Some(Message::Upgraded(Err(cause))) => post.give_up_upgrade(cause),
+                Some(Message::Upgrade(binary)) => post.begin_upgrade(binary, None).await,
+                Some(Message::Reload) => reloads.notify_one(),
+                Some(Message::Wait) => {
+                    is_on_trial = false;
+                    post.server.keeper.resume();
+                    post.next_call = Some(Instant::now() + CALL_TIME);
+                }
+                Some(Message::Adopt { .. }) => post.next_call = None,
                 Some(_) => {}
                 None if is_on_trial => break Stage::Succeeded,
-                        None => post.lose_supervisor(),
-                            },
-                        }
+                None => post.lose_supervisor(),
+            },
+        }
     };
 
     let Post { server, supervisor, upgrade, desk, .. } = post;
@@ -135,6 +136,11 @@ async fn accept(desk: Option<&Desk>) -> Line {
             Err(_) => sleep(CALL_TIME / 20).await,
         }
     }
+}
+
+async fn first_message(mut line: Line) -> Option<(Message, Line)> {
+    let (message, _) = timeout(CALL_TIME, line.receive()).await.ok()??;
+    Some((message, line))
 }
 
 struct Post {
@@ -220,7 +226,7 @@ impl Post {
     async fn begin_upgrade(&mut self, binary: PathBuf, caller: Option<Line>) {
         let waited_for = self.next_call.is_some() || self.upgrade.is_some();
         let Some(supervisor) = self.supervisor.as_ref().filter(|_| !waited_for) else {
-            let refusal = Message::Upgraded(Err(super::control::NOT_NOW.to_owned()));
+            let refusal = Message::Upgraded(Err(NOT_NOW.to_owned()));
             return caller.into_iter().for_each(|caller| caller.send(&refusal));
         };
         let keeper = self.server.keeper.clone();

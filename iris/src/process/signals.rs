@@ -1,3 +1,5 @@
+//! The signals that ask a process to stop.
+
 use std::io;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -13,13 +15,13 @@ impl Interruption {
     pub async fn next(&mut self) {
         let [terminate, interrupt] = &mut self.0;
         tokio::select! {
-                    _ = terminate.recv() => {}
-                    _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
         }
         self.1 = true;
     }
 
-    pub fn has_come(&self) -> bool {
+    pub(super) fn has_come(&self) -> bool {
         self.1
     }
 }

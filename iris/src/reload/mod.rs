@@ -5,13 +5,17 @@ mod chores;
 mod commit;
 mod files;
 mod found;
+mod news;
+mod prepare;
 mod repair;
 mod rollback;
 mod stamp;
 mod start;
 mod status;
+mod stranding;
 pub mod taster;
 mod tasting;
+mod token;
 mod writes;
 
 use std::collections::VecDeque;
@@ -169,10 +173,6 @@ impl Keeper {
     pub fn admin_address(&self) -> SocketAddr {
         let admin = &self.fleet.plan().config.admin;
         self.sockets.borrow().address(&admin.key()).unwrap_or(admin.address)
-    }
-
-    pub fn token(&self) -> String {
-        self.token.lock().clone()
     }
 
     /// Fails while changes are paused.

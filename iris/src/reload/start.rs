@@ -84,10 +84,10 @@ impl Keeper {
                 self.fleet.catalog.view().record(SETTINGS)?.map(|record| record.config),
             )
         };
-        if let Some(log) =
-            stored()?.and_then(|stored| self.launch.config(&stored).ok()).map(|config| config.log)
-        {
-            telemetry::configure_logging(log.format, log.level);
+        let parsed = stored()?.and_then(|bundle| Some((self.launch.config(&bundle).ok()?, bundle)));
+        // First, since a rebuild or a rollback is logged before any settings are in force.
+        if let Some((config, _)) = &parsed {
+            telemetry::configure_logging(config.log.format, config.log.level);
         }
         rebuilt.into_iter().for_each(|report| self.note_rebuild(report));
         let is_from_flags = matches!(self.launch.main, Main::Text(_)) && arrival == Arrival::Fresh;
@@ -97,7 +97,12 @@ impl Keeper {
                 tracing::error!(error = %refusal.explain(), "a change that has not baked stays in force");
             }
             stored()?.filter(|_| !is_from_flags).map(|stored| {
-                let prepared = self.prepare(pen, &stored)?;
+                let prepared = match parsed {
+                    Some((config, bundle)) if bundle == stored && pen.installed.is_none() => {
+                        Some(self.prepare_parsed(&stored, config)?)
+                    }
+                    _ => self.prepare(pen, &stored)?,
+                };
                 self.publish(pen, Some(&Default::default()), prepared)
             })
         };

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::commit::NO_SEED;
+use super::prepare::NO_SEED;
 use super::taster::Trial;
 use super::{Clash, Keeper, Refusal, problem};
 use crate::config::{Bundle, Source, is_tenant_name, not_a_tenant_name};

@@ -41,6 +41,7 @@ pub struct Worker {
     pub until: Option<String>,
 }
 
+/// Apart from the core's `Membership`, so that a change there cannot change the format.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Condition {

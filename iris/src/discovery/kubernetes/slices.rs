@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
+use iris_core::Membership;
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 
 use crate::config::{LayerBy, Service};
 use crate::discovery::ranks::{Look, MAX_WORKERS};
-use crate::fleet::{Condition, Member};
+use crate::fleet::Member;
 
 /// For endpoints that name no zone, or no node.
 const DEFAULT_LAYER: &str = "default";
@@ -93,9 +94,9 @@ fn sighting(endpoint: &Endpoint, port: u16, service: &Service) -> Option<(State,
     let layer = layer.as_deref().filter(|name| !name.is_empty()).unwrap_or(DEFAULT_LAYER);
     let state = state(endpoint);
     let condition = match state {
-        State::Ready => Condition::Ready,
-        State::Unready => Condition::Unready,
-        State::Terminating | State::Stopped => Condition::Terminating,
+        State::Ready => Membership::Ready,
+        State::Unready => Membership::Unready,
+        State::Terminating | State::Stopped => Membership::Terminating,
     };
     let id = pod(endpoint).cloned().unwrap_or_else(|| address.to_string());
     Some((state, Member { layer: layer.to_owned(), id, address, condition }))

@@ -39,6 +39,13 @@ pub(super) fn change_key(generation: u64, name: &str) -> Vec<u8> {
     Kind::Change.key([&generation.to_be_bytes(), name.as_bytes()].concat())
 }
 
+/// For one of a tenant's `hosts`.
+pub(super) fn host_key(host: &str) -> Vec<u8> {
+    match Key::claimed(host) {
+        Key::Host(text) | Key::Name(text) => Kind::Host.key(text),
+    }
+}
+
 /// What the catalog would ask to get this entry.
 pub(super) fn catalog_key(key: &[u8]) -> Option<Key<'_>> {
     let (&kind, rest) = key.split_first()?;

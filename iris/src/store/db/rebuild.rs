@@ -12,11 +12,11 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::salvage::Copier;
-use super::writer::timestamp;
 use super::{
     Error, FILE, Head, READ_CACHE, Result, Shelf, Store, TABLE, VERSION, View, WRITE_CACHE, Writer,
     builder, guarded, private_file, witness, witnessed,
 };
+use crate::telemetry::timestamp;
 
 /// What a rebuild came to. The admin API shows this too.
 #[derive(Clone, Default, Serialize, Deserialize)]

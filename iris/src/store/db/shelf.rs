@@ -6,7 +6,7 @@ use redb::{AccessGuard, ReadableTable};
 use serde::de::DeserializeOwned;
 
 use super::envelope::Envelope;
-use super::model::{Claim, catalog_key};
+use super::model::{Claim, catalog_key, host_key};
 use super::{Bytes, Change, Error, Generation, Head, Kind, Record, Result, VERSION, guarded};
 use crate::config::Key;
 
@@ -108,7 +108,7 @@ impl<T: ReadableTable<Bytes, Bytes>> Shelf<T> {
     }
 
     pub(super) fn claims(&self, host: &str) -> Result<Vec<Claim>> {
-        Ok(self.get(&Kind::Host.key(host.trim_start_matches('*')))?.unwrap_or_default())
+        Ok(self.get(&host_key(host))?.unwrap_or_default())
     }
 
     pub(super) fn get<V: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<V>> {

@@ -8,10 +8,11 @@ use redb::Table;
 use serde::Serialize;
 
 use super::envelope::Envelope;
-use super::model::{Claim, change_key};
+use super::model::{Claim, change_key, host_key};
 use super::shelf::parse;
 use super::{Bytes, Cause, Change, Generation, Head, Kind, Record, Result, SETTINGS, Shelf};
 use crate::config::{Key, Source};
+use crate::telemetry::timestamp;
 
 const NAMES_KEPT: usize = 20;
 /// One commit forgets no more changes than about this, so that it stays quick.
@@ -35,10 +36,6 @@ impl Touched {
         let names = self.names.iter().map(|name| Key::Name(name));
         names.chain(self.hosts.iter().map(|host| Key::claimed(host)))
     }
-}
-
-pub(super) fn timestamp(time: SystemTime) -> String {
-    humantime::format_rfc3339_millis(time).to_string()
 }
 
 impl<'a> Writer<'a> {
@@ -160,10 +157,7 @@ impl<'a> Writer<'a> {
             claims.retain(|Claim(.., claimant)| claimant != name);
             claims.extend(own);
             claims.sort();
-            self.set(
-                &Kind::Host.key(host.trim_start_matches('*')),
-                Some(&claims).filter(|c| !c.is_empty()),
-            )?;
+            self.set(&host_key(host), Some(&claims).filter(|c| !c.is_empty()))?;
             if had_clash != (claims.len() > 1) {
                 self.set(&Kind::Clash.key(host), (!had_clash).then_some(&()))?;
             }

@@ -1,0 +1,32 @@
+//! Writing a file of `state_dir` from a task, on a disk that may be full.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+
+use crate::telemetry::Throttle;
+
+const RETRY: Duration = Duration::from_secs(1);
+
+pub struct Saver {
+    complaint: &'static str,
+    throttle: Throttle,
+}
+
+impl Saver {
+    pub fn new(complaint: &'static str) -> Self {
+        Self { complaint, throttle: Throttle::new() }
+    }
+
+    /// Returns whether it is done. If not, it has waited until another try is due.
+    pub async fn attempt(&self, save: impl FnOnce() -> io::Result<()> + Send + 'static) -> bool {
+        let Ok(Err(error)) = spawn_blocking(save).await else { return true };
+        if self.throttle.allows() {
+            tracing::error!(%error, "{}", self.complaint);
+        }
+        sleep(RETRY).await;
+        false
+    }
+}
