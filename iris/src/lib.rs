@@ -90,6 +90,10 @@ pub use routing::{
     TenantPolicy, Topology, TopologyBuilder, Worker,
 };
 
+#[cfg(all(doctest, feature = "server"))]
+#[doc = include_str!("../../docs/library.md")]
+struct Manual;
+
 /// The `iris` command, which is a crate of its own and so needs a way in. No promise covers this.
 #[cfg(feature = "server")]
 #[doc(hidden)]
