@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use iris::{Lease, Outcome, Refusal, Router, Sharder, TenantPolicy, Topology, Worker};
 
-use crate::{PATIENCE, fleet};
+use crate::{PATIENCE, fleet, wait_until};
 
 fn poll<F: Future>(future: Pin<&mut F>) -> Poll<F::Output> {
     future.poll(&mut Context::from_waker(Waker::noop()))
@@ -207,4 +207,23 @@ fn bad_settings_and_names_are_refused() {
     let most = policy().shard_size(usize::MAX).weight(u32::MAX).rate_limit(u32::MAX, Duration::MAX);
     router.set_policy("acme", most).unwrap();
     assert_eq!(reach(&router, "acme").len(), 4);
+}
+
+#[test]
+fn a_tenant_that_outgrows_its_shard_gets_the_next_rank_unless_growth_is_off() {
+    let builder = Router::builder(fleet(1, 16).worker_capacity(1).build().unwrap());
+    let builder = builder.max_wait(Duration::ZERO);
+    // The fixed one is ahead, so it would have grown first.
+    let (fixed, growing) =
+        (builder.clone().growth(false).build().unwrap(), builder.build().unwrap());
+    let served_of_three = |router: &Router| {
+        let leases: Vec<_> = (0..3).filter_map(|_| router.blocking_route("acme").ok()).collect();
+        std::thread::sleep(Duration::from_millis(20));
+        leases.into_iter().map(|lease| lease.finish(Outcome::Succeeded)).count()
+    };
+    wait_until("it grows", || {
+        assert_eq!(served_of_three(&fixed), 2);
+        served_of_three(&growing) == 3
+    });
+    assert_eq!(served_of_three(&fixed), 2);
 }

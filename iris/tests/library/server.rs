@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{BufRead as _, BufReader, Read as _, Write as _};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -273,4 +274,28 @@ fn the_process_keeps_its_signals_its_logger_and_its_limits() {
     }
     assert!(!tracing::dispatcher::has_been_set());
     assert_eq!(getrlimit(Resource::Nofile), lowered);
+}
+
+#[test]
+fn with_tls_the_closure_is_asked_about_each_https_request_or_the_relayed_connection() {
+    let folder = tempdir().unwrap();
+    let own = rcgen::generate_simple_self_signed(["a.test".to_owned()]).unwrap();
+    let pem = folder.path().join("a.pem");
+    fs::write(&pem, own.cert.pem() + &own.signing_key.serialize_pem()).unwrap();
+    for (protocol, expected) in [("https", "a.test GET"), ("tls", "a.test -")] {
+        let text =
+            text(protocol, "", worker(|_| {})).replace(" }]", &format!(", cert = {pem:?} }}]"));
+        let config = Config::from_toml(text).state_dir(folder.path().join(protocol));
+        let (tell, seen) = mpsc::channel();
+        let server = Server::new(config).identify(move |it| {
+            let _ = tell.send([it.host(), it.method()].map(|part| part.unwrap_or("-")).join(" "));
+            Identity::Tenant("acme".into())
+        });
+        let handle = server.start().unwrap();
+        let mut curl = std::process::Command::new("curl");
+        curl.args(["--silent", "--noproxy", "*", "--max-time", "60", "--cacert"]).arg(&pem);
+        curl.args(["--connect-to", &format!("::{}", handle.listeners()[0]), "https://a.test/"]);
+        assert!(curl.output().unwrap().stdout.starts_with(b"get / http/1.1"));
+        assert_eq!(seen.try_iter().collect::<BTreeSet<_>>(), [expected.to_owned()].into());
+    }
 }
