@@ -83,12 +83,15 @@ def test_every_operation_answers_as_described(router, fleet):
     for name in ("drain", "undrain"):
         assert call(name, 200, "a1")["workers"]
         call(name, 404, "nobody")
-    assert any(place["pinned"] for place in call("quarantine", 200, "a", "for=1m")["workers"])
+    [pin] = [
+        place for place in call("quarantine", 200, "a", "for=1m")["workers"] if place["pinned"]
+    ]
+    call("drain", 409, pin["id"])
     call("release", 200, "a")
     call("getTenant", 404, "no%20such")
 
     fleet.browse([f"t{n}" for n in range(20)], clients=30)
-    assert call("getTraffic")["busiest"]
+    wait_until(lambda: call("getTraffic")["busiest"])
     fleet.poison("bad")
     fleet.await_state("bad", "quarantined")
     assert call("getTenant", 200, "bad")["evidence"]["present_at"]

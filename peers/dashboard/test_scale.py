@@ -35,11 +35,14 @@ def start_large(router, fleet, layers, size):
 def activate(router, count):
     with socket.create_connection(("127.0.0.1", router.http)) as client:
         answers = client.makefile("rb")
-        for n in range(count):
-            client.sendall(f"HEAD /healthz HTTP/1.1\r\nHost: t{n}.x.test\r\n\r\n".encode())
-            assert b" 200 " in answers.readline()
-            while answers.readline().strip():
-                pass
+        for first in range(0, count, 100):
+            batch = range(first, min(first + 100, count))
+            heads = [f"HEAD /healthz HTTP/1.1\r\nHost: t{n}.x.test\r\n\r\n" for n in batch]
+            client.sendall("".join(heads).encode())
+            for _ in batch:
+                assert b" 200 " in answers.readline()
+                while answers.readline().strip():
+                    pass
 
 
 def test_answers_and_the_page_stay_small(page, router, fleet):

@@ -75,34 +75,46 @@ fn set_drained(
     Ok(describe(fleet, plan, chosen))
 }
 
-/// Looks at listed and active tenants. Others, which only a pattern would name, cannot be known.
 fn refuse_to_strand(fleet: &Fleet, plan: &Plan, leaving: &Chosen) -> Result<(), Error> {
-    let is_stranded = |pool: usize, footprint: Vec<usize>| {
-        let mut live = footprint
-            .into_iter()
-            .filter(|&w| plan.pools[pool].routing.workers()[w].in_service())
-            .peekable();
-        live.peek().is_some() && live.all(|worker| leaving.contains(&(pool, worker)))
-    };
+    let mut stranded = stranded_in_quarantine(fleet, plan, leaving);
+    let pools: BTreeSet<_> = leaving.iter().map(|&(position, _)| position).collect();
+    if !pools.into_iter().all(|pool| keeps_a_layer(plan, pool, leaving)) {
+        stranded.append(&mut stranded_at_large(fleet, plan, leaving)?);
+    }
+    if stranded.is_empty() {
+        return Ok(());
+    }
+    let mut names: Vec<_> = stranded.iter().take(NAMES_SHOWN).cloned().collect();
+    let more = stranded.len() - names.len();
+    names.extend((more > 0).then(|| format!("and {more} more")));
+    let error = format!("this would take the last live worker of: {}", names.join(", "));
+    let help = "bring back another of their workers first, or force it";
+    Err(Error::new(StatusCode::CONFLICT, error, help))
+}
+
+fn stranded_in_quarantine(fleet: &Fleet, plan: &Plan, leaving: &Chosen) -> BTreeSet<String> {
     let mut stranded = BTreeSet::new();
     fleet.order(|current| {
         // A later plan may number workers that this one does not have.
         let pools = plan.pools.iter().enumerate().filter(|_| std::ptr::eq(current, plan));
         for (position, pool) in pools {
-            for tenant in
-                pool.routing.accused().iter().filter(|t| t.standing() == Standing::Quarantined)
-            {
-                stranded.extend(
-                    is_stranded(position, tenant.pins().collect())
-                        .then(|| tenant.name().to_string()),
-                );
-            }
+            let confined = pool.routing.accused().into_iter().filter(|tenant| {
+                tenant.standing() == Standing::Quarantined
+                    && loses_all(plan, position, tenant.pins(), leaving)
+            });
+            stranded.extend(confined.map(|tenant| tenant.name().to_string()));
         }
     });
-    let pools: BTreeSet<_> = leaving.iter().map(|&(position, _)| position).collect();
-    if stranded.is_empty() && pools.into_iter().all(|pool| keeps_a_layer(plan, pool, leaving)) {
-        return Ok(());
-    }
+    stranded
+}
+
+/// Looks at listed and active tenants. Others, which only a pattern would name, cannot be known.
+fn stranded_at_large(
+    fleet: &Fleet,
+    plan: &Plan,
+    leaving: &Chosen,
+) -> Result<BTreeSet<String>, Error> {
+    let mut stranded = BTreeSet::new();
     let mut check = |name: &str, position: usize, shard_size: Option<usize>| {
         let pool = &plan.pools[position];
         let grown =
@@ -111,7 +123,7 @@ fn refuse_to_strand(fleet: &Fleet, plan: &Plan, leaving: &Chosen) -> Result<(), 
             pool.routing.placement().footprint(name, shard_size.unwrap_or(pool.config.shard_size))
         };
         let footprint = grown.map_or_else(usual, |tenant| tenant.routing.footprint().collect());
-        stranded.extend(is_stranded(position, footprint).then(|| name.to_owned()));
+        stranded.extend(loses_all(plan, position, footprint, leaving).then(|| name.to_owned()));
     };
     for (position, tenant) in plan.all_tenants().filter(|(_, tenant)| tenant.terms.is_none()) {
         check(tenant.name(), position, None);
@@ -121,20 +133,18 @@ fn refuse_to_strand(fleet: &Fleet, plan: &Plan, leaving: &Chosen) -> Result<(), 
         homes.into_iter().for_each(|position| check(name, position, record.shard_size));
         ControlFlow::Continue(())
     })?;
-    if stranded.is_empty() {
-        return Ok(());
-    }
-    let mut names: Vec<_> = stranded.iter().take(NAMES_SHOWN).cloned().collect();
-    names.extend(
-        (stranded.len() > NAMES_SHOWN)
-            .then(|| format!("and {} more", stranded.len() - NAMES_SHOWN)),
-    );
-    let error = format!("this would take the last live worker of: {}", names.join(", "));
-    Err(Error::new(
-        StatusCode::CONFLICT,
-        error,
-        "bring back another of their workers first, or force it",
-    ))
+    Ok(stranded)
+}
+
+fn loses_all(
+    plan: &Plan,
+    pool: usize,
+    workers: impl IntoIterator<Item = usize>,
+    leaving: &Chosen,
+) -> bool {
+    let is_live = |&worker: &usize| plan.pools[pool].routing.workers()[worker].in_service();
+    let mut live = workers.into_iter().filter(is_live).peekable();
+    live.peek().is_some() && live.all(|worker| leaving.contains(&(pool, worker)))
 }
 
 /// Every tenant has a shard in each layer, so one that stays whole spares the look at them all.

@@ -5,11 +5,14 @@ import { counted, number, percent, quiet, smallBadge, tenantLink, time } from ".
 
 const SHOWN = 10;
 
-export function busiestView({ traffic }) {
+export function busiestView({ traffic, accused }) {
   if (!traffic?.busiest.length) return quiet(traffic ? "No tenant has traffic." : "Measuring…");
   const max = traffic.busiest[0].requests_per_second;
   const rows = traffic.busiest.slice(0, SHOWN).map((tenant) => {
-    const { name, state, requests_per_second: value, errors_per_second: errors } = tenant;
+    const { name, requests_per_second: value, errors_per_second: errors } = tenant;
+    // The list of the accused is fresher, but may be cut short.
+    const listed = accused?.tenants.find((one) => one.name === name)?.state;
+    const state = listed ?? (accused?.hasMore ? tenant.state : "normal");
     return row(
       name,
       h("div", { class: "spread" }, tenantLink(name), state !== "normal" && smallBadge(state)),

@@ -27,7 +27,7 @@ show("grid", ["workers", "tenant", "selected", "cursor"], gridView);
 show("worker", ["workers", "selected"], workerView);
 show("tenant", ["sought", "tenant"], tenantView);
 show("accused", ["accused"], accusedView);
-show("busiest", ["traffic"], busiestView);
+show("busiest", ["traffic", "accused"], busiestView);
 show("events", ["events", "eventFilter"], eventsView);
 show("config", ["config"], configView);
 show("router", ["config"], ({ config }) => config && `${location.host} · ${config.version}`);
