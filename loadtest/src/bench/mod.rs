@@ -9,7 +9,7 @@ mod stage;
 mod timing;
 mod work;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Args, ValueEnum as _, value_parser};
@@ -46,6 +46,9 @@ pub struct Bench {
     /// Let the load's core sleep, so that each proxy also pays for waking it
     #[arg(long)]
     load_sleeps: bool,
+    /// Compare with these other builds of IRIS, and not with nginx and HAProxy
+    #[arg(long, value_name = "FILE")]
+    against: Vec<PathBuf>,
 }
 
 impl Bench {

@@ -67,6 +67,13 @@ impl<'a> Stage<'a> {
     /// IRIS, then its peers.
     pub async fn contenders(&self, work: Work) -> Result<Vec<Contender>> {
         let mut all = vec![self.iris(work, TENANTS, 1).await?];
+        for build in &self.bench.against {
+            let name = build.file_name().unwrap_or_default().display().to_string();
+            all.push(Contender { name, ..self.build(build, work, TENANTS, 1).await? });
+        }
+        if all.len() > 1 {
+            return Ok(all);
+        }
         let (workers, certificate) = (&self.layers.concat(), &self.certificate_file());
         let tenants = (!self.bench.bare_peers).then(|| self.tenants_file());
         let peer =
@@ -77,6 +84,16 @@ impl<'a> Stage<'a> {
     }
 
     pub async fn iris(&self, work: Work, tenants: usize, threads: usize) -> Result<Contender> {
+        self.build(self.iris, work, tenants, threads).await
+    }
+
+    async fn build(
+        &self,
+        iris: &Path,
+        work: Work,
+        tenants: usize,
+        threads: usize,
+    ) -> Result<Contender> {
         let capacity = self.bench.connections;
         let keys =
             format!("seed = 'bench'\nthreads = {threads}\npools.web.worker_capacity = {capacity}");
@@ -86,7 +103,7 @@ impl<'a> Stage<'a> {
             _ => format!("protocol = 'https'\ncert = '{}'", self.certificate_file().display()),
         };
         let config = |listen| iris_config(listen, tenants, &self.layers, &keys) + &listener;
-        self.start(Program::Iris(self.iris), work, tenants, config).await
+        self.start(Program::Iris(iris), work, tenants, config).await
     }
 
     /// For traffic that goes straight to a worker.
