@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use crate::feedback::Pace;
 use crate::lease::Errand;
 use crate::tenant::Place;
-use crate::{Lease, Pool, Rng, Standing, Tenant, Ticket, Time, Work};
+use crate::{Lease, Pool, Rng, Standing, Tenant, Ticket, Time, Work, Worker};
 
 /// A tenant gets a slot only while it holds fewer than this many for each that is free. Alone it can
 /// use four fifths of a worker, and it backs off as others arrive.
@@ -101,30 +102,28 @@ impl Gate {
             (self.counted, self.good, self.halved_at) =
                 (self.counted * left, self.good * left, now);
         }
-        let excess = (self.counted - 2.0 * self.good - 2.0) / (self.counted + 1.0);
-        if self.counted < MIN_STORM { 0.0 } else { excess.min(MAX_THROTTLED) }
+        let excess = self.counted - 2.0 * self.good - 2.0;
+        if self.counted < MIN_STORM || excess <= 0.0 {
+            return 0.0;
+        }
+        (excess / (self.counted + 1.0)).min(MAX_THROTTLED)
     }
 }
 
 impl Pool {
     /// Decides what becomes of a request or connection. `tenant` must come from this pool.
     pub fn route(&self, tenant: &Arc<Tenant>, work: Work, now: Time, rng: &mut Rng) -> Route<'_> {
-        match self.admit(tenant, work, now, rng) {
-            Ok(errand) => {
+        match self.admit(tenant, now, rng) {
+            Ok(pace) => {
                 tenant.budget.earn(&self.spec.retry, tenant.in_flight());
-                self.dispatch(errand, now, rng)
+                self.dispatch(Errand::new(tenant.clone(), work, pace), now, rng)
             }
             Err(refusal) => Route::Refuse(refusal),
         }
     }
 
-    fn admit(
-        &self,
-        tenant: &Arc<Tenant>,
-        work: Work,
-        now: Time,
-        rng: &mut Rng,
-    ) -> Result<Errand, Refusal> {
+    #[inline]
+    fn admit(&self, tenant: &Tenant, now: Time, rng: &mut Rng) -> Result<Pace, Refusal> {
         let (policy, habits) = (&tenant.policy, &mut *tenant.habits.lock());
         let gate = &mut habits.gate;
         self.census.count(&mut gate.census);
@@ -148,12 +147,13 @@ impl Pool {
             return Err(Refusal::Exiled);
         }
         habits.demand.offered += 1;
-        Ok(Errand::new(tenant.clone(), work, habits.pace))
+        Ok(habits.pace)
     }
 
     /// Whether a tenant may take one more slot of a worker.
-    pub(crate) fn has_share(&self, place: &Place) -> bool {
-        let (worker, held) = (&self.workers()[place.worker()], place.held.load(Relaxed));
+    #[inline]
+    pub(crate) fn has_share(&self, place: &Place, worker: &Worker) -> bool {
+        let held = place.held.load(Relaxed);
         match (worker.free_slots(), worker.capacity()) {
             (0, _) => false,
             (_, Some(capacity)) if self.spec.admission.strict => held < capacity.div_ceil(2),

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::net::Ipv6Addr;
 
+use arrayvec::ArrayString;
+
 /// The longest name that DNS can carry.
 const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;
@@ -17,11 +19,15 @@ const IN_LABEL: [bool; 256] = {
 };
 
 /// A host in lower case, without port or final dot. An IPv6 literal keeps its brackets and is
-/// spelled as in RFC 5952. Stored inline, because one is made for every request.
+/// spelled as in RFC 5952.
 #[derive(Clone)]
-pub struct Host {
-    bytes: [u8; MAX_NAME],
-    len: u8,
+pub struct Host(Text);
+
+/// One is made for every request, so all but the rare long one are stored inline.
+#[derive(Clone)]
+enum Text {
+    Short(ArrayString<56>),
+    Long(Box<str>),
 }
 
 impl Host {
@@ -47,16 +53,21 @@ impl Host {
         }
     }
 
+    #[inline]
     pub fn as_str(&self) -> &str {
-        str::from_utf8(&self.bytes[..usize::from(self.len)]).unwrap_or_default()
+        match &self.0 {
+            Text::Short(text) => text,
+            Text::Long(text) => text,
+        }
     }
 
     fn lower_case(name: &[u8]) -> Option<Self> {
-        let mut host = Self { bytes: [0; MAX_NAME], len: u8::try_from(name.len()).ok()? };
-        let bytes = host.bytes.get_mut(..name.len())?;
-        bytes.copy_from_slice(name);
-        bytes.make_ascii_lowercase();
-        Some(host)
+        let name = str::from_utf8(name).ok().filter(|name| name.len() <= MAX_NAME)?;
+        let Ok(mut short) = ArrayString::from(name) else {
+            return Some(Self(Text::Long(name.to_ascii_lowercase().into())));
+        };
+        short.make_ascii_lowercase();
+        Some(Self(Text::Short(short)))
     }
 }
 
@@ -97,6 +108,15 @@ mod tests {
         }
         for text in ["[::1]", "[::1]:8080", "[0:0::0001]"] {
             assert_eq!(canonical(text).as_deref(), Some("[::1]"), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_host_of_any_length_is_kept_whole() {
+        for length in 1..=MAX_NAME {
+            let letter = |at: usize| if at % 50 == 49 && at + 1 < length { '.' } else { 'A' };
+            let text: String = (0..length).map(letter).collect();
+            assert_eq!(canonical(&text), Some(text.to_lowercase()));
         }
     }
 

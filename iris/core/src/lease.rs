@@ -69,6 +69,8 @@ pub struct Lease<'a> {
 pub struct Detached {
     errand: Errand,
     place: usize,
+    /// That of the place, kept here since the tenant's state is out of the cache when the answer comes.
+    worker: usize,
     /// Its entry in the worker's ledger.
     visit: Option<usize>,
     /// When it was sent, if the wait for the answer says something about the worker.
@@ -78,13 +80,15 @@ pub struct Detached {
 }
 
 impl Pool {
+    #[inline]
     pub fn attach(&self, held: Detached) -> Lease<'_> {
         Lease { pool: self, held, is_released: false }
     }
 
     /// Finds a place for an admitted request, or a place in the queue.
+    #[inline(always)]
     pub(crate) fn dispatch(&self, errand: Errand, now: Time, rng: &mut Rng) -> Route<'_> {
-        let choice = Choice { pool: self, errand: &errand };
+        let choice = Choice::new(self, &errand);
         match if choice.must_queue() { Err(NoPlace::Full) } else { choice.reserve(rng) } {
             Ok(place) => Route::To(self.lease(errand, place)),
             Err(NoPlace::Full) => self.enqueue(errand, now),
@@ -93,10 +97,20 @@ impl Pool {
     }
 
     /// For a slot that has been taken.
+    #[inline]
     pub(crate) fn lease(&self, errand: Errand, place: usize) -> Lease<'_> {
-        self.attach(Detached { errand, place, visit: None, sent: None, is_abandoned: false })
+        let worker = errand.tenant.places[place].worker();
+        self.attach(Detached {
+            errand,
+            place,
+            worker,
+            visit: None,
+            sent: None,
+            is_abandoned: false,
+        })
     }
 
+    #[inline]
     pub(crate) fn take_slot(&self, errand: &Errand, place: usize) -> bool {
         let place = &errand.tenant.places[place];
         let taken = self.workers()[place.worker()].reserve(errand.work);
@@ -107,6 +121,7 @@ impl Pool {
         taken
     }
 
+    #[inline]
     fn free_slot(&self, errand: &Errand, place: usize) {
         let place = &errand.tenant.places[place];
         errand.tenant.lineage.in_flight.fetch_sub(1, Relaxed);
@@ -120,8 +135,9 @@ impl Pool {
 
 impl<'a> Lease<'a> {
     /// The worker's number in its pool.
+    #[inline]
     pub fn worker(&self) -> usize {
-        self.held.errand.tenant.places[self.held.place].worker()
+        self.held.worker
     }
 
     /// The request is leaving for the worker. It is `timed` if the worker then has all of it.
@@ -218,7 +234,7 @@ impl<'a> Lease<'a> {
             return None;
         }
         let errand = self.next_errand(Failure::Replayable).ok()?;
-        let place = Choice { pool: self.pool, errand: &errand }.reserve_better(rng)?;
+        let place = Choice::new(self.pool, &errand).reserve_better(rng)?;
         let lease = self.pool.lease(errand, place);
         self.held.is_abandoned = lease.held.errand.tenant.budget.spend();
         self.held.is_abandoned.then_some(lease)
@@ -260,7 +276,9 @@ impl<'a> Lease<'a> {
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
         if !self.is_released {
-            self.close_visit(self.pool.clock.get(), false);
+            if self.held.visit.is_some() {
+                self.close_visit(self.pool.clock.get(), false);
+            }
             self.pool.free_slot(&self.held.errand, self.held.place);
         }
     }

@@ -1,6 +1,7 @@
 //! Who is at a worker and who just was, and from that, the moment at which it crashed or hung.
 
 use std::collections::VecDeque;
+use std::hint::black_box;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use crate::{Harm, Tenant, Time};
 /// blame looks one second further back.
 const MEMORY: Duration = Duration::from_secs(3);
 const MAX_FINISHED: usize = 1024;
+const EVICTED_AT_ONCE: usize = 16;
 
 /// A dying worker's connections all break within this time.
 pub(crate) const SIMULTANEOUS: Duration = Duration::from_millis(25);
@@ -67,7 +69,7 @@ impl Ledger {
     pub(crate) fn close(&mut self, key: usize, now: Time, broke: bool) {
         let Some(visit) = self.open.try_remove(key) else { return };
         if self.finished.len() == MAX_FINISHED {
-            self.finished.pop_front();
+            self.make_room();
         }
         let end = now.max(visit.start);
         if broke {
@@ -140,6 +142,13 @@ impl Ledger {
     /// The harm that is ready to be judged, and when it began.
     pub(crate) fn take_harm(&mut self, now: Time) -> Option<(Harm, Time)> {
         self.pending.take_if(|&mut (.., judge_at)| judge_at <= now).map(|(harm, at, _)| (harm, at))
+    }
+
+    /// The oldest visits' tenants have left the cache. Reading them first fetches all side by side.
+    fn make_room(&mut self) {
+        let oldest = self.finished.iter().take(EVICTED_AT_ONCE);
+        black_box(oldest.map(|visit| Arc::strong_count(&visit.tenant)).max());
+        self.finished.drain(..EVICTED_AT_ONCE);
     }
 
     /// A supervisor such as gunicorn's keeps the socket open, so a crash refuses no connection. It

@@ -58,6 +58,7 @@ pub struct Ticket<'a> {
 }
 
 impl Pool {
+    #[cold]
     pub(crate) fn enqueue(&self, errand: Errand, now: Time) -> Route<'_> {
         let tenant = errand.tenant.clone();
         let usual = (errand.pace.mean * WAIT_IN_LATENCIES).clamp(MIN_WAIT, MAX_WAIT);
@@ -72,15 +73,20 @@ impl Pool {
     }
 
     /// Hands out what room a worker has.
+    #[inline]
     pub(crate) fn serve_queue(&self, worker: usize) {
-        if !self.queue.in_use.load(SeqCst) || self.workers()[worker].free_slots() == 0 {
-            return;
+        if self.queue.in_use.load(SeqCst) && self.workers()[worker].free_slots() > 0 {
+            self.hand_out(worker);
         }
+    }
+
+    fn hand_out(&self, worker: usize) {
         let state = &mut *self.queue.state.lock();
         while let Some((line, turn, place)) = self.next_in_line(state, worker) {
             let (tenant, keys) = &state.lines[line];
             let waiter = &mut state.waiters[keys[turn]];
-            if !self.has_share(&tenant.places[place]) || !self.take_slot(&waiter.errand, place) {
+            let has_share = self.has_share(&tenant.places[place], &self.workers()[worker]);
+            if !has_share || !self.take_slot(&waiter.errand, place) {
                 break;
             }
             waiter.granted = Some(place);
@@ -95,9 +101,8 @@ impl Pool {
     fn next_in_line(&self, state: &Lines, worker: usize) -> Option<(usize, usize, usize)> {
         let candidates = state.lines.iter().enumerate().filter_map(|(line, (tenant, keys))| {
             let place = tenant.footprint().position(|own| own == worker)?;
-            let may_go = |&key: &usize| {
-                Choice { pool: self, errand: &state.waiters[key].errand }.may_use(place)
-            };
+            let may_go =
+                |&key: &usize| Choice::new(self, &state.waiters[key].errand).may_use(place);
             // Only requests that were tried there differ from the first, and those are few.
             let turn = keys.iter().take(8).position(may_go)?;
             // The share that it would have with the slot at stake. A first slot goes before all.

@@ -3,6 +3,8 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use arrayvec::ArrayVec;
+
 /// The budget counts thousandths of a retry.
 const ONE_RETRY: u32 = 1000;
 
@@ -22,12 +24,15 @@ impl Default for RetryPolicy {
     }
 }
 
-/// The places in its tenant's footprint where one request has failed.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Attempts {
-    places: [u32; Self::MAX],
-    len: u8,
-    refused: u8,
+/// The places in its tenant's footprint where one request has failed. Most have none, and a small
+/// lease is quicker to move.
+#[derive(Clone, Debug, Default)]
+pub struct Attempts(Option<Box<Failures>>);
+
+#[derive(Clone, Debug, Default)]
+struct Failures {
+    places: ArrayVec<usize, { Attempts::MAX }>,
+    refused: usize,
 }
 
 impl Attempts {
@@ -36,21 +41,21 @@ impl Attempts {
 
     /// Notes a failure, and says whether another attempt is allowed. A refused connection is not
     /// counted against the policy: it took no time, did no harm, and took that worker out.
-    pub(crate) fn push(&mut self, place: usize, refused: bool, policy: &RetryPolicy) -> bool {
-        if let Some(free) = self.places.get_mut(usize::from(self.len)) {
-            *free = place as u32;
-            self.len += 1;
-            self.refused += u8::from(refused);
+    pub(crate) fn push(&mut self, place: usize, is_refused: bool, policy: &RetryPolicy) -> bool {
+        let Failures { places, refused } = &mut **self.0.get_or_insert_default();
+        if places.try_push(place).is_ok() {
+            *refused += usize::from(is_refused);
         }
-        usize::from(self.len) < Self::MAX && usize::from(self.len - self.refused) < policy.attempts
+        !places.is_full() && places.len() - *refused < policy.attempts
     }
 
     pub(crate) fn has_reached_a_worker(&self) -> bool {
-        self.len > self.refused
+        self.0.as_ref().is_some_and(|failures| failures.places.len() > failures.refused)
     }
 
-    pub(crate) fn places(&self) -> impl ExactSizeIterator<Item = usize> {
-        self.places[..usize::from(self.len)].iter().map(|&place| place as usize)
+    #[inline]
+    pub(crate) fn places(&self) -> &[usize] {
+        self.0.as_ref().map_or(&[], |failures| &failures.places)
     }
 }
 
@@ -64,6 +69,7 @@ impl Budget {
 
     /// Savings may exceed the burst by what is in flight: a lost layer fails a busy tenant's
     /// requests all at once, and there can be more of them than any fixed burst.
+    #[inline]
     pub(crate) fn earn(&self, policy: &RetryPolicy, in_flight: u32) {
         let cap = policy.burst.saturating_add(in_flight).saturating_mul(ONE_RETRY);
         let earned = (policy.budget * f64::from(ONE_RETRY)) as u32;

@@ -1,9 +1,11 @@
 //! Choosing among a tenant's workers. Every candidate comes from its footprint: there is no panic mode.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::lease::Errand;
-use crate::{Pool, Rng, Standing, Work, Worker};
+use crate::tenant::Place;
+use crate::{Pool, Rng, Standing, Tenant, Work, Worker};
 
 /// A quiet tenant keeps to this many workers, so a request that kills slowly reaches few.
 const MIN_WINDOW: usize = 2;
@@ -20,25 +22,45 @@ pub(crate) enum NoPlace {
 
 /// One choice of a place in a tenant's footprint. Places are named by their position in it.
 pub(crate) struct Choice<'a> {
-    pub(crate) pool: &'a Pool,
-    pub(crate) errand: &'a Errand,
+    pool: &'a Pool,
+    errand: &'a Errand,
+    tenant: &'a Tenant,
+    is_pinned: bool,
 }
 
-impl Choice<'_> {
+/// A place with its worker, looked up once for all that is asked about it.
+#[derive(Clone, Copy)]
+struct Spot<'a> {
+    position: usize,
+    place: &'a Place,
+    worker: &'a Worker,
+}
+
+impl<'a> Choice<'a> {
+    #[inline]
+    pub(crate) fn new(pool: &'a Pool, errand: &'a Errand) -> Self {
+        let tenant = &*errand.tenant;
+        Self { pool, errand, tenant, is_pinned: tenant.is_pinned.load(Relaxed) }
+    }
+
     /// A tenant's earlier requests go first, unless the queue cannot serve this one: it knows neither
     /// a suspect's overflow nor the last resort, and steady traffic would keep the line from ending.
+    #[inline]
     pub(crate) fn must_queue(&self) -> bool {
-        let tenant = &self.errand.tenant;
         self.errand.work == Work::Request
-            && tenant.queued() > 0
-            && !(tenant.is_pinned.load(Relaxed) && tenant.standing() == Standing::Suspect)
-            && self.places().any(|place| self.may_use(place))
+            && self.tenant.queued() > 0
+            && !(self.is_pinned && self.tenant.standing() == Standing::Suspect)
+            && self.has_usable()
     }
 
     /// Chooses a place and takes a slot there.
+    #[inline]
     pub(crate) fn reserve(&self, rng: &mut Rng) -> Result<usize, NoPlace> {
         loop {
-            let place = self.choose(rng)?;
+            let place = match self.choose_among_best(rng) {
+                Some(place) => place,
+                None => self.choose_among_rest(rng)?,
+            };
             // Otherwise another thread took its last slot.
             if self.pool.take_slot(self.errand, place) {
                 return Ok(place);
@@ -48,126 +70,171 @@ impl Choice<'_> {
 
     /// For a request that is overdue where it is: only a worker in good shape is worth the move.
     pub(crate) fn reserve_better(&self, rng: &mut Rng) -> Option<usize> {
-        let is_sound = |&place: &usize| !self.worker(place).condition.lock().feedback.is_slow();
-        let open = self.places().filter(|&place| self.may_use(place) && self.has_room(place));
+        let is_sound = |spot: Spot<'_>| !spot.worker.condition.lock().feedback.is_slow();
         let place =
-            self.pick(open.filter(|&place| !self.is_anothers(place)).filter(is_sound), rng)?;
+            self.pick(self.footprint(), |spot| self.is_safe(spot) && is_sound(spot), rng)?;
         self.pool.take_slot(self.errand, place).then_some(place)
     }
 
     /// Whether the request could be served there, if there were room.
     pub(crate) fn may_use(&self, place: usize) -> bool {
-        let tenant = &self.errand.tenant;
-        self.is_untried(place)
-            && self.worker(place).is_responsive()
-            && (!tenant.is_pinned.load(Relaxed) || tenant.places[place].pinned.load(Relaxed))
+        self.is_usable(self.spot(place))
     }
 
-    fn choose(&self, rng: &mut Rng) -> Result<usize, NoPlace> {
-        let is_usable = |&place: &usize| self.may_use(place);
-        let has_room = |&place: &usize| self.has_room(place);
-        let is_safe = |&place: &usize| !self.is_anothers(place);
-        let is_elsewhere = |&place: &usize| self.is_in_new_layer(place);
+    /// Nearly every choice ends here.
+    #[inline]
+    fn choose_among_best(&self, rng: &mut Rng) -> Option<usize> {
         // One draw for all: each worker is a candidate for its share of the choices.
         let draw = rng.f32();
-        let is_best = |place: &usize| {
-            is_usable(place)
-                && has_room(place)
-                && is_safe(place)
-                && is_elsewhere(place)
-                && draw < self.worker(*place).share()
-        };
-        let local = self.errand.tenant.local.iter().map(|&place| place as usize);
-        let local = local.filter(|place| self.places().contains(place));
-        let usable = self.places().filter(is_usable);
-        let open = usable.clone().filter(has_room);
-        let safe = open.clone().filter(is_safe);
-        let chosen = (self.pick(local.filter(is_best), rng))
-            .or_else(|| self.pick(self.places().filter(is_best), rng))
-            .or_else(|| self.pick(safe.clone().filter(is_elsewhere), rng))
-            .or_else(|| self.pick(safe, rng))
-            .or_else(|| self.pick(open, rng));
-        chosen.map_or_else(|| self.last_resort(usable.clone().next().is_some(), rng), Ok)
+        let (local, footprint) = (&self.tenant.local, self.footprint());
+        if !local.is_empty() {
+            let local = local.iter().map(|&place| place as usize);
+            let local = local.filter(|place| footprint.contains(place));
+            if let Some(place) = self.pick(local, |spot| self.is_best(spot, draw), rng) {
+                return Some(place);
+            }
+        }
+        self.pick(
+            footprint,
+            #[inline(always)]
+            |spot| self.is_best(spot, draw),
+            rng,
+        )
     }
 
-    fn last_resort(&self, has_usable: bool, rng: &mut Rng) -> Result<usize, NoPlace> {
-        let tenant = &self.errand.tenant;
-        let is_live = |&place: &usize| self.is_untried(place) && self.worker(place).in_service();
-        let live = self.places().filter(is_live);
-        if live.clone().next().is_none() && tenant.standing() != Standing::Quarantined {
-            let terminating = (tenant.max_size..tenant.places.len()).filter(is_live);
-            return self
-                .pick(terminating.filter(|&place| self.has_room(place)), rng)
-                .ok_or(NoPlace::Dead);
+    #[cold]
+    fn choose_among_rest(&self, rng: &mut Rng) -> Result<usize, NoPlace> {
+        let mut among =
+            |is_fit: &dyn Fn(Spot<'_>) -> bool| self.pick(self.footprint(), is_fit, rng);
+        let chosen = among(&|spot| self.is_safe(spot) && self.is_in_new_layer(spot))
+            .or_else(|| among(&|spot| self.is_safe(spot)))
+            .or_else(|| among(&|spot| self.is_usable(spot) && self.has_room(spot)));
+        chosen.map_or_else(|| self.last_resort(rng), Ok)
+    }
+
+    fn last_resort(&self, rng: &mut Rng) -> Result<usize, NoPlace> {
+        let tenant = self.tenant;
+        let is_live = |spot: Spot<'_>| self.is_untried(spot) && spot.worker.in_service();
+        let is_open = |spot: Spot<'_>| is_live(spot) && self.has_room(spot);
+        let has_live = self.footprint().any(|place| is_live(self.spot(place)));
+        if !has_live && tenant.standing() != Standing::Quarantined {
+            let terminating = tenant.max_size..tenant.places.len();
+            return self.pick(terminating, is_open, rng).ok_or(NoPlace::Dead);
         }
-        let open = live.clone().filter(|&place| self.has_room(place));
-        let chosen = match (tenant.is_pinned.load(Relaxed), tenant.standing(), has_usable) {
+        let chosen = match (self.is_pinned, tenant.standing(), self.has_usable()) {
             (true, Standing::Quarantined, false) => return Err(NoPlace::Dead),
             // A suspect may be innocent, and need more than its pins hold.
             (true, Standing::Suspect, true) => {
-                self.pick(open.filter(|&place| !self.worker(place).is_stalled()), rng)
+                self.pick(self.footprint(), |spot| is_open(spot) && !spot.worker.is_stalled(), rng)
             }
             // A stall is only a guess, and no tenant may put a live worker out of use.
-            (false, _, false) => self.pick(open, rng),
+            (false, _, false) => self.pick(self.footprint(), is_open, rng),
             _ => None,
         };
-        chosen.ok_or(if live.clone().next().is_some() { NoPlace::Full } else { NoPlace::Dead })
+        chosen.ok_or(if has_live { NoPlace::Full } else { NoPlace::Dead })
     }
 
-    /// The less loaded of two from the front of `eligible`. The front widens with the tenant's load.
-    fn pick(&self, eligible: impl Iterator<Item = usize> + Clone, rng: &mut Rng) -> Option<usize> {
-        let load = |place: &usize| self.worker(*place).load();
-        let window =
-            eligible.clone().take(MIN_WINDOW + self.errand.tenant.in_flight() as usize / 2);
+    /// The less loaded of two from the first of `places` that are fit. Their number grows with the
+    /// tenant's load.
+    #[inline(always)]
+    fn pick(
+        &self,
+        places: impl Iterator<Item = usize> + Clone,
+        is_fit: impl Fn(Spot<'_>) -> bool,
+        rng: &mut Rng,
+    ) -> Option<usize> {
+        let width = MIN_WINDOW + self.tenant.in_flight() as usize / 2;
         // Testing a place is most of the work, and nearly every window fits in here.
-        let (mut front, mut size) = ([0; 8], 0);
-        for place in window.clone() {
-            if let Some(noted) = front.get_mut(size) {
-                *noted = place;
+        let (mut front, mut size) = ([(0, 0); 8], 0);
+        for spot in places.clone().map(|place| self.spot(place)) {
+            if is_fit(spot) {
+                if let Some(noted) = front.get_mut(size) {
+                    *noted = spot.with_load();
+                }
+                size += 1;
+                if size == width {
+                    break;
+                }
             }
-            size += 1;
         }
         if size < 2 {
-            return (size == 1).then_some(front[0]);
+            return (size == 1).then_some(front[0].0 as usize);
         }
         let first = rng.usize(..size);
         let second = first + rng.usize(1..size);
         let second = second.checked_sub(size).unwrap_or(second);
+        let fit =
+            places.map(|place| self.spot(place)).filter(|&spot| is_fit(spot)).map(Spot::with_load);
         // Other threads may have shortened the window meanwhile.
-        let nth = |n| front.get(n).copied().or_else(|| window.clone().nth(n)).unwrap_or(front[0]);
-        let (first, second) = (nth(first), nth(second));
-        let drawn = std::cmp::min_by_key(first, second, load);
+        let beyond = |n| fit.clone().nth(n).unwrap_or(front[0]);
+        let [first, second] =
+            [first, second].map(|n| front.get(n).copied().unwrap_or_else(|| beyond(n)));
+        let (drawn, load) = std::cmp::min_by_key(first, second, |&(_, load)| load);
 
-        let Some(worth_a_move) = load(&drawn).checked_sub(SPILL_GAP) else { return Some(drawn) };
-        eligible.min_by_key(load).filter(|least| load(least) <= worth_a_move).or(Some(drawn))
+        let least = load.checked_sub(SPILL_GAP).and_then(|worth_a_move| {
+            fit.min_by_key(|&(_, load)| load).filter(|&(_, least)| least <= worth_a_move)
+        });
+        Some(least.map_or(drawn, |(place, _)| place) as usize)
     }
 
-    fn places(&self) -> std::ops::Range<usize> {
-        0..self.errand.tenant.active_places().len()
+    #[inline]
+    fn footprint(&self) -> Range<usize> {
+        0..self.tenant.active_places().len()
     }
 
-    fn worker(&self, place: usize) -> &Worker {
-        &self.pool.workers()[self.errand.tenant.places[place].worker()]
+    fn has_usable(&self) -> bool {
+        self.footprint().any(|place| self.may_use(place))
     }
 
-    fn has_room(&self, place: usize) -> bool {
-        self.errand.work == Work::Stream || self.pool.has_share(&self.errand.tenant.places[place])
+    #[inline]
+    fn spot(&self, position: usize) -> Spot<'a> {
+        let place = &self.tenant.places[position];
+        Spot { position, place, worker: &self.pool.workers()[place.worker()] }
     }
 
-    fn is_untried(&self, place: usize) -> bool {
-        self.errand.tried.places().all(|tried| tried != place)
+    #[inline(always)]
+    fn is_best(&self, spot: Spot<'_>, draw: f32) -> bool {
+        self.is_safe(spot) && self.is_in_new_layer(spot) && draw < spot.worker.share()
     }
 
-    fn is_in_new_layer(&self, place: usize) -> bool {
-        self.errand
-            .tried
-            .places()
-            .all(|tried| self.worker(tried).layer_hash != self.worker(place).layer_hash)
+    #[inline(always)]
+    fn is_safe(&self, spot: Spot<'_>) -> bool {
+        self.is_usable(spot) && self.has_room(spot) && !spot.is_anothers()
+    }
+
+    #[inline]
+    fn is_usable(&self, spot: Spot<'_>) -> bool {
+        self.is_untried(spot)
+            && spot.worker.is_responsive()
+            && (!self.is_pinned || spot.place.pinned.load(Relaxed))
+    }
+
+    #[inline]
+    fn has_room(&self, spot: Spot<'_>) -> bool {
+        self.errand.work == Work::Stream || self.pool.has_share(spot.place, spot.worker)
+    }
+
+    #[inline]
+    fn is_untried(&self, spot: Spot<'_>) -> bool {
+        self.errand.tried.places().iter().all(|&tried| tried != spot.position)
+    }
+
+    #[inline]
+    fn is_in_new_layer(&self, spot: Spot<'_>) -> bool {
+        let is_elsewhere = |&tried| self.spot(tried).worker.layer_hash != spot.worker.layer_hash;
+        self.errand.tried.places().iter().all(is_elsewhere)
+    }
+}
+
+impl Spot<'_> {
+    #[inline]
+    fn with_load(self) -> (u32, u32) {
+        (self.position as u32, self.worker.load())
     }
 
     /// Whether some other suspect or quarantined tenant is kept to this worker.
-    fn is_anothers(&self, place: usize) -> bool {
-        let own = self.errand.tenant.places[place].repels.load(Relaxed);
-        self.worker(place).pins.load(Relaxed) > u32::from(own)
+    #[inline]
+    fn is_anothers(self) -> bool {
+        self.worker.pins.load(Relaxed) > u32::from(self.place.repels.load(Relaxed))
     }
 }

@@ -1,5 +1,6 @@
 //! One tenant's state in one pool, shared by all threads.
 
+use std::hint::black_box;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
@@ -40,29 +41,31 @@ pub enum Standing {
     Quarantined,
 }
 
-/// Made by [`Pool::tenant`](crate::Pool::tenant).
+/// Made by [`Pool::tenant`](crate::Pool::tenant). What every request reads comes first, in few cache lines.
 #[derive(Debug)]
+#[repr(C)]
 pub struct Tenant {
-    name: Arc<str>,
-    pub(crate) id: u64,
-    pub(crate) policy: TenantPolicy,
     /// That of the pool which it is placed in, or zero once newer state has taken over.
     pub(crate) edition: AtomicU64,
     /// Its footprint in steering order, the ranks that growth may add, and its last resort.
     pub(crate) places: Box<[Place]>,
-    /// How many places the footprint has: at first, at most, and now.
-    pub(crate) base_size: usize,
-    pub(crate) max_size: usize,
+    /// How many places the footprint has now.
     pub(crate) size: AtomicUsize,
-    /// The positions of its places in a sidecar's own layer.
-    pub(crate) local: Box<[u32]>,
     pub(crate) lineage: Arc<Lineage>,
+    pub(crate) budget: Budget,
     pub(crate) queued: AtomicU32,
     standing: AtomicU8,
     /// It is kept to the places that are marked.
     pub(crate) is_pinned: AtomicBool,
-    pub(crate) budget: Budget,
+    /// The positions of its places in a sidecar's own layer.
+    pub(crate) local: Box<[u32]>,
+    name: Arc<str>,
     pub(crate) habits: Mutex<Habits>,
+    pub(crate) policy: TenantPolicy,
+    pub(crate) id: u64,
+    /// How many places the footprint has at first, and at most.
+    pub(crate) base_size: usize,
+    pub(crate) max_size: usize,
 }
 
 /// What all of a tenant's states share, as its policy and its pool change.
@@ -175,6 +178,15 @@ impl Tenant {
         [Normal, Probation, Suspect, Quarantined][usize::from(self.standing.load(Relaxed))]
     }
 
+    /// Brings all that a request needs of this state into the cache at once. Atomic operations would
+    /// wait for each part in turn.
+    #[inline]
+    pub fn warm(self: &Arc<Self>) {
+        let place = self.places.first().map(Place::worker);
+        let parts = (self.name.bytes().next(), self.habits.is_locked(), self.policy.weight);
+        black_box((Arc::strong_count(self), self.in_flight(), place, parts));
+    }
+
     /// Whether anything but the caller's one reference needs this state, or an earlier one.
     pub fn is_held(self: &Arc<Self>) -> bool {
         Arc::strong_count(self) > 1 || Arc::strong_count(&self.lineage) > 1
@@ -210,6 +222,7 @@ impl Tenant {
         self.standing.store(standing as u8, Relaxed);
     }
 
+    #[inline]
     pub(crate) fn active_places(&self) -> &[Place] {
         &self.places[..self.size.load(Relaxed)]
     }

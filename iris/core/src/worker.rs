@@ -16,15 +16,13 @@ const RAMP_START: f32 = 0.1;
 
 const UNLIMITED: u32 = u32::MAX;
 
-/// Steering reads only the atomics. Aligned so that two workers share no cache line.
+/// Steering reads only the fields before `condition`, which lie in one cache line. Aligned so that
+/// two workers share none.
 #[derive(Debug)]
-#[repr(align(128))]
+#[repr(C, align(128))]
 pub struct Worker {
-    id: String,
-    layer: String,
     /// Stands for `layer` where layers are compared.
     pub(crate) layer_hash: u64,
-    incarnation: u64,
     /// The slots that this router may use.
     slots: AtomicU32,
     /// It handles one request at a time, whichever router sends it.
@@ -41,6 +39,9 @@ pub struct Worker {
     /// The bits of an `f32`.
     share: AtomicU32,
     pub(crate) condition: Mutex<Condition>,
+    id: String,
+    layer: String,
+    incarnation: u64,
 }
 
 #[derive(Debug, Default)]
@@ -102,6 +103,7 @@ impl Worker {
         self.condition.lock().tracker.health()
     }
 
+    #[inline]
     pub fn in_service(&self) -> bool {
         self.healthy.load(Relaxed) && !self.is_drained() && self.is_ready()
     }
@@ -160,10 +162,12 @@ impl Worker {
         self.is_serial.load(Relaxed)
     }
 
+    #[inline]
     pub(crate) fn is_responsive(&self) -> bool {
         self.in_service() && !self.is_stalled()
     }
 
+    #[inline]
     pub(crate) fn load(&self) -> u32 {
         self.requests().saturating_add(self.streams())
     }
@@ -173,11 +177,13 @@ impl Worker {
     }
 
     /// Takes a slot, unless another thread took the last one.
+    #[inline]
     pub(crate) fn reserve(&self, work: Work) -> bool {
         let limit = if work == Work::Request { self.slots.load(Relaxed) } else { UNLIMITED };
         self.count(work).fetch_update(Relaxed, Relaxed, |n| (n < limit).then(|| n + 1)).is_ok()
     }
 
+    #[inline]
     pub(crate) fn release(&self, work: Work) {
         self.count(work).fetch_sub(1, SeqCst);
     }
