@@ -3,6 +3,7 @@
 mod accept;
 mod call;
 mod connection;
+mod crew;
 mod custom;
 mod http;
 mod l4;
@@ -30,6 +31,7 @@ use tokio::time::{Instant, sleep};
 use crate::fleet::{Fleet, Seat, Stage};
 use crate::net::Sockets;
 use accept::Doorway;
+use crew::Crew;
 use roster::Roster;
 pub use site::Acceptors;
 use site::Post;
@@ -58,6 +60,7 @@ struct Local {
     rng: RefCell<Rng>,
     roster: Rc<Roster>,
     idle_links: http::IdleLinks,
+    stream_tasks: Rc<Crew<http::NewStream>>,
 }
 
 /// A socket that this thread accepts from.
@@ -85,6 +88,7 @@ impl Proxy {
             )),
             roster: Rc::default(),
             idle_links: http::IdleLinks::default(),
+            stream_tasks: Rc::default(),
             fleet: self.fleet.clone(),
             acceptors: self.acceptors.clone(),
         });

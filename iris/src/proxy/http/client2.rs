@@ -1,27 +1,20 @@
-//! A client's HTTP/2 connection: a task for its frames, and one for each stream.
+//! A client's HTTP/2 connection: the task that reads and writes its frames.
 
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use h2::RecvStream;
-use h2::server::SendResponse;
 use tokio::time::Instant;
 
-use super::end::{Client, Departure, End};
-use super::exchange::Exchange;
-use super::http2::{Http2End, STREAM_WINDOW};
-use super::{head_limits, reply};
-use crate::net::{self, BUFFER_SIZE, Channel, Timer, clocked};
-use crate::proxy::call::Call;
+use super::NewStream;
+use super::http2::STREAM_WINDOW;
+use crate::net::{self, BUFFER_SIZE, Channel, Timer};
 use crate::proxy::connection::Connection;
-use crate::proxy::reason::Reason;
 use crate::proxy::roster::Phase;
-use crate::wire::http::{Error, Request, Response, Version, fields_of, header_map};
 
 /// `limits.http2_resets` counts within this time.
 const RESET_WINDOW: Duration = Duration::from_secs(10);
@@ -96,7 +89,7 @@ async fn exchange_frames(session: &Rc<Session>, channel: &mut Channel, timer: &m
             match frames.poll_accept(cx) {
                 Poll::Ready(Some(Ok((request, respond)))) => {
                     has_changed = true;
-                    session.start_stream(request, respond);
+                    NewStream { request, respond, open: OpenStream::new(session) }.start();
                     continue;
                 }
                 Poll::Ready(_) => return Poll::Ready(()),
@@ -126,42 +119,6 @@ async fn exchange_frames(session: &Rc<Session>, channel: &mut Channel, timer: &m
 }
 
 impl Session {
-    fn start_stream(
-        self: &Rc<Self>,
-        request: http::Request<RecvStream>,
-        respond: SendResponse<Bytes>,
-    ) {
-        self.open_streams.update(|open| open + 1);
-        self.connection.ticket.enter(Phase::Busy);
-        let (head, body) = request.into_parts();
-        let has_body = !body.is_end_stream();
-        let mut client =
-            Http2Client { session: self.clone(), end: Http2End::default(), is_stalled: false };
-        (client.end.recv, client.end.respond) = (Some(body), Some(respond));
-
-        tokio::task::spawn_local(clocked(async move {
-            let (mut fetched, mut call) = (Vec::new(), None);
-            let mut exchange = loop {
-                let call = &*call.insert(Call::begin(&client.session.connection));
-                let limits = head_limits(&call.plan().config.limits);
-                let begun =
-                    match Request::from_http2(&head, &fields_of(&head.headers), has_body, limits) {
-                        Ok(request) => Exchange::new(call, &request, &fetched),
-                        Err(error) => {
-                            Ok(Exchange::refused(call, Version::Http2, Reason::BadRequest(error)))
-                        }
-                    };
-                match begun {
-                    Ok(exchange) => break exchange,
-                    Err(wanted) => fetched.push(Box::pin(call.fleet().catalog.fetch(wanted)).await),
-                }
-            };
-            drop((head, fetched));
-            let mut timer = Timer::new(client.session.connection.timeouts().body);
-            exchange.run(&mut client, &mut timer).await;
-        }));
-    }
-
     /// The connection may be evicted only while none of its streams holds a worker.
     fn update_phase(&self) {
         let is_working = self.open_streams.get() > self.stalled_streams.get();
@@ -171,63 +128,26 @@ impl Session {
             Phase::Stalled(net::now())
         });
     }
-
-    /// Each reset lets the client start new work at once, without waiting for the old.
-    fn count_reset(&self) {
-        let (now, (since, count)) = (net::now(), self.resets.get());
-        self.resets.set(if now - since < RESET_WINDOW { (since, count + 1) } else { (now, 1) });
-        self.connection.ticket.wake();
-    }
 }
 
-struct Http2Client {
+/// A stream's part in its connection's counts.
+pub(super) struct OpenStream {
     session: Rc<Session>,
-    end: Http2End,
     is_stalled: bool,
 }
 
-impl Client for Http2Client {
-    fn end(&mut self) -> &mut dyn End {
-        &mut self.end
+impl OpenStream {
+    fn new(session: &Rc<Session>) -> Self {
+        session.open_streams.update(|open| open + 1);
+        session.connection.ticket.enter(Phase::Busy);
+        Self { session: session.clone(), is_stalled: false }
     }
 
-    fn send_head(&mut self, response: &Response<'_>) -> Result<(), Error> {
-        let mut head = http::Response::new(());
-        *head.status_mut() = response.status;
-        let mut headers = header_map(response.end_to_end_fields())?;
-        if let Some(length) = response.content_length() {
-            headers.insert(http::header::CONTENT_LENGTH, length.into());
-        }
-        if let Some(date) = reply::date_for(response).and_then(|date| date[..].try_into().ok()) {
-            headers.insert(http::header::DATE, date);
-        }
-        *head.headers_mut() = headers;
-        match &mut self.end.respond {
-            // A client that has gone shows at the next flush.
-            Some(respond) if response.is_interim() => drop(respond.send_informational(head)),
-            _ => self.end.head = Some(head),
-        }
-        Ok(())
+    pub(super) fn connection(&self) -> &Rc<Connection> {
+        &self.session.connection
     }
 
-    fn retract(&mut self) {
-        self.end.discard();
-    }
-
-    fn poll_departure(&mut self, cx: &mut Context<'_>) -> Poll<Departure> {
-        let reset = match (&mut self.end.send, &mut self.end.respond) {
-            (Some(stream), _) => stream.poll_reset(cx),
-            (None, Some(respond)) => respond.poll_reset(cx),
-            (None, None) => return Poll::Ready(Departure::Left),
-        };
-        reset.map(|_| Departure::Left)
-    }
-
-    fn close_afterwards(&mut self) {}
-
-    fn complete(&mut self) {}
-
-    fn set_stalled(&mut self, is_stalled: bool) {
+    pub(super) fn set_stalled(&mut self, is_stalled: bool) {
         let was_stalled = std::mem::replace(&mut self.is_stalled, is_stalled);
         self.session
             .stalled_streams
@@ -235,22 +155,21 @@ impl Client for Http2Client {
         self.session.update_phase();
     }
 
-    fn abort(&mut self) {
-        let cx = &mut Context::from_waker(std::task::Waker::noop());
-        if self.poll_departure(cx).is_ready() {
-            self.session.count_reset();
-        } else if let Some(respond) = &mut self.end.respond {
-            respond.send_reset(h2::Reason::INTERNAL_ERROR);
-        }
+    /// Each reset lets the client start new work at once, without waiting for the old.
+    pub(super) fn count_reset(&self) {
+        let (now, resets) = (net::now(), &self.session.resets);
+        let (since, count) = resets.get();
+        resets.set(if now - since < RESET_WINDOW { (since, count + 1) } else { (now, 1) });
+        self.connection().ticket.wake();
     }
 }
 
-impl Drop for Http2Client {
+impl Drop for OpenStream {
     fn drop(&mut self) {
         self.session.open_streams.update(|open| open - 1);
         self.set_stalled(false);
         if self.session.open_streams.get() == 0 {
-            self.session.connection.ticket.wake();
+            self.connection().ticket.wake();
         }
     }
 }

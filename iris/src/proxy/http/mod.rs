@@ -14,10 +14,12 @@ mod orphan;
 mod outbound;
 mod pump;
 mod reply;
+mod stream2;
 
 pub(super) use client1::serve as serve_http1;
 pub(super) use client2::serve as serve_http2;
 pub(super) use idle::IdleLinks;
+pub(super) use stream2::NewStream;
 
 use crate::config::Limits;
 use crate::wire::http::HeadLimits;
