@@ -4,7 +4,8 @@ use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 
-use tokio::net::{TcpStream, UnixStream, lookup_host};
+use socket2::SockRef;
+use tokio::net::{TcpSocket, UnixStream, lookup_host};
 use tokio::time::{Instant, timeout_at};
 
 use super::Pool;
@@ -19,6 +20,14 @@ pub enum Security {
     OfPool,
     /// The bytes are the client's own TLS.
     Passthrough,
+}
+
+/// Who sends the first bytes on a new connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Opener {
+    /// At once, so they can carry the last step of TCP's handshake.
+    Router,
+    Either,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -60,10 +69,11 @@ impl Pool {
         worker: usize,
         origin: impl FnOnce() -> Header,
         security: Security,
+        opener: Opener,
     ) -> Result<Channel, DialError> {
         let deadline = Instant::now() + self.config.timeouts.connect;
         let connect = async {
-            let mut channel = Channel::new(self.connect(worker).await?);
+            let mut channel = Channel::new(self.connect(worker, opener).await?);
             if let Some(version) = self.config.proxy_protocol {
                 let header = match version {
                     ProxyVersion::V1 => origin().to_v1(),
@@ -107,9 +117,9 @@ impl Pool {
         })
     }
 
-    async fn connect(&self, worker: usize) -> Result<Stream, DialError> {
+    async fn connect(&self, worker: usize, opener: Opener) -> Result<Stream, DialError> {
         match &self.endpoints[worker].address {
-            Address::Ip(address) => connect_tcp(*address).await,
+            Address::Ip(address) => connect_tcp(*address, opener).await,
             Address::Unix { path, .. } => Ok(Stream::Unix(UnixStream::connect(path).await?)),
             Address::Name(..) => {
                 let resolved = || self.endpoints[worker].resolved.lock().clone();
@@ -119,7 +129,7 @@ impl Pool {
                 // The first error counts: later addresses may be of a family that has no route here.
                 let mut first_error = None;
                 for address in resolved() {
-                    match connect_tcp(address).await {
+                    match connect_tcp(address, opener).await {
                         Ok(stream) => return Ok(stream),
                         Err(error) => first_error = first_error.or(Some(error)),
                     }
@@ -130,8 +140,11 @@ impl Pool {
     }
 }
 
-async fn connect_tcp(address: SocketAddr) -> Result<Stream, DialError> {
-    let stream = TcpStream::connect(address).await?;
-    stream.set_nodelay(true)?;
-    Ok(Stream::Tcp(stream))
+async fn connect_tcp(address: SocketAddr, opener: Opener) -> Result<Stream, DialError> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_nodelay(true)?;
+    if opener == Opener::Router {
+        SockRef::from(&socket).set_tcp_quickack(false)?;
+    }
+    Ok(Stream::Tcp(socket.connect(address).await?))
 }

@@ -25,7 +25,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::Instant;
 
 pub use catalog::{Answer, Catalog, Direct, Entry, Lookup, Miss, Wanted};
-pub use dial::{DialError, Security};
+pub use dial::{DialError, Opener, Security};
 pub use identifier::{Identifier, Identity, Incoming};
 pub use members::{Member, Overlay};
 pub use news::describe_withheld;

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::tenants::Census;
-use super::{Overlay, Pool, Tenant};
+use super::{Entry, Overlay, Pool, Tenant};
 use crate::config::{self, Config, Invalid, Terms};
 use crate::telemetry::Metrics;
 use crate::tls::Credentials;
@@ -84,6 +84,12 @@ impl Plan {
             || terms.is_some() || self.active_tenants() < self.config.limits.active_tenants.get();
         let pool = &self.pools[pool];
         pool.tenants.get_or_place(name, terms, pool, is_kept)
+    }
+
+    /// The same for a listed tenant, and quicker.
+    pub fn listed_tenant(&self, entry: &Entry, pool: usize) -> Arc<Tenant> {
+        let look_up = || self.tenant(&entry.listed.name, Some(entry.listed.terms), pool);
+        entry.shortcut.follow(&self.pools[pool], look_up)
     }
 
     /// Whether every worker has had its first probe.

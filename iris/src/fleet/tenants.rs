@@ -1,20 +1,49 @@
 //! The tenants that have had traffic lately. Clients can invent names, so the table is bounded.
 
-use std::sync::Arc;
+use std::hint::black_box;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Weak};
 
 use dashmap::DashMap;
+use parking_lot::Mutex;
 
 use super::Pool;
+use super::plan::serial;
 use crate::config::Terms;
 
 /// One tenant in one pool, under one version of its terms and of the pool.
+#[repr(C)]
 pub struct Tenant {
     pub routing: Arc<iris_core::Tenant>,
+    pub usage: Arc<Usage>,
+    /// The serial of the table that holds it, or [`NO_TABLE`].
+    table: AtomicU64,
     /// `None` if it is not listed.
     pub terms: Option<Terms>,
-    pub usage: Arc<Usage>,
+}
+
+const NO_TABLE: u64 = u64::MAX;
+
+/// Leads from a listed tenant's entry to the state that it used last, which spares a second lookup.
+#[derive(Default)]
+pub(super) struct Shortcut(Mutex<Weak<Tenant>>);
+
+impl Shortcut {
+    /// `look_up` is asked unless that state is still the pool's own.
+    pub(super) fn follow(&self, pool: &Pool, look_up: impl FnOnce() -> Arc<Tenant>) -> Arc<Tenant> {
+        let last = self.0.lock().upgrade();
+        if let Some(last) = last
+            && last.table.load(Relaxed) == pool.tenants.serial
+            && pool.routing.has_placed(&last.warm().routing)
+        {
+            last.usage.note_use();
+            return last;
+        }
+        let tenant = look_up();
+        *self.0.lock() = Arc::downgrade(&tenant);
+        tenant
+    }
 }
 
 /// What is counted for a tenant in a pool, across changes to both.
@@ -85,6 +114,18 @@ impl Tally {
 }
 
 impl Tenant {
+    fn new(routing: Arc<iris_core::Tenant>, terms: Option<Terms>, usage: Arc<Usage>) -> Arc<Self> {
+        Arc::new(Self { routing, usage, table: NO_TABLE.into(), terms })
+    }
+
+    /// See [`iris_core::Tenant::warm`].
+    #[inline]
+    pub fn warm(&self) -> &Self {
+        self.routing.warm();
+        black_box((Arc::strong_count(&self.usage), self.usage.counts(), self.usage.connections()));
+        self
+    }
+
     pub fn name(&self) -> &Arc<str> {
         self.routing.name()
     }
@@ -109,6 +150,12 @@ impl Usage {
     pub fn connections(&self) -> usize {
         self.seats.load(Relaxed)
     }
+
+    fn note_use(&self) {
+        if !self.used.load(Relaxed) {
+            self.used.store(true, Relaxed);
+        }
+    }
 }
 
 impl Drop for Usage {
@@ -119,13 +166,14 @@ impl Drop for Usage {
 
 /// Those of one pool.
 pub struct Tenants {
+    serial: u64,
     table: DashMap<Arc<str>, Arc<Tenant>, foldhash::fast::RandomState>,
     census: Arc<Census>,
 }
 
 impl Tenants {
     pub(super) fn new(census: &Arc<Census>) -> Self {
-        Self { table: DashMap::default(), census: census.clone() }
+        Self { serial: serial(), table: DashMap::default(), census: census.clone() }
     }
 
     /// A new tenant that is not kept is served all the same, with state that lasts for one request.
@@ -145,30 +193,29 @@ impl Tenants {
                 used: AtomicBool::new(true),
                 census: self.census.clone(),
             });
-            let tenant =
-                Arc::new(Tenant { routing: pool.routing.tenant(name, policy()), terms, usage });
+            let tenant = Tenant::new(pool.routing.tenant(name, policy()), terms, usage);
             if !is_kept() {
                 return tenant;
             }
             // Another thread may have been first, and under another plan.
             self.table.entry(tenant.name().clone()).or_insert_with(|| {
                 self.census.active.fetch_add(1, Relaxed);
+                tenant.table.store(self.serial, Relaxed);
                 tenant
             });
             return self.get_or_place(name, terms, pool, always);
         };
-        if !known.usage.used.load(Relaxed) {
-            known.usage.used.store(true, Relaxed);
-        }
+        known.warm().usage.note_use();
         if known.terms == terms && pool.routing.has_placed(&known.routing) {
             return known;
         }
         let routing = pool.routing.renew(&known.routing, policy());
-        let tenant = Arc::new(Tenant { routing, terms, usage: known.usage.clone() });
+        let tenant = Tenant::new(routing, terms, known.usage.clone());
         if pool.routing.is_newest()
             && let Some(mut entry) = self.table.get_mut(name)
         {
-            *entry = tenant.clone();
+            tenant.table.store(self.serial, Relaxed);
+            std::mem::replace(&mut *entry, tenant.clone()).table.store(NO_TABLE, Relaxed);
         }
         tenant
     }
@@ -189,7 +236,10 @@ impl Tenants {
                 || Arc::strong_count(&tenant.usage) > 1
                 || tenant.routing.is_held();
             let keep = tenant.usage.used.swap(false, Relaxed) || is_held;
-            self.census.active.fetch_sub(usize::from(!keep), Relaxed);
+            if !keep {
+                self.census.active.fetch_sub(1, Relaxed);
+                tenant.table.store(NO_TABLE, Relaxed);
+            }
             keep
         });
         if self.table.len() < self.table.capacity() / 4 {
@@ -216,12 +266,44 @@ mod tests {
     use crate::fleet::{Overlay, Plan, Settings};
     use crate::telemetry::Metrics;
 
+    fn plan(earlier: Option<&Plan>, worker: &str) -> Plan {
+        let text = format!(
+            "limits.active_tenants = 10\nlisteners = [{{ address = '127.0.0.1:1', pool = 'a' }}]\n\
+             pools.a.layers.a = [{worker}]\npools.b.layers.a = [{worker}]"
+        );
+        let settings = Settings::load(Sources::parse(&text, None, None).unwrap().config).unwrap();
+        Plan::new(settings.into(), &Overlay::default(), earlier, &Metrics::new().unwrap())
+    }
+
+    #[test]
+    fn a_shortcut_leads_only_to_the_state_that_a_lookup_would_give() {
+        let shortcut = Shortcut::default();
+        let needs_lookup = |plan: &Plan, pool: usize| {
+            let mut looked = false;
+            let found = shortcut.follow(&plan.pools[pool], || {
+                looked = true;
+                plan.tenant("acme", None, pool)
+            });
+            assert!(Arc::ptr_eq(&found, &plan.pools[pool].tenants.get("acme").unwrap()));
+            looked
+        };
+        let first = plan(None, "'127.0.0.1:2'");
+        assert_eq!([0, 0, 1, 0].map(|pool| needs_lookup(&first, pool)), [true, false, true, true]);
+        for _ in 0..2 {
+            first.pools[0].tenants.forget_idle();
+            assert!(!needs_lookup(&first, 0));
+        }
+        (0..2).for_each(|_| first.pools[0].tenants.forget_idle());
+        assert!(needs_lookup(&first, 0));
+
+        let _in_flight = first.tenant("acme", None, 0);
+        let second = plan(Some(&first), "'127.0.0.1:2', '127.0.0.1:3'");
+        assert_eq!([0, 0].map(|pool| needs_lookup(&second, pool)), [true, false]);
+    }
+
     #[test]
     fn invented_names_are_bounded_and_forgotten_but_still_counted() {
-        let text = "limits.active_tenants = 10\nlisteners = [{ address = '127.0.0.1:1' }]\n\
-                    pools.web.layers.a = ['127.0.0.1:2']";
-        let settings = Settings::load(Sources::parse(text, None, None).unwrap().config).unwrap();
-        let plan = Plan::new(settings.into(), &Overlay::default(), None, &Metrics::new().unwrap());
+        let plan = plan(None, "'127.0.0.1:2'");
         let connected = plan.tenant("connected", None, 0);
         (0..100).for_each(|n| plan.tenant(&format!("t{n}"), None, 0).usage.count(false));
         assert_eq!(plan.active_tenants(), 10);

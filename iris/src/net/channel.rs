@@ -1,12 +1,13 @@
 //! A connection with what has been read from it and what is still to be written.
 
+use std::future::poll_fn;
 use std::io;
 use std::os::fd::AsFd as _;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use rustix::io::Errno;
+use rustix::io::{Errno, ioctl_fionread};
 use rustix::net::{RecvFlags, recv};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
@@ -19,20 +20,29 @@ use crate::sys;
 pub const BULK: usize = BUFFER_SIZE / 4;
 
 /// As an [`AsyncRead`] it yields the inbox first, so it can be handed to TLS or HTTP/2 after a look
-/// at the first bytes. As an [`AsyncWrite`] it bypasses the outbox.
+/// at the first bytes. As an [`AsyncWrite`] it bypasses the outbox, unless it is told to gather.
 pub struct Channel {
     pub stream: Stream,
     pub inbox: Buffer,
     pub outbox: Buffer,
     /// Spliced bytes, which go out ahead of the outbox. Never empty.
     pipe: Option<Pipe>,
-    is_finishing: bool,
+    writes: Writes,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Writes {
+    AtOnce,
+    /// The kernel holds a part-filled packet, since more is about to follow.
+    Corked,
+    /// Those through [`AsyncWrite`] wait in the outbox until the next read.
+    Gathered,
 }
 
 impl Channel {
     pub fn new(stream: Stream) -> Self {
         let (inbox, outbox) = Default::default();
-        Self { stream, inbox, outbox, pipe: None, is_finishing: false }
+        Self { stream, inbox, outbox, pipe: None, writes: Writes::AtOnce }
     }
 
     /// Reads once into the inbox. Zero bytes mean that the peer has finished sending. It takes
@@ -84,7 +94,7 @@ impl Channel {
         }
         while !self.outbox.is_empty() {
             let slices = [io::IoSlice::new(self.outbox.bytes())];
-            match ready!(self.stream.poll_send(cx, &slices, self.is_finishing))? {
+            match ready!(self.stream.poll_send(cx, &slices, self.writes == Writes::Corked))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                 written => self.outbox.consume(written),
             }
@@ -93,10 +103,24 @@ impl Channel {
         Pin::new(&mut self.stream).poll_flush(cx)
     }
 
+    /// Holds back what a handshake writes until it needs an answer, or until [`Self::release`].
+    pub fn gather(&mut self) {
+        self.writes = Writes::Gathered;
+    }
+
+    /// Writes out what was gathered. If it `may_wait`, it shares a packet with the next write, unless
+    /// that takes over 200 ms.
+    pub async fn release(&mut self, may_wait: bool) -> io::Result<()> {
+        self.writes = if may_wait { Writes::Corked } else { Writes::AtOnce };
+        let sent = poll_fn(|cx| self.poll_send(cx)).await;
+        self.writes = Writes::AtOnce;
+        sent
+    }
+
     /// Promises that [`Self::poll_finish`] follows as soon as the queue is written. The last bytes,
     /// TLS's goodbye and the FIN can then share one packet.
     pub fn prepare_to_finish(&mut self) {
-        self.is_finishing = true;
+        self.writes = Writes::Corked;
         if let Stream::Tls(tls) = &mut self.stream {
             tls.get_mut().0.prepare_to_finish();
         }
@@ -126,11 +150,19 @@ impl Channel {
         }
     }
 
+    /// Whether the peer is known to have sent something. It takes nothing from the socket, so an
+    /// error there is left for the next read.
+    pub fn has_input(&self) -> bool {
+        let in_kernel = || ioctl_fionread(&self.stream).is_ok_and(|size| size > 0);
+        !self.inbox.is_empty() || (!self.stream.is_tls() && in_kernel())
+    }
+
     /// Whether an idle connection is still open and silent. The runtime's knowledge is one turn of
     /// its loop old; `ask_kernel` spends a system call to do better.
     pub fn is_quiet(&mut self, ask_kernel: bool) -> bool {
         let peek = RecvFlags::PEEK | RecvFlags::DONTWAIT;
-        self.poll_fill(&mut Context::from_waker(Waker::noop())).is_pending()
+        let cx = &mut Context::from_waker(Waker::noop());
+        (self.stream.is_silent() || self.poll_fill(cx).is_pending())
             && (!ask_kernel || recv(&self.stream, &mut [0], peek) == Err(Errno::AGAIN))
     }
 }
@@ -142,6 +174,9 @@ impl AsyncRead for Channel {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         if self.inbox.is_empty() {
+            if self.writes == Writes::Gathered {
+                ready!(self.poll_send(cx))?;
+            }
             return Pin::new(&mut self.stream).poll_read(cx, buffer);
         }
         let size = self.inbox.len().min(buffer.remaining());
@@ -167,8 +202,12 @@ impl AsyncWrite for Channel {
         cx: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let is_last = self.is_finishing;
-        self.stream.poll_send(cx, slices, is_last)
+        let writes = self.writes;
+        if writes != Writes::Gathered {
+            return self.stream.poll_send(cx, slices, writes == Writes::Corked);
+        }
+        slices.iter().for_each(|slice| self.outbox.tail().extend_from_slice(slice));
+        Poll::Ready(Ok(slices.iter().map(|slice| slice.len()).sum()))
     }
 
     fn is_write_vectored(&self) -> bool {

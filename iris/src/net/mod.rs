@@ -1,5 +1,6 @@
 //! Sockets, and the buffers and timers that go with them.
 
+mod boxed;
 mod buffer;
 mod channel;
 mod clock;
@@ -9,6 +10,7 @@ mod pipe;
 mod stream;
 mod timer;
 
+pub use boxed::boxed;
 pub use buffer::{BUFFER_SIZE, Buffer};
 pub use channel::{BULK, Channel};
 pub use clock::{clocked, now};

@@ -91,24 +91,34 @@ impl Stream {
         }
     }
 
-    /// Writes once. With `is_last`, the kernel holds a part-filled packet for the FIN to travel in.
+    /// Writes once. With `has_more`, the kernel holds a part-filled packet for what follows.
     pub(super) fn poll_send(
         &mut self,
         cx: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
-        is_last: bool,
+        has_more: bool,
     ) -> Poll<io::Result<usize>> {
         if self.is_tls() {
             return Pin::new(self).poll_write_vectored(cx, slices);
         }
         let flags =
-            SendFlags::NOSIGNAL | if is_last { SendFlags::MORE } else { SendFlags::empty() };
-        self.poll_raw(cx, Interest::WRITABLE, |socket| {
+            SendFlags::NOSIGNAL | if has_more { SendFlags::MORE } else { SendFlags::empty() };
+        let write = |socket: BorrowedFd<'_>| {
             Ok(match slices {
                 [only] => send(socket, only, flags)?,
                 _ => sendmsg(socket, slices, &mut Default::default(), flags)?,
             })
-        })
+        };
+        // There is nearly always room, so asking to be told of it comes second.
+        match self.attempt(Interest::WRITABLE, write) {
+            Some(written) => Poll::Ready(written),
+            None => self.poll_raw(cx, Interest::WRITABLE, write),
+        }
+    }
+
+    /// Whether the runtime has heard of nothing to read from a bare socket.
+    pub(super) fn is_silent(&self) -> bool {
+        self.attempt(Interest::READABLE, |_| Ok(())).is_none()
     }
 
     /// Runs a system call of the caller's on the bare socket, once that is ready for it.

@@ -1,10 +1,11 @@
-//! One timer for all the waits of a task.
+//! One timer for all the waits of a task. It must stay with that task.
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
+use tokio::task::coop::has_budget_remaining;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 /// Moving the deadline later is a plain store: the runtime's timer is left to fire early and is
@@ -12,12 +13,15 @@ use tokio::time::{Instant, Sleep, sleep_until};
 pub struct Timer {
     sleep: Pin<Box<Sleep>>,
     deadline: Instant,
+    /// When `sleep` ends, and whether it knows the task. Kept here so that a wait need not touch it.
+    alarm: Instant,
+    will_wake: bool,
 }
 
 impl Timer {
     pub fn new(span: Duration) -> Self {
-        let sleep = Box::pin(sleep_until(super::now() + span));
-        Self { deadline: sleep.deadline(), sleep }
+        let deadline = super::now() + span;
+        Self { sleep: Box::pin(sleep_until(deadline)), deadline, alarm: deadline, will_wake: false }
     }
 
     pub fn set(&mut self, span: Duration) {
@@ -26,19 +30,24 @@ impl Timer {
 
     pub fn set_deadline(&mut self, deadline: Instant) {
         self.deadline = deadline;
-        if deadline < self.sleep.deadline() {
-            self.sleep.as_mut().reset(deadline);
+        if deadline < self.alarm {
+            self.wind_up();
         }
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        loop {
-            ready!(self.sleep.as_mut().poll(cx));
-            if self.sleep.deadline() >= self.deadline {
+        if self.will_wake && super::now() < self.alarm {
+            return Poll::Pending;
+        }
+        while self.sleep.as_mut().poll(cx).is_ready() {
+            if self.alarm >= self.deadline {
                 return Poll::Ready(());
             }
-            self.sleep.as_mut().reset(self.deadline);
+            self.wind_up();
         }
+        // A task that has used up its turn is told to wait without the timer being set.
+        self.will_wake = has_budget_remaining();
+        Poll::Pending
     }
 
     /// Polls until ready, or gives `None` at the deadline.
@@ -50,5 +59,10 @@ impl Timer {
             Poll::Ready(value) => Poll::Ready(Some(value)),
             Poll::Pending => self.poll(cx).map(|()| None),
         })
+    }
+
+    fn wind_up(&mut self) {
+        (self.alarm, self.will_wake) = (self.deadline, false);
+        self.sleep.as_mut().reset(self.deadline);
     }
 }

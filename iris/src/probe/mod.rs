@@ -13,7 +13,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::config::{Address, ProbeKind, WorkerProtocol};
-use crate::fleet::{DialError, Endpoint, Fleet, Pool, Security};
+use crate::fleet::{DialError, Endpoint, Fleet, Opener, Pool, Security};
 use crate::net::{Fetched, fetch};
 use crate::wire::{grpc_health, load_report};
 
@@ -109,7 +109,7 @@ async fn watch(
 
 /// `None` if the probe tells nothing about the worker.
 async fn probe(fleet: &Fleet, pool: &Pool, worker: usize) -> Option<(Probe, String)> {
-    let dialled = pool.dial(worker, Default::default, Security::OfPool).await;
+    let dialled = pool.dial(worker, Default::default, Security::OfPool, Opener::Either).await;
     let is_heard_from = pool.endpoints[worker].heard_from.swap(false, Relaxed);
     let channel = match dialled {
         Ok(channel) => channel,

@@ -75,7 +75,11 @@ impl Call {
             Some(own) => self.plan().config.find_pool(own).ok_or(Reason::TenantUnavailable)?,
             None => self.listener().pool,
         };
-        Ok(record.tenant.insert(self.plan().tenant(who.name(), who.terms(), record.pool)).clone())
+        let tenant = match who {
+            Identity::Listed(entry) => self.plan().listed_tenant(entry, record.pool),
+            Identity::Unlisted(name) => self.plan().tenant(name, None, record.pool),
+        };
+        Ok(record.tenant.insert(tenant).clone())
     }
 
     pub(super) fn certificate_for(&self, who: Option<&Who<'_>>) -> Option<Certificate> {

@@ -13,7 +13,7 @@ use super::site::{Post, Site};
 use super::{Local, http, opening};
 use crate::config::{Protocol, Timeouts};
 use crate::fleet::{Fleet, Seat, Tenant};
-use crate::net::{Channel, Stream};
+use crate::net::{Channel, Stream, boxed};
 use crate::tls::Certificate;
 use crate::wire::proxy_protocol;
 
@@ -60,7 +60,7 @@ pub(super) fn serve(
     async move {
         let (mut connection, mut channel) = (connection, Channel::new(Stream::Tcp(stream)));
         if has_opening {
-            match Box::pin(opening::serve(connection, channel)).await {
+            match boxed(|| opening::serve(connection, channel)).await {
                 Some(http1) => (connection, channel) = http1,
                 None => return,
             }

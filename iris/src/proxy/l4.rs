@@ -12,8 +12,8 @@ use super::relay::relay;
 use super::roster::Phase;
 use super::trip::Trip;
 use crate::config::Protocol;
-use crate::fleet::{Security, Tenant};
-use crate::net::{Channel, Timer};
+use crate::fleet::{Opener, Security, Tenant};
+use crate::net::{Channel, Timer, boxed};
 
 pub(super) async fn serve(
     call: &Call,
@@ -38,8 +38,9 @@ async fn forward(
     };
     let gone = &mut |_: &mut Context<'_>| Poll::Pending;
     let mut trip = Trip::begin(call, tenant, Work::Stream, record, gone).await?;
+    let opener = if client.has_input() { Opener::Router } else { Opener::Either };
     let mut worker = loop {
-        match Box::pin(trip.dial(security)).await {
+        match boxed(|| trip.dial(security, opener)).await {
             Ok(worker) => break worker,
             Err(setback) => trip = Box::pin(trip.retry(setback, record, gone)).await?,
         }

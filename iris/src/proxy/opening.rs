@@ -13,7 +13,7 @@ use super::record::Record;
 use super::{custom, http, l4, rules};
 use crate::config::{Listener, Protocol};
 use crate::fleet::{Answer, Tenant};
-use crate::net::{Channel, Timer};
+use crate::net::{Channel, Timer, boxed};
 use crate::tls::Certificate;
 use crate::wire::{hello, proxy_protocol};
 
@@ -40,7 +40,7 @@ pub(super) async fn serve(
 ) -> Option<(Rc<Connection>, Channel)> {
     let mut record = Record::new(connection.site().listener().protocol.name());
     let (limit, mut call) = (connection.timeouts().handshake, None);
-    let opening = Box::pin(open(&mut connection, channel, &mut call, &mut record));
+    let opening = boxed(|| open(&mut connection, channel, &mut call, &mut record));
     let opened = timeout(limit, opening).await.unwrap_or(Err(Some(Reason::ClientTimeout)));
     let call = call.unwrap_or_else(|| Call::begin(&connection));
     match opened {

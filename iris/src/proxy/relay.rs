@@ -33,7 +33,7 @@ pub(super) async fn relay(
         if down.read > read_before {
             trip.note_life();
             if read_before == 0 {
-                trip.lease.answered(trip.now(), true);
+                trip.note_answer(true);
             }
         }
         // Blame needs the moment at which the worker closed, however long the client takes to.

@@ -11,7 +11,7 @@ use iris_core::{Detached, Failure, Lease, Probe, Refusal, Route, Standing, Ticke
 use super::call::Call;
 use super::reason::Reason;
 use super::record::Record;
-use crate::fleet::{DialError, Pool, Security, Tenant};
+use crate::fleet::{DialError, Opener, Pool, Security, Tenant};
 use crate::net::Channel;
 use crate::telemetry::Throttle;
 
@@ -86,10 +86,14 @@ impl<'a> Trip<'a> {
     }
 
     /// Opens a new connection to the leased worker, and draws the conclusions if that fails.
-    pub(super) async fn dial(&self, security: Security) -> Result<Channel, (Failure, Reason)> {
+    pub(super) async fn dial(
+        &self,
+        security: Security,
+        opener: Opener,
+    ) -> Result<Channel, (Failure, Reason)> {
         static EXHAUSTED: Throttle = Throttle::new();
         let (local, worker) = (self.call.local(), self.lease.worker());
-        let dial = || self.pool.dial(worker, || self.call.origin(), security);
+        let dial = || self.pool.dial(worker, || self.call.origin(), security, opener);
         let mut dialled = dial().await;
         if matches!(dialled, Err(DialError::Exhausted(_))) {
             local.idle_links.clear();
@@ -119,6 +123,12 @@ impl<'a> Trip<'a> {
             self.doubt_worker();
             setback
         })
+    }
+
+    /// The worker has begun to answer. The answer is good if its status is below 500.
+    pub(super) fn note_answer(&mut self, is_good: bool) {
+        self.course.tenant.warm();
+        self.lease.answered(self.now(), is_good);
     }
 
     /// The worker has sent something.

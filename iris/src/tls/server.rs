@@ -4,6 +4,7 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 
 use iris_core::Host;
+use rustls::ProtocolVersion::TLSv1_3;
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::Ticketer;
 use rustls::pki_types::ServerName;
@@ -26,12 +27,18 @@ struct Loaded {
     key: Arc<CertifiedKey>,
     /// Its DNS names, read when a connection is first used for a second host.
     names: OnceLock<Vec<String>>,
+    /// Made at its first handshake, on a listener with ALPN and on one without.
+    configs: [OnceLock<Arc<ServerConfig>>; 2],
 }
 
 impl Certificate {
     pub fn load(pair: &KeyPair) -> Result<Self, Diagnostic> {
-        let key = Arc::new(pem::key_pair(pair)?);
-        Ok(Self(Arc::new(Loaded { key, names: OnceLock::new() })))
+        pem::key_pair(pair).map(Self::new)
+    }
+
+    fn new(key: CertifiedKey) -> Self {
+        let (names, configs) = Default::default();
+        Self(Arc::new(Loaded { key: Arc::new(key), names, configs }))
     }
 
     pub fn covers(&self, host: &Host) -> bool {
@@ -82,14 +89,35 @@ impl Acceptor {
     /// Returns the secured channel, and whether the client chose HTTP/2.
     pub async fn accept(
         &self,
-        channel: Channel,
+        mut channel: Channel,
         certificate: &Certificate,
     ) -> io::Result<(Channel, bool)> {
-        let mut config = self.0.clone();
-        config.cert_resolver = Arc::new(SingleCertAndKey::from(certificate.0.key.clone()));
-        let stream = TlsAcceptor::from(Arc::new(config)).accept(channel).await?;
-        let http2 = stream.get_ref().1.alpn_protocol() == Some(HTTP2);
+        channel.gather();
+        let handshake =
+            TlsAcceptor::from(self.config_for(certificate)).accept(channel).into_fallible();
+        let mut stream = match handshake.await {
+            Ok(stream) => stream,
+            Err((error, mut channel)) => {
+                // The alert that says why.
+                let _ = channel.release(false).await;
+                return Err(error);
+            }
+        };
+        let (channel, session) = stream.get_mut();
+        // All that TLS 1.3 has left to send is tickets. If a request is here, they go with its answer.
+        let has_request = !session.wants_read();
+        channel.release(has_request && session.protocol_version() == Some(TLSv1_3)).await?;
+        let http2 = session.alpn_protocol() == Some(HTTP2);
         Ok((Channel::new(Stream::tls(stream)), http2))
+    }
+
+    fn config_for(&self, Certificate(certificate): &Certificate) -> Arc<ServerConfig> {
+        let make = || {
+            let mut config = self.0.clone();
+            config.cert_resolver = Arc::new(SingleCertAndKey::from(certificate.key.clone()));
+            Arc::new(config)
+        };
+        certificate.configs[usize::from(self.0.alpn_protocols.is_empty())].get_or_init(make).clone()
     }
 }
 
@@ -105,7 +133,7 @@ mod tests {
         let made = rcgen::generate_simple_self_signed(names.map(String::from)).unwrap();
         let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
         let key = CertifiedKey::from_der(vec![made.cert.der().clone()], key, &PROVIDER).unwrap();
-        let certificate = Certificate(Arc::new(Loaded { key: key.into(), names: OnceLock::new() }));
+        let certificate = Certificate::new(key);
         let covered = ["a.app.test", "a_b.app.test", "exact.test", "127.0.0.1", "[::1]"];
         let others =
             ["app.test", "a.b.app.test", "xapp.test", "-.app.test", "ab.odd.test", "127.0.0.2"];

@@ -146,3 +146,11 @@ fn a_clients_reset_reaches_the_worker_as_a_reset() {
     client.reset();
     has_been_reset.pass();
 }
+
+#[test]
+fn a_worker_may_speak_first() {
+    let worker = Mock::new(|mut peer| _ = peer.try_send("220 ready\r\n"));
+    let (router, mut greeting) = (before(&worker, "tcp", "", ""), String::new());
+    Peer::connect(router.address(0)).io.read_to_string(&mut greeting).unwrap();
+    assert_eq!(greeting, "220 ready\r\n");
+}

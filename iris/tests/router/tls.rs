@@ -116,3 +116,19 @@ fn workers_are_verified_and_may_verify_the_router() {
         assert_eq!(router.get("a", "/").status(), status, "{tls}");
     }
 }
+
+/// What a handshake writes is gathered, so each way out of it must send that.
+#[test]
+fn a_client_that_sends_no_request_gets_its_tickets_or_its_alert() {
+    let (_worker, router) = start(&listener("https", ""));
+    let mut stranger = Peer::connect_tls(router.address(0), "own.test", tls_client(&["spdy/3"]));
+    let error = stranger.io.read(&mut [0]).unwrap_err();
+    assert!(error.to_string().contains("NoApplicationProtocol"), "{error}");
+
+    let mut session =
+        ClientConnection::new(tls_client(&[]), "own.test".try_into().unwrap()).unwrap();
+    let mut peer = Peer::connect(router.address(0));
+    while session.tls13_tickets_received() == 0 {
+        session.complete_io(&mut peer.socket).unwrap();
+    }
+}

@@ -13,6 +13,7 @@ use quick_cache::sync::Cache;
 
 pub use loader::Direct;
 
+use super::tenants::Shortcut;
 use crate::config::{Bundle, Config, Index, Invalid, Key, Listed};
 use crate::store::db::{Touched, View};
 use crate::tls::Certificate;
@@ -25,7 +26,10 @@ const CERTIFICATE_WEIGHT: usize = 4096;
 const REGEX_WEIGHT: usize = 16 * 1024;
 
 /// A tenant, ready to serve.
+#[repr(C)]
 pub struct Entry {
+    /// First, to share a cache line with the count of references.
+    pub(super) shortcut: Shortcut,
     pub listed: Listed,
     pub certificate: Option<Certificate>,
     digest: u64,
@@ -42,7 +46,8 @@ impl Entry {
             + bundle.size()
             + certificate.iter().len() * CERTIFICATE_WEIGHT
             + regexes.sum::<usize>() * REGEX_WEIGHT;
-        Ok(Self { listed, certificate, digest: bundle.digest(), weight })
+        let shortcut = Shortcut::default();
+        Ok(Self { listed, certificate, shortcut, digest: bundle.digest(), weight })
     }
 }
 
@@ -202,11 +207,14 @@ impl Catalog {
     }
 
     fn recall(&self, key: Key<'_>) -> Option<Option<Arc<Entry>>> {
-        if self.filter.load().as_ref().is_some_and(|filter| !filter.may_have(key)) {
-            return Some(None);
-        }
         let (shelf, text) = self.shelf(key);
-        shelf.get(text)
+        let ruled_out =
+            || self.filter.load().as_ref().is_some_and(|f| !f.may_have(key)).then_some(None);
+        // An exact host is mostly known, and a wildcard or a name from a pattern mostly not.
+        match key {
+            Key::Host(host) if !host.starts_with('.') => shelf.get(text).or_else(ruled_out),
+            _ => ruled_out().or_else(|| shelf.get(text)),
+        }
     }
 
     fn shelf<'k>(&self, key: Key<'k>) -> (&Shelf, &'k str) {

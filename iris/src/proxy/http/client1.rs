@@ -9,7 +9,7 @@ use super::exchange::Exchange;
 use super::http1::Http1End;
 use super::{client2, head_limits, reply};
 use crate::fleet::{Answer, Wanted};
-use crate::net::{self, BUFFER_SIZE, Channel, Timer};
+use crate::net::{self, BUFFER_SIZE, Channel, Timer, boxed};
 use crate::proxy::call::Call;
 use crate::proxy::connection::Connection;
 use crate::proxy::reason::Reason;
@@ -60,7 +60,7 @@ pub(in crate::proxy) fn serve(
     async move {
         let mut is_first = true;
         while timer.race(|cx| client.poll_first_byte(cx)).await == Some(true) {
-            match Box::pin(client.serve_request(&mut timer, is_first)).await {
+            match boxed(|| client.serve_request(&mut timer, is_first)).await {
                 Then::NextRequest => is_first = false,
                 Then::Http2 => {
                     return Box::pin(client2::serve(

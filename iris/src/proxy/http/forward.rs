@@ -13,7 +13,7 @@ use super::orphan::{Ending, Orphan};
 use super::outbound::Outbound;
 use super::pump::{Answer, Broken, Progress, Pump, Upload};
 use super::{head_limits, reply};
-use crate::fleet::{Seat, Security, Tenant};
+use crate::fleet::{Opener, Seat, Security, Tenant};
 use crate::net::{self, Timer};
 use crate::proxy::call::Call;
 use crate::proxy::reason::Reason;
@@ -37,7 +37,7 @@ enum Setback {
     /// The trip has moved to another worker already.
     Rescued,
     /// The client failed before the worker answered.
-    Orphaned(Reason, Box<Link>, Progress),
+    Orphaned(Reason, Link, Progress),
     Final(Reason),
 }
 
@@ -57,7 +57,7 @@ impl<'a> Forward<'a> {
                 }
                 Err(Setback::Orphaned(reason, link, state)) => {
                     let (pool, seat) = (trip.pool_position(), self.seat.map(Seat::twin));
-                    self.abandon(pool, trip.lease.detach(), *link, &state, seat);
+                    self.abandon(pool, trip.lease.detach(), link, &state, seat);
                     return Err(reason);
                 }
             }
@@ -96,7 +96,7 @@ impl<'a> Forward<'a> {
 
             let fault = match broken {
                 Broken::Client(reason) if state.answer.is_none() => {
-                    return Err(Setback::Orphaned(reason, Box::new(link), state));
+                    return Err(Setback::Orphaned(reason, link, state));
                 }
                 Broken::Client(reason) => return Err(Setback::Final(reason)),
                 Broken::Rescued(lease) => {
@@ -218,7 +218,7 @@ fn has_left(client: &mut dyn Client, cx: &mut Context<'_>) -> Poll<()> {
 }
 
 async fn connect(trip: &Trip<'_>) -> Result<Link, (Failure, Reason)> {
-    let channel = trip.dial(Security::OfPool).await?;
+    let channel = trip.dial(Security::OfPool, Opener::Router).await?;
     let limits = head_limits(&trip.call.plan().config.limits);
     let link = Link::new(channel, trip.pool.config.protocol, limits).await;
     link.map_err(|_| (Failure::Unsent, Reason::ConnectFailed))

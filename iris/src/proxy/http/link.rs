@@ -23,7 +23,7 @@ use crate::wire::http::{
 };
 
 pub(super) enum Link {
-    Http1(Http1Link),
+    Http1(Box<Http1Link>),
     Http2(Box<Http2Link>),
 }
 
@@ -56,7 +56,8 @@ impl Link {
         limits: HeadLimits,
     ) -> Result<Self, Fault> {
         if protocol == WorkerProtocol::Http1 {
-            return Ok(Self::Http1(Http1Link { end: Http1End::new(channel), unsent: 0, seen: 0 }));
+            let end = Http1End::new(channel);
+            return Ok(Self::Http1(Box::new(Http1Link { end, unsent: 0, seen: 0 })));
         }
         let scheme = if channel.stream.is_tls() { "https" } else { "http" };
         // This waits for nothing from the worker: it only writes the preface.
@@ -112,8 +113,8 @@ impl Link {
     /// Whether none of what [`Self::start`] queued has left, given that nothing was queued since.
     pub(super) fn has_sent_nothing(&self) -> bool {
         // TLS and HTTP/2 have queues of their own.
-        matches!(self, Self::Http1(Http1Link { end, unsent, .. })
-            if !end.channel.stream.is_tls() && end.queued() == *unsent)
+        matches!(self, Self::Http1(link)
+            if !link.end.channel.stream.is_tls() && link.end.queued() == link.unsent)
     }
 
     /// Shows the next head, interim or final, to `look`.

@@ -269,7 +269,7 @@ impl<'trip> Pump<'_, 'trip> {
 
         self.state.answer = Some(answer);
         (self.state.patience, self.state.waited) = (None, Duration::ZERO);
-        self.trip.lease.answered(self.trip.now(), !answer.status.is_server_error());
+        self.trip.note_answer(!answer.status.is_server_error());
         self.trip.report_load(answer.utilization);
         self.trip.note_life();
         if answer.status == StatusCode::SWITCHING_PROTOCOLS {

@@ -22,7 +22,8 @@ pub fn field_slots<'a>() -> FieldSlots<'a> {
     [const { MaybeUninit::uninit() }; MAX_FIELDS]
 }
 
-#[inline]
+/// Inlined, a constant name is a few stores.
+#[inline(always)]
 pub fn put_field(out: &mut Vec<u8>, name: &str, value: &[u8]) {
     out.reserve(name.len() + value.len() + 4);
     out.extend_from_slice(name.as_bytes());
@@ -67,6 +68,7 @@ pub(super) enum Name {
 }
 
 impl Name {
+    #[inline]
     pub(super) fn of(name: &str) -> Self {
         let is = |known| is_named(name, known);
         match name.len() {
