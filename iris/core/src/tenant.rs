@@ -1,6 +1,5 @@
 //! One tenant's state in one pool, shared by all threads.
 
-use std::hint::black_box;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
@@ -176,15 +175,6 @@ impl Tenant {
     pub fn standing(&self) -> Standing {
         use Standing::*;
         [Normal, Probation, Suspect, Quarantined][usize::from(self.standing.load(Relaxed))]
-    }
-
-    /// Brings all that a request needs of this state into the cache at once. Atomic operations would
-    /// wait for each part in turn.
-    #[inline]
-    pub fn warm(self: &Arc<Self>) {
-        let place = self.places.first().map(Place::worker);
-        let parts = (self.name.bytes().next(), self.habits.is_locked(), self.policy.weight);
-        black_box((Arc::strong_count(self), self.in_flight(), place, parts));
     }
 
     /// Whether anything but the caller's one reference needs this state, or an earlier one.

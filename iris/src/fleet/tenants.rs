@@ -1,6 +1,5 @@
 //! The tenants that have had traffic lately. Clients can invent names, so the table is bounded.
 
-use std::hint::black_box;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
@@ -35,7 +34,7 @@ impl Shortcut {
         let last = self.0.lock().upgrade();
         if let Some(last) = last
             && last.table.load(Relaxed) == pool.tenants.serial
-            && pool.routing.has_placed(&last.warm().routing)
+            && pool.routing.has_placed(&last.routing)
         {
             last.usage.note_use();
             return last;
@@ -118,14 +117,6 @@ impl Tenant {
         Arc::new(Self { routing, usage, table: NO_TABLE.into(), terms })
     }
 
-    /// See [`iris_core::Tenant::warm`].
-    #[inline]
-    pub fn warm(&self) -> &Self {
-        self.routing.warm();
-        black_box((Arc::strong_count(&self.usage), self.usage.counts(), self.usage.connections()));
-        self
-    }
-
     pub fn name(&self) -> &Arc<str> {
         self.routing.name()
     }
@@ -205,7 +196,7 @@ impl Tenants {
             });
             return self.get_or_place(name, terms, pool, always);
         };
-        known.warm().usage.note_use();
+        known.usage.note_use();
         if known.terms == terms && pool.routing.has_placed(&known.routing) {
             return known;
         }

@@ -127,7 +127,6 @@ impl<'a> Trip<'a> {
 
     /// The worker has begun to answer. The answer is good if its status is below 500.
     pub(super) fn note_answer(&mut self, is_good: bool) {
-        self.course.tenant.warm();
         self.lease.answered(self.now(), is_good);
     }
 

@@ -207,14 +207,11 @@ impl Catalog {
     }
 
     fn recall(&self, key: Key<'_>) -> Option<Option<Arc<Entry>>> {
-        let (shelf, text) = self.shelf(key);
-        let ruled_out =
-            || self.filter.load().as_ref().is_some_and(|f| !f.may_have(key)).then_some(None);
-        // An exact host is mostly known, and a wildcard or a name from a pattern mostly not.
-        match key {
-            Key::Host(host) if !host.starts_with('.') => shelf.get(text).or_else(ruled_out),
-            _ => ruled_out().or_else(|| shelf.get(text)),
+        if self.filter.load().as_ref().is_some_and(|filter| !filter.may_have(key)) {
+            return Some(None);
         }
+        let (shelf, text) = self.shelf(key);
+        shelf.get(text)
     }
 
     fn shelf<'k>(&self, key: Key<'k>) -> (&Shelf, &'k str) {
