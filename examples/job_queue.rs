@@ -10,7 +10,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use iris::{Lease, Outcome, Router, Standing, Topology, Worker};
+use iris::{Lease, Outcome, Router, TenantState, Topology, Worker};
 
 const CULPRIT: &str = "tenant-13";
 
@@ -39,7 +39,7 @@ fn main() -> Result<(), iris::Error> {
         .collect();
     let router = Router::builder(topology).build()?;
 
-    let is_caught = || router.standing(CULPRIT) == Standing::Quarantined;
+    let is_caught = || router.state(CULPRIT) == TenantState::Quarantined;
     let accused = thread::scope(|scope| {
         for n in 0..40 {
             let (router, inboxes) = (&router, &inboxes);
@@ -54,7 +54,7 @@ fn main() -> Result<(), iris::Error> {
     });
 
     println!("{} jobs done, {} crashes: {accused:?}", DONE.load(Relaxed), CRASHES.load(Relaxed));
-    let confined = accused.iter().filter(|(_, standing)| *standing == Standing::Quarantined);
+    let confined = accused.iter().filter(|(_, state)| *state == TenantState::Quarantined);
     assert_eq!(confined.map(|(name, _)| name).collect::<Vec<_>>(), [CULPRIT]);
     Ok(())
 }

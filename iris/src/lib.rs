@@ -86,8 +86,8 @@ pub use error::Error;
 #[cfg(feature = "server")]
 pub use fleet::{Identity, Incoming};
 pub use routing::{
-    Lease, Outcome, Probe, Refusal, Router, RouterBuilder, Sharder, Standing, Strategy,
-    TenantPolicy, Topology, TopologyBuilder, Worker,
+    Lease, Outcome, Probe, Refusal, Router, RouterBuilder, Sharder, Strategy, TenantPolicy,
+    TenantState, Topology, TopologyBuilder, Worker,
 };
 
 #[cfg(all(doctest, feature = "server"))]

@@ -18,7 +18,7 @@ pub use lease::{Lease, Outcome};
 pub use plan::Probe;
 pub use policy::TenantPolicy;
 pub use refusal::Refusal;
-pub use router::{Router, Standing};
+pub use router::{Router, TenantState};
 pub use sharder::Sharder;
 pub use topology::{Strategy, Topology, TopologyBuilder};
 pub use worker::Worker;

@@ -41,7 +41,7 @@ pub struct Router(pub(super) Arc<Shared>);
 /// How far a tenant is trusted not to crash or hang workers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Standing {
+pub enum TenantState {
     /// It may use its whole footprint.
     Normal,
     /// It was present when workers were lost, and is kept to a few of its own as a test.
@@ -81,7 +81,7 @@ impl Router {
         pollster::block_on(self.route(tenant))
     }
 
-    /// Workers that stay keep their slots and health, and tenants their standing. Work that has
+    /// Workers that stay keep their slots and health, and tenants their state. Work that has
     /// been routed already keeps the old topology, also while it waits or is retried.
     pub fn set_topology(&self, topology: Topology) {
         self.0.replan(&topology);
@@ -127,21 +127,21 @@ impl Router {
         plan.number(worker).is_some_and(|number| plan.pool.workers()[number].in_service())
     }
 
-    /// The tenants whose standing is not normal, sorted by name.
-    pub fn accused(&self) -> Vec<(String, Standing)> {
+    /// The tenants whose state is not normal, sorted by name.
+    pub fn accused(&self) -> Vec<(String, TenantState)> {
         let accused = self.0.plan().pool.accused().into_iter();
         let mut accused: Vec<_> = accused
-            .map(|tenant| (tenant.name().to_string(), Standing::of(&tenant)))
-            .filter(|(_, standing)| *standing != Standing::Normal)
+            .map(|tenant| (tenant.name().to_string(), TenantState::of(&tenant)))
+            .filter(|(_, state)| *state != TenantState::Normal)
             .collect();
         accused.sort_by(|a, b| a.0.cmp(&b.0));
         accused
     }
 
     /// A tenant that was never seen is normal.
-    pub fn standing(&self, tenant: &str) -> Standing {
+    pub fn state(&self, tenant: &str) -> TenantState {
         find_accused(&self.0.plan().pool, tenant)
-            .map_or(Standing::Normal, |found| Standing::of(&found))
+            .map_or(TenantState::Normal, |found| TenantState::of(&found))
     }
 
     /// Confines a tenant to one of its workers for `span`, or else until it is released.
@@ -172,7 +172,7 @@ impl fmt::Debug for Router {
     }
 }
 
-impl Standing {
+impl TenantState {
     fn of(tenant: &iris_core::Tenant) -> Self {
         match tenant.standing() {
             iris_core::Standing::Normal => Self::Normal,

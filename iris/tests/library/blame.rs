@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use iris::{Lease, Outcome, Refusal, Router, Standing, Worker};
+use iris::{Lease, Outcome, Refusal, Router, TenantState, Worker};
 
 use crate::routing::reach;
 use crate::{fleet, wait_until};
@@ -58,11 +58,11 @@ impl World {
 }
 
 fn assert_only_the_culprit_is_quarantined(mut world: World, outcome: Outcome) {
-    let is_caught = |world: &World| world.router.standing("mallory") == Standing::Quarantined;
+    let is_caught = |world: &World| world.router.state("mallory") == TenantState::Quarantined;
     world.play_until(|lease| lease.finish(outcome), is_caught);
     let mut accused = world.router.accused();
-    accused.retain(|(_, standing)| *standing == Standing::Quarantined);
-    assert_eq!(accused, [("mallory".to_owned(), Standing::Quarantined)]);
+    accused.retain(|(_, state)| *state == TenantState::Quarantined);
+    assert_eq!(accused, [("mallory".to_owned(), TenantState::Quarantined)]);
     assert!(world.crashes <= 20, "it took {} crashes", world.crashes);
 }
 
@@ -110,7 +110,7 @@ fn a_manual_quarantine_confines_a_tenant_across_topologies_until_it_ends() {
     let router = Router::builder(fleet(2, 8).build().unwrap()).build().unwrap();
     router.quarantine("Acme", None).unwrap();
     router.set_topology(fleet(2, 9).build().unwrap());
-    assert_eq!(router.accused(), [("acme".to_owned(), Standing::Quarantined)]);
+    assert_eq!(router.accused(), [("acme".to_owned(), TenantState::Quarantined)]);
     assert_eq!(reach(&router, "acme").len(), 1);
     let retried = router.blocking_route("acme").unwrap().blocking_retry(Outcome::Unsent);
     assert_eq!(retried.unwrap_err(), Refusal::Quarantined);
@@ -119,5 +119,5 @@ fn a_manual_quarantine_confines_a_tenant_across_topologies_until_it_ends() {
     assert_eq!(reach(&router, "acme").len(), 4);
 
     router.quarantine("acme", Some(Duration::from_millis(1))).unwrap();
-    wait_until("it lapses", || router.standing("acme") != Standing::Quarantined);
+    wait_until("it lapses", || router.state("acme") != TenantState::Quarantined);
 }
