@@ -77,7 +77,6 @@ mod sys;
 mod wire;
 
 #[cfg(feature = "server")]
-#[cfg_attr(not(feature = "__internal"), allow(dead_code, reason = "the tools read some of it"))]
 mod config;
 
 #[cfg(feature = "server")]

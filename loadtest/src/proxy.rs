@@ -203,6 +203,9 @@ pub fn iris_config(
     text + &format!("[[listeners]]\naddress = '{listen}'\n")
 }
 
+/// Where Debian's libnginx-mod-stream puts it.
+pub const NGINX_STREAM: &str = "/usr/lib/nginx/modules/ngx_stream_module.so";
+
 /// What nginx needs to run in an empty folder, as any user.
 pub const NGINX_FOLDERS: &str = "client_body_temp_path body; proxy_temp_path proxy; \
     fastcgi_temp_path fastcgi; uwsgi_temp_path uwsgi; scgi_temp_path scgi;";

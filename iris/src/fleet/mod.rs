@@ -12,6 +12,7 @@ mod saver;
 mod seats;
 mod tenants;
 mod upkeep;
+mod usage;
 mod verdicts;
 
 use std::sync::Arc;
@@ -35,7 +36,8 @@ pub use pool::{Endpoint, Pool};
 pub use rulings::{Ruling, RulingKind};
 pub use saver::Saver;
 pub use seats::{Seat, Seats};
-pub use tenants::{Counts, Tenant, Usage};
+pub use tenants::Tenant;
+pub use usage::{Counts, Usage};
 pub use verdicts::{parse_timestamp, timestamp};
 
 use crate::store::StateDir;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::tenants::Census;
+use super::usage::Census;
 use super::{Entry, Overlay, Pool, Tenant};
 use crate::config::{self, Config, Invalid, Terms};
 use crate::telemetry::Metrics;

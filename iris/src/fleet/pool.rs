@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::plan::serial;
-use super::tenants::{Census, Tenants};
+use super::tenants::Tenants;
+use super::usage::Census;
 use super::{Overlay, Settings};
 use crate::config::{self, Address};
 use crate::telemetry::PoolMetrics;

@@ -1,7 +1,7 @@
 //! The tenants that have had traffic lately. Clients can invent names, so the table is bounded.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use dashmap::DashMap;
@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::Pool;
 use super::plan::serial;
+use super::usage::{Census, Usage};
 use crate::config::Terms;
 
 /// One tenant in one pool, under one version of its terms and of the pool.
@@ -45,73 +46,6 @@ impl Shortcut {
     }
 }
 
-/// What is counted for a tenant in a pool, across changes to both.
-pub struct Usage {
-    pub(super) seats: AtomicUsize,
-    counted: Tally,
-    /// How much of `counted` has gone into metrics.
-    reported: Tally,
-    used: AtomicBool,
-    census: Arc<Census>,
-}
-
-/// Of all pools.
-#[derive(Default)]
-pub(super) struct Census {
-    active: AtomicUsize,
-    /// What tenants had not reported when they were forgotten.
-    departed: Tally,
-}
-
-impl Census {
-    pub(super) fn active(&self) -> usize {
-        self.active.load(Relaxed)
-    }
-
-    pub(super) fn take_departed(&self) -> Counts {
-        self.departed.replace(Counts::default())
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
-    /// Requests and relayed connections.
-    pub requests: u64,
-    /// Those that ended in a 5xx, a refusal, or a failure of the worker.
-    pub errors: u64,
-}
-
-impl std::ops::AddAssign for Counts {
-    fn add_assign(&mut self, other: Self) {
-        self.requests += other.requests;
-        self.errors += other.errors;
-    }
-}
-
-#[derive(Default)]
-struct Tally {
-    requests: AtomicU64,
-    errors: AtomicU64,
-}
-
-impl Tally {
-    fn get(&self) -> Counts {
-        Counts { requests: self.requests.load(Relaxed), errors: self.errors.load(Relaxed) }
-    }
-
-    fn add(&self, counts: Counts) {
-        self.requests.fetch_add(counts.requests, Relaxed);
-        if counts.errors > 0 {
-            self.errors.fetch_add(counts.errors, Relaxed);
-        }
-    }
-
-    fn replace(&self, counts: Counts) -> Counts {
-        let requests = self.requests.swap(counts.requests, Relaxed);
-        Counts { requests, errors: self.errors.swap(counts.errors, Relaxed) }
-    }
-}
-
 impl Tenant {
     fn new(routing: Arc<iris_core::Tenant>, terms: Option<Terms>, usage: Arc<Usage>) -> Arc<Self> {
         Arc::new(Self { routing, usage, table: NO_TABLE.into(), terms })
@@ -119,39 +53,6 @@ impl Tenant {
 
     pub fn name(&self) -> &Arc<str> {
         self.routing.name()
-    }
-}
-
-impl Usage {
-    pub fn count(&self, failed: bool) {
-        self.counted.add(Counts { requests: 1, errors: failed.into() });
-    }
-
-    pub fn counts(&self) -> Counts {
-        self.counted.get()
-    }
-
-    /// What was counted since the last call.
-    pub fn take_unreported(&self) -> Counts {
-        let now = self.counted.get();
-        let before = self.reported.replace(now);
-        Counts { requests: now.requests - before.requests, errors: now.errors - before.errors }
-    }
-
-    pub fn connections(&self) -> usize {
-        self.seats.load(Relaxed)
-    }
-
-    fn note_use(&self) {
-        if !self.used.load(Relaxed) {
-            self.used.store(true, Relaxed);
-        }
-    }
-}
-
-impl Drop for Usage {
-    fn drop(&mut self) {
-        self.census.departed.add(self.take_unreported());
     }
 }
 
@@ -177,13 +78,7 @@ impl Tenants {
     ) -> Arc<Tenant> {
         let policy = || pool.config.policy_for(terms);
         let Some(known) = self.get(name) else {
-            let usage = Arc::new(Usage {
-                seats: AtomicUsize::new(0),
-                counted: Tally::default(),
-                reported: Tally::default(),
-                used: AtomicBool::new(true),
-                census: self.census.clone(),
-            });
+            let usage = Usage::new(&self.census);
             let tenant = Tenant::new(pool.routing.tenant(name, policy()), terms, usage);
             if !is_kept() {
                 return tenant;
@@ -226,7 +121,7 @@ impl Tenants {
             let is_held = Arc::strong_count(tenant) > 1
                 || Arc::strong_count(&tenant.usage) > 1
                 || tenant.routing.is_held();
-            let keep = tenant.usage.used.swap(false, Relaxed) || is_held;
+            let keep = tenant.usage.take_use() || is_held;
             if !keep {
                 self.census.active.fetch_sub(1, Relaxed);
                 tenant.table.store(NO_TABLE, Relaxed);
@@ -254,7 +149,7 @@ mod tests {
     use super::*;
 
     use crate::config::Sources;
-    use crate::fleet::{Overlay, Plan, Settings};
+    use crate::fleet::{Counts, Overlay, Plan, Settings};
     use crate::telemetry::Metrics;
 
     fn plan(earlier: Option<&Plan>, worker: &str) -> Plan {

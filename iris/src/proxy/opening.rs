@@ -10,9 +10,9 @@ use super::call::{Call, Halt, Who};
 use super::connection::Connection;
 use super::reason::Reason;
 use super::record::Record;
-use super::{custom, http, l4, rules};
+use super::{http, identify, l4, rules};
 use crate::config::{Listener, Protocol};
-use crate::fleet::{Answer, Tenant};
+use crate::fleet::Tenant;
 use crate::net::{Channel, Timer, boxed};
 use crate::tls::Certificate;
 use crate::wire::{hello, proxy_protocol};
@@ -84,7 +84,7 @@ async fn open(
     let mut fetched = Vec::new();
     let (call, who) = loop {
         let call = &*call.insert(Call::begin(connection));
-        match identify(call, &fetched) {
+        match identify::connection(call, &fetched) {
             Ok(who) => break (call, who),
             Err(Halt::Refused(reason)) => return Err(Some(reason)),
             Err(Halt::Cold(wanted)) => fetched.push(call.fleet().catalog.fetch(wanted).await),
@@ -107,30 +107,6 @@ async fn open(
             Err(Some(Reason::UnknownHost))
         }
     }
-}
-
-fn identify<'a>(call: &'a Call, fetched: &[Answer]) -> Result<Option<Who<'a>>, Halt> {
-    let Some(identifier) = &call.fleet().identifier else {
-        return identify_by_config(call, fetched);
-    };
-    // In HTTPS it is asked about each request, and the name only picks a certificate.
-    if call.listener().protocol != Protocol::Https
-        && let Some(who) =
-            custom::ask(identifier, call, None, call.server_name.as_deref(), fetched)?
-    {
-        return Ok(Some(who));
-    }
-    Ok(identify_by_config(call, fetched)?.map(|who| custom::set_apart(call, who)))
-}
-
-fn identify_by_config<'a>(call: &'a Call, fetched: &[Answer]) -> Result<Option<Who<'a>>, Halt> {
-    let (directory, client) = (call.directory(fetched), call.peer.ip());
-    Ok(match (call.listener().protocol, call.server_name.as_deref()) {
-        (Protocol::Tcp, None) => Some(directory.by_address(client)?),
-        // The tenant will be known with the first request.
-        (Protocol::Https, None) => None,
-        (_, name) => directory.by_host(name, client)?,
-    })
 }
 
 fn admit(call: &Call, who: &Who<'_>, record: &mut Record) -> Result<Arc<Tenant>, Reason> {

@@ -9,7 +9,7 @@ use super::call::Call;
 use super::reason::Reason;
 use crate::fleet::Tenant;
 use crate::net;
-use crate::telemetry::Entry;
+use crate::telemetry::{Entry, timestamp};
 
 pub(super) struct Record {
     pub(super) started: Instant,
@@ -81,7 +81,7 @@ impl Record {
         let pool = worker.map(|(pool, _)| pool).or(self.tenant.as_ref().map(|_| &pools[self.pool]));
         let server_name = call.server_name.as_deref().map(|name| name.as_str());
         let entry = Entry {
-            time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+            time: timestamp(SystemTime::now()),
             client: &call.peer_ip,
             protocol: self.protocol,
             id: request.map(|request| request.id.as_str()),

@@ -104,11 +104,7 @@ impl StateDir {
         if self.read(name).is_some_and(|old| old == text) {
             return Ok(());
         }
-        let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
-        writeln!(file, "{text}")?;
-        file.as_file().sync_all()?;
-        file.persist(self.0.join(name))?;
-        File::open(&self.0)?.sync_all()
+        durable::replace(&self.0.join(name), text)
     }
 }
 

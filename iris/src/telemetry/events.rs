@@ -41,7 +41,7 @@ impl Events {
         if recent.len() == KEPT {
             recent.pop_front();
         }
-        let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+        let time = super::timestamp(SystemTime::now());
         recent.push_back(Event { id, time, ..event });
         self.fresh.notify_one();
     }

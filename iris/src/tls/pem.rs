@@ -8,7 +8,7 @@ use super::PROVIDER;
 use crate::config::{Diagnostic, KeyPair, NamedFile};
 
 pub(super) fn certificates(file: &NamedFile) -> Result<Vec<CertificateDer<'static>>, Diagnostic> {
-    match CertificateDer::pem_slice_iter(&read(file)?).collect::<Result<Vec<_>, _>>() {
+    match CertificateDer::pem_slice_iter(&file.read()?).collect::<Result<Vec<_>, _>>() {
         Ok(chain) if !chain.is_empty() => Ok(chain),
         _ => Err(file.error(
             "holds no readable certificate",
@@ -36,7 +36,7 @@ pub(super) fn key_pair(pair: &KeyPair) -> Result<CertifiedKey, Diagnostic> {
 }
 
 fn private_key(file: &NamedFile) -> Result<PrivateKeyDer<'static>, Diagnostic> {
-    let text = read(file)?;
+    let text = file.read()?;
     PrivateKeyDer::from_pem_slice(&text).map_err(|_| {
         if memchr::memmem::find(&text, b"ENCRYPTED").is_some() {
             return file
@@ -44,9 +44,4 @@ fn private_key(file: &NamedFile) -> Result<PrivateKeyDer<'static>, Diagnostic> {
         }
         file.error("holds no readable private key", "set key to a PEM file: PKCS#8, PKCS#1 or SEC1")
     })
-}
-
-fn read(file: &NamedFile) -> Result<Vec<u8>, Diagnostic> {
-    let bytes = file.read()?;
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }

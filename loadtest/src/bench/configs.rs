@@ -5,10 +5,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use super::work::{Payload, Protocol, Work};
-use crate::proxy::NGINX_FOLDERS;
-
-/// Debian's package puts it here.
-const NGINX_STREAM: &str = "/usr/lib/nginx/modules/ngx_stream_module.so";
+use crate::proxy::{NGINX_FOLDERS, NGINX_STREAM};
 
 /// Room for the most connections that a work holds, and for those to workers.
 const CONNECTIONS: usize = 8500;

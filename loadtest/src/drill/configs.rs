@@ -8,10 +8,7 @@ use std::net::SocketAddr;
 use iris::internal::core::Pool;
 use iris::internal::core::sim::Scenario;
 
-use crate::proxy::{NGINX_FOLDERS, iris_config};
-
-/// Where Debian's libnginx-mod-stream puts it.
-const STREAM_MODULE: &str = "/usr/lib/nginx/modules/ngx_stream_module.so";
+use crate::proxy::{NGINX_FOLDERS, NGINX_STREAM, iris_config};
 
 fn tenant_limit(scenario: &Scenario) -> usize {
     scenario.layers * scenario.shard_size * scenario.slots as usize
@@ -41,7 +38,7 @@ pub fn nginx(scenario: &Scenario, listen: SocketAddr, workers: &[SocketAddr]) ->
     let (limit, events) = (tenant_limit(scenario), "events { worker_connections 16000; }");
     if scenario.layer4 {
         return format!(
-            "load_module {STREAM_MODULE};
+            "load_module {NGINX_STREAM};
             {events}
             stream {{
                 upstream workers {{ least_conn; {servers} }}

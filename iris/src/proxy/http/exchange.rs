@@ -16,7 +16,7 @@ use crate::net::Timer;
 use crate::proxy::call::{Call, Halt, Who};
 use crate::proxy::reason::Reason;
 use crate::proxy::record::{Record, RequestLine};
-use crate::proxy::{custom, rules};
+use crate::proxy::{identify, rules};
 use crate::wire::http::{Error, Forwarding, Framing, Request, Version};
 
 pub(super) struct Exchange<'a> {
@@ -38,7 +38,7 @@ impl<'a> Exchange<'a> {
         fetched: &[Answer],
     ) -> Result<Self, Wanted> {
         let host = request.host.as_ref().or(call.server_name.as_deref());
-        let identity = match identify(call, request, host, fetched) {
+        let identity = match identify::request(call, request, host, fetched) {
             Ok(identity) => Ok(identity),
             Err(Halt::Refused(reason)) => Err(reason),
             Err(Halt::Cold(wanted)) => return Err(wanted),
@@ -180,51 +180,6 @@ impl<'a> Exchange<'a> {
             client.abort();
         }
         forwarded.and(flushed)
-    }
-}
-
-fn identify<'a>(
-    call: &Call,
-    request: &Request<'_>,
-    host: Option<&'a Host>,
-    fetched: &[Answer],
-) -> Result<Who<'a>, Halt> {
-    let by_config = || identify_by_config(call, request, host, fetched);
-    let Some(identifier) = &call.fleet().identifier else { return by_config() };
-    match custom::ask(identifier, call, Some(request), host, fetched)? {
-        Some(who) => Ok(who),
-        None => Ok(custom::set_apart(call, by_config()?)),
-    }
-}
-
-fn identify_by_config<'a>(
-    call: &Call,
-    request: &Request<'_>,
-    host: Option<&'a Host>,
-    fetched: &[Answer],
-) -> Result<Who<'a>, Halt> {
-    let directory = call.directory(fetched);
-    if call.trusted.get() {
-        let mut named =
-            directory.tenancy.header().into_iter().flat_map(|name| request.values(name));
-        if let Some(value) = named.next() {
-            let identity = directory.by_header(value)?.filter(|_| named.next().is_none());
-            return Ok(
-                identity.ok_or(Reason::BadRequest(Error::Malformed("invalid tenant header")))?
-            );
-        }
-    }
-    let identity = directory.by_host(host, call.peer.ip())?.ok_or(Reason::UnknownHost)?;
-    // A client may reuse a connection for any name that its certificate covers.
-    match (&call.certificate, &call.server_name, host) {
-        (Some(certificate), Some(name), Some(host))
-            if name.as_str() != host.as_str()
-                && !call.trusted.get()
-                && !certificate.covers(host) =>
-        {
-            Err(Reason::WrongCertificate.into())
-        }
-        _ => Ok(identity),
     }
 }
 

@@ -12,6 +12,7 @@ mod idle;
 mod link;
 mod orphan;
 mod outbound;
+mod progress;
 mod pump;
 mod reply;
 mod stream2;

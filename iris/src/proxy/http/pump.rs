@@ -11,6 +11,7 @@ use super::end::{Client, Departure, End, Fault, Piece};
 use super::head_limits;
 use super::link::Link;
 use super::outbound::Outbound;
+use super::progress::{Answer, Progress, Upload};
 use crate::config::Config;
 use crate::net::{BUFFER_SIZE, Timer};
 use crate::proxy::reason::Reason;
@@ -35,16 +36,6 @@ const MAX_INTERIM_HEADS: u8 = 16;
 /// Room for a head on top of `limits.body_buffer`.
 const HEAD_ROOM: usize = 16 * 1024;
 
-/// What is kept of a response's head.
-#[derive(Clone, Copy)]
-pub(super) struct Answer {
-    pub(super) status: StatusCode,
-    pub(super) keeps_alive: bool,
-    framing: Framing,
-    is_event_stream: bool,
-    utilization: Option<f32>,
-}
-
 pub(super) enum Broken {
     Client(Reason),
     Worker(Fault),
@@ -58,56 +49,6 @@ enum Expiry {
     StopHolding,
     TryRescue,
     Fail(Broken),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Upload {
-    Reading,
-    Flushing,
-    Done,
-    /// The worker stopped reading. It may have answered all the same, with a 413 for example.
-    Refused,
-}
-
-/// How far an attempt has got.
-pub(super) struct Progress {
-    pub(super) upload: Upload,
-    /// Some of the body was taken from the client and not kept.
-    pub(super) consumed_body: bool,
-    pub(super) interim_heads: u8,
-    pub(super) answer: Option<Answer>,
-    /// The client may have seen some of the final response.
-    pub(super) committed: bool,
-    pub(super) overdue_after: Option<Duration>,
-    /// For a request that can be rescued: how long until the next look, and how long it has waited.
-    patience: Option<Duration>,
-    waited: Duration,
-    holding: bool,
-    worker_blocked: bool,
-    client_blocked: bool,
-    half_closed: bool,
-    /// Something has moved since the timer was last set.
-    moved: bool,
-}
-
-impl Progress {
-    pub(super) fn new(request: &Outbound, patience: Option<Duration>) -> Self {
-        Self {
-            upload: if request.is_whole { Upload::Flushing } else { Upload::Reading },
-            consumed_body: false,
-            interim_heads: 0,
-            answer: None,
-            committed: false,
-            overdue_after: patience,
-            patience: patience.filter(|_| request.is_replayable()),
-            waited: Duration::ZERO,
-            holding: false,
-            worker_blocked: false,
-            client_blocked: false,
-            half_closed: false,
-            moved: true,
-        }
-    }
 }
 
 pub(super) struct Pump<'a, 'trip> {
