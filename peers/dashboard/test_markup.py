@@ -19,7 +19,7 @@ WAYS = ("main", "dir", "put", "import", "header", "order")
 NAMES = {way: f"<img\\src=x>\"'}}<script>alert(1)&amp;+%2f?#{way}" for way in WAYS}
 NAMES |= {"put": "</a><svg/onload=alert(1)>", "header": NAMES["header"] + "</script>"}
 # These cannot be names, but are shown as refused.
-BAD_FILE = "<IMG src=x onerror=alert(1)>"
+BAD_FILE = "<IMG src=x onerror=alert(1)>\nforged"
 BAD_HOST = '<script>alert("host")'
 TRUSTING = 'trusted_proxies = ["127.0.0.1/32"]'
 SETTINGS = f"""
@@ -92,7 +92,7 @@ def test_in_text_logs(router, fleet):
     config.write_text(config.read_text().replace('format = "json"', 'format = "text"'))
     assert router.command("reload").returncode == 0
     let_names_in(router, fleet)
-    wait_until(lambda: all(name in log.read_text() for name in [*NAMES.values(), BAD_FILE]))
+    wait_until(lambda: all(name in log.read_text() for name in [*NAMES.values(), "forged"]))
     access = router.folder / "access.log"
     wait_until(lambda: access.read_text().count("<") >= len(NAMES))
     lines = (log.read_text() + access.read_text()).splitlines()

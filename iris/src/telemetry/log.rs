@@ -1,6 +1,7 @@
 //! The router's own log, on standard error.
 
 use std::cell::Cell;
+use std::fmt;
 use std::io::Write;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,10 +9,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tracing::Level;
+use tracing::field::Field;
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::Layer as _;
+use tracing_subscriber::field::MakeExt as _;
 use tracing_subscriber::filter::{Targets, dynamic_filter_fn};
 use tracing_subscriber::fmt::MakeWriter;
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::layer::SubscriberExt as _;
 
 use crate::config::{LogFormat, LogLevel};
@@ -24,7 +28,7 @@ static PANICS: AtomicU64 = AtomicU64::new(0);
 static STYLE: Mutex<(LogFormat, Level)> = Mutex::new((LogFormat::Text, Level::INFO));
 
 thread_local! {
-static EXPECTS_PANICS: Cell<bool> = const { Cell::new(false) };
+    static EXPECTS_PANICS: Cell<bool> = const { Cell::new(false) };
 }
 
 pub fn panics() -> u64 {
@@ -75,7 +79,8 @@ fn log_to(writer: impl for<'a> MakeWriter<'a> + Clone + Send + Sync + 'static) {
             format == wanted && *event.level() <= level
         })
     };
-    let text = lines().with_filter(when(LogFormat::Text));
+    let fields = debug_fn(write_field).delimited(" ");
+    let text = lines().fmt_fields(fields).with_filter(when(LogFormat::Text));
     let json = lines().json().flatten_event(true).with_filter(when(LogFormat::Json));
     // Libraries log per frame, which would let a client flood the log.
     let ours = Targets::new().with_target("iris", Level::DEBUG);
@@ -92,6 +97,17 @@ fn log_to(writer: impl for<'a> MakeWriter<'a> + Clone + Send + Sync + 'static) {
             tracing::error!(%panic, "a task failed; this is a bug in IRIS");
         }
     }));
+}
+
+/// Control characters are escaped, so that a file's name or a peer's words cannot forge a line.
+fn write_field(line: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
+    if field.name() != "message" {
+        write!(line, "{field}=")?;
+    }
+    format!("{value:?}").chars().try_for_each(|c| match c.is_control() {
+        true => write!(line, "{}", c.escape_debug()),
+        false => line.write_char(c),
+    })
 }
 
 /// For a line that clients can provoke: lets one through now and then.
