@@ -101,7 +101,9 @@ fn a_closure_names_denies_or_defers() {
     ] {
         assert_eq!(verdict(&get(&handle, host, fields)), expected, "{host} {fields}");
     }
-    assert!(admin(&handle, "GET /v1/tenants/globex", "").starts_with("HTTP/1.1 200"));
+    for order in ["GET /v1/tenants/globex", "POST /v1/tenants/not-seen-yet/quarantine"] {
+        assert!(admin(&handle, order, "").starts_with("HTTP/1.1 200"), "{order}");
+    }
 }
 
 #[test]

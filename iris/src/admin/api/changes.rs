@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Error, Query, aside};
-use crate::config::{Bundle, Problem};
+use crate::config::{Bundle, Problem, without_bom};
 use crate::reload::{Clash, Edit, Keeper, Refusal, Rejection};
 
 /// In one request. It makes one generation, and other changes wait for it.
@@ -143,7 +143,7 @@ fn read_line(line: &[u8]) -> (String, Result<Option<Bundle>, Refusal>) {
 
 fn object(text: &[u8]) -> Result<Map<String, Value>, Refusal> {
     const HELP: &str = "send an object with a tenant's keys, such as {\"hosts\": [\"acme.com\"]}";
-    match serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)) {
+    match serde_json::from_slice(without_bom(text)) {
         Ok(Value::Object(keys)) => Ok(keys),
         Ok(_) => Err(invalid("this is not a JSON object", HELP)),
         Err(error) => Err(invalid(format!("this is not JSON: {error}"), HELP)),

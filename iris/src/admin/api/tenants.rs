@@ -7,7 +7,7 @@ use iris_core::Standing;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Worker};
-use crate::config::{Directory, Source, Terms};
+use crate::config::{Directory, Source, Terms, is_tenant_name};
 use crate::fleet::{Direct, Fleet, Plan, describe_withheld, timestamp};
 use crate::store::db::Record;
 use crate::store::verdicts::Evidence;
@@ -164,6 +164,7 @@ pub(super) fn resolve(fleet: &Fleet, given: &str) -> Result<String, Error> {
     let error = match directory.known_host(&name)? {
         Some(owner) => format!("{name:?} is a host of tenant {:?}", owner.name()),
         None if directory.tenancy.could_name(&name) => return Ok(name),
+        None if fleet.identifier.is_some() && is_tenant_name(&name) => return Ok(name),
         None => format!("there is no tenant {name:?}"),
     };
     Err(Error::no_tenant(error))
