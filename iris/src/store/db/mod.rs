@@ -38,9 +38,9 @@ const WITNESS: &str = "store.generation";
 const VERSION: u32 = 1;
 const TABLE: TableDefinition<'_, Bytes, Bytes> = TableDefinition::new("iris");
 
-/// The kernel caches the file, and the catalog caches tenants.
-const READ_CACHE: usize = 1 << 20;
-const WRITE_CACHE: usize = 8 << 20;
+/// The kernel caches the file, and the catalog caches tenants. A larger cache would only fill, over
+/// hours, with the pages that commits have written.
+const CACHE: usize = 1 << 20;
 
 type Bytes = &'static [u8];
 
@@ -79,9 +79,9 @@ fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// During an upgrade, two processes have the file open. This mode also makes every commit save what
 /// the next start needs, so that opening after a crash does not walk the whole file.
-fn builder(cache: usize) -> Builder {
+fn builder() -> Builder {
     let mut builder = Builder::new();
-    builder.set_concurrency_mode(ConcurrencyMode::MultiWriter).set_cache_size(cache);
+    builder.set_concurrency_mode(ConcurrencyMode::MultiWriter).set_cache_size(CACHE);
     builder
 }
 
@@ -143,8 +143,8 @@ impl Store {
             return Err(Error::Damaged(format!("{FILE} is missing")));
         }
         let store = guarded(|| {
-            let writer = Some(builder(WRITE_CACHE).open(&path)?);
-            let reader = Arc::new(builder(READ_CACHE).open_read_only(&path)?);
+            let writer = Some(builder().open(&path)?);
+            let reader = Arc::new(builder().open_read_only(&path)?);
             Ok(Self { folder: folder.to_owned(), writer, reader })
         })?;
         let (found, acknowledged) = (store.view()?.head()?.generation, witnessed(folder));
@@ -176,7 +176,7 @@ impl Store {
         work: impl FnOnce(&mut Writer<'_>) -> Result<T>,
     ) -> Result<(T, Touched)> {
         guarded(|| {
-            let open = || builder(WRITE_CACHE).open(self.folder.join(FILE));
+            let open = || builder().open(self.folder.join(FILE));
             let database = self.writer.take().map_or_else(open, Ok)?;
             let transaction = database.begin_write()?;
             let mut writer = Writer::new(transaction.open_table(TABLE)?)?;
@@ -192,9 +192,7 @@ impl Store {
     /// Checks the checksum of every page that is in use. It reads the whole file.
     pub fn verify_pages(folder: &Path) -> Result<()> {
         guarded(|| {
-            builder(READ_CACHE)
-                .set_check_integrity_on_open(true)
-                .open_read_only(folder.join(FILE))?;
+            builder().set_check_integrity_on_open(true).open_read_only(folder.join(FILE))?;
             Ok(())
         })
     }

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::salvage::Copier;
 use super::{
-    Error, FILE, Head, READ_CACHE, Result, Shelf, Store, TABLE, VERSION, View, WRITE_CACHE, Writer,
-    builder, guarded, private_file, witness, witnessed,
+    Error, FILE, Head, Result, Shelf, Store, TABLE, VERSION, View, Writer, builder, guarded,
+    private_file, witness, witnessed,
 };
 use crate::telemetry::timestamp;
 
@@ -117,8 +117,8 @@ fn open_old(folder: &Path) -> Result<View> {
     }
     guarded(|| {
         // Only a writer can recover a file that was not closed.
-        let _writer = builder(READ_CACHE).open(&path)?;
-        View::of(Arc::new(builder(READ_CACHE).open_read_only(&path)?))
+        let _writer = builder().open(&path)?;
+        View::of(Arc::new(builder().open_read_only(&path)?))
     })
 }
 
@@ -127,7 +127,7 @@ fn write_new(folder: &Path, fill: impl FnOnce(&mut Writer<'_>) -> Result<()>) ->
     let draft = folder.join("store.new");
     let write = || {
         private_file(&draft)?.set_len(0)?;
-        let database = builder(WRITE_CACHE).create(&draft)?;
+        let database = builder().create(&draft)?;
         let transaction = database.begin_write()?;
         let head = Head { version: VERSION, ..Head::default() };
         let mut writer = Writer::with_head(head, Shelf(transaction.open_table(TABLE)?));
