@@ -8,7 +8,7 @@ use iris_core::Host;
 
 use super::names::{SHARED, UNLISTED, is_tenant_name, parse_host};
 use super::tenancy::Unknown;
-use super::{Listed, Tenancy, Terms};
+use super::{Listed, Tenancy};
 
 /// What a listed tenant is found by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,10 +46,6 @@ impl<T: Deref<Target: AsRef<Listed>>> Identity<'_, T> {
             Self::Listed(tenant) => &T::Target::as_ref(tenant).name,
             Self::Unlisted(name) => name,
         }
-    }
-
-    pub fn terms(&self) -> Option<Terms> {
-        self.listed().map(|tenant| tenant.terms)
     }
 
     pub fn listed(&self) -> Option<&Listed> {
