@@ -73,6 +73,7 @@ pub struct Config {
     pub state_dir: Option<PathBuf>,
     pub local_layer: Option<String>,
     pub routers: Option<usize>,
+    #[cfg_attr(not(feature = "kubernetes"), allow(dead_code, reason = "its keys are refused"))]
     pub kubernetes: Kubernetes,
     pub reload: Reload,
     pub admin: Admin,
