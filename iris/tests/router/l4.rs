@@ -1,6 +1,7 @@
 //! Listeners that relay bytes.
 
-use std::io::Read as _;
+use std::io::{Read as _, Write as _};
+use std::net::{TcpListener, TcpStream};
 use std::thread;
 
 use crate::support::{
@@ -149,8 +150,10 @@ fn a_clients_reset_reaches_the_worker_as_a_reset() {
 
 #[test]
 fn a_worker_may_speak_first() {
-    let worker = Mock::new(|mut peer| _ = peer.try_send("220 ready\r\n"));
-    let (router, mut greeting) = (before(&worker, "tcp", "", ""), String::new());
-    Peer::connect(router.address(0)).io.read_to_string(&mut greeting).unwrap();
-    assert_eq!(greeting, "220 ready\r\n");
+    let worker = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = worker.local_addr().unwrap().to_string();
+    let greet = |mut socket: TcpStream| _ = socket.write_all(b"220 ready\r\n");
+    thread::spawn(move || worker.incoming().flatten().for_each(greet));
+    let router = Router::start(&(listener("tcp", "") + &pool("", &[&address])));
+    assert_eq!(router.connect().rest(), b"220 ready\r\n");
 }
