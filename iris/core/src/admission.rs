@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::feedback::Pace;
 use crate::lease::Errand;
 use crate::tenant::Place;
-use crate::{Lease, Pool, Rng, Standing, Tenant, Ticket, Time, Work, Worker};
+use crate::{Affinity, Lease, Pool, Rng, Standing, Tenant, Ticket, Time, Work, Worker};
 
 /// A tenant gets a slot only while it holds fewer than this many for each that is free. Alone it can
 /// use four fifths of a worker, and it backs off as others arrive.
@@ -71,7 +71,7 @@ pub enum Refusal {
 pub(crate) struct Gate {
     pub(crate) barred_until: Time,
     /// When the rate limit's bucket will be full again.
-    refilled_at: Time,
+    pub(crate) refilled_at: Time,
     /// Responses and throttled requests, and the responses below 500.
     counted: f32,
     good: f32,
@@ -113,10 +113,22 @@ impl Gate {
 impl Pool {
     /// Decides what becomes of a request or connection. `tenant` must come from this pool.
     pub fn route(&self, tenant: &Arc<Tenant>, work: Work, now: Time, rng: &mut Rng) -> Route<'_> {
+        self.route_with(tenant, work, Affinity::NONE, now, rng)
+    }
+
+    /// Like [`Self::route`], for a caller that keeps connections to workers open.
+    pub fn route_with(
+        &self,
+        tenant: &Arc<Tenant>,
+        work: Work,
+        affinity: Affinity<'_>,
+        now: Time,
+        rng: &mut Rng,
+    ) -> Route<'_> {
         match self.admit(tenant, now, rng) {
             Ok(pace) => {
                 tenant.budget.earn(&self.spec.retry, tenant.in_flight());
-                self.dispatch(Errand::new(tenant.clone(), work, pace), now, rng)
+                self.dispatch(Errand::new(tenant.clone(), work, pace), affinity, now, rng)
             }
             Err(refusal) => Route::Refuse(refusal),
         }

@@ -7,7 +7,9 @@ use std::time::Duration;
 use crate::feedback::Pace;
 use crate::ledger::Visit;
 use crate::steering::{Choice, NoPlace};
-use crate::{Attempts, Health, Pool, Refusal, Rng, Route, Standing, Tenant, Time, Worker};
+use crate::{
+    Affinity, Attempts, Health, Pool, Refusal, Rng, Route, Standing, Tenant, Time, Worker,
+};
 
 /// What a lease is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,8 +89,14 @@ impl Pool {
 
     /// Finds a place for an admitted request, or a place in the queue.
     #[inline(always)]
-    pub(crate) fn dispatch(&self, errand: Errand, now: Time, rng: &mut Rng) -> Route<'_> {
-        let choice = Choice::new(self, &errand);
+    pub(crate) fn dispatch(
+        &self,
+        errand: Errand,
+        affinity: Affinity<'_>,
+        now: Time,
+        rng: &mut Rng,
+    ) -> Route<'_> {
+        let choice = Choice::new(self, &errand).with_affinity(affinity);
         match if choice.must_queue() { Err(NoPlace::Full) } else { choice.reserve(rng) } {
             Ok(place) => Route::To(self.lease(errand, place)),
             Err(NoPlace::Full) => self.enqueue(errand, now),
@@ -221,7 +229,7 @@ impl<'a> Lease<'a> {
         if failure == Failure::Replayable && !errand.tenant.budget.spend() {
             return Err(GaveUp::OutOfBudget);
         }
-        Ok(pool.dispatch(errand, now, rng))
+        Ok(pool.dispatch(errand, Affinity::NONE, now, rng))
     }
 
     /// For a replayable request that is overdue. If its worker is stalled, slow or down and a sound

@@ -41,6 +41,7 @@ pub use pool::Pool;
 pub use queue::Ticket;
 pub use retry::{Attempts, RetryPolicy};
 pub use spec::{LayerSpec, Membership, PoolSpec, WorkerSpec};
+pub use steering::Affinity;
 pub use tenant::{Standing, Tenant, TenantPolicy};
 pub use time::Time;
 pub use upkeep::TICK;

@@ -14,6 +14,23 @@ const MIN_WINDOW: usize = 2;
 /// when capacity is unknown.
 const SPILL_GAP: u32 = 8;
 
+/// Workers count as about equally loaded if they differ by one request, or by this part of their
+/// capacity.
+const EQUAL_LOAD_DIVISOR: u32 = 16;
+
+/// Where a request would find an open connection. Workers are named by their numbers.
+#[derive(Clone, Copy)]
+pub struct Affinity<'a> {
+    /// Its client is logged in on a connection to this worker, so it goes there if that is safe.
+    pub session: Option<usize>,
+    /// Decides between workers that are about equally loaded.
+    pub has_idle_connection: &'a dyn Fn(usize) -> bool,
+}
+
+impl Affinity<'_> {
+    pub const NONE: Self = Self { session: None, has_idle_connection: &|_| false };
+}
+
 pub(crate) enum NoPlace {
     /// Waiting may help.
     Full,
@@ -26,6 +43,7 @@ pub(crate) struct Choice<'a> {
     errand: &'a Errand,
     tenant: &'a Tenant,
     is_pinned: bool,
+    affinity: Affinity<'a>,
 }
 
 /// A place with its worker, looked up once for all that is asked about it.
@@ -40,7 +58,13 @@ impl<'a> Choice<'a> {
     #[inline]
     pub(crate) fn new(pool: &'a Pool, errand: &'a Errand) -> Self {
         let tenant = &*errand.tenant;
-        Self { pool, errand, tenant, is_pinned: tenant.is_pinned.load(Relaxed) }
+        let is_pinned = tenant.is_pinned.load(Relaxed);
+        Self { pool, errand, tenant, is_pinned, affinity: Affinity::NONE }
+    }
+
+    #[inline]
+    pub(crate) fn with_affinity(self, affinity: Affinity<'a>) -> Self {
+        Self { affinity, ..self }
     }
 
     /// A tenant's earlier requests go first, unless the queue cannot serve this one: it knows neither
@@ -84,6 +108,10 @@ impl<'a> Choice<'a> {
     /// Nearly every choice ends here.
     #[inline]
     fn choose_among_best(&self, rng: &mut Rng) -> Option<usize> {
+        if let Some(place) = self.affinity.session.and_then(|worker| self.safe_place_at(worker)) {
+            return Some(place);
+        }
+
         // One draw for all: each worker is a candidate for its share of the choices.
         let draw = rng.f32();
         let (local, footprint) = (&self.tenant.local, self.footprint());
@@ -100,6 +128,12 @@ impl<'a> Choice<'a> {
             |spot| self.is_best(spot, draw),
             rng,
         )
+    }
+
+    #[cold]
+    fn safe_place_at(&self, worker: usize) -> Option<usize> {
+        let place = self.tenant.footprint().position(|candidate| candidate == worker)?;
+        self.is_safe(self.spot(place)).then_some(place)
     }
 
     #[cold]
@@ -134,7 +168,7 @@ impl<'a> Choice<'a> {
         chosen.ok_or(if has_live { NoPlace::Full } else { NoPlace::Dead })
     }
 
-    /// The less loaded of two from the first of `places` that are fit. Their number grows with the
+    /// The better of two from the first of `places` that are fit. Their number grows with the
     /// tenant's load.
     #[inline(always)]
     fn pick(
@@ -169,12 +203,30 @@ impl<'a> Choice<'a> {
         let beyond = |n| fit.clone().nth(n).unwrap_or(front[0]);
         let [first, second] =
             [first, second].map(|n| front.get(n).copied().unwrap_or_else(|| beyond(n)));
-        let (drawn, load) = std::cmp::min_by_key(first, second, |&(_, load)| load);
+        let (drawn, load) = self.better_of(first, second);
 
         let least = load.checked_sub(SPILL_GAP).and_then(|worth_a_move| {
             fit.min_by_key(|&(_, load)| load).filter(|&(_, least)| least <= worth_a_move)
         });
         Some(least.map_or(drawn, |(place, _)| place) as usize)
+    }
+
+    /// Takes two places with their loads. The less loaded wins, unless it is a close call and only
+    /// the other spares the request a new connection.
+    #[inline]
+    fn better_of(&self, first: (u32, u32), second: (u32, u32)) -> (u32, u32) {
+        let (lighter, heavier) = if second.1 < first.1 { (second, first) } else { (first, second) };
+        let has_idle_connection = |(place, _): (u32, u32)| {
+            (self.affinity.has_idle_connection)(self.tenant.places[place as usize].worker())
+        };
+
+        let capacity = self.spot(heavier.0 as usize).worker.capacity().unwrap_or(0);
+        let is_close = heavier.1 - lighter.1 <= (capacity / EQUAL_LOAD_DIVISOR).max(1);
+        if is_close && !has_idle_connection(lighter) && has_idle_connection(heavier) {
+            heavier
+        } else {
+            lighter
+        }
     }
 
     #[inline]

@@ -6,11 +6,11 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::Rate;
 use crate::admission::Gate;
 use crate::feedback::Pace;
 use crate::growth::Demand;
 use crate::retry::Budget;
+use crate::{Rate, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TenantPolicy {
@@ -177,9 +177,12 @@ impl Tenant {
         [Normal, Probation, Suspect, Quarantined][usize::from(self.standing.load(Relaxed))]
     }
 
-    /// Whether anything but the caller's one reference needs this state, or an earlier one.
-    pub fn is_held(self: &Arc<Self>) -> bool {
-        Arc::strong_count(self) > 1 || Arc::strong_count(&self.lineage) > 1
+    /// Whether the caller must keep its one reference: something else needs this state or an earlier
+    /// one, or forgetting it would refill the rate limit before its time.
+    pub fn is_held(self: &Arc<Self>, now: Time) -> bool {
+        Arc::strong_count(self) > 1
+            || Arc::strong_count(&self.lineage) > 1
+            || now < self.habits.lock().gate.refilled_at
     }
 
     pub(crate) fn latest(self: &Arc<Self>) -> Arc<Self> {

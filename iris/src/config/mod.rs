@@ -54,7 +54,7 @@ pub use lookup::DnsName;
 pub use lookup::ObjectName;
 pub use named_file::{KeyPair, NamedFile};
 pub use names::{UNLISTED, is_tenant_name, not_a_tenant_name};
-pub use pool::{Pool, ProxyVersion, WorkerProtocol, WorkerTls};
+pub use pool::{ConnectionReuse, Pool, ProxyVersion, WorkerProtocol, WorkerTls};
 pub use rules::{Action, Rule};
 pub use schema::{file_schema, tenant_schema};
 pub use seed::{Seed, seed_from_env};

@@ -28,6 +28,7 @@ pub struct Pool {
     pub shard_size: usize,
     pub worker_capacity: Option<u32>,
     pub protocol: WorkerProtocol,
+    pub connection_reuse: ConnectionReuse,
     pub proxy_protocol: Option<ProxyVersion>,
     pub probing: Probing,
     pub timeouts: PoolTimeouts,
@@ -42,6 +43,14 @@ pub enum WorkerProtocol {
     #[default]
     Http1,
     Http2,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ConnectionReuse {
+    #[default]
+    Tenant,
+    Any,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -101,6 +110,8 @@ pub(super) struct PoolSyntax {
     worker_capacity: Option<Count>,
     /// What workers speak. gRPC needs "http2".
     protocol: WorkerProtocol,
+    /// Who may reuse a connection to a worker. "any" is safe only if workers never misframe.
+    connection_reuse: ConnectionReuse,
     /// Send workers a PROXY header of this version.
     proxy_protocol: Option<ProxyVersion>,
     /// How workers are probed.
@@ -287,6 +298,7 @@ impl PoolSyntax {
             worker_capacity: self.worker_capacity.map(|count| count.0),
             shard_size,
             protocol: self.protocol,
+            connection_reuse: self.connection_reuse,
             proxy_protocol: self.proxy_protocol,
             probing: self.health.check(self.protocol, checker),
             timeouts: self.timeouts,

@@ -44,10 +44,11 @@ impl<'a> Incoming<'a> {
     }
 
     /// The value of a header that occurs exactly once and is UTF-8. A repeated one gives `None`,
-    /// since the worker might believe another of its values.
+    /// since the worker might believe another of its values. `X_User` counts as a repeat of `X-User`.
     pub fn header(&self, name: &str) -> Option<&'a str> {
-        let mut values = self.header_values(name);
-        str::from_utf8(values.next()?).ok().filter(|_| values.next().is_none())
+        let value = self.header_values(name).next()?;
+        let is_repeated = self.request?.values_as_worker_reads(name).nth(1).is_some();
+        str::from_utf8(value).ok().filter(|_| !is_repeated)
     }
 
     /// Every value of a header, in order. HTTP/2 clients send each cookie as a value of its own.

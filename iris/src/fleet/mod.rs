@@ -22,7 +22,7 @@ use std::time::SystemTime;
 
 use iris_core::Time;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, broadcast, mpsc, watch};
 use tokio::time::Instant;
 
 pub use catalog::{Answer, Catalog, Direct, Entry, Lookup, Miss, Wanted};
@@ -31,7 +31,7 @@ pub use identifier::{Identifier, Identity, Incoming};
 pub use members::{Member, Overlay};
 pub use news::describe_withheld;
 pub use plan::{Plan, Settings};
-pub use pool::{Endpoint, Pool};
+pub use pool::{Endpoint, Eviction, Pool};
 #[cfg(feature = "kubernetes")]
 pub use rulings::{Ruling, RulingKind};
 pub use saver::Saver;
@@ -44,6 +44,8 @@ use crate::store::StateDir;
 use crate::store::db::{Touched, View};
 use crate::telemetry::{AccessLog, Events, Metrics};
 
+const PENDING_EVICTIONS: usize = 256;
+
 pub struct Fleet {
     pub catalog: Arc<Catalog>,
     pub seats: Arc<Seats>,
@@ -55,6 +57,7 @@ pub struct Fleet {
     pub identifier: Option<Identifier>,
     /// Asks for the pools' next tick at once: with a poison tenant, each millisecond can cost a worker.
     pub hurry: Notify,
+    pub evictions: broadcast::Sender<Eviction>,
     plan: watch::Sender<Arc<Plan>>,
     /// That of the plan, so that a request can tell at no cost whether its thread has the latest.
     edition: AtomicU64,
@@ -97,6 +100,7 @@ impl Fleet {
             state_dir,
             identifier,
             hurry: Notify::new(),
+            evictions: broadcast::Sender::new(PENDING_EVICTIONS),
             edition: plan.edition.into(),
             plan: watch::Sender::new(Arc::new(plan)),
             overlay: Mutex::default(),

@@ -20,7 +20,7 @@ pub struct Settings {
 
 /// A number that nothing else in this process has.
 pub(super) fn serial() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
+    static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Relaxed)
 }
 

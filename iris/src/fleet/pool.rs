@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
 use super::plan::serial;
 use super::tenants::Tenants;
@@ -24,7 +24,8 @@ pub struct Pool {
     pub tenants: Arc<Tenants>,
     pub metrics: PoolMetrics,
     pub(super) connector: Option<Connector>,
-    settings: u64,
+    /// Connections that were opened under other settings may have other TLS or another protocol.
+    pub settings_serial: u64,
 }
 
 /// What the router knows of one worker beyond its slots and health.
@@ -33,6 +34,8 @@ pub struct Endpoint {
     pub address: Address,
     pub attempts: AtomicU64,
     pub failures: AtomicU64,
+    /// Pooled connections to it, over all threads.
+    pub idle_connections: AtomicU32,
     /// Asks its prober not to wait for the interval.
     pub probe_now: Notify,
     pub probed: AtomicBool,
@@ -44,6 +47,14 @@ pub struct Endpoint {
     pub(super) resolved: Mutex<Vec<SocketAddr>>,
 }
 
+/// Asks the serving threads to close a pooled connection to a worker. The first that has one takes
+/// the sender, and drops it once the connection is closed.
+#[derive(Clone)]
+pub struct Eviction {
+    pub endpoint: u64,
+    pub done: Arc<Mutex<Option<oneshot::Sender<()>>>>,
+}
+
 impl Endpoint {
     fn new(address: Address) -> Arc<Self> {
         Arc::new(Self {
@@ -51,6 +62,7 @@ impl Endpoint {
             address,
             attempts: 0.into(),
             failures: 0.into(),
+            idle_connections: 0.into(),
             probe_now: Notify::new(),
             probed: false.into(),
             heard_from: false.into(),
@@ -94,13 +106,8 @@ impl Pool {
                 .map_or_else(|| Tenants::new(census).into(), |pool| pool.tenants.clone()),
             metrics,
             connector: settings.credentials.connectors[position].clone(),
-            settings: settings.serial,
+            settings_serial: settings.serial,
         }
-    }
-
-    /// Connections that were opened under the same key can stand in for each other.
-    pub fn link_key(&self, worker: usize) -> (u64, u64) {
-        (self.endpoints[worker].serial, self.settings)
     }
 
     /// The tenant of this name, unless it is normal.

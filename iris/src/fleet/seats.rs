@@ -64,6 +64,13 @@ impl Seats {
         self.taken.load(Relaxed)
     }
 
+    /// How many pooled connections one thread may keep: half of the reserve, and one for each seat
+    /// that is free.
+    pub fn idle_connections_per_thread(&self) -> usize {
+        let free = self.total().saturating_sub(self.taken());
+        (self.descriptors / RESERVED_SHARE / 2 + free) / self.threads.max(1)
+    }
+
     /// `leaving` seats are about to be given up, and count as free.
     pub fn take(self: &Arc<Self>, leaving: usize) -> Option<Seat> {
         take_one(&self.taken, self.total() + leaving)

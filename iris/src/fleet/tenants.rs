@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use dashmap::DashMap;
+use iris_core::Time;
 use parking_lot::Mutex;
 
 use super::Pool;
@@ -116,11 +117,11 @@ impl Tenants {
     }
 
     /// Forgets those that nothing holds and nothing has used since the last call.
-    pub(super) fn forget_idle(&self) {
+    pub(super) fn forget_idle(&self, now: Time) {
         self.table.retain(|_, tenant| {
             let is_held = Arc::strong_count(tenant) > 1
                 || Arc::strong_count(&tenant.usage) > 1
-                || tenant.routing.is_held();
+                || tenant.routing.is_held(now);
             let keep = tenant.usage.take_use() || is_held;
             if !keep {
                 self.census.active.fetch_sub(1, Relaxed);
@@ -146,9 +147,12 @@ impl Drop for Tenants {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use std::time::Duration;
 
-    use crate::config::Sources;
+    use iris_core::{Rng, Route, Work};
+
+    use super::*;
+    use crate::config::{Bundle, Listed, Sources};
     use crate::fleet::{Counts, Overlay, Plan, Settings};
     use crate::telemetry::Metrics;
 
@@ -176,15 +180,38 @@ mod tests {
         let first = plan(None, "'127.0.0.1:2'");
         assert_eq!([0, 0, 1, 0].map(|pool| needs_lookup(&first, pool)), [true, false, true, true]);
         for _ in 0..2 {
-            first.pools[0].tenants.forget_idle();
+            first.pools[0].tenants.forget_idle(Time::ZERO);
             assert!(!needs_lookup(&first, 0));
         }
-        (0..2).for_each(|_| first.pools[0].tenants.forget_idle());
+        (0..2).for_each(|_| first.pools[0].tenants.forget_idle(Time::ZERO));
         assert!(needs_lookup(&first, 0));
 
         let _in_flight = first.tenant("acme", None, 0);
         let second = plan(Some(&first), "'127.0.0.1:2', '127.0.0.1:3'");
         assert_eq!([0, 0].map(|pool| needs_lookup(&second, pool)), [true, false]);
+    }
+
+    #[test]
+    fn a_silent_tenant_is_kept_until_its_rate_limit_has_refilled() {
+        let plan = plan(None, "'127.0.0.1:2'");
+        let pool = &plan.pools[0];
+        let hour = Duration::from_secs(3600);
+        let keys = serde_json::from_str(r#"{"rate_limit": "2/1h"}"#).unwrap();
+        let bundle = Bundle::from_json(keys).unwrap();
+        let terms = Some(Listed::from_bundle("acme", &bundle, &plan.config).unwrap().terms);
+        let is_served = |now| {
+            let tenant = plan.tenant("acme", terms, 0);
+            let route = pool.routing.route(&tenant.routing, Work::Request, now, &mut Rng::new());
+            matches!(route, Route::To(_))
+        };
+        assert_eq!([Time::ZERO; 3].map(is_served), [true, true, false]);
+
+        let soon = Time::ZERO + hour / 10;
+        (0..3).for_each(|_| pool.tenants.forget_idle(soon));
+        assert!(!is_served(soon));
+
+        (0..2).for_each(|_| pool.tenants.forget_idle(Time::ZERO + hour));
+        assert_eq!(plan.active_tenants(), 0);
     }
 
     #[test]
@@ -194,9 +221,9 @@ mod tests {
         (0..100).for_each(|n| plan.tenant(&format!("t{n}"), None, 0).usage.count(false));
         assert_eq!(plan.active_tenants(), 10);
 
-        plan.pools[0].tenants.forget_idle();
+        plan.pools[0].tenants.forget_idle(Time::ZERO);
         plan.tenant("t0", None, 0);
-        plan.pools[0].tenants.forget_idle();
+        plan.pools[0].tenants.forget_idle(Time::ZERO);
         let mut kept: Vec<_> =
             plan.all_tenants().map(|(_, tenant)| tenant.name().clone()).collect();
         kept.sort();

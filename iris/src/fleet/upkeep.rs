@@ -80,7 +80,7 @@ impl Fleet {
         loop {
             sleep(MEMORY_SWEEP).await;
             if swept.elapsed() >= TENANT_SWEEP {
-                self.plan().pools.iter().for_each(|pool| pool.tenants.forget_idle());
+                self.plan().pools.iter().for_each(|pool| pool.tenants.forget_idle(self.now()));
                 swept = Instant::now();
             }
             // Trimming locks the heap, so it waits until load has fallen by a good part.

@@ -4,8 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
+use super::plan::serial;
+
 /// What is counted for a tenant in a pool, across changes to both.
 pub struct Usage {
+    /// No other tenant has it, and it is never zero.
+    pub serial: u64,
     pub(super) seats: AtomicUsize,
     counted: Tally,
     /// How much of `counted` has gone into metrics.
@@ -74,7 +78,15 @@ impl Tally {
 impl Usage {
     pub(super) fn new(census: &Arc<Census>) -> Arc<Self> {
         let (seats, counted, reported) = Default::default();
-        Arc::new(Self { seats, counted, reported, used: true.into(), census: census.clone() })
+        let serial = serial();
+        Arc::new(Self {
+            serial,
+            seats,
+            counted,
+            reported,
+            used: true.into(),
+            census: census.clone(),
+        })
     }
 
     pub fn count(&self, failed: bool) {

@@ -32,6 +32,13 @@ pub(super) struct Connection {
     pub(super) server_name: Option<Box<Host>>,
     /// Present if the router terminated TLS.
     pub(super) certificate: Option<Certificate>,
+    pub(super) private_links: http::PrivateLinks,
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.private_links.close(&self.local().idle_links);
+    }
 }
 
 /// An idle HTTP/1 connection costs the size of this future, so all else that it awaits is boxed.
@@ -55,6 +62,7 @@ pub(super) fn serve(
         trusted: listener.trusts(peer.ip()).into(),
         server_name: None,
         certificate: None,
+        private_links: http::PrivateLinks::default(),
         post,
     });
     async move {

@@ -16,7 +16,7 @@ mod rules;
 mod site;
 mod trip;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::net::TcpListener;
 use std::rc::Rc;
@@ -60,6 +60,7 @@ struct Local {
     rng: RefCell<Rng>,
     roster: Rc<Roster>,
     idle_links: http::IdleLinks,
+    last_client_number: Cell<u64>,
     stream_tasks: Rc<Crew<http::NewStream>>,
 }
 
@@ -88,10 +89,14 @@ impl Proxy {
             )),
             roster: Rc::default(),
             idle_links: http::IdleLinks::default(),
+            last_client_number: Cell::new(0),
             stream_tasks: Rc::default(),
             fleet: self.fleet.clone(),
             acceptors: self.acceptors.clone(),
         });
+        let pooling = local.clone();
+        spawn_local(async move { pooling.idle_links.maintain(&pooling.fleet).await });
+
         let mut doors = Vec::new();
         let follow_sockets = async {
             loop {
@@ -104,7 +109,6 @@ impl Proxy {
         tokio::select! {
             () = local.fleet.reaches(|stage| stage != Stage::Serving) => {}
             () = follow_sockets => {}
-            () = local.idle_links.expire() => {}
         }
         // A successor takes what waits there.
         doors.into_iter().for_each(|door| door.close(local.fleet.stage() == Stage::Stopping));
@@ -156,6 +160,11 @@ impl Local {
             self.evict(None);
             take()
         })
+    }
+
+    fn next_client_number(&self) -> u64 {
+        self.last_client_number.update(|number| number + 1);
+        self.last_client_number.get()
     }
 
     /// Returns how many connections were closed.

@@ -50,7 +50,7 @@ pub(super) fn screen_request(
             {
                 true => regex
                     .is_match(request.host.as_ref().map_or("", |host| host.as_str()).as_bytes()),
-                false => request.values(name).any(|value| regex.is_match(value)),
+                false => request.values_as_worker_reads(name).any(|value| regex.is_match(value)),
             };
         let matches = (rule.methods.is_empty()
             || rule.methods.iter().any(|m| m.eq_ignore_ascii_case(request.method)))

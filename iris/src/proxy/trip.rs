@@ -6,9 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
-use iris_core::{Detached, Failure, Lease, Probe, Refusal, Route, Standing, Ticket, Time, Work};
+use iris_core::{
+    Affinity, Detached, Failure, Lease, Probe, Refusal, Route, Standing, Ticket, Time, Work,
+};
 
 use super::call::Call;
+use super::http::Reuse;
 use super::reason::Reason;
 use super::record::Record;
 use crate::fleet::{DialError, Opener, Pool, Security, Tenant};
@@ -83,6 +86,10 @@ impl<'a> Trip<'a> {
         let abandoned = std::mem::replace(&mut self.lease, relief).detach();
         self.note_in(record);
         Some(abandoned)
+    }
+
+    pub(super) fn reuse(&self) -> Reuse<'a> {
+        Reuse::new(self.call, self.pool, &self.course.tenant)
     }
 
     /// Opens a new connection to the leased worker, and draws the conclusions if that fails.
@@ -166,13 +173,16 @@ impl<'a> Trip<'a> {
 
 impl Course {
     fn route<'a>(&self, call: &'a Call) -> Route<'a> {
-        let (fleet, rng) = (call.fleet(), &mut call.local().rng.borrow_mut());
-        call.plan().pools[self.pool].routing.route(
-            &self.tenant.routing,
-            self.work,
-            fleet.now(),
-            rng,
-        )
+        let pool = &call.plan().pools[self.pool];
+        let reuse = Reuse::new(call, pool, &self.tenant);
+        let has_idle_connection = &|worker| reuse.has_link(worker);
+        let affinity = match self.work {
+            Work::Request => Affinity { session: reuse.session(), has_idle_connection },
+            Work::Stream => Affinity::NONE,
+        };
+
+        let rng = &mut call.local().rng.borrow_mut();
+        pool.routing.route_with(&self.tenant.routing, self.work, affinity, call.fleet().now(), rng)
     }
 
     fn arrive<'a>(self, call: &'a Call, lease: Lease<'a>, record: &mut Record) -> Trip<'a> {

@@ -83,7 +83,7 @@ fn tend(shared: &Weak<Shared>) {
         shared.alarms.ring(now);
         let took = began.elapsed();
         if swept.elapsed() >= TENANT_SWEEP {
-            shared.tenants.forget_idle();
+            shared.tenants.forget_idle(now);
             swept = began;
         }
         drop((shared, plan));

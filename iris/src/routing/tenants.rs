@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use dashmap::{DashMap, Entry};
-use iris_core::Tenant;
+use iris_core::{Tenant, Time};
 
 use super::plan::Plan;
 use super::{Refusal, TenantPolicy, lower_case};
@@ -83,9 +83,9 @@ impl Tenants {
     }
 
     /// Forgets those that nothing holds and nothing has used since the last call.
-    pub(super) fn forget_idle(&self) {
+    pub(super) fn forget_idle(&self, now: Time) {
         self.active
-            .retain(|_, tenant| tenant.is_used.swap(false, Relaxed) || tenant.state.is_held());
+            .retain(|_, tenant| tenant.is_used.swap(false, Relaxed) || tenant.state.is_held(now));
         if self.active.len() < self.active.capacity() / 4 {
             self.active.shrink_to_fit();
         }
@@ -94,7 +94,7 @@ impl Tenants {
 
 #[cfg(test)]
 mod tests {
-    use iris_core::{PoolSpec, Time};
+    use iris_core::PoolSpec;
 
     use super::*;
     use crate::Topology;
@@ -112,9 +112,9 @@ mod tests {
         tenants.set_policy(Name::parse("paying").unwrap(), TenantPolicy::default().weight(2));
         assert!(Arc::ptr_eq(&place("paying"), &place("Paying")));
 
-        tenants.forget_idle();
+        tenants.forget_idle(Time::ZERO);
         place("t0");
-        tenants.forget_idle();
+        tenants.forget_idle(Time::ZERO);
         let mut kept: Vec<_> = tenants.active.iter().map(|entry| entry.key().to_string()).collect();
         kept.sort();
         assert_eq!(kept, ["held", "t0"]);

@@ -144,7 +144,7 @@ fn connections_to_workers_are_reused_unless_that_is_turned_off() {
         let worker = Mock::answering(|_| OK);
         let router = Router::before(&worker.address, &format!("timeouts.idle = '{idle}'"));
         let mut client = router.connect();
-        (0..10).for_each(|n| assert_eq!(client.get(&format!("t{n}"), "/").status(), 200));
+        (0..10).for_each(|_| assert_eq!(client.get("a", "/").status(), 200));
         assert_eq!(worker.connections(), connections);
     }
 }

@@ -93,9 +93,9 @@ fn a_pool_that_observes_names_the_culprit_and_restrains_nobody() {
 #[test]
 fn an_operator_confines_a_tenant_to_one_worker_which_others_avoid() {
     let workers = [(); 2].map(|()| Sample::start());
-    let router = Router::start(
-        &(listener("http", "") + BY_HOST + &pool("", &[&workers[0].address, &workers[1].address])),
-    );
+    // With pooled connections, a quiet tenant would keep to one worker by itself.
+    let pool = pool("timeouts.idle = '0s'", &[&workers[0].address, &workers[1].address]);
+    let router = Router::start(&(listener("http", "") + BY_HOST + &pool));
     assert_eq!(router.setup.json(&["quarantine", "Bad.Test."])["manual"], true);
     let (bad, other) = (served_by(&router, "bad.test"), served_by(&router, "other"));
     assert!(bad.len() == 1 && bad.is_disjoint(&other));

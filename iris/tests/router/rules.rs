@@ -107,3 +107,21 @@ fn a_client_rule_looks_behind_trusted_proxies_and_holds_in_l4() {
         assert_eq!(peer.message().is_some(), is_served);
     }
 }
+
+#[test]
+fn a_header_rule_sees_every_spelling_that_a_worker_reads_alike() {
+    let worker = Mock::answering(|_| crate::support::OK);
+    let rules = "[[rules]]\nname = 'debug'\nheaders = { X-Debug = '1' }\n\
+                 [[rules]]\nname = 'trace'\nheaders = { x_trace = '1' }\n";
+    let router = Router::start(&(listener("http", "") + rules + &pool("", &[&worker.address])));
+    let send = |name: &str| {
+        router
+            .connect()
+            .send(format!("GET / HTTP/1.1\r\nHost: a\r\n{name}: 1\r\n\r\n"))
+            .response()
+            .status()
+    };
+    assert_eq!(["X-Debug", "X_Debug", "x.debug", "X-Trace"].map(send), [403; 4]);
+    assert_eq!(["XDebug", "X.Iris.Tenant"].map(send), [200; 2]);
+    assert_eq!(worker.last().field("x.iris.tenant"), None);
+}

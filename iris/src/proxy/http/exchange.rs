@@ -123,7 +123,7 @@ impl<'a> Exchange<'a> {
             size_watch,
             is_head: self.is_head,
             is_idempotent: request.is_idempotent(),
-            expects_body_read: matches!(request.method, "POST" | "PUT" | "PATCH"),
+            logs_in_connection: request.logs_in_connection,
             is_grpc: to_http2
                 && request.values("content-type").any(|kind| kind.starts_with(b"application/grpc")),
             asks_upgrade,

@@ -15,7 +15,7 @@ use super::progress::{Answer, Progress, Upload};
 use super::pump::{Broken, Pump};
 use super::{head_limits, reply};
 use crate::fleet::{Opener, Seat, Security, Tenant};
-use crate::net::{self, Timer};
+use crate::net::Timer;
 use crate::proxy::call::Call;
 use crate::proxy::reason::Reason;
 use crate::proxy::record::Record;
@@ -66,9 +66,8 @@ impl<'a> Forward<'a> {
     }
 
     async fn attempt(&mut self, trip: &mut Trip<'a>) -> Result<(), Setback> {
-        let (idle, pool) = (&self.call.local().idle_links, trip.pool_position());
-        let mut pooled =
-            idle.take(trip.pool.link_key(trip.lease.worker()), !self.request.is_replayable());
+        let pool = trip.pool_position();
+        let mut pooled = trip.reuse().take(trip.lease.worker(), !self.request.is_replayable());
         // Set once the request may have reached this worker.
         let mut so_far = None;
         loop {
@@ -169,20 +168,16 @@ impl<'a> Forward<'a> {
                 .await
                 .map_err(Setback::Final);
         }
-        let (config, now) = (&trip.pool.config, net::now());
-        trip.lease.finished(self.call.fleet().time(now));
-        // A PROXY header describes one client for the life of the connection.
-        let may_pool = config.proxy_protocol.is_none() && !config.timeouts.idle.is_zero();
-        let is_clean =
-            link.end().channel().is_none() || self.request.leaves_connection_clean(answer.status);
-        if may_pool
-            && is_clean
-            && answer.keeps_alive
-            && state.upload == Upload::Done
-            && link.reset()
-        {
-            let idle = &self.call.local().idle_links;
-            idle.put(trip.pool.link_key(trip.lease.worker()), link, now + config.timeouts.idle);
+        trip.lease.finished(trip.now());
+        // An idle connection draws its tenant's next request, which a failing worker must not.
+        let is_wanted = answer.keeps_alive && !answer.status.is_server_error();
+        match state.upload {
+            Upload::Done if is_wanted => {
+                trip.reuse().release(trip.lease.worker(), link, self.request);
+            }
+            Upload::Done => link.close(),
+            // The worker must see where the body was cut, after all that came before.
+            _ => drop(link),
         }
         Ok(())
     }
@@ -219,6 +214,9 @@ fn has_left(client: &mut dyn Client, cx: &mut Context<'_>) -> Poll<()> {
 }
 
 async fn connect(trip: &Trip<'_>) -> Result<Link, (Failure, Reason)> {
+    let local = trip.call.local();
+    local.idle_links.make_room(&local.fleet, trip.pool, trip.lease.worker()).await;
+
     let channel = trip.dial(Security::OfPool, Opener::Router).await?;
     let limits = head_limits(&trip.call.plan().config.limits);
     let link = Link::new(channel, trip.pool.config.protocol, limits).await;

@@ -4,6 +4,7 @@
 //! that its request provokes, reach other tenants.
 
 use std::future::poll_fn;
+use std::os::fd::AsFd as _;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 
@@ -17,6 +18,7 @@ use super::http2::{Http2End, STREAM_WINDOW};
 use super::outbound::Outbound;
 use crate::config::WorkerProtocol;
 use crate::net::{BUFFER_SIZE, Channel};
+use crate::sys;
 use crate::wire::http::{
     Decoder, Encoder, Error, HeadLimits, Response, Version, field_slots, fields_of,
     may_complete_head,
@@ -33,6 +35,9 @@ pub(super) struct Http1Link {
     unsent: usize,
     /// How much of the inbox is known to hold no whole head.
     seen: usize,
+    /// It has been sent a body, which the worker may still be reading after its answer.
+    has_sent_body: bool,
+    is_private: bool,
 }
 
 pub(super) struct Http2Link {
@@ -41,6 +46,7 @@ pub(super) struct Http2Link {
     response: Option<ResponseFuture>,
     scheme: &'static str,
     frames: JoinHandle<Result<(), h2::Error>>,
+    is_private: bool,
 }
 
 impl Drop for Http2Link {
@@ -57,8 +63,12 @@ impl Link {
     ) -> Result<Self, Fault> {
         if protocol == WorkerProtocol::Http1 {
             let end = Http1End::new(channel);
-            return Ok(Self::Http1(Box::new(Http1Link { end, unsent: 0, seen: 0 })));
+            let link =
+                Http1Link { end, unsent: 0, seen: 0, has_sent_body: false, is_private: false };
+            return Ok(Self::Http1(Box::new(link)));
         }
+        // Its socket goes to the task below, out of the reach of `close`. Frames show what is whole.
+        channel.stream.reset_on_close();
         let scheme = if channel.stream.is_tls() { "https" } else { "http" };
         // This waits for nothing from the worker: it only writes the preface.
         let (requests, frames) = h2::client::Builder::new()
@@ -70,7 +80,23 @@ impl Link {
             .handshake(channel)
             .await?;
         let (end, frames) = (Http2End::default(), tokio::task::spawn_local(frames));
-        Ok(Self::Http2(Box::new(Http2Link { end, requests, response: None, scheme, frames })))
+        let link = Http2Link { end, requests, response: None, scheme, frames, is_private: false };
+        Ok(Self::Http2(Box::new(link)))
+    }
+
+    /// Whether it belongs to one client connection, which it then does for good.
+    pub(super) fn is_private(&self) -> bool {
+        match self {
+            Self::Http1(link) => link.is_private,
+            Self::Http2(link) => link.is_private,
+        }
+    }
+
+    pub(super) fn make_private(&mut self) {
+        match self {
+            Self::Http1(link) => link.is_private = true,
+            Self::Http2(link) => link.is_private = true,
+        }
     }
 
     pub(super) fn end(&mut self) -> &mut dyn End {
@@ -87,6 +113,7 @@ impl Link {
                 let outbox = link.end.channel.outbox.tail();
                 outbox.extend_from_slice(&request.head);
                 link.end.encoder = Encoder::finish_head(outbox, request.framing);
+                link.has_sent_body = !request.framing.is_empty();
             }
             Self::Http2(link) => {
                 let head = request.to_http2(link.scheme);
@@ -154,6 +181,17 @@ impl Link {
             Self::Http2(link) => {
                 (link.end, link.response) = (Http2End::default(), None);
                 true
+            }
+        }
+    }
+
+    /// Closes it between requests. A reset frees the local port at once, where a FIN would hold it
+    /// for a minute in TIME-WAIT. It also discards what is unsent, so a body must have left.
+    pub(super) fn close(self) {
+        if let Self::Http1(link) = &self {
+            let stream = &link.end.channel.stream;
+            if !(link.has_sent_body && sys::has_unsent_bytes(stream.as_fd())) {
+                stream.reset_on_close();
             }
         }
     }

@@ -15,11 +15,13 @@ mod outbound;
 mod progress;
 mod pump;
 mod reply;
+mod reuse;
 mod stream2;
 
 pub(super) use client1::serve as serve_http1;
 pub(super) use client2::serve as serve_http2;
 pub(super) use idle::IdleLinks;
+pub(super) use reuse::{PrivateLinks, Reuse};
 pub(super) use stream2::NewStream;
 
 use crate::config::Limits;

@@ -1,6 +1,6 @@
 //! A request as it will go to a worker, in a form that can be sent more than once.
 
-use http::{HeaderMap, HeaderName, StatusCode, Uri, header};
+use http::{HeaderMap, HeaderName, Uri, header};
 
 use super::end::Piece;
 use crate::proxy::rules::SizeWatch;
@@ -17,8 +17,7 @@ pub(super) struct Outbound {
     pub(super) size_watch: SizeWatch,
     pub(super) is_head: bool,
     pub(super) is_idempotent: bool,
-    /// Its method is one whose body workers read.
-    pub(super) expects_body_read: bool,
+    pub(super) logs_in_connection: bool,
     pub(super) is_grpc: bool,
     pub(super) asks_upgrade: bool,
     /// The client may wait for the worker before it sends more, as in a gRPC stream.
@@ -30,14 +29,6 @@ pub(super) struct Outbound {
 impl Outbound {
     pub(super) fn is_replayable(&self) -> bool {
         self.is_idempotent && self.is_whole
-    }
-
-    /// A worker that answers without reading the body takes it for the next request, and the answer
-    /// to that would go to the connection's next user. So an HTTP/1 connection is reused only after
-    /// a body that was probably read, and that could not pass for a request if it was not.
-    pub(super) fn leaves_connection_clean(&self, status: StatusCode) -> bool {
-        let is_harmless = || self.is_whole && memchr::memmem::find(&self.body, b"HTTP/1").is_none();
-        self.framing.is_empty() || (self.expects_body_read && status.is_success() && is_harmless())
     }
 
     pub(super) fn absorb(&mut self, piece: Piece<'_>, tenant_header: Option<&str>) {

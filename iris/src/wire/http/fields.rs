@@ -50,6 +50,8 @@ pub fn header_map<'a>(fields: impl Iterator<Item = &'a Field<'a>>) -> Result<Hea
 /// The fields that mean something to a gateway.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Name {
+    /// Or `Proxy-Authorization`.
+    Authorization,
     Connection,
     ContentLength,
     ContentType,
@@ -82,10 +84,12 @@ impl Name {
             10 if is("keep-alive") => Self::HopByHop,
             12 if is("content-type") => Self::ContentType,
             12 if is("max-forwards") => Self::MaxForwards,
+            13 if is("authorization") => Self::Authorization,
             14 if is("content-length") => Self::ContentLength,
             14 if is("http2-settings") => Self::HopByHop,
             16 if is("proxy-connection") => Self::HopByHop,
             17 if is("transfer-encoding") => Self::TransferEncoding,
+            19 if is("proxy-authorization") => Self::Authorization,
             21 if is(load_report::TEXT_FIELD) => Self::LoadReport,
             25 if is(load_report::BINARY_FIELD) => Self::LoadReport,
             _ => Self::Other,
@@ -110,6 +114,14 @@ fn is_named(name: &str, lower: &str) -> bool {
         false => byte == lower,
     };
     name.len() == lower.len() && name.bytes().zip(lower.bytes()).all(same)
+}
+
+/// Whether a worker may take the two names for one. WSGI and Rack turn `-` into `_`, PHP does the
+/// same to `.`, and some CGI servers to every byte that is no letter or digit.
+pub(super) fn same_to_cgi(name: &[u8], known: &str) -> bool {
+    let fold =
+        |byte: &u8| if byte.is_ascii_alphanumeric() { byte.to_ascii_lowercase() } else { b'-' };
+    name.len() == known.len() && name.iter().map(fold).eq(known.as_bytes().iter().map(fold))
 }
 
 /// What the fields that requests and responses share say about the connection and the body.
@@ -183,6 +195,10 @@ impl<'a> Hop<'a> {
         } else {
             Ok(Some(Framing::Chunked))
         }
+    }
+
+    pub(super) fn announces_body(&self) -> bool {
+        self.transfer_encoded || self.content_length.is_some_and(|length| length > 0)
     }
 
     pub(super) fn persists(&self, by_default: bool) -> bool {

@@ -2,7 +2,7 @@
 
 use http::HeaderMap;
 
-use super::fields::Name;
+use super::fields::{Name, same_to_cgi};
 use super::{Field, Request, Version, put_field};
 
 const FORWARDED_FOR: &str = "X-Forwarded-For";
@@ -101,7 +101,10 @@ impl Forwarding<'_> {
         match claim(field.name, self.tenant_header) {
             None => true,
             Some(Claim::Rewritten) => false,
-            Some(Claim::Believed) => self.trusted && !field.name.contains('_'),
+            Some(Claim::Believed) => {
+                // The proxy in front has vouched only for the usual spelling.
+                self.trusted && field.name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
+            }
         }
     }
 }
@@ -125,12 +128,6 @@ fn claim(name: &str, tenant_header: Option<&str>) -> Option<Claim> {
     let in_family = name.as_bytes().get(..family.len()).is_some_and(|n| same_to_cgi(n, family));
     let believed = in_family || is("Forwarded") || is("X-Real-IP") || tenant_header.is_some_and(is);
     believed.then_some(Claim::Believed)
-}
-
-/// WSGI, Rack and PHP cannot tell `X_Forwarded_For` from `X-Forwarded-For`.
-fn same_to_cgi(name: &[u8], known: &str) -> bool {
-    let fold = |byte: &u8| if *byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
-    name.len() == known.len() && name.iter().map(fold).eq(known.as_bytes().iter().map(fold))
 }
 
 fn put_list<'a>(out: &mut Vec<u8>, name: &str, items: impl Iterator<Item = &'a [u8]>, glue: &[u8]) {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use iris_core::Host;
 
-use super::fields::{Hop, Name, decimal, tokens};
+use super::fields::{Hop, Name, decimal, same_to_cgi, tokens};
 use super::{Error, Field, FieldSlots, Framing, HeadLimits, MAX_FIELDS};
 use crate::wire::Parsed;
 
@@ -38,6 +38,8 @@ pub struct Request<'a> {
     pub framing: Framing,
     pub expects_continue: bool,
     pub accepts_trailers: bool,
+    /// Its credentials log in the whole connection, as those of NTLM and Negotiate do.
+    pub logs_in_connection: bool,
     /// The protocols that the client offers to switch to.
     pub upgrade: Option<&'a [u8]>,
     /// Read for `OPTIONS` and `TRACE` only.
@@ -108,6 +110,13 @@ impl<'a> Request<'a> {
         named.map(|field| field.value)
     }
 
+    /// Like [`Self::values`], under every spelling that a worker may take for this name.
+    pub fn values_as_worker_reads(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
+        let named =
+            self.fields.iter().filter(move |field| same_to_cgi(field.name.as_bytes(), name));
+        named.map(|field| field.value)
+    }
+
     fn new(
         method: &'a str,
         target: Cow<'a, str>,
@@ -130,6 +139,7 @@ impl<'a> Request<'a> {
             framing: Framing::Empty,
             expects_continue: false,
             accepts_trailers: false,
+            logs_in_connection: false,
             upgrade: None,
             max_forwards: None,
             fields,
@@ -163,6 +173,7 @@ impl<'a> Request<'a> {
             Name::Te => {
                 self.accepts_trailers |= tokens(value).any(|t| t.eq_ignore_ascii_case(b"trailers"));
             }
+            Name::Authorization => self.logs_in_connection |= is_connection_login(value),
             Name::Upgrade => self.upgrade = Some(value),
             Name::MaxForwards if matches!(self.method, "OPTIONS" | "TRACE") => {
                 self.max_forwards = decimal(value);
@@ -193,6 +204,15 @@ impl<'a> Request<'a> {
         self.authority = authority;
         Ok(())
     }
+}
+
+/// By prefix, since servers differ in what they want after the scheme, and `Nego2` exists too.
+fn is_connection_login(credentials: &[u8]) -> bool {
+    let has_scheme = |scheme: &str| {
+        let start = credentials.trim_ascii_start().get(..scheme.len());
+        start.is_some_and(|start| start.eq_ignore_ascii_case(scheme.as_bytes()))
+    };
+    ["NTLM", "Nego", "Kerberos", "CredSSP"].into_iter().any(has_scheme)
 }
 
 /// Splits a target in absolute form into its authority and the origin form that workers expect.

@@ -68,6 +68,7 @@ impl<'a> Response<'a> {
                 name => hop.read(name, field.value)?,
             }
         }
+        let announces_body = hop.announces_body();
         let framing = if status.is_informational() || status == StatusCode::NO_CONTENT {
             hop.content_length = None;
             Framing::Empty
@@ -76,8 +77,12 @@ impl<'a> Response<'a> {
         } else {
             hop.framing(version == Version::Http11)?.unwrap_or(Framing::UntilClose)
         };
-        let keeps_alive =
-            hop.persists(version != Version::Http10) && framing != Framing::UntilClose;
+        // Some workers send a body where HTTP allows none. It would pass for the next response.
+        let may_overrun = version != Version::Http2
+            && (answers_head || (framing == Framing::Empty && announces_body));
+        let keeps_alive = hop.persists(version != Version::Http10)
+            && framing != Framing::UntilClose
+            && !may_overrun;
         let reason = status.canonical_reason().unwrap_or_default();
         Ok(Self {
             status,
