@@ -3,6 +3,7 @@
 //!     cargo run --example embedded
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher as _, RandomState};
 use std::io::{self, BufRead as _, BufReader, Read as _, Write as _};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
@@ -11,9 +12,11 @@ use iris::{Config, Identity, Server};
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let workers = [start_worker()?, start_worker()?, start_worker()?];
     let state = tempfile::tempdir()?;
+    // A real program reads its seed from a secret, so that tenants keep their shards across runs.
+    let seed = RandomState::new().hash_one(());
     let config = Config::from_toml(format!(
         r#"
-        seed = "an example seed"
+        seed = "{seed:x}"
         admin.address = "127.0.0.1:0"
         listeners = [{{ address = "127.0.0.1:0" }}]
         tenants.globex.rate_limit = "1/h"

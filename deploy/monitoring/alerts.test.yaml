@@ -162,7 +162,7 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: { instance: a, severity: ticket }
-            exp_annotations: { summary: The files of a still hold a change that was rolled back. }
+            exp_annotations: { summary: "a holds a change, after a rollback or crashes." }
       - alertname: IrisTenantsRejected
         eval_time: 20m
         exp_alerts:

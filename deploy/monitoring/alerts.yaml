@@ -108,7 +108,7 @@ groups:
         for: 5m
         labels: { severity: ticket }
         annotations:
-          summary: The files of {{ $labels.instance }} still hold a change that was rolled back.
+          summary: "{{ $labels.instance }} holds a change, after a rollback or crashes."
       - alert: IrisTenantsRejected
         expr: max by (job) (iris_tenants_rejected) > 0
         for: 15m

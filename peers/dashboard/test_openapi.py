@@ -71,9 +71,12 @@ def test_every_operation_answers_as_described(router, fleet):
     call("putTenant", 409, "filed", body="{}")
     assert call("importTenants", query="keep=1h", body='{"name": "a"}\n[]')["rejected"]
     call("importTenants", 413, body="{}\n" * 10_001)
-    call("deleteTenant", 200, "a")
+    call("patchTenant", 200, "acme", body='{"weight": 2}')
+    assert call("getTenant", 200, "acme")["settings"] == {"hosts": ["both.test"], "weight": 2}
+    removal = call("deleteTenant", 200, "a")["generation"]
     call("deleteTenant", 404, "a")
-    assert call("rollBack")["change"]["restores"]
+    assert call("rollBack", query=f"only={removal}&dry_run=true")["undoes"]
+    assert call("rollBack", query=f"to={removal - 1}")["change"]["restores"]
     assert call("reload")["rejected"]
     call("rebuild")
     config = call("getConfig")

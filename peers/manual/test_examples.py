@@ -15,7 +15,7 @@ ACME = "-H 'Host: acme.app.example.com'"
 def install(sandbox, name, warnings=0):
     """Returns the commands that its comments give."""
     text = (FOLDER / name).read_text().replace("/run/app", str(sandbox.folder))
-    sandbox.write("iris.toml", text)
+    sandbox.write("iris.toml", text.replace('seed = "example"', 'seed = "manual"'))
     commands = re.findall(r"^#   (.*)", text, re.M)
     for command in commands:
         if command.startswith("openssl"):

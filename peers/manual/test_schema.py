@@ -108,7 +108,7 @@ def test_a_config_in_the_docs_is_valid(schema, sandbox, block):
         text = as_toml(config)
     Draft7Validator(schema).validate(config)
     sandbox.certify(*set(re.findall(r'"([\w-]+)\.(?:crt|key|pem)"', text)))
-    sandbox.write("iris.toml", text)
+    sandbox.write("iris.toml", text.replace('seed = "example"', 'seed = "manual"'))
     sandbox.run("mkdir tenants.d; iris check")
 
 

@@ -16,7 +16,7 @@ const SPILL_GAP: u32 = 8;
 
 /// Workers count as about equally loaded if they differ by one request, or by this part of their
 /// capacity.
-const EQUAL_LOAD_DIVISOR: u32 = 16;
+const EQUAL_LOAD_DIVISOR: u32 = 8;
 
 /// Where a request would find an open connection. Workers are named by their numbers.
 #[derive(Clone, Copy)]
@@ -211,8 +211,8 @@ impl<'a> Choice<'a> {
         Some(least.map_or(drawn, |(place, _)| place) as usize)
     }
 
-    /// Takes two places with their loads. The less loaded wins, unless it is a close call and only
-    /// the other spares the request a new connection.
+    /// Takes two places with their loads. The less loaded wins, unless it is a close call and the
+    /// other spares the request a new connection.
     #[inline]
     fn better_of(&self, first: (u32, u32), second: (u32, u32)) -> (u32, u32) {
         let (lighter, heavier) = if second.1 < first.1 { (second, first) } else { (first, second) };
@@ -222,7 +222,9 @@ impl<'a> Choice<'a> {
 
         let capacity = self.spot(heavier.0 as usize).worker.capacity().unwrap_or(0);
         let is_close = heavier.1 - lighter.1 <= (capacity / EQUAL_LOAD_DIVISOR).max(1);
-        if is_close && !has_idle_connection(lighter) && has_idle_connection(heavier) {
+        // A quiet tenant that keeps to its first worker keeps one connection busy, and lets the other go.
+        let is_first = heavier.0 < lighter.0 && self.tenant.in_flight() == 0;
+        if is_close && (is_first || !has_idle_connection(lighter)) && has_idle_connection(heavier) {
             heavier
         } else {
             lighter

@@ -14,7 +14,7 @@ use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use tokio::sync::{Mutex, Semaphore};
 
-use super::api::{self, Error, Meter, Query, aside};
+use super::api::{self, Error, Meter, Query, TenantChange, aside};
 use super::guard;
 use super::metrics::Exporter;
 use super::readiness::Readiness;
@@ -142,14 +142,14 @@ impl Handler {
                 self.show(move |fleet| api::show_tenant(fleet, &name)).await
             }
             Route::PutTenant => {
-                let body = read(body, MAX_TENANT_SIZE).await?;
-                let (existed, changed) =
-                    api::change_tenant(&keeper, name, Some(&body), query).await?;
-                let mut response = json(&changed)?;
-                *response.status_mut() = if existed { StatusCode::OK } else { StatusCode::CREATED };
-                Ok(response)
+                self.change(name, TenantChange::Put(read(body, MAX_TENANT_SIZE).await?), query)
+                    .await
             }
-            Route::DeleteTenant => json(&api::change_tenant(&keeper, name, None, query).await?.1),
+            Route::PatchTenant => {
+                self.change(name, TenantChange::Patch(read(body, MAX_TENANT_SIZE).await?), query)
+                    .await
+            }
+            Route::DeleteTenant => self.change(name, TenantChange::Delete, query).await,
             Route::Quarantine => {
                 self.order(&self.api_turn, move |fleet| api::quarantine(fleet, &name, query)).await
             }
@@ -157,6 +157,18 @@ impl Handler {
                 self.order(&self.api_turn, move |fleet| api::release(fleet, &name, query)).await
             }
         }
+    }
+
+    async fn change(
+        &self,
+        name: String,
+        change: TenantChange,
+        query: Query,
+    ) -> Result<Response, Error> {
+        let (existed, changed) = api::change_tenant(&self.keeper, name, change, query).await?;
+        let mut response = json(&changed)?;
+        *response.status_mut() = if existed { StatusCode::OK } else { StatusCode::CREATED };
+        Ok(response)
     }
 
     /// An order that a successor would miss is refused.

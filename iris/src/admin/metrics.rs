@@ -66,8 +66,8 @@ impl Exporter {
             ),
             (
                 "iris_store_damaged",
-                "1 until a damaged store is rebuilt.",
-                status.damage.is_some().into(),
+                "1 until a damaged store is rebuilt, and any loss is accepted.",
+                (status.damage.is_some() || status.incomplete).into(),
             ),
             ("iris_restarts_total", "Serving processes that died.", restarts),
             ("iris_panics_total", "Tasks ended by a bug.", telemetry::panics()),

@@ -23,6 +23,7 @@ impl Readiness {
         let fleet = &keeper.fleet;
         match self.was_ready.load(Relaxed) {
             _ if fleet.stage() == Stage::Stopping => Some("draining\n"),
+            _ if keeper.has_lost_store() => Some("the store has lost tenants\n"),
             false if self.awaits_files && !keeper.is_reconciled() => {
                 Some("waiting for the config files\n")
             }

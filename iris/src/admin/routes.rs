@@ -5,7 +5,7 @@ use http::Method;
 use super::dashboard::{self, Asset};
 
 /// The part of a path that names a tenant or a worker is in braces.
-const TABLE: [(Method, &str, Route); 20] = [
+const TABLE: [(Method, &str, Route); 21] = [
     (Method::GET, "/live", Route::Live),
     (Method::GET, "/ready", Route::Ready),
     (Method::GET, "/metrics", Route::Metrics),
@@ -23,6 +23,7 @@ const TABLE: [(Method, &str, Route); 20] = [
     (Method::POST, "/v1/tenants", Route::Import),
     (Method::GET, "/v1/tenants/{name}", Route::Tenant),
     (Method::PUT, "/v1/tenants/{name}", Route::PutTenant),
+    (Method::PATCH, "/v1/tenants/{name}", Route::PatchTenant),
     (Method::DELETE, "/v1/tenants/{name}", Route::DeleteTenant),
     (Method::POST, "/v1/tenants/{name}/quarantine", Route::Quarantine),
     (Method::POST, "/v1/tenants/{name}/release", Route::Release),
@@ -50,6 +51,7 @@ pub(super) enum Route {
     Import,
     Tenant,
     PutTenant,
+    PatchTenant,
     DeleteTenant,
     Quarantine,
     Release,

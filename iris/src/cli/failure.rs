@@ -8,6 +8,7 @@ use super::output::show;
 use crate::config::{Diagnostic, Invalid, Problem};
 use crate::process;
 use crate::reload::{Refusal, Rejection};
+use crate::store::db;
 
 pub(super) enum Failure {
     /// Exit status 2.
@@ -68,6 +69,12 @@ impl From<Refusal> for Failure {
         let is_invalid = matches!(refusal, Refusal::Invalid(_));
         let Invalid(mut errors) = refusal.explain();
         errors.pop_if(|_| !is_invalid).map_or(Self::Usage(errors), Self::Failed)
+    }
+}
+
+impl From<db::Error> for Failure {
+    fn from(error: db::Error) -> Self {
+        Refusal::Store(error).into()
     }
 }
 

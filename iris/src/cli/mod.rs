@@ -1,10 +1,12 @@
 //! The `iris` command.
 
+mod backup;
 mod check;
 mod completions;
 mod demo;
 mod drain;
 mod explain;
+mod export;
 mod failure;
 mod import;
 mod init;
@@ -22,11 +24,13 @@ mod tenants;
 mod upgrade;
 mod words;
 
+use std::io::Write as _;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory as _, Parser, Subcommand};
 
+use crate::config::redact;
 use crate::reload::taster;
 use failure::Failure;
 
@@ -64,16 +68,20 @@ enum Command {
     Drain(drain::Drain),
     /// Put a drained worker back in service
     Undrain(drain::Selection),
-    /// Add, remove, list and import tenants
+    /// Add, remove, list, import and export tenants
     Tenants(tenants::Tenants),
     /// Have a running router read its files again
     Reload(reload::Reload),
-    /// Go back to an earlier generation of the config
+    /// Undo the last change to the files, or go back to an earlier generation
     Rollback(rollback::Rollback),
     /// Push a change of tenants to several routers in waves, and undo it on a regression
     Rollout(rollout::Rollout),
     /// Hand the sockets to a new binary, without dropping a request
     Upgrade(upgrade::Upgrade),
+    /// Copy all that state_dir holds to one file, while the router runs or not
+    Backup(backup::Backup),
+    /// Put a backup in the place of a stopped router's state
+    Restore(backup::Restore),
     /// Write the store in state_dir anew, saving what can be saved of a damaged one
     Rebuild(rebuild::Rebuild),
     /// Print the config's JSON Schema, for editors
@@ -92,7 +100,11 @@ struct ConfigFile {
 }
 
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return report_usage(&error),
+    };
+    let outcome = match cli.command {
         Command::Init(init) => init.execute(),
         Command::Run(run) => block_on(run.execute()),
         Command::Demo(demo) => block_on(demo.execute()),
@@ -109,12 +121,25 @@ pub fn main() -> ExitCode {
         Command::Rollback(rollback) => block_on(rollback.execute()),
         Command::Rollout(rollout) => block_on(rollout.execute()),
         Command::Upgrade(upgrade) => block_on(upgrade.execute()),
+        Command::Backup(backup) => block_on(backup.execute()),
+        Command::Restore(restore) => restore.execute(),
         Command::Rebuild(rebuild) => block_on(rebuild.execute()),
         Command::Schema(schema) => schema.execute(),
         Command::Completions(completions) => completions.execute(&Cli::command()),
         Command::Taste => taster::work().map_err(Failure::from),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+/// clap quotes what it does not understand, as with `--key "$(cat acme.key)"`.
+fn report_usage(error: &clap::Error) -> ExitCode {
+    let text = error.to_string();
+    let redacted = redact(&text);
+    if redacted == text {
+        error.exit();
+    }
+    let _ = write!(std::io::stderr(), "{redacted}");
+    ExitCode::from(2)
 }
 
 fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {

@@ -67,6 +67,18 @@ impl Target {
         StateDir::of(&Launch::of(Main::File(self.config_path()?.to_owned()))).ok()
     }
 
+    /// For a command that reads the folder itself, and so must run where the router does.
+    pub(super) async fn local_state_dir(&self) -> Result<StateDir, Failure> {
+        let address = match &self.admin {
+            Some(address) => resolve(address).await?,
+            None => DEFAULT_ADMIN,
+        };
+        self.state_dir().or_else(|| StateDir::serving(address)).ok_or_else(|| {
+            let help = "run this on the router's machine as its user, and give its --config";
+            Failure::failed("cannot find the router's state_dir", help)
+        })
+    }
+
     pub(super) async fn find(&self) -> Result<Remote, Failure> {
         let state = self.state_dir();
         // What the router has left there holds even while the file is broken.
@@ -92,7 +104,9 @@ impl Target {
                 .inspect(|found| files = found.admin_files().unwrap_or_default())
         });
         let token = match self.access.token_file.clone().map(NamedFile::new) {
-            Some(file) => Some(config::read_token(&file)?),
+            Some(file) => {
+                Some(config::read_token(&file).map_err(|error| error.about("--token-file"))?)
+            }
             None => config::admin_token(files.token.map(NamedFile::new).as_ref())?,
         };
         let certificate = self.access.admin_cert.clone().or(files.cert).map(NamedFile::new);

@@ -4,15 +4,16 @@ use clap::Args;
 use http::Method;
 
 use super::Failure;
-use super::output::{Format, table};
+use super::output::{Format, say, table};
 use super::remote::{Target, route};
 use super::words::describe_change;
-use crate::admin::api::{ConfigState, RolledBack};
-use crate::store::db::Cause;
+use crate::admin::api::ConfigState;
+use crate::reload;
+use crate::store::db::{Cause, Generation};
 
 #[derive(Args)]
 pub(super) struct Rollback {
-    /// Undo all that came after this generation [default: only the last change]
+    /// Undo all that came after this generation [default: the last change to the files]
     #[arg(long, value_name = "GENERATION", conflicts_with_all = ["only", "list"])]
     to: Option<u64>,
     /// Undo this generation alone, for the tenants that have not changed since
@@ -21,6 +22,9 @@ pub(super) struct Rollback {
     /// Show the recent generations, and change nothing
     #[arg(long)]
     list: bool,
+    /// Say what would be undone, and change nothing
+    #[arg(long, conflicts_with = "list")]
+    dry_run: bool,
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
@@ -33,20 +37,13 @@ impl Rollback {
         if self.list {
             let state: ConfigState = router.call(Method::GET, "/v1/config").await?;
             let rows = state.status.generations.iter().map(|change| {
-                let cause = match (change.cause, change.restores) {
-                    (Cause::Files, _) => "files".to_owned(),
-                    (Cause::Api, _) => "API".to_owned(),
-                    (Cause::Rollback, None) => "rollback".to_owned(),
-                    (Cause::Rollback, Some(target)) => format!("rollback to {target}"),
-                    (Cause::Crash, target) => format!("crash, back to {}", target.unwrap_or(0)),
-                };
                 let baked =
                     if change.generation <= state.status.last_good { "good" } else { "baking" };
                 [
                     change.generation.to_string(),
                     change.time.clone(),
                     baked.to_owned(),
-                    cause,
+                    origin(change),
                     change.subjects(),
                 ]
             });
@@ -55,10 +52,41 @@ impl Rollback {
             return Ok(());
         }
         let [to, only] = [self.to, self.only].map(|number| number.map(|number| number.to_string()));
-        let path =
-            route(&["config", "rollback"], &[("to", to.as_deref()), ("only", only.as_deref())]);
-        let report: RolledBack = router.call(Method::POST, &path).await?;
+        let path = |dry_run| {
+            route(
+                &["config", "rollback"],
+                &[("to", to.as_deref()), ("only", only.as_deref()), ("dry_run", dry_run)],
+            )
+        };
+        let preview = router.call(Method::POST, &path(Some("true"))).await?;
+        if self.dry_run {
+            self.format.print(&preview, describe_preview);
+            return Ok(());
+        }
+        if !self.format.json {
+            say(&describe_preview(&preview));
+        }
+        let report: reload::Rollback = router.call(Method::POST, &path(None)).await?;
         self.format.print(&report, |report| describe_change(report.change.as_ref()));
         Ok(())
+    }
+}
+
+fn describe_preview(preview: &reload::Rollback) -> String {
+    let Some(change) = &preview.change else { return "there is nothing to undo".to_owned() };
+    let undone = match (&preview.undoes, change.restores) {
+        (Some(one), _) => format!("generation {} ({}, {})", one.generation, origin(one), one.time),
+        (None, target) => format!("all after generation {}", target.unwrap_or(0)),
+    };
+    format!("this undoes {undone}: {}", change.subjects())
+}
+
+fn origin(change: &Generation) -> String {
+    match (change.cause, change.restores) {
+        (Cause::Files, _) => "files".to_owned(),
+        (Cause::Api, _) => "API".to_owned(),
+        (Cause::Rollback, None) => "rollback".to_owned(),
+        (Cause::Rollback, Some(target)) => format!("rollback to {target}"),
+        (Cause::Crash, _) => "crash".to_owned(),
     }
 }

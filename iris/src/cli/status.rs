@@ -10,7 +10,7 @@ use super::remote::{Target, route};
 use super::words::{condition, describe_held};
 use crate::admin::api::{ConfigState, Worker, Workers};
 use crate::config::Invalid;
-use crate::reload::Clash;
+use crate::reload::{Clash, INCOMPLETE, INCOMPLETE_HELP};
 
 #[derive(Args)]
 pub(super) struct Status {
@@ -101,6 +101,7 @@ fn describe_config(ConfigState { status, restarts, .. }: &ConfigState) -> String
     let errors = Some(Invalid(status.errors.clone())).filter(|errors| !errors.0.is_empty());
     lines.extend(errors.map(|errors| format!("THE FILES ARE NOT IN FORCE: {errors}")));
     lines.extend(status.damage.iter().map(|damage| format!("THE STORE IS DAMAGED: {damage}")));
+    lines.extend(status.incomplete.then(|| format!("{INCOMPLETE}; {INCOMPLETE_HELP}")));
     lines.extend(
         status
             .rebuilt

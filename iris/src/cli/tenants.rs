@@ -1,6 +1,5 @@
 //! `iris tenants`.
 
-use std::fs;
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
@@ -8,11 +7,13 @@ use http::Method;
 use serde_json::json;
 
 use super::Failure;
+use super::export::Export;
 use super::import::Import;
 use super::output::{Format, table};
 use super::remote::{Target, route};
 use super::words::with_clashes;
 use crate::admin::api::{self, Changed};
+use crate::config::NamedFile;
 
 #[derive(Args)]
 pub(super) struct Tenants {
@@ -22,7 +23,7 @@ pub(super) struct Tenants {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Add a tenant, or replace one that was added this way
+    /// Add a tenant, or add to one that was added this way
     Add(Add),
     /// Remove a tenant that was added this way
     Remove {
@@ -36,6 +37,8 @@ enum Action {
     List(Common),
     /// Add, replace or remove many, from JSON Lines
     Import(Import),
+    /// Print the tenants of the API, with their private keys, as the JSON Lines that import takes
+    Export(Export),
 }
 
 #[derive(Args)]
@@ -78,6 +81,9 @@ struct Add {
     /// The most requests that it may send, such as 100/s
     #[arg(long, value_name = "RATE")]
     rate_limit: Option<String>,
+    /// Drop the hosts and keys that it has and that are not given here
+    #[arg(long)]
+    replace: bool,
     #[command(flatten)]
     common: Common,
 }
@@ -85,26 +91,38 @@ struct Add {
 impl Tenants {
     pub(super) async fn execute(self) -> Result<(), Failure> {
         match self.action {
-            Action::Add(add) => {
-                let pem = |path: &Option<PathBuf>| {
-                    let read = |path: &PathBuf| {
-                        fs::read_to_string(path).map_err(|error| Failure::unreadable(path, &error))
-                    };
-                    path.as_ref().map(read).transpose()
-                };
-                let keys = json!({
-                    "hosts": add.hosts, "cert": pem(&add.cert)?, "key": pem(&add.key)?, "pool": add.pool,
-                    "shard_size": add.shard_size, "weight": add.weight, "max_in_flight": add.max_in_flight,
-                    "max_connections": add.max_connections, "rate_limit": add.rate_limit,
-                });
-                add.common.change(Method::PUT, &add.name, keys.to_string(), "is in force").await
-            }
+            Action::Add(add) => add.execute().await,
             Action::Remove { name, common } => {
                 common.change(Method::DELETE, &name, String::new(), "is removed").await
             }
             Action::List(common) => common.list().await,
             Action::Import(import) => import.execute().await,
+            Action::Export(export) => export.execute().await,
         }
+    }
+}
+
+impl Add {
+    async fn execute(self) -> Result<(), Failure> {
+        let pem = |flag, path: Option<PathBuf>| {
+            path.map(|path| NamedFile::new(path).read_text().map_err(|error| error.about(flag)))
+                .transpose()
+        };
+        let (method, hosts) =
+            if self.replace { (Method::PUT, "hosts") } else { (Method::PATCH, "add_hosts") };
+        let mut keys = json!({
+            hosts: self.hosts,
+            "cert": pem("--cert", self.cert)?,
+            "key": pem("--key", self.key)?,
+            "pool": self.pool,
+            "shard_size": self.shard_size,
+            "weight": self.weight,
+            "max_in_flight": self.max_in_flight,
+            "max_connections": self.max_connections,
+            "rate_limit": self.rate_limit,
+        });
+        keys.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !value.is_null()));
+        self.common.change(method, &self.name, keys.to_string(), "is in force").await
     }
 }
 

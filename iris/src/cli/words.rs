@@ -24,7 +24,7 @@ pub(super) fn condition(worker: &Worker) -> Option<String> {
 
 pub(super) fn describe_held(name: &str) -> String {
     format!(
-        "{name} was rolled back, and its file is ignored until it changes or `iris reload --force`"
+        "{name} was rolled back, and that version is held until it changes or `iris reload --force`"
     )
 }
 

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::diagnostic::Checker;
+use super::seed::is_unexpanded;
 use super::spanned::Spanned;
 use super::values::Bind;
 use super::{Diagnostic, KeyPair, NamedFile, Problem};
@@ -14,13 +15,14 @@ use super::{Diagnostic, KeyPair, NamedFile, Problem};
 pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9901));
 
 const TOKEN_HELP: &str =
-    "use one line of ASCII without spaces, such as `openssl rand -hex 32` prints";
+    "use one line of ASCII without spaces or variables, such as `openssl rand -hex 32` prints";
 
 #[derive(Debug)]
 pub struct Admin {
     pub address: SocketAddr,
     pub token_file: Option<NamedFile>,
     pub certificate: Option<KeyPair>,
+    pub tenant_writes: bool,
 }
 
 impl Admin {
@@ -41,11 +43,19 @@ pub(super) struct AdminSyntax {
     cert: Option<Spanned<PathBuf>>,
     /// The PEM file with the private key. By default it is read from `cert`.
     key: Option<Spanned<PathBuf>>,
+    /// false makes the API refuse to add or change tenants, for a `state_dir` that does not last.
+    tenant_writes: bool,
 }
 
 impl Default for AdminSyntax {
     fn default() -> Self {
-        Self { address: Bind(DEFAULT_ADMIN), token_file: None, cert: None, key: None }
+        Self {
+            address: Bind(DEFAULT_ADMIN),
+            token_file: None,
+            cert: None,
+            key: None,
+            tenant_writes: true,
+        }
     }
 }
 
@@ -53,6 +63,7 @@ impl AdminSyntax {
     pub(super) fn check(&self, checker: &mut Checker<'_>) -> Admin {
         Admin {
             address: self.address.0,
+            tenant_writes: self.tenant_writes,
             token_file: self.token_file.as_ref().map(|name| checker.file(name)),
             certificate: KeyPair::check(self.cert.as_ref(), self.key.as_ref(), checker),
         }
@@ -70,11 +81,11 @@ pub fn admin_token(file: Option<&NamedFile>) -> Result<Option<String>, Diagnosti
 }
 
 pub fn read_token(file: &NamedFile) -> Result<String, Diagnostic> {
-    as_token(&String::from_utf8_lossy(&file.read()?))
-        .ok_or_else(|| file.error("holds no token", TOKEN_HELP))
+    as_token(&file.read_text()?).ok_or_else(|| file.error("holds no token", TOKEN_HELP))
 }
 
 fn as_token(text: &str) -> Option<String> {
     let token = text.trim();
-    (!token.is_empty() && token.bytes().all(|b| b.is_ascii_graphic())).then(|| token.to_owned())
+    let is_ascii = token.bytes().all(|b| b.is_ascii_graphic());
+    (!token.is_empty() && is_ascii && !is_unexpanded(token)).then(|| token.to_owned())
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use toml::Table;
 
-use super::{Diagnostic, NamedFile, Problem};
+use super::{Diagnostic, NamedFile};
 
 /// Bounds what one tenant can cost to store and to load.
 pub const MAX_TENANT_SIZE: usize = 1 << 20;
@@ -23,7 +23,7 @@ pub struct Bundle {
 
 /// Checked text, whose files have not been read yet.
 pub struct Draft {
-    pub(super) table: toml::Table,
+    pub(super) table: Table,
     pub(super) named: Vec<(String, NamedFile)>,
 }
 
@@ -33,33 +33,75 @@ impl Draft {
     }
 
     pub fn bundle(&self) -> Result<Bundle, Diagnostic> {
-        let read = |(name, file): &(String, NamedFile)| {
-            Ok((name.clone(), String::from_utf8_lossy(&file.read()?).into_owned()))
-        };
+        let read = |(name, file): &(String, NamedFile)| Ok((name.clone(), file.read_text()?));
         let files = self.named.iter().map(read).collect::<Result<_, Diagnostic>>()?;
         Ok(Bundle { text: self.table.to_string(), files })
     }
 }
 
 impl Bundle {
-    /// A tenant as the API takes it: the keys of `[tenants.NAME]`, with PEM text for paths.
-    pub fn from_json(mut keys: Map<String, Value>) -> Result<Self, Diagnostic> {
-        keys.retain(|_, value| !value.is_null());
-        let mut files = BTreeMap::new();
-        for key in ["cert", "key"] {
-            let Some(value) = keys.get_mut(key) else { continue };
-            // Whatever else it is, it must not be shown.
-            let Some(pem) = value.as_str().filter(|text| text.contains("-----BEGIN")) else {
-                let help = "send the file's content, not its path";
-                return Err(Problem::new(format!("{key} is not PEM text"), help).at(None));
-            };
-            files.insert(key.to_owned(), pem.to_owned());
-            *value = key.into();
+    /// Whether it sets no key at all.
+    pub fn is_empty(&self) -> bool {
+        self.text.trim().is_empty()
+    }
+
+    pub fn has_text_of(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+
+    /// As its text spells them.
+    pub fn file_names(&self) -> impl Iterator<Item = &str> {
+        self.files.keys().map(String::as_str)
+    }
+
+    /// With new contents for those of its files that `files` has.
+    pub fn with_files(mut self, files: &BTreeMap<String, String>) -> Self {
+        for (name, content) in &mut self.files {
+            files.get(name).inspect(|newer| content.clone_from(newer));
         }
-        let table = toml::Table::deserialize(Value::Object(keys)).map_err(|error| {
-            Problem::new(error.to_string(), "leave out nulls, and keep numbers small").at(None)
-        })?;
-        Ok(Self { text: table.to_string(), files })
+        self
+    }
+
+    /// With the file contents of `newer`, and its `admin.token_file`. A certificate and its key must
+    /// change together, so contents are taken only if `newer` has all of them.
+    pub fn with_secrets_of(self, newer: &Self) -> Self {
+        let bundle = self.with_token_file_of(newer);
+        if bundle.file_names().all(|name| newer.files.contains_key(name)) {
+            bundle.with_files(&newer.files)
+        } else {
+            bundle
+        }
+    }
+
+    fn with_token_file_of(mut self, newer: &Self) -> Self {
+        let token_file =
+            |table: &Table| Some(table.get("admin")?.get("token_file")?.as_str()?.to_owned());
+        let mut table = self.table();
+        let (old, new) = (token_file(&table), token_file(&newer.table()));
+        if old == new {
+            self.files
+                .extend(new.and_then(|name| Some((name.clone(), newer.files.get(&name)?.clone()))));
+            return self;
+        }
+
+        let mut admin = table
+            .remove("admin")
+            .and_then(|admin| admin.try_into::<Table>().ok())
+            .unwrap_or_default();
+        if let Some(name) = old {
+            admin.remove("token_file");
+            self.files.remove(&name);
+        }
+        if let Some(name) = new {
+            self.files.extend(newer.files.get(&name).map(|token| (name.clone(), token.clone())));
+            admin.insert("token_file".to_owned(), name.into());
+        }
+        table.extend((!admin.is_empty()).then(|| ("admin".to_owned(), admin.into())));
+        Self { text: table.to_string(), ..self }
+    }
+
+    pub(super) fn table(&self) -> Table {
+        self.text.parse().unwrap_or_default()
     }
 
     pub fn size(&self) -> usize {

@@ -1,6 +1,7 @@
 //! What is wrong with a config, where, and what to change.
 //!
-//! No line of the file is ever quoted: it could be the one that holds the seed.
+//! No line of the file is ever quoted: it could be the one that holds the seed. A value is quoted
+//! unless it looks like a secret.
 
 use std::fmt;
 use std::ops::Range;
@@ -9,7 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::spanned::Spanned;
-use super::{Bundle, NamedFile};
+use super::{Bundle, NamedFile, redact};
 
 /// Separates cause from remedy in errors that must pass through serde as one string.
 const HELP_MARK: &str = "\u{1f}";
@@ -52,7 +53,7 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(cause: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { cause: cause.into(), help: help.into() }
+        Self { cause: redact(&cause.into()).into_owned(), help: redact(&help.into()).into_owned() }
     }
 
     pub fn at(self, at: Option<Location>) -> Diagnostic {
@@ -102,7 +103,7 @@ impl Problem {
                 Self::new(format!("`{key}` is missing"), format!("add `{key} = ...` to this table"))
             }
             _ if starts("duplicate key") => Self::new(message, "remove or rename one of the two"),
-            _ => match message.split_once(", expected ").filter(|_| starts("invalid type")) {
+            _ => match wrong_type(message) {
                 Some((cause, "a sequence")) => {
                     Self::new(cause, "write a list, as in [\"a\", \"b\"] or [[listeners]]")
                 }
@@ -117,6 +118,14 @@ impl Problem {
             },
         }
     }
+}
+
+/// The cause, and the type that was wanted. Text where a table belongs is often a token or a URL.
+fn wrong_type(message: &str) -> Option<(&str, &str)> {
+    const TEXT: &str = "invalid type: string";
+    let (cause, wanted) =
+        message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid type"))?;
+    Some((if cause.starts_with(TEXT) { TEXT } else { cause }, wanted))
 }
 
 /// A remedy for a name that is not among the `known` ones.
@@ -241,6 +250,11 @@ impl<'a> Checker<'a> {
         result.map_err(|problem| self.found.push(problem.at(self.locate(at)))).ok()
     }
 
+    /// Whether the text comes from the store, having passed the checks of its day.
+    pub(super) fn is_stored(&self) -> bool {
+        self.bundle.is_some()
+    }
+
     pub(super) fn folder(&self) -> &'a Path {
         self.file.and_then(Path::parent).unwrap_or(Path::new(""))
     }
@@ -249,8 +263,11 @@ impl<'a> Checker<'a> {
         let written = name.get_ref().to_string_lossy().into_owned();
         let content =
             self.bundle.map(|bundle| bundle.files.get(&written).map_or("", String::as_str).into());
-        let path = self.folder().join(name.get_ref());
-        let file = NamedFile { path, at: self.locate(name.span()), content };
+        let file = NamedFile {
+            at: self.locate(name.span()),
+            content,
+            ..NamedFile::in_folder(self.folder(), name.get_ref())
+        };
         self.named.push((written, file.clone()));
         file
     }

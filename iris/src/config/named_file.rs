@@ -1,7 +1,7 @@
 //! Files that the config names.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::diagnostic::Checker;
@@ -11,6 +11,8 @@ use super::{Diagnostic, Location, Problem, without_bom};
 #[derive(Clone)]
 pub struct NamedFile {
     pub path: PathBuf,
+    /// As it was given, which `path` may have a folder before.
+    pub(super) written: PathBuf,
     /// The place that names it.
     pub(super) at: Option<Location>,
     /// Present if it comes from a bundle.
@@ -20,7 +22,15 @@ pub struct NamedFile {
 impl NamedFile {
     /// A file named outside the config.
     pub fn new(path: PathBuf) -> Self {
-        Self { path, at: None, content: None }
+        Self::in_folder(Path::new(""), &path)
+    }
+
+    pub fn in_folder(folder: &Path, written: &Path) -> Self {
+        Self { path: folder.join(written), written: written.to_owned(), at: None, content: None }
+    }
+
+    pub fn read_text(&self) -> Result<String, Diagnostic> {
+        Ok(String::from_utf8_lossy(&self.read()?).into_owned())
     }
 
     pub fn read(&self) -> Result<Vec<u8>, Diagnostic> {
@@ -36,7 +46,27 @@ impl NamedFile {
     }
 
     pub fn error(&self, predicate: impl fmt::Display, help: &str) -> Diagnostic {
-        Problem::new(format!("{} {predicate}", self.path.display()), help).at(self.at.clone())
+        if self.content.is_some() || self.is_surely_a_path() {
+            return Problem::new(format!("{} {predicate}", self.path.display()), help)
+                .at(self.at.clone());
+        }
+        let cause =
+            format!("the named file {predicate}; its name is not shown, as it may be a secret");
+        Problem::new(cause, "give the path of a file that exists, and not its content")
+            .at(self.at.clone())
+    }
+
+    /// These files hold keys and tokens, so a name that leads nowhere may be the key or token itself.
+    fn is_surely_a_path(&self) -> bool {
+        const EXTENSIONS: [&str; 7] = ["pem", "crt", "cer", "cert", "key", "token", "txt"];
+        let names_folder = self.written.parent().is_some_and(|folder| folder.file_name().is_some());
+        let has_extension = self
+            .written
+            .extension()
+            .is_some_and(|own| EXTENSIONS.iter().any(|known| own == *known));
+        self.path.symlink_metadata().is_ok()
+            || has_extension
+            || (names_folder && self.path.parent().is_some_and(Path::is_dir))
     }
 }
 

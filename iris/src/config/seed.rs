@@ -1,7 +1,9 @@
 //! The secret that placement is keyed with.
 
 use std::fmt;
+use std::sync::LazyLock;
 
+use regex::Regex;
 use toml::Value;
 
 use super::diagnostic::Checker;
@@ -10,7 +12,19 @@ use super::spanned::Spanned;
 const DEFAULT_SEED: &str = "iris";
 
 const HELP: &str =
-    "set seed, or IRIS_SEED, to a long random secret in quotes, the same on every router";
+    "set seed, or IRIS_SEED, to what `openssl rand -hex 16` prints, the same on every router";
+const DANGER: &str = "so anyone could pick a name that shares a victim's shards";
+
+/// Those that our docs and examples have shown, and the usual stand-ins. Case and punctuation do not count.
+const EXAMPLES: [&str; 7] = [
+    DEFAULT_SEED,
+    "alongrandomsecret",
+    "anexampleseed",
+    "asecret",
+    "changeme",
+    "example",
+    "replaceme",
+];
 
 pub fn seed_from_env() -> Option<String> {
     std::env::var("IRIS_SEED").ok().filter(|seed| !seed.is_empty())
@@ -19,9 +33,10 @@ pub fn seed_from_env() -> Option<String> {
 pub struct Seed(String);
 
 impl Seed {
-    /// Whether it is the default, which anyone knows.
+    /// Whether anyone could know it.
     pub fn is_public(&self) -> bool {
-        self.0 == DEFAULT_SEED
+        let letters = self.0.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+        EXAMPLES.contains(&letters.as_str()) || is_unexpanded(&self.0)
     }
 
     pub fn expose(&self) -> &str {
@@ -42,15 +57,42 @@ impl Seed {
             }
             text.to_owned()
         });
-        Self(from_env.or(from_file).unwrap_or_else(|| {
+        let is_from_env = from_env.is_some();
+        let Some(seed) = from_env.or(from_file).map(Self) else {
             if has_tenancy {
-                let cause = "tenancy is set up but there is no seed, \
-                             so anyone could pick a name that shares a victim's shards";
-                checker.error(0..0, cause, HELP);
+                checker.error(
+                    0..0,
+                    format!("tenancy is set up but there is no seed, {DANGER}"),
+                    HELP,
+                );
             }
-            DEFAULT_SEED.to_owned()
-        }))
+            return Self(DEFAULT_SEED.to_owned());
+        };
+
+        // The last good settings must go on loading, since their files may be what is refused.
+        if has_tenancy && seed.is_public() && (is_from_env || !checker.is_stored()) {
+            let (name, at) = match written {
+                Some(written) if !is_from_env => ("the seed", written.span()),
+                _ => ("IRIS_SEED", 0..0),
+            };
+            let what = if is_unexpanded(&seed.0) {
+                "a variable that nothing has expanded"
+            } else {
+                "an example"
+            };
+            checker.error(at, format!("{name} is {what}, {DANGER}"), HELP);
+        }
+        seed
     }
+}
+
+/// Whether a shell, a template or a person was meant to put something in its place.
+pub(super) fn is_unexpanded(text: &str) -> bool {
+    static VARIABLE: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        let whole = r"\$\w+|\$?\{.*\}|\$\(.*\)|<.*>|%\w+%|`.*`";
+        Regex::new(&format!(r"^({whole})$|\$[{{(][A-Z_]{{2,}}[:}})]")).ok()
+    });
+    VARIABLE.as_ref().is_some_and(|variable| variable.is_match(text.trim()))
 }
 
 impl fmt::Debug for Seed {

@@ -98,7 +98,7 @@ impl Default for Timeouts {
 pub struct Reload {
     /// Reload when a file changes.
     pub watch: bool,
-    /// A crash within this time of a change rolls it back. "0s" turns that off.
+    /// A change that keeps crashing the router within this time is held. "0s" turns that off.
     #[serde(with = "PeriodOrZero")]
     pub bake: Duration,
     /// How many are kept for `iris rollback`.

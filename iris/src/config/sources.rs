@@ -81,7 +81,7 @@ impl<'a> Sources<'a> {
     }
 
     pub fn dir(&self) -> Option<&Path> {
-        self.config.tenancy.dir.as_deref()
+        self.config.tenancy.dir()
     }
 
     /// Those of the main file, then those of the folder. It gives the former only once.

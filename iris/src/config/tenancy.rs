@@ -1,6 +1,6 @@
 //! `[tenancy]`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -29,6 +29,10 @@ pub struct Tenancy {
 }
 
 impl Tenancy {
+    pub fn dir(&self) -> Option<&Path> {
+        self.dir.as_deref()
+    }
+
     /// The header in which trusted proxies name the tenant.
     pub fn header(&self) -> Option<&str> {
         self.header.as_deref()

@@ -23,14 +23,15 @@ use crate::{Error, Identity, Incoming};
 /// use iris::{Config, Identity, Server};
 ///
 /// # let folder = tempfile::tempdir()?;
-/// let config = Config::from_toml(
+/// # let seed = fastrand::u128(..);
+/// let config = Config::from_toml(format!(
 ///     r#"
-///     seed = "a secret"
+///     seed = "{seed}"
 ///     admin.address = "127.0.0.1:0"
-///     listeners = [{ address = "127.0.0.1:0" }]
+///     listeners = [{{ address = "127.0.0.1:0" }}]
 ///     pools.web.layers.host-a = ["unix:app/1.sock", "unix:app/2.sock", "unix:app/3.sock"]
 ///     "#,
-/// );
+/// ));
 /// let handle = Server::new(config.state_dir(folder.path()))
 ///     .identify(|incoming| match incoming.header("x-api-key") {
 ///         Some("key-1") => Identity::Tenant("acme".into()),

@@ -4,8 +4,9 @@ use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 
-use socket2::SockRef;
-use tokio::net::{TcpSocket, UnixStream, lookup_host};
+use rustix::io::Errno;
+use socket2::{Domain, Socket, Type};
+use tokio::net::{TcpStream, UnixStream, lookup_host};
 use tokio::time::{Instant, timeout_at};
 
 use super::Pool;
@@ -141,10 +142,23 @@ impl Pool {
 }
 
 async fn connect_tcp(address: SocketAddr, opener: Opener) -> Result<Stream, DialError> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_nodelay(true)?;
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    socket.set_tcp_nodelay(true)?;
     if opener == Opener::Router {
-        SockRef::from(&socket).set_tcp_quickack(false)?;
+        socket.set_tcp_quickack(false)?;
     }
-    Ok(Stream::Tcp(socket.connect(address).await?))
+    match socket.connect(&address.into()) {
+        Err(error) if Errno::from_io_error(&error) != Some(Errno::INPROGRESS) => {
+            return Err(error.into());
+        }
+        _ => {}
+    }
+
+    // A worker on this machine has accepted by now, which spares a turn of the event loop.
+    let stream = TcpStream::from_std(socket.into())?;
+    if stream.peer_addr().is_err() {
+        stream.writable().await?;
+        stream.take_error()?.map_or(Ok(()), Err)?;
+    }
+    Ok(Stream::Tcp(stream))
 }

@@ -4,17 +4,23 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
 
 use super::plan::serial;
 use super::tenants::Tenants;
 use super::usage::Census;
 use super::{Overlay, Settings};
 use crate::config::{self, Address};
+use crate::net;
 use crate::telemetry::PoolMetrics;
 use crate::tls::Connector;
+
+/// Per worker. They then hold at most 6,100 of the 28,000 ports that Linux has for it by default.
+const GRACEFUL_CLOSES_PER_SECOND: u32 = 100;
 
 pub struct Pool {
     pub config: Arc<config::Pool>,
@@ -43,6 +49,8 @@ pub struct Endpoint {
     pub heard_from: AtomicBool,
     /// Why it is out of service.
     pub problem: Mutex<Option<String>>,
+    /// When the budget of [`Self::may_close_gracefully`] is full again.
+    closes_refilled_at: Mutex<Instant>,
     /// The last good answer for a worker that has a name.
     pub(super) resolved: Mutex<Vec<SocketAddr>>,
 }
@@ -67,8 +75,22 @@ impl Endpoint {
             probed: false.into(),
             heard_from: false.into(),
             problem: Mutex::default(),
+            closes_refilled_at: Mutex::new(Instant::now()),
             resolved: Mutex::default(),
         })
+    }
+
+    /// Whether one more connection may end with a FIN, which holds its local port for a minute in
+    /// TIME-WAIT. A reset frees the port at once, but some servers log it as an error.
+    pub fn may_close_gracefully(&self) -> bool {
+        let now = net::now();
+        let mut refilled_at = self.closes_refilled_at.lock();
+        let later = now.max(*refilled_at) + Duration::from_secs(1) / GRACEFUL_CLOSES_PER_SECOND;
+        let is_allowed = later <= now + Duration::from_secs(1);
+        if is_allowed {
+            *refilled_at = later;
+        }
+        is_allowed
     }
 }
 

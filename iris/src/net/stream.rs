@@ -103,16 +103,18 @@ impl Stream {
         }
         let flags =
             SendFlags::NOSIGNAL | if has_more { SendFlags::MORE } else { SendFlags::empty() };
-        let write = |socket: BorrowedFd<'_>| {
+        let write = |socket: BorrowedFd<'_>| -> io::Result<usize> {
             Ok(match slices {
                 [only] => send(socket, only, flags)?,
                 _ => sendmsg(socket, slices, &mut Default::default(), flags)?,
             })
         };
-        // There is nearly always room, so asking to be told of it comes second.
-        match self.attempt(Interest::WRITABLE, write) {
-            Some(written) => Poll::Ready(written),
-            None => self.poll_raw(cx, Interest::WRITABLE, write),
+        // There is nearly always room, even before the runtime has heard of it, so asking comes second.
+        match write(self.as_fd()) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                self.poll_raw(cx, Interest::WRITABLE, write)
+            }
+            written => Poll::Ready(written),
         }
     }
 

@@ -185,11 +185,13 @@ fn claim_state_dir(launch: &Launch, lock: Option<File>) -> Result<(StateDir, Fil
         return Err(Refusal::Invalid(launch.main.missing().into()));
     }
     let folder = folder.map_err(|error| unusable(format!("cannot choose a state_dir: {error}")))?;
-    let claim = || folder.lock().inspect(|_| folder.leave_signpost(launch));
-    let lock = lock
-        .map_or_else(claim, Ok)
-        .map_err(|error| unusable(format!("cannot use {}: {error}", folder.path().display())))?;
-    Ok((folder, lock))
+    if let Some(lock) = lock {
+        return Ok((folder, lock));
+    }
+    let path = folder.path().to_owned();
+    folder
+        .claim(launch)
+        .map_err(|error| unusable(format!("cannot use {}: {error}", path.display())))
 }
 
 async fn start_thread(proxy: Proxy) -> io::Result<oneshot::Receiver<usize>> {

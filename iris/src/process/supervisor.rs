@@ -4,7 +4,7 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::unix::process::CommandExt as _;
+use std::os::unix::process::{CommandExt as _, ExitStatusExt as _};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
@@ -36,6 +36,8 @@ struct Supervisor {
     /// What the serving process last reported.
     known: Option<Serving>,
     failed_starts: u32,
+    /// The serving process has the command line and the environment of an earlier run.
+    must_replace: bool,
     children: Children,
 }
 
@@ -52,11 +54,17 @@ pub async fn supervise(launch: &Launch) -> io::Result<u8> {
         holdings: activated()?,
         known: None,
         failed_starts: 0,
+        must_replace: false,
         children: Children::default(),
     };
 
     let mut serving = match own.adopt(launch).await {
-        Some(serving) => serving,
+        Some(serving) => {
+            if own.must_replace {
+                serving.line.send(&Message::Upgrade(installed(&binary)));
+            }
+            serving
+        }
         None if is_stand_in() => return Ok(1),
         None => own.start(sys::own_program(), Arrival::Fresh)?,
     };
@@ -84,6 +92,7 @@ pub async fn supervise(launch: &Launch) -> io::Result<u8> {
                 (Some((Message::Serving(report), holdings)), Some((next, binary))) => {
                     next.line.send(&Message::Wait);
                     serving.line.send(&Message::Upgraded(Ok(())));
+                    own.must_replace = false;
                     own.take_report(report, holdings);
                     serving = Process { has_served: true, ..next };
                     own.become_binary(&binary, &serving);
@@ -102,7 +111,7 @@ pub async fn supervise(launch: &Launch) -> io::Result<u8> {
                 }
                 Some((Message::Upgrade(binary), _)) if !is_stopping => match own.start(Command::new(&binary), Arrival::Upgrade) {
                     Ok(next) => successor = Some((next, binary)),
-                    Err(error) => serving.line.send(&Message::Upgraded(Err(format!("{} cannot be run: {error}", binary.display())))),
+                    Err(error) => own.fail_upgrade(&serving, format!("{} cannot be run: {error}", binary.display())),
                 },
                 Some((Message::Stopping, _)) => is_stopping = own.begin_stopping(&mut successor),
                 Some((Message::Dismissed, _)) => return Ok(0),
@@ -116,7 +125,7 @@ pub async fn supervise(launch: &Launch) -> io::Result<u8> {
                             _ = timeout(LAST_WAIT, all_ended) => {}
                             () = interruption.next() => {}
                         }
-                        return Ok(0);
+                        return Ok(u8::from(own.must_replace && signals == 0));
                     }
                     match own.restart(&serving, status).await? {
                         Some(next) => serving = next,
@@ -139,6 +148,8 @@ impl Supervisor {
             return None;
         };
         let pid = report.pid;
+        // Only a router's own processes are told their folder.
+        self.must_replace = launch.state_dir.is_none();
         self.take_report(report, holdings);
         tracing::info!(pid = std::process::id(), serving = pid, "supervising");
         self.children.reap();
@@ -169,7 +180,9 @@ impl Supervisor {
     fn take_report(&mut self, report: Serving, holdings: Holdings) {
         telemetry::configure_logging(report.log.0, report.log.1);
         (self.holdings, self.known, self.failed_starts) = (holdings, Some(report), 0);
-        let _ = notify(&[NotifyState::MainPid(std::process::id()), NotifyState::Ready]);
+        if !self.must_replace {
+            let _ = notify(&[NotifyState::MainPid(std::process::id()), NotifyState::Ready]);
+        }
     }
 
     /// `None` if it gives up, as it does at once on a router that has never served.
@@ -184,6 +197,8 @@ impl Supervisor {
             return Ok(None);
         }
         self.known.iter_mut().for_each(|known| known.restarts += 1);
+        let arrival =
+            if status.is_some_and(is_crash) { Arrival::AfterCrash } else { Arrival::AfterKill };
         let status = status.map(|status| status.to_string());
         tracing::error!(
             pid = dead.pid,
@@ -191,7 +206,8 @@ impl Supervisor {
             "the serving process has died, and is being restarted"
         );
         sleep_until(dead.started + MIN_LIFE * 2u32.pow(self.failed_starts)).await;
-        self.start(sys::own_program(), Arrival::AfterCrash).map(Some)
+        self.must_replace = false;
+        self.start(sys::own_program(), arrival).map(Some)
     }
 
     async fn abandon(
@@ -209,7 +225,17 @@ impl Supervisor {
             .status_of(&next)
             .await
             .map_or("it ended".to_owned(), |status| format!("it ended with {status}"));
-        serving.line.send(&Message::Upgraded(Err(why.map_or(ended, str::to_owned))));
+        self.fail_upgrade(serving, why.map_or(ended, str::to_owned));
+    }
+
+    /// An earlier run's process must not stay: it may accept a token that this run has revoked.
+    fn fail_upgrade(&self, serving: &Process, why: String) {
+        if self.must_replace {
+            tracing::error!(why, "this run cannot start, and stops the process of the earlier one");
+            serving.line.send(&Message::Stop);
+        } else {
+            serving.line.send(&Message::Upgraded(Err(why)));
+        }
     }
 
     /// Keeps its pid, and finds the serving process again as any new supervisor would.
@@ -226,6 +252,17 @@ impl Supervisor {
         self.holdings = Holdings::default();
         let _ = notify(&[NotifyState::Stopping]);
         true
+    }
+}
+
+/// Whether a process ended by its own doing. Other signals come from an operator or another program.
+fn is_crash(status: ExitStatus) -> bool {
+    use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+    match status.signal() {
+        Some(signal) => {
+            [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP].contains(&signal)
+        }
+        None => !status.success(),
     }
 }
 

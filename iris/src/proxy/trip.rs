@@ -14,7 +14,7 @@ use super::call::Call;
 use super::http::Reuse;
 use super::reason::Reason;
 use super::record::Record;
-use crate::fleet::{DialError, Opener, Pool, Security, Tenant};
+use crate::fleet::{DialError, Endpoint, Opener, Pool, Security, Tenant};
 use crate::net::Channel;
 use crate::telemetry::Throttle;
 
@@ -88,6 +88,10 @@ impl<'a> Trip<'a> {
         Some(abandoned)
     }
 
+    pub(super) fn endpoint(&self) -> &'a Endpoint {
+        &self.pool.endpoints[self.lease.worker()]
+    }
+
     pub(super) fn reuse(&self) -> Reuse<'a> {
         Reuse::new(self.call, self.pool, &self.course.tenant)
     }
@@ -139,7 +143,7 @@ impl<'a> Trip<'a> {
 
     /// The worker has sent something.
     pub(super) fn note_life(&self) {
-        let heard = &self.pool.endpoints[self.lease.worker()].heard_from;
+        let heard = &self.endpoint().heard_from;
         // Reading first keeps the common case from writing.
         if !heard.load(Relaxed) {
             heard.store(true, Relaxed);
@@ -167,7 +171,7 @@ impl<'a> Trip<'a> {
     fn note_in(&self, record: &mut Record) {
         record.worker = Some((self.pool_position(), self.lease.worker()));
         record.attempts += 1;
-        self.pool.endpoints[self.lease.worker()].attempts.fetch_add(1, Relaxed);
+        self.endpoint().attempts.fetch_add(1, Relaxed);
     }
 }
 

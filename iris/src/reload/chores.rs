@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use super::Keeper;
 use super::stamp::Stamp;
+use super::{Keeper, Refusal};
+use crate::store::Run;
 use crate::store::db::{self, Store};
 use crate::sys;
 use crate::telemetry::Throttle;
@@ -21,6 +22,7 @@ const MAX_WATCH_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_UNREST: Duration = Duration::from_secs(5);
 const REBUILD_INTERVAL: Duration = Duration::from_secs(10);
 const CHECK_INTERVAL: Duration = Duration::from_secs(6 * 3600);
+const RUN_INTERVAL: Duration = Duration::from_secs(1);
 const WARM_INTERVAL: Duration = Duration::from_secs(30);
 const WARM_TENANTS: usize = 1000;
 
@@ -97,11 +99,26 @@ impl Keeper {
         self.warm_up();
         let (mut checked, mut rebuilt, mut warmed) =
             (None::<Instant>, None::<Instant>, Instant::now());
+        let mut noted = None;
         let is_due =
             |last: Option<Instant>, interval| last.is_none_or(|last| last.elapsed() >= interval);
         while self.rest(if checked.is_some() { TICK } else { Duration::ZERO }) {
             self.bake();
+            match self.noting_damage(self.end_trial_if_due()) {
+                Ok(()) | Err(Refusal::Busy(_)) => {}
+                Err(refusal) => {
+                    tracing::error!(error = %refusal.explain(), "cannot end the search for a crash's cause")
+                }
+            }
+            if is_due(noted, RUN_INTERVAL) {
+                self.fleet.state_dir.note_run(&Run::now(self.started));
+                noted = Some(Instant::now());
+            }
             let is_damaged = self.findings.lock().damage.is_some();
+            if !is_damaged {
+                let _ =
+                    self.noting_damage(self.pen().and_then(|mut pen| Ok(pen.store.check_file()?)));
+            }
             if is_due(checked, CHECK_INTERVAL)
                 || (!is_damaged && self.fleet.catalog.needs_survey() && is_due(checked, TICK * 10))
             {
@@ -139,7 +156,7 @@ impl Keeper {
     }
 
     fn bake(&self) {
-        let Ok(mut pen) = self.pen() else { return };
+        let Some(mut pen) = self.pen().ok().filter(|pen| pen.trial_began.is_none()) else { return };
         let bake = self.fleet.plan().config.reload.bake;
         let done = pen.baking.iter().take_while(|(_, since)| since.elapsed() >= bake).count();
         let Some(&(generation, _)) = done.checked_sub(1).and_then(|last| pen.baking.get(last))
@@ -147,7 +164,8 @@ impl Keeper {
             return;
         };
         let marked = self.commit(&mut pen, None, |writer| {
-            (writer.head.good, writer.head.starts) = (writer.head.good.max(generation), 0);
+            writer.head.good = writer.head.good.max(generation);
+            writer.head.crashes = 0;
             Ok(())
         });
         pen.baking.drain(..done);

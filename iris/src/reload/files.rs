@@ -22,7 +22,7 @@ pub struct Reloaded {
     /// `None` if nothing had changed.
     pub change: Option<Generation>,
     pub rejected: Vec<Rejection>,
-    /// What was rolled back, and is still in the files.
+    /// What was rolled back and is still in the files, and what a crash set aside.
     pub held: Vec<String>,
     pub clashes: Vec<Clash>,
 }
@@ -53,6 +53,16 @@ impl Keeper {
             }
             _ => None,
         };
+        let left_out = match &outcome {
+            Ok((found, _, held)) => held.iter().chain(found.rejected.keys()).cloned().collect(),
+            Err(Refusal::Busy(_)) => Vec::new(),
+            Err(_) => {
+                let filed =
+                    self.fleet.catalog.view().names(Kind::Filed, usize::MAX).unwrap_or_default();
+                filed.into_iter().chain([SETTINGS.to_owned()]).collect()
+            }
+        };
+        self.renew(watched, left_out);
         self.refresh_token(&self.pen.lock());
         let (found, change, held) =
             self.noting_damage(outcome).inspect_err(|refusal| self.note_failure(refusal))?;
@@ -88,18 +98,20 @@ impl Keeper {
 
         let (mut held, mut released) = (Vec::new(), Vec::new());
         for name in view.names(Kind::Hold, usize::MAX)? {
-            let digests = |(_, bundle, _): &(_, Bundle, _)| [bundle.text_digest(), bundle.digest()];
-            let (in_files, hold) = (
-                wanted.get(&name).map(|new| new.as_ref().map_or([0; 2], digests)),
-                view.hold(&name)?,
-            );
-            let is_held = in_files.zip(hold).is_some_and(|(digests, hold)| digests.contains(&hold));
+            let digest = |(_, bundle, _): &(_, Bundle, _)| bundle.text_digest();
+            let in_files = wanted.get(&name).map(|new| new.as_ref().map_or(0, digest));
+            let is_held = in_files == view.hold(&name)?;
             if !force && is_held && (name != SETTINGS || stored.is_some()) {
                 wanted.remove(&name);
                 held.push(name);
             } else if !found.rejected.contains_key(&name) {
                 released.push(name);
             }
+        }
+
+        for name in if force { view.names(Kind::Held, usize::MAX)? } else { Vec::new() } {
+            let acknowledged = view.held(&name)?.map(|record| (record.source, record.config, None));
+            wanted.entry(name).or_insert(acknowledged);
         }
 
         let mut changes = Changes::new();
@@ -115,8 +127,10 @@ impl Keeper {
                 view.record(&name)?,
                 new.map(|(source, bundle, at)| ((source, bundle), at)).unzip(),
             );
-            taken_over
-                .extend(old.as_ref().filter(|old| old.source == Source::Api).map(|_| name.clone()));
+            let is_filed = new.as_ref().is_some_and(|(source, _)| *source != Source::Api);
+            if is_filed && old.as_ref().is_some_and(|old| old.source == Source::Api) {
+                taken_over.push(name.clone());
+            }
             places.push((name.clone(), at.flatten()));
             trials.push(Trial { name, old: old.map(|old| old.config), new });
         }
@@ -139,7 +153,10 @@ impl Keeper {
             return self.publish(pen, Some(&Default::default()), prepared).map(|()| (None, held));
         }
         let change = self.commit(pen, prepared, |writer| {
-            released.iter().try_for_each(|name| writer.set_hold(name, None))?;
+            for name in &released {
+                writer.set_hold(name, None)?;
+                writer.supersede(name)?;
+            }
             writer.apply(changes, Cause::Files, None, None)
         })?;
         for name in taken_over.iter().take(MAX_NEWS) {

@@ -6,7 +6,8 @@ use super::stamp::Stamp;
 use super::taster::{Death, Job, Limits, Note};
 use super::tasting::unborn;
 use super::{Keeper, Refusal};
-use crate::config::{Bundle, Diagnostic, Invalid, Location, Source};
+use crate::config::{Bundle, Diagnostic, Invalid, Location, Problem, Source};
+use crate::store::db::Record;
 
 const MAX_WARNINGS: usize = 100;
 
@@ -67,7 +68,12 @@ impl Keeper {
                 (Some(name), Note::Tenant(source, bundle, at)) => {
                     found.names.insert(name.to_owned());
                     let stored = view.record(name).ok().flatten();
-                    if stored
+                    let has_keys = |stored: &Record| !stored.config.is_empty();
+                    if source == Source::Dir && bundle.is_empty() && stored.as_ref().is_some_and(has_keys) {
+                        // As `generate > acme.toml` leaves it, until the generator writes or if it fails.
+                        let help = "write its keys; `hosts = []` clears them, and removing the file removes the tenant";
+                        found.reject(name, Problem::new("its file is empty", help).at(at).into());
+                    } else if stored
                         .is_none_or(|stored| stored.source != source || stored.config != bundle)
                     {
                         found.changed.insert(name.to_owned(), (source, bundle, at));

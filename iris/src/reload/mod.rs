@@ -3,11 +3,14 @@
 
 mod chores;
 mod commit;
+mod crashes;
 mod files;
 mod found;
 mod news;
 mod prepare;
+mod renewal;
 mod repair;
+mod revert;
 mod rollback;
 mod stamp;
 mod start;
@@ -23,18 +26,18 @@ use std::net::SocketAddr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
 pub use files::Reloaded;
-pub use repair::rebuild_in;
-pub use rollback::Undo;
+pub use repair::{INCOMPLETE, INCOMPLETE_HELP, rebuild_in};
+pub use rollback::{Rollback, Undo};
 pub use start::{Arrival, open_store};
 pub use status::{Clash, Rejection, Status};
 pub use taster::Taster;
-pub use writes::Edit;
+pub use writes::{Edit, Operation};
 
 use crate::config::{Bundle, Diagnostic, Invalid, Launch, Problem};
 use crate::fleet::Fleet;
@@ -47,6 +50,7 @@ pub struct Keeper {
     pub sockets: watch::Sender<Sockets>,
     launch: Launch,
     threads: usize,
+    started: SystemTime,
     taster: Taster,
     pen: Mutex<Pen>,
     /// Held while files are read, which may be slow and needs no pen.
@@ -67,6 +71,8 @@ struct Pen {
     installed: Option<Bundle>,
     /// Generations, each with the moment from which it bakes.
     baking: VecDeque<(u64, Instant)>,
+    /// When the trial of a bisection began. Nothing bakes meanwhile.
+    trial_began: Option<Instant>,
 }
 
 /// Why a change was not made.
@@ -144,12 +150,18 @@ impl Keeper {
     /// For an orderly end.
     pub fn close(&self) {
         if let Ok(mut pen) = self.pen() {
-            if self.fleet.catalog.view().head().is_ok_and(|head| head.starts > 0) {
+            if pen.store.is_unlinked()
+                && let Err(error) = self.write_back(&mut pen)
+            {
+                tracing::error!(%error, "cannot write the removed store back");
+            }
+            if self.fleet.catalog.view().head().is_ok_and(|head| head.crashes > 0) {
                 let _ = self.commit(&mut pen, None, |writer| {
-                    writer.head.starts = 0;
+                    writer.head.crashes = 0;
                     Ok(())
                 });
             }
+            self.fleet.state_dir.note_orderly_stop();
             drop(pen);
             self.pause();
         }

@@ -24,7 +24,7 @@ impl Keeper {
             Cause::Crash => self.warn(
                 "config_rolled_back",
                 None,
-                text("follows a crash during the bake, and rolled back"),
+                text("follows crashes during the bake, and to find their cause changed"),
             ),
         }
         let view = self.fleet.catalog.view();

@@ -9,8 +9,7 @@ use crate::fleet::Settings;
 use crate::net::Sockets;
 use crate::telemetry::{AccessLog, Sink};
 
-pub(super) const NO_SEED: &str =
-    "there is no seed, so anyone could pick a name that shares a victim's shards";
+pub(super) const NO_SEED: &str = "there is no seed, or only an example, so anyone could pick a name that shares a victim's shards";
 
 pub(super) struct Prepared {
     pub(super) bundle: Bundle,

@@ -2,30 +2,30 @@
 
 use std::io;
 use std::sync::{Arc, mpsc};
-use std::time::Instant;
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::repair::rebuild_in;
-use super::{Keeper, Pen, Refusal, Taster, Undo, writes};
+use super::{Keeper, Pen, Refusal, Taster, writes};
 use crate::config::{Launch, Main};
 use crate::fleet::Fleet;
 use crate::net::Sockets;
 use crate::store::StateDir;
-use crate::store::db::{self, Cause, Rebuilt, SETTINGS, Store};
+use crate::store::db::{self, Rebuilt, SETTINGS, Store};
 use crate::{sys, telemetry};
-
-/// With no supervisor left to tell of it, a change is taken to have caused this many unclean ends.
-const FATAL_STARTS: u32 = 3;
 
 /// How a serving process comes to start.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Arrival {
     #[default]
     Fresh,
+    /// The last one ended by its own doing.
     AfterCrash,
+    /// Something else ended the last one, or nobody saw how it ended.
+    AfterKill,
     /// Beside another, which stays if this one fails.
     Upgrade,
 }
@@ -63,8 +63,14 @@ impl Keeper {
             sockets: watch::Sender::new(sockets),
             launch,
             threads,
+            started: SystemTime::now(),
             taster,
-            pen: Mutex::new(Pen { store, installed: None, baking: Default::default() }),
+            pen: Mutex::new(Pen {
+                store,
+                installed: None,
+                baking: Default::default(),
+                trial_began: None,
+            }),
             watched: Mutex::default(),
             findings: Mutex::default(),
             token: Mutex::default(),
@@ -89,7 +95,10 @@ impl Keeper {
         if let Some((config, _)) = &parsed {
             telemetry::configure_logging(config.log.format, config.log.level);
         }
-        rebuilt.into_iter().for_each(|report| self.note_rebuild(report));
+        match rebuilt {
+            Some(report) => self.note_rebuild(report),
+            None => self.tell_if_incomplete(),
+        }
         let is_from_flags = matches!(self.launch.main, Main::Text(_)) && arrival == Arrival::Fresh;
         let installed = {
             let pen = &mut *self.pen.lock();
@@ -114,25 +123,6 @@ impl Keeper {
             }
             Some(Ok(())) => Ok(()),
             _ => self.reconcile(false).map(drop),
-        }
-    }
-
-    fn judge_last_run(&self, pen: &mut Pen, arrival: Arrival) -> Result<(), Refusal> {
-        let head = self.fleet.catalog.view().head()?;
-        if head.good >= head.generation {
-            return Ok(());
-        }
-        pen.baking.push_back((head.generation, Instant::now()));
-        match arrival {
-            Arrival::Upgrade => Ok(()),
-            Arrival::Fresh if head.starts < FATAL_STARTS => {
-                pen.store.write(|writer| {
-                    writer.head.starts += 1;
-                    Ok(())
-                })?;
-                self.publish(pen, Some(&Default::default()), None)
-            }
-            _ => self.undo(pen, Undo::After(head.good), Cause::Crash).map(drop),
         }
     }
 }

@@ -41,6 +41,9 @@ pub struct Status {
     pub clashes: Vec<Clash>,
     /// What is wrong with the store, until it is rebuilt.
     pub damage: Option<String>,
+    /// Tenants of the API may be missing since a rebuild, so the router is not ready.
+    #[serde(default)]
+    pub incomplete: bool,
     /// The last rebuild by this process that found damage, or else its last.
     pub rebuilt: Option<Rebuilt>,
     /// Newest first.
@@ -86,12 +89,25 @@ impl Keeper {
         self.findings.lock().is_reconciled
     }
 
+    /// Takes names of the files, each with whether it is held now.
+    pub(super) fn note_holds(&self, holds: impl IntoIterator<Item = (String, bool)>) {
+        let held = &mut self.findings.lock().held;
+        let mut all: BTreeMap<_, _> = held.drain(..).map(|name| (name, true)).collect();
+        all.extend(holds);
+        held.extend(all.into_iter().filter(|(_, is_held)| *is_held).map(|(name, _)| name));
+    }
+
     pub fn status(&self) -> Status {
         let view = self.fleet.catalog.view();
         let head = view.head().unwrap_or_default();
         let clashes = view.names(Kind::Clash, MAX_SHOWN).unwrap_or_default();
         let numbers = (1..=head.generation).rev().take(GENERATIONS_SHOWN as usize);
-        let generations = numbers.map_while(|number| view.generation(number).ok()?).collect();
+        let mut generations: Vec<_> =
+            numbers.map_while(|number| view.generation(number).ok()?).collect();
+        let oldest = generations.last().map_or(0, |oldest| oldest.generation);
+        let edits = head.edits.iter().flatten().rev().filter(|&&edit| edit < oldest);
+        generations.extend(edits.filter_map(|&edit| view.generation(edit).ok()?));
+        let held_by_api = view.names(Kind::Held, MAX_SHOWN).unwrap_or_default();
         let clashes = clashes.iter().filter_map(|host| Clash::over(host, &view)).collect();
         let findings = self.findings.lock();
         let rejection = |(name, why): (&String, &Invalid)| Rejection {
@@ -110,9 +126,10 @@ impl Keeper {
             warnings: findings.warnings.clone(),
             rejected_count: findings.rejected.len(),
             rejected: findings.rejected.iter().take(MAX_SHOWN).map(rejection).collect(),
-            held: findings.held.iter().take(MAX_SHOWN).map(shown).collect(),
+            held: findings.held.iter().chain(&held_by_api).take(MAX_SHOWN).map(shown).collect(),
             clashes,
             damage: findings.damage.clone(),
+            incomplete: head.is_incomplete,
             rebuilt: findings.rebuilt.clone(),
             generations,
         }
@@ -121,10 +138,10 @@ impl Keeper {
     /// The two keys that a reload cannot change.
     pub(super) fn awaiting_restart(&self) -> Vec<Diagnostic> {
         let now = self.launch.preamble();
-        let absolute = |path: &std::path::Path| std::path::absolute(path).ok();
+        let resolved = |path: &std::path::Path| path.canonicalize().ok();
         let configured = self.fleet.plan().config.state_dir.clone();
         let has_moved =
-            configured.is_some_and(|path| absolute(&path) != absolute(self.fleet.state_dir.path()));
+            configured.is_some_and(|path| resolved(&path) != resolved(self.fleet.state_dir.path()));
         let keys = [
             (
                 now.threads.is_some_and(|count| count.get() != self.threads),

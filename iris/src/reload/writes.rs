@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::prepare::NO_SEED;
 use super::taster::Trial;
 use super::{Clash, Keeper, Refusal, problem};
-use crate::config::{Bundle, Source, is_tenant_name, not_a_tenant_name};
+use crate::config::{Bundle, Keys, Source, is_tenant_name, not_a_tenant_name};
 use crate::store::db::{Cause, Kind, Record, SETTINGS, View};
 
 pub(super) const MAX_WAITING: usize = 128;
@@ -19,14 +19,31 @@ const BATCH: usize = 1000;
 
 pub struct Edit {
     pub name: String,
-    /// `None` removes the tenant.
-    pub config: Option<Bundle>,
+    pub operation: Operation,
+}
+
+pub enum Operation {
+    Put(Bundle),
+    /// For [`Bundle::patched`]. A tenant that is not there starts with no keys.
+    Patch(Keys),
+    Delete,
 }
 
 pub(super) struct Order {
     edits: Vec<Edit>,
     keep: Option<Duration>,
     reply: oneshot::Sender<Result<Written, Refusal>>,
+}
+
+impl Order {
+    /// Whether it patches a tenant that these change. It must then wait to see what becomes of them.
+    fn builds_on(&self, earlier: &[Self]) -> bool {
+        let is_changed =
+            |name| earlier.iter().flat_map(|order| &order.edits).any(|edit| edit.name == name);
+        self.edits.iter().any(|edit| {
+            matches!(edit.operation, Operation::Patch(_)) && is_changed(edit.name.as_str())
+        })
+    }
 }
 
 pub struct Written {
@@ -62,8 +79,16 @@ impl Keeper {
         // What earlier edits of the batch have made of a name is not in the view yet.
         let mut exists = HashMap::new();
         let mut trials = Vec::new();
-        let mut admit = |Edit { name, config }| {
-            let old = self.owned(&view, &name, config.is_some())?;
+        let mut admit = |Edit { name, operation }| {
+            let old = self.owned(&view, &name, !matches!(operation, Operation::Delete))?;
+            let config = match operation {
+                Operation::Put(config) => Some(config),
+                Operation::Patch(keys) => {
+                    let base = old.as_ref().map(|old| old.config.clone()).unwrap_or_default();
+                    Some(base.patched(keys).map_err(|error| Refusal::Invalid(error.into()))?)
+                }
+                Operation::Delete => None,
+            };
             let existed = exists.insert(name.clone(), config.is_some()).unwrap_or(old.is_some());
             let new = config.map(|config| (Source::Api, config));
             trials.push(Trial { name: name.clone(), old: old.map(|old| old.config), new });
@@ -114,9 +139,17 @@ impl Keeper {
         Ok(all_written)
     }
 
-    /// The tenant's record, if the API may change it.
+    /// The tenant's last acknowledged record, if the API may change it.
     fn owned(&self, view: &View, name: &str, is_put: bool) -> Result<Option<Record>, Refusal> {
-        if is_put && self.fleet.plan().config.seed.is_public() {
+        let config = &self.fleet.plan().config;
+        if is_put && !config.admin.tenant_writes {
+            let cause =
+                "this router takes no tenants by the API, since admin.tenant_writes is false";
+            let help = "list the tenant in the config, or give state_dir a volume that lasts; \
+                        in the Helm chart, set persistence.enabled";
+            return Err(Refusal::Conflict(problem(cause, help)));
+        }
+        if is_put && config.seed.is_public() {
             return Err(Refusal::Conflict(problem(
                 NO_SEED,
                 "set seed, or IRIS_SEED, before adding tenants",
@@ -125,7 +158,7 @@ impl Keeper {
         if !is_tenant_name(name) {
             return Err(Refusal::Invalid(not_a_tenant_name(name).at(None).into()));
         }
-        match view.record(name)? {
+        match view.acknowledged(name)? {
             Some(record) if record.source != Source::Api => {
                 let cause = format!("tenant {name:?} is owned by {}", record.source.describe());
                 Err(Refusal::Conflict(problem(cause, "change it there")))
@@ -136,11 +169,18 @@ impl Keeper {
 }
 
 pub(super) fn serve(keeper: &Weak<Keeper>, waiting: &Receiver<Order>) {
-    while let Some((first, keeper)) = waiting.recv().ok().zip(keeper.upgrade()) {
+    let mut deferred = None;
+    while let Some((first, keeper)) =
+        deferred.take().or_else(|| waiting.recv().ok()).zip(keeper.upgrade())
+    {
         let (mut edits, mut orders) = (first.edits.len(), vec![first]);
         while edits < BATCH
             && let Ok(order) = waiting.try_recv()
         {
+            if order.builds_on(&orders) {
+                deferred = Some(order);
+                break;
+            }
             edits += order.edits.len();
             orders.push(order);
         }

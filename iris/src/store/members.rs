@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::StateDir;
 
-const FILE: &str = "members.json";
+pub(super) const FILE: &str = "members.json";
 const VERSION: u32 = 1;
 
 /// By the pool's name.

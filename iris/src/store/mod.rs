@@ -1,9 +1,12 @@
 //! `state_dir`: what a router keeps between runs, and what tells the command line how to reach it.
 
+mod backup;
 pub mod db;
 pub mod durable;
 mod location;
 pub mod members;
+mod releases;
+mod run;
 pub mod verdicts;
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
@@ -14,6 +17,8 @@ use std::os::unix::fs::{DirBuilderExt as _, PermissionsExt as _};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+
+pub use run::Run;
 
 /// The socket at which the serving process takes a new supervisor, or an order to upgrade.
 pub const CONTROL: &str = "control";
@@ -40,9 +45,13 @@ impl StateDir {
         &self.0
     }
 
+    pub fn create(&self) -> io::Result<()> {
+        create_folder(&self.0)
+    }
+
     /// Creates the folder if need be, and keeps other routers out until the file is closed.
     pub fn lock(&self) -> io::Result<File> {
-        create_folder(&self.0)?;
+        self.create()?;
         // A folder with other contents may serve other users, and a mounted one may not be ours.
         if fs::read_dir(&self.0)?.next().is_none() {
             let _ = fs::set_permissions(&self.0, Permissions::from_mode(OWNER_ONLY));

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::StateDir;
 
-const FILE: &str = "verdicts.json";
+pub(super) const FILE: &str = "verdicts.json";
 const VERSION: u32 = 1;
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]

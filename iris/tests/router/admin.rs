@@ -156,7 +156,7 @@ fn a_wrong_path_or_method_is_told_apart() {
     let (_worker, setup) = setup("", "");
     let router = setup.start();
     for (method, path, status, allowed) in [
-        ("POST", "/v1/tenants/a", 405, Some("HEAD, GET, PUT, DELETE")),
+        ("POST", "/v1/tenants/a", 405, Some("HEAD, GET, PUT, PATCH, DELETE")),
         ("GET", "/v1/tenants/a/release", 405, Some("POST")),
         ("OPTIONS", "/metrics", 405, Some("HEAD, GET")),
         ("POST", "/v1/tenants/a/b/release", 404, None),

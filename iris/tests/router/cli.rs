@@ -195,7 +195,7 @@ fn run_serves_without_a_file_and_status_finds_it_by_address() {
     assert_fails(
         router.setup.run(&[&status[..], &["--token-file", "state"]].concat()),
         2,
-        &["state"],
+        &["--token-file"],
     );
     assert_fails(Setup::new("").run(&status), 1, &["admin token"]);
     assert_fails(router.setup.run(&["status", "--admin", &dead]), 1, &["cannot reach"]);

@@ -3,8 +3,10 @@
 
 mod admin;
 mod admission;
+mod backup;
 mod bulk;
 mod cli;
+mod crashes;
 mod curl;
 mod discovery;
 mod failover;
@@ -21,8 +23,10 @@ mod reuse;
 mod rollout;
 mod rotation;
 mod rules;
+mod secrets;
 mod shutdown;
 mod sidecar;
+mod state_dir;
 mod store;
 mod streaming;
 mod supervisor;

@@ -170,7 +170,9 @@ fn play(router: &Router, seed: u64) -> usize {
 fn nobody_sees_another_tenants_bytes_or_fails_because_of_them() {
     let workers = [(); 2].map(|()| Mock::new(serve));
     let addresses = workers.each_ref().map(|worker| worker.address.as_str());
-    let router = Router::start(&(listener("http", "") + &pool("", &addresses)));
+    // Half a head and a 204 make a response without an end.
+    let pool = pool("timeouts.stream = '100ms'", &addresses);
+    let router = Router::start(&(listener("http", "") + &pool));
 
     let spoilt: usize = thread::scope(|scope| {
         let router = &router;

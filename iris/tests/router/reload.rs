@@ -303,11 +303,56 @@ fn a_rollback_brings_back_no_revoked_token_and_a_rotation_no_rolled_back_text() 
         if token == "second" {
             assert_eq!(router.setup.run(&["rollback"]).0, 0);
         }
-        assert_eq!(
-            (router.tenant_of("a"), router.config()["generation"].take()),
-            ("a".into(), json!(3))
-        );
+        assert_eq!(router.tenant_of("a"), "a");
     }
+}
+
+#[test]
+fn a_plain_rollback_undoes_the_last_edit_however_many_signups_followed_and_says_so() {
+    let worker = Mock::echoing("");
+    let version = |rules| {
+        config(
+            &worker.address,
+            &format!("reload.bake = '0s'\nreload.generations = 3\nrules = [{rules}]"),
+        )
+    };
+    let router = Router::start(&version(""));
+    router.setup.configure(&version("{ name = 'oops', path = '/' }"));
+    router.reload();
+    for number in 0..10 {
+        router.put(&format!("t{number}"), json!({ "hosts": [format!("h{number}")] }));
+    }
+
+    let (_, preview) = router.setup.run(&["rollback", "--dry-run"]);
+    assert!(
+        preview.contains("undoes generation 2 (files") && preview.ends_with(": the settings\n"),
+        "{preview}"
+    );
+    assert_eq!(router.tenant_of("h9"), "403");
+    assert!(router.setup.run(&["rollback"]).1.starts_with(&preview));
+    assert_eq!(["h0", "h9"].map(|host| router.tenant_of(host)), ["t0", "t9"]);
+    assert!(router.setup.run(&["rollback"]).1.contains("no change to the files"));
+}
+
+#[test]
+fn an_empty_file_replaces_no_tenant_that_has_keys() {
+    let worker = Mock::echoing("");
+    let setup = Setup::new(&config(
+        &worker.address,
+        "tenancy.dir = 'd'\ntenancy.patterns = ['{tenant}.app']",
+    ));
+    let router = setup.file("d/acme.toml", "hosts = ['acme.test']").file("d/new.toml", "").start();
+    for empty in ["", "\u{feff}\r\n", "# generated\n"] {
+        router.setup.write("d/acme.toml", empty);
+        let (status, output) = router.setup.run(&["reload"]);
+        assert!(status == 2 && output.contains("its file is empty"), "{output}");
+        assert_eq!(router.tenant_of("acme.test"), "acme");
+    }
+    assert_eq!(router.api("/v1/tenants/new")["source"], "dir");
+
+    router.setup.write("d/acme.toml", "hosts = []");
+    router.reload();
+    assert_eq!(router.api("/v1/tenants/acme")["hosts"], json!([]));
 }
 
 #[test]

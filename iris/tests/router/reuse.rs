@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use crate::support::{Message, Mock, Peer, Router, Setup, listener, pool, wait_until};
 
@@ -201,7 +202,7 @@ fn a_worker_that_serves_one_connection_at_a_time_is_not_held_by_any_threads_idle
 }
 
 #[test]
-fn closed_connections_hold_no_local_port() {
+fn only_a_hundred_connections_a_second_close_gracefully_and_so_hold_a_local_port() {
     let worker = Numbering::start();
     let router = on_one_thread("", "worker_capacity = 1", &[&worker.mock.address]);
     let port: u16 = worker.mock.address.rsplit(':').next().unwrap().parse().unwrap();
@@ -211,11 +212,12 @@ fn closed_connections_hold_no_local_port() {
         remotes.filter(|remote| *remote == format!("0100007F:{port:04X}")).count()
     };
 
-    let before = sockets_to_worker();
+    let began = Instant::now();
     let mut client = router.connect();
-    for number in 0..200 {
+    for number in 0..2000 {
         get(&mut client, &format!("t{number}.test"));
         post(&mut client, &format!("u{number}.test"));
     }
-    assert!(sockets_to_worker() < before + 10);
+    let held = sockets_to_worker() as f64;
+    assert!((100.0..110.0 + 100.0 * began.elapsed().as_secs_f64()).contains(&held), "{held}");
 }

@@ -58,3 +58,88 @@ fn a_mounted_secret_is_rotated_twice_and_a_bad_pair_leaves_the_old_one() {
     let router = router.kill().start();
     assert!(is_served(&router, "v3.own") && is_served(&router, "v3.shared"));
 }
+
+/// A listener, a tenant of the main file and one of the folder, each with a certificate for `v1`.
+fn with_three_certificates(worker: &Mock) -> Router {
+    let top = "tenancy.dir = 'd'\ntenants.main = { hosts = ['*.main'], cert = 'main.pem' }\ntenants.shared.hosts = ['*.shared']\n";
+    let setup =
+        Setup::new(&(top.to_owned() + &listener("https", "") + &pool("", &[&worker.address])));
+    setup.write("d/dir.toml", "hosts = ['*.dir']\ncert = 'dir.pem'\n");
+    renew(&setup, "v1");
+    setup.start()
+}
+
+const CERTIFICATES: [(&str, &str); 3] =
+    [("default.pem", "shared"), ("main.pem", "main"), ("d/dir.pem", "dir")];
+
+fn renew(setup: &Setup, version: &str) {
+    for (file, domain) in CERTIFICATES {
+        setup.write(file, AUTHORITY.issue(&[&format!("{version}.{domain}")]).concat());
+    }
+}
+
+fn all_are_served(router: &Router, version: &str) -> bool {
+    CERTIFICATES.iter().all(|(_, domain)| is_served(router, &format!("{version}.{domain}")))
+}
+
+fn rewrite(router: &Router, file: &str, change: impl FnOnce(String) -> String) {
+    router.setup.write(file, change(fs::read_to_string(router.setup.path(file)).unwrap()));
+}
+
+#[test]
+fn certificates_are_renewed_while_their_config_has_a_typo() {
+    let worker = Mock::echoing("");
+    let mut router = with_three_certificates(&worker);
+    for (file, versions) in [("d/dir.toml", ["v2", "v3"]), ("iris.toml", ["v4", "v5"])] {
+        rewrite(&router, file, |text| text + "shardsize = 2\n");
+        assert_eq!(router.setup.run(&["reload"]).0, 2);
+        for version in versions {
+            renew(&router.setup, version);
+            wait_until("all are renewed", || all_are_served(&router, version));
+        }
+    }
+    assert_eq!(router.metric("iris_config_ok"), 0);
+
+    let setup = router.stop();
+    renew(&setup, "v6");
+    router = setup.start();
+    assert!(all_are_served(&router, "v6"));
+}
+
+#[test]
+fn a_rollback_passes_over_renewals_and_they_go_on_while_its_edit_is_held() {
+    let worker = Mock::echoing("");
+    let router = with_three_certificates(&worker);
+    rewrite(&router, "iris.toml", |text| {
+        text.replace("tenancy.dir", "limits.connections = 99\ntenancy.dir")
+            .replace("cert = 'main.pem'", "cert = 'main.pem', weight = 2")
+    });
+    router.reload();
+    renew(&router.setup, "v2");
+    router.reload();
+
+    assert_eq!(router.setup.json(&["rollback"])["undoes"]["generation"], 2);
+    assert!(all_are_served(&router, "v2"));
+    renew(&router.setup, "v3");
+    wait_until("all are renewed", || all_are_served(&router, "v3"));
+    assert_eq!(router.config()["held"], serde_json::json!(["the main file", "main"]));
+
+    assert_eq!(router.setup.run(&["rollback", "--to", "1"]).0, 0);
+    assert!(all_are_served(&router, "v3"));
+}
+
+#[test]
+fn a_certificate_that_the_api_renewed_is_undone_only_by_naming_that_change() {
+    let worker = Mock::echoing("");
+    let router = with_three_certificates(&worker);
+    for version in ["v1.api", "v2.api"] {
+        router.put(
+            "api",
+            serde_json::json!({ "hosts": ["*.api"], "cert": AUTHORITY.issue(&[version]).concat() }),
+        );
+    }
+    assert_eq!(router.setup.run(&["rollback", "--to", "2"]).0, 0);
+    assert!(is_served(&router, "v2.api"));
+    assert_eq!(router.setup.run(&["rollback", "--only", "3"]).0, 0);
+    assert!(is_served(&router, "v1.api"));
+}

@@ -22,6 +22,12 @@ fn add(router: &Router, name: &str) -> Option<u16> {
     router.send_admin("PUT", &format!("/v1/tenants/{name}"), &keys).map(|answer| answer.status())
 }
 
+/// Without waiting until it is ready.
+fn launch(setup: Setup) -> Router {
+    let command = setup.command(&["run"]);
+    setup.launch(command)
+}
+
 /// Changes so many bytes in every copy of a tenant's record, and none in its history.
 fn damage(setup: &Setup, name: &str, count: usize) {
     let (mut bytes, start) = (fs::read(setup.path(STORE)).unwrap(), format!("t{name}{{\"source\""));
@@ -121,7 +127,7 @@ fn a_damaged_record_is_mended_or_comes_back_from_its_file_or_history_or_is_named
     }
     fs::write(setup.path(STORE), bytes).unwrap();
 
-    let router = setup.start();
+    let router = launch(setup);
     wait_until("it is rebuilt", || {
         !router.config()["rebuilt"].is_null() && router.tenant_of("filed.test") == "filed"
     });
@@ -159,8 +165,72 @@ fn a_store_without_its_header_is_rebuilt_at_the_start_or_by_command() {
         assert_eq!(router.news().contains(&"store_rebuilt".into()), !by_command);
         setup = router.stop();
     }
+}
+
+#[test]
+fn a_store_that_is_removed_or_replaced_while_it_serves_is_written_back_whole() {
+    let (_worker, setup) = setup("");
+    let mut router = setup.start();
+    let older = fs::read(router.setup.path(STORE)).unwrap();
+    let mut acknowledged = Vec::new();
+    for fault in 0..2 {
+        match fault {
+            0 => fs::remove_file(router.setup.path(STORE)).unwrap(),
+            _ => router.setup.write(STORE, &older),
+        }
+        let name = format!("t{fault}");
+        wait_until("a write is taken", || add(&router, &name) == Some(201));
+        acknowledged.push(name);
+        assert!(router.news().ends_with(&["store_damaged".into(), "store_rebuilt".into()]));
+
+        router = router.kill().start();
+        acknowledged
+            .iter()
+            .for_each(|name| assert_eq!(&router.tenant_of(&format!("{name}.test")), name));
+    }
+}
+
+#[test]
+fn a_store_that_has_lost_tenants_of_the_api_is_not_ready_until_someone_accepts_that() {
+    let truncate = |setup: &Setup, size| {
+        fs::File::options().write(true).open(setup.path(STORE)).unwrap().set_len(size).unwrap()
+    };
+    let (_worker, setup) = setup("");
+    let mut router = setup.start();
+    for fault in ["removed", "emptied", "cut", "cut while serving"] {
+        assert_eq!(add(&router, "a"), Some(201), "{fault}");
+        if fault == "cut while serving" {
+            truncate(&router.setup, 4096);
+            assert_eq!(add(&router, "b"), Some(503));
+        } else {
+            let setup = router.stop();
+            match fault {
+                "removed" => fs::remove_file(setup.path(STORE)).unwrap(),
+                _ => truncate(&setup, if fault == "cut" { 4096 } else { 0 }),
+            }
+            router = launch(setup);
+        }
+
+        for _ in 0..2 {
+            wait_until("it says so", || router.news().contains(&"store_incomplete".into()));
+            assert_eq!(router.admin("GET", "/ready").status(), 503, "{fault}");
+            assert_eq!(router.metric("iris_store_damaged"), 1);
+            router = launch(router.stop());
+        }
+        assert_eq!(router.setup.run(&["rebuild"]).0, 1);
+        assert_eq!(router.setup.run(&["rebuild", "--accept-loss"]).0, 0);
+        router = router.ready().stop().start();
+    }
+}
+
+#[test]
+fn a_missing_store_whose_tenants_were_all_in_files_has_lost_nothing() {
+    let (_worker, setup) = setup("");
+    let setup = setup.start().stop();
     fs::remove_file(setup.path(STORE)).unwrap();
-    assert!(setup.start().setup.run(&["status"]).1.contains("store.redb is missing"));
+    let router = setup.start();
+    assert!(router.setup.run(&["status"]).1.contains("store.redb is missing"));
+    assert_eq!(router.tenant_of("filed.test"), "filed");
 }
 
 /// Every later release must open it. The config is empty, so all that is served comes from the store.

@@ -53,42 +53,6 @@ fn a_connection_made_while_the_serving_process_is_dead_is_served_by_the_next() {
 }
 
 #[test]
-fn a_crash_rolls_back_what_has_not_baked_and_only_that() {
-    let (_worker, router) = start("reload.bake = '10ms'");
-    router.put("baked", json!({ "hosts": ["baked"] }));
-    wait_until("it has baked", || router.config()["last_good"] == 2);
-    let text = std::fs::read_to_string(router.setup.path("iris.toml")).unwrap();
-    router.setup.write("iris.toml", text.replace("'10ms'", "'1h'").replace("['a']", "['moved']"));
-    router.reload();
-    router.put("fresh", json!({ "hosts": ["fresh"] }));
-
-    router.crash();
-    let served = || ["baked", "fresh", "a", "moved"].map(|host| router.tenant_of(host));
-    assert_eq!(served(), ["baked", "421", "a", "421"]);
-    assert!(router.news().contains(&"config_rolled_back".into()));
-    let rollback = router.config()["generations"][0].take();
-    assert_eq!(
-        (&rollback["cause"], &rollback["tenants"]),
-        (&json!("crash"), &json!(["a", "fresh"]))
-    );
-    router.reload();
-    router.crash();
-    assert_eq!(served(), ["baked", "421", "a", "421"]);
-    router.setup.run(&["rollback", "--to", "4"]);
-    assert_eq!(served(), ["baked", "fresh", "421", "a"]);
-}
-
-#[test]
-fn a_change_that_takes_the_supervisor_with_it_again_and_again_is_rolled_back_too() {
-    let (_worker, mut router) = start("reload.bake = '1h'");
-    router.put("fresh", json!({ "hosts": ["fresh"] }));
-    for expected in ["fresh", "fresh", "fresh", "421"] {
-        router = router.kill().start();
-        assert_eq!(router.tenant_of("fresh"), expected);
-    }
-}
-
-#[test]
 fn a_dead_supervisor_fails_no_request_and_is_replaced_by_a_stand_in_and_then_by_a_new_run() {
     let (_worker, router) = start("");
     let failures = under_load(&[router.address(0)], "a", || {
@@ -98,17 +62,47 @@ fn a_dead_supervisor_fails_no_request_and_is_replaced_by_a_stand_in_and_then_by_
     assert_eq!(failures, [0; 0]);
     router.crash();
 
-    let (serving, mut next) = (router.serving(), router.setup.command(&["run"]));
-    let mut next =
-        next.stderr(std::fs::File::create(router.setup.path("next.log")).unwrap()).spawn().unwrap();
-    wait_until("the new run supervises", || {
-        std::fs::read_to_string(router.setup.path("next.log")).unwrap().contains("supervising")
+    let old = router.serving();
+    let status_with = |token: &str| {
+        let request =
+            format!("GET /v1/workers HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\n\r\n");
+        Peer::connect(router.admin_address()).send(request).response().status()
+    };
+    let mut command = router.setup.command(&["run", "--log-format", "text"]);
+    command
+        .env("IRIS_ADMIN_TOKEN", "fresh")
+        .stderr(std::fs::File::create(router.setup.path("next.log")).unwrap());
+    let mut next = None;
+    let failures = under_load(&[router.address(0)], "a", || {
+        next = Some(command.spawn().unwrap());
+        wait_until("the old process has gone", || {
+            router.events("stopped").iter().any(|event| event["pid"] == old.as_raw_pid())
+        });
     });
-    assert_eq!((router.serving(), router.tenant_of("a")), (serving, "a".into()));
+    assert_eq!(failures, [0; 0]);
+    assert_eq!((status_with("fresh"), router.admin("GET", "/v1/workers").status()), (200, 401));
+    assert!(
+        std::fs::read_to_string(router.setup.path("next.log")).unwrap().contains("INFO serving")
+    );
     assert!(router.setup.run(&["run"]).1.contains("another router is using it"));
+
+    let mut next = next.unwrap();
     kill_process(rustix::process::Pid::from_child(&next), Signal::TERM).unwrap();
     assert!(next.wait().unwrap().success());
     assert!(std::net::TcpStream::connect(router.address(0)).is_err());
+}
+
+#[test]
+fn a_new_run_that_cannot_start_leaves_no_process_of_the_earlier_one() {
+    let (_worker, router) = start("");
+    router.signal(Signal::KILL);
+    wait_until("a stand-in supervises", || !router.events("supervising").is_empty());
+
+    let mut command = router.setup.command(&["run"]);
+    let next = command.env("IRIS_ADMIN_TOKEN", "two words").output().unwrap();
+    assert_eq!(next.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&next.stderr).contains("IRIS_ADMIN_TOKEN is not a token"));
+    wait_until("nothing listens", || std::net::TcpStream::connect(router.admin_address()).is_err());
 }
 
 #[test]

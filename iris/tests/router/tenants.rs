@@ -27,7 +27,7 @@ fn a_change_by_api_is_in_force_when_it_is_answered_and_after_a_restart() {
         201
     );
     assert_eq!((kept.get("a.test", "/").text(), kept.get("x.y.a.test", "/").text()), ("a", "a"));
-    assert!(!router.admin("GET", "/v1/tenants/a").text().contains("BEGIN"));
+    assert!(!router.admin("GET", "/v1/tenants/a").text().contains("PRIVATE"));
 
     let router = router.kill().start();
     assert_eq!(
@@ -117,7 +117,8 @@ fn a_host_goes_by_source_and_then_to_the_earlier_claim() {
         (router.tenant_of("x.test"), &router.config()["clashes"]),
         ("a-second".into(), &json!([]))
     );
-    assert_eq!(router.setup.run(&["rollback"]).0, 0);
+    let removal = router.config()["generation"].to_string();
+    assert_eq!(router.setup.run(&["rollback", "--only", &removal]).0, 0);
     assert_eq!(router.tenant_of("x.test"), "z-first");
 }
 

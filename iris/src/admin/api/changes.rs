@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::{Error, Query, aside};
-use crate::config::{Bundle, Problem, without_bom};
-use crate::reload::{Clash, Edit, Keeper, Refusal, Rejection};
+use crate::config::{Bundle, Keys, Problem, without_bom};
+use crate::reload::{Clash, Edit, Keeper, Operation, Refusal, Rejection};
 
 /// In one request. It makes one generation, and other changes wait for it.
 const MAX_LINES: usize = 10_000;
@@ -39,38 +40,45 @@ pub struct RejectedLine {
     pub rejection: Rejection,
 }
 
-/// Without a body, it removes the tenant. Returns whether it was there before, too.
+/// What a request asks for one tenant, with its body.
+pub enum TenantChange {
+    Put(Bytes),
+    Patch(Bytes),
+    Delete,
+}
+
+/// Returns whether the tenant was there before, too.
 pub async fn change_tenant(
     keeper: &Keeper,
     name: String,
-    body: Option<&[u8]>,
+    change: TenantChange,
     query: Query,
 ) -> Result<(bool, Changed), Error> {
     query.finish()?;
-    let read = |body| {
+    let read = |body: &[u8]| {
         let mut keys = object(body)?;
         match keys.remove("name") {
             Some(given) if given != *name => {
                 Err(invalid("the body names another tenant", "leave the name out"))
             }
-            _ => Bundle::from_json(keys).map_err(|error| Refusal::Invalid(error.into())),
+            _ => Ok(keys),
         }
     };
-    let edit = Edit { config: body.map(read).transpose()?, name: name.clone() };
-    let mut written = keeper.write(vec![edit], None).await?;
+    let operation = match &change {
+        TenantChange::Put(body) => whole(read(body)?)?,
+        TenantChange::Patch(body) => Operation::Patch(read(body)?),
+        TenantChange::Delete => Operation::Delete,
+    };
+    let mut written = keeper.write(vec![Edit { name: name.clone(), operation }], None).await?;
     let existed = written.outcomes.pop().unwrap_or(Ok(false))?;
-    if !existed && body.is_none() {
+    if !existed && matches!(change, TenantChange::Delete) {
         return Err(Error::no_tenant(format!("there is no tenant {name:?}")));
     }
     Ok((existed, Changed { name, generation: written.generation, clashes: written.clashes }))
 }
 
 /// Each line stands or falls alone.
-pub async fn import(
-    keeper: &Keeper,
-    body: bytes::Bytes,
-    mut query: Query,
-) -> Result<Imported, Error> {
+pub async fn import(keeper: &Keeper, body: Bytes, mut query: Query) -> Result<Imported, Error> {
     let span = |text: &str| humantime::parse_duration(text).ok().filter(|span| *span <= MAX_KEEP);
     let keep = query.take("keep", "a duration of up to 30 days, such as 1h", span)?;
     query.finish()?;
@@ -94,11 +102,11 @@ pub async fn import(
             rejection: Rejection { tenant, errors: refusal.explain().0 },
         });
     };
-    for (line, (name, config)) in all {
-        match config {
-            Ok(config) => {
+    for (line, (name, operation)) in all {
+        match operation {
+            Ok(operation) => {
                 sent.push((line, name.clone()));
-                edits.push(Edit { name, config });
+                edits.push(Edit { name, operation });
             }
             Err(refusal) => reject(line, name, refusal),
         }
@@ -117,8 +125,8 @@ fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     (1..).zip(text.split(|&byte| byte == b'\n')).filter(|(_, line)| !line.trim_ascii().is_empty())
 }
 
-/// A name, if it has one, and a tenant's keys or `None` for `"remove": true`.
-fn read_line(line: &[u8]) -> (String, Result<Option<Bundle>, Refusal>) {
+/// A name, if it has one, and what to do with it.
+fn read_line(line: &[u8]) -> (String, Result<Operation, Refusal>) {
     let mut keys = match object(line) {
         Ok(keys) => keys,
         Err(refusal) => return (String::new(), Err(refusal)),
@@ -129,19 +137,21 @@ fn read_line(line: &[u8]) -> (String, Result<Option<Bundle>, Refusal>) {
             Err(invalid("the line has no name", "add one, as in {\"name\": \"acme\"}")),
         );
     };
-    let config = match keys.remove("remove") {
-        Some(Value::Bool(true)) => Ok(None),
-        None | Some(Value::Bool(false)) => {
-            Bundle::from_json(keys).map(Some).map_err(|error| Refusal::Invalid(error.into()))
-        }
+    let operation = match keys.remove("remove") {
+        Some(Value::Bool(true)) => Ok(Operation::Delete),
+        None | Some(Value::Bool(false)) => whole(keys),
         Some(_) => {
             Err(invalid("remove is neither true nor false", "write one of them, without quotes"))
         }
     };
-    (name, config)
+    (name, operation)
 }
 
-fn object(text: &[u8]) -> Result<Map<String, Value>, Refusal> {
+fn whole(keys: Keys) -> Result<Operation, Refusal> {
+    Bundle::from_json(keys).map(Operation::Put).map_err(|error| Refusal::Invalid(error.into()))
+}
+
+fn object(text: &[u8]) -> Result<Keys, Refusal> {
     const HELP: &str = "send an object with a tenant's keys, such as {\"hosts\": [\"acme.com\"]}";
     match serde_json::from_slice(without_bom(text)) {
         Ok(Value::Object(keys)) => Ok(keys),

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Error, Query};
 use crate::fleet::timestamp;
-use crate::reload::{Keeper, Reloaded, Status, Undo};
-use crate::store::db::{Generation, Rebuilt};
+use crate::reload::{Keeper, Reloaded, Rollback, Status, Undo};
+use crate::store::db::Rebuilt;
 
 #[derive(Serialize, Deserialize)]
 pub struct ConfigState {
@@ -16,12 +16,6 @@ pub struct ConfigState {
     pub restarts: u64,
     #[serde(flatten)]
     pub status: Status,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct RolledBack {
-    /// `None` if there was nothing to undo.
-    pub change: Option<Generation>,
 }
 
 pub fn show_config(keeper: &Keeper, restarts: u64, query: Query) -> Result<ConfigState, Error> {
@@ -42,21 +36,26 @@ pub fn reload(keeper: &Keeper, mut query: Query) -> Result<Reloaded, Error> {
     Ok(keeper.reload(force)?)
 }
 
-pub fn roll_back(keeper: &Keeper, mut query: Query) -> Result<RolledBack, Error> {
+pub fn roll_back(keeper: &Keeper, mut query: Query) -> Result<Rollback, Error> {
     let mut number = |name| query.take(name, "a generation's number", |text| text.parse().ok());
     let undo = match (number("to")?, number("only")?) {
-        (None, None) => Undo::Last,
+        (None, None) => Undo::LastEdit,
         (Some(target), None) => Undo::After(target),
         (None, Some(generation)) => Undo::Only(generation),
         _ => {
             return Err(Error::invalid("both to and only are given", "give one"));
         }
     };
+    let is_dry_run = query.flag("dry_run")?;
     query.finish()?;
-    Ok(RolledBack { change: keeper.roll_back(undo)? })
+    Ok(if is_dry_run { keeper.preview_rollback(undo) } else { keeper.roll_back(undo) }?)
 }
 
-pub fn rebuild(keeper: &Keeper, query: Query) -> Result<Rebuilt, Error> {
+pub fn rebuild(keeper: &Keeper, mut query: Query) -> Result<Rebuilt, Error> {
+    let accepts_loss = query.flag("accept_loss")?;
     query.finish()?;
+    if accepts_loss {
+        keeper.accept_loss()?;
+    }
     Ok(keeper.rebuild()?)
 }

@@ -15,8 +15,8 @@ mod workers;
 use http::StatusCode;
 
 pub use changes::{Changed, Imported, MAX_BATCH, RejectedLine};
-pub(super) use changes::{change_tenant, import};
-pub use config::{ConfigState, RolledBack};
+pub(super) use changes::{TenantChange, change_tenant, import};
+pub use config::ConfigState;
 pub(super) use config::{rebuild, reload, roll_back, show_config};
 pub(super) use drains::{drain, undrain};
 pub use error::Error;

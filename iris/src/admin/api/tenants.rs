@@ -7,7 +7,7 @@ use iris_core::Standing;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Worker};
-use crate::config::{Directory, Source, Terms, is_tenant_name};
+use crate::config::{Directory, Keys, Source, Terms, is_tenant_name};
 use crate::fleet::{Direct, Fleet, Plan, describe_withheld, timestamp};
 use crate::store::db::Record;
 use crate::store::verdicts::Evidence;
@@ -56,7 +56,8 @@ impl From<Standing> for TenantState {
 pub struct TenantDetail {
     #[serde(flatten)]
     pub tenant: Tenant,
-
+    /// Its keys as the API takes them, without the private key. `None` unless it is listed.
+    pub settings: Option<Keys>,
     pub pool: String,
     pub layers: Shards,
     /// Its footprint now, with any workers that it has grown into.
@@ -137,6 +138,7 @@ fn detail(
         pinned: routing.pins().any(|pin| pin == number),
     };
     TenantDetail {
+        settings: record.as_ref().map(|record| record.config.to_public_json()),
         tenant: summary(plan, name, state, record),
         pool: pool.config.name.clone(),
         layers: shards(&pool.routing, name, policy.shard_size),

@@ -9,12 +9,13 @@ use tokio::time::{Instant, sleep};
 use super::journal::{Journal, Step};
 use super::vitals::Vitals;
 use super::{Outcome, PLANNED_PAUSE, Rollout};
-use crate::admin::api::{ConfigState, RolledBack};
+use crate::admin::api::ConfigState;
 use crate::cli::Failure;
 use crate::cli::import::{locate, send_lines};
 use crate::cli::output::counted;
 use crate::cli::remote::{Remote, route};
 use crate::config::Invalid;
+use crate::reload::Rollback;
 
 /// How long routers keep what is needed to undo it, and so how long a pause may last.
 const KEEP: &str = "24h";
@@ -183,7 +184,7 @@ async fn undo_step(router: &Remote, step: &Step) -> Result<(), Failure> {
     };
     for generation in generations.iter().rev() {
         let path = route(&["config", "rollback"], &[("only", Some(&generation.to_string()))]);
-        router.call::<RolledBack>(Method::POST, &path).await?;
+        router.call::<Rollback>(Method::POST, &path).await?;
     }
     Ok(())
 }

@@ -80,7 +80,7 @@ impl<'a> Forward<'a> {
             let mut state =
                 Progress::new(self.request, trip.lease.sent(trip.now(), self.request.is_whole));
             let broken = match self.pump(trip, &mut link, &mut state).await {
-                Ok(answer) => return self.conclude(trip, link, answer, &state).await,
+                Ok(answer) => return self.conclude(trip, link, answer, &state, is_reused).await,
                 Err(broken) => broken,
             };
             match state.answer {
@@ -159,6 +159,7 @@ impl<'a> Forward<'a> {
         mut link: Link,
         answer: Answer,
         state: &Progress,
+        was_reused: bool,
     ) -> Result<(), Setback> {
         self.record.status = Some(answer.status.as_u16());
         if answer.status == StatusCode::SWITCHING_PROTOCOLS
@@ -173,9 +174,9 @@ impl<'a> Forward<'a> {
         let is_wanted = answer.keeps_alive && !answer.status.is_server_error();
         match state.upload {
             Upload::Done if is_wanted => {
-                trip.reuse().release(trip.lease.worker(), link, self.request);
+                trip.reuse().release(trip.lease.worker(), link, self.request, was_reused);
             }
-            Upload::Done => link.close(),
+            Upload::Done => link.close(trip.endpoint()),
             // The worker must see where the body was cut, after all that came before.
             _ => drop(link),
         }
@@ -219,6 +220,6 @@ async fn connect(trip: &Trip<'_>) -> Result<Link, (Failure, Reason)> {
 
     let channel = trip.dial(Security::OfPool, Opener::Router).await?;
     let limits = head_limits(&trip.call.plan().config.limits);
-    let link = Link::new(channel, trip.pool.config.protocol, limits).await;
+    let link = Link::new(channel, trip.endpoint(), trip.pool.config.protocol, limits).await;
     link.map_err(|_| (Failure::Unsent, Reason::ConnectFailed))
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use iris_core::Rng;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
@@ -27,11 +28,19 @@ const MAX_IDLE: u32 = 1024;
 /// The longest that a request waits for another thread to close a link.
 const EVICTION_WAIT: Duration = Duration::from_millis(50);
 
+/// When links are opened by the thousand and few are reused, keeping them only makes them dearer to
+/// close. One in so many is still kept, so that each busy tenant soon has its own.
+const MAX_MISSES: u32 = 1024;
+const MISSES_PER_HIT: u32 = 4;
+const KEPT_ONE_IN: u32 = 64;
+
 #[derive(Default)]
 pub(in crate::proxy) struct IdleLinks {
     /// By the serial of their endpoint.
     queues: RefCell<HashMap<u64, Queue>>,
     count: Cell<usize>,
+    /// New links of late, less [`MISSES_PER_HIT`] for each one that was reused.
+    misses: Cell<u32>,
 }
 
 /// The links to one worker, oldest first.
@@ -58,8 +67,17 @@ impl IdleLinks {
             if net::now() < expires && link.is_usable(carefully) {
                 return Some(link);
             }
-            link.close();
+            link.close(endpoint);
         }
+    }
+
+    /// Counts a link that is done with its request. Returns whether pooling it is likely to pay.
+    pub(super) fn is_worth_keeping(&self, was_reused: bool, rng: &mut Rng) -> bool {
+        self.misses.update(|misses| match was_reused {
+            true => misses.saturating_sub(MISSES_PER_HIT),
+            false => misses.saturating_add(1),
+        });
+        was_reused || self.misses.get() <= MAX_MISSES || rng.u32(..KEPT_ONE_IN) == 0
     }
 
     pub(super) fn put(&self, fleet: &Fleet, pool: &Pool, worker: usize, owner: Owner, link: Link) {
@@ -121,6 +139,7 @@ impl IdleLinks {
                 _ = sweeps.tick() => {
                     let now = Instant::now();
                     self.close_while(|expires| expires <= now);
+                    self.misses.update(|misses| misses - misses.div_ceil(16));
                 }
                 eviction = evictions.recv() => eviction.into_iter().for_each(|e| self.evict(&e)),
             }
@@ -149,7 +168,7 @@ impl IdleLinks {
     }
 
     fn close_at(&self, queue: &mut Queue, position: usize) -> bool {
-        self.remove(queue, position).map(|(_, link)| link.close()).is_some()
+        self.remove(queue, position).map(|(_, link)| link.close(&queue.endpoint)).is_some()
     }
 
     fn remove(&self, queue: &mut Queue, position: usize) -> Option<(Instant, Link)> {

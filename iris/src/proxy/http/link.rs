@@ -17,6 +17,7 @@ use super::http1::Http1End;
 use super::http2::{Http2End, STREAM_WINDOW};
 use super::outbound::Outbound;
 use crate::config::WorkerProtocol;
+use crate::fleet::Endpoint;
 use crate::net::{BUFFER_SIZE, Channel};
 use crate::sys;
 use crate::wire::http::{
@@ -58,6 +59,7 @@ impl Drop for Http2Link {
 impl Link {
     pub(super) async fn new(
         channel: Channel,
+        endpoint: &Endpoint,
         protocol: WorkerProtocol,
         limits: HeadLimits,
     ) -> Result<Self, Fault> {
@@ -68,7 +70,9 @@ impl Link {
             return Ok(Self::Http1(Box::new(link)));
         }
         // Its socket goes to the task below, out of the reach of `close`. Frames show what is whole.
-        channel.stream.reset_on_close();
+        if !endpoint.may_close_gracefully() {
+            channel.stream.reset_on_close();
+        }
         let scheme = if channel.stream.is_tls() { "https" } else { "http" };
         // This waits for nothing from the worker: it only writes the preface.
         let (requests, frames) = h2::client::Builder::new()
@@ -185,12 +189,12 @@ impl Link {
         }
     }
 
-    /// Closes it between requests. A reset frees the local port at once, where a FIN would hold it
-    /// for a minute in TIME-WAIT. It also discards what is unsent, so a body must have left.
-    pub(super) fn close(self) {
+    /// Closes it between requests. A reset discards what is unsent, so a body must have left.
+    pub(super) fn close(self, endpoint: &Endpoint) {
         if let Self::Http1(link) = &self {
             let stream = &link.end.channel.stream;
-            if !(link.has_sent_body && sys::has_unsent_bytes(stream.as_fd())) {
+            let is_sending = || link.has_sent_body && sys::has_unsent_bytes(stream.as_fd());
+            if !endpoint.may_close_gracefully() && !is_sending() {
                 stream.reset_on_close();
             }
         }

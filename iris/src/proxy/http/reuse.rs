@@ -80,7 +80,13 @@ impl<'a> Reuse<'a> {
     }
 
     /// Pools or closes a link that has carried `request` and the whole of its response.
-    pub(super) fn release(&self, worker: usize, mut link: Link, request: &Outbound) {
+    pub(super) fn release(
+        &self,
+        worker: usize,
+        mut link: Link,
+        request: &Outbound,
+        was_reused: bool,
+    ) {
         let config = &self.pool.config;
         // HTTP/2 frames a body itself, so one that is left unread cannot pass for a request.
         let may_leave_body = !request.framing.is_empty()
@@ -90,8 +96,10 @@ impl<'a> Reuse<'a> {
         let has_no_owner = may_leave_body && self.call.trusted.get() && !request.logs_in_connection;
         // A PROXY header describes one client for the life of the connection.
         let is_pooled = config.proxy_protocol.is_none() && !config.timeouts.idle.is_zero();
-        if !is_pooled || has_no_owner || !link.reset() {
-            return link.close();
+        let is_wanted = request.logs_in_connection
+            || self.idle().is_worth_keeping(was_reused, &mut self.call.local().rng.borrow_mut());
+        if !is_pooled || has_no_owner || !is_wanted || !link.reset() {
+            return link.close(&self.pool.endpoints[worker]);
         }
 
         if may_leave_body || request.logs_in_connection {

@@ -8,9 +8,9 @@ use rustix::process::{
     Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit,
 };
 
-use super::{Job, Limits, Note, Trial};
+use super::{FileSet, Job, Limits, Note, Trial};
 use crate::config::{
-    Bundle, Checked, Config, Draft, Invalid, Main, Problem, Sources, seed_from_env,
+    Bundle, Checked, Config, Draft, Invalid, Main, NamedFile, Problem, Sources, seed_from_env,
 };
 use crate::fleet::{Entry, Overlay, Plan, Settings};
 use crate::reload::stamp::Stamp;
@@ -39,6 +39,10 @@ pub(super) fn do_job(
     let mut out = Out { notes: BufWriter::with_capacity(1 << 16, Box::new(output)), cap_memory };
     let outcome = match job {
         Job::Read { main, skip } => read(&main, &skip, &mut out),
+        Job::ReadFiles(sets) => {
+            sets.into_iter().for_each(|set| read_files(set, &mut out));
+            Ok(())
+        }
         Job::Try { path, settings, earlier, tenants } => {
             try_all(path.as_deref(), &settings, earlier, tenants, &mut out)
         }
@@ -125,6 +129,17 @@ fn read(main: &Main, skip: &[String], out: &mut Out) -> Result<(), Invalid> {
     // Freeing a huge file's tree could take longer than the last tenant is allowed.
     out.announce(&Note::Done);
     Ok(())
+}
+
+fn read_files(FileSet { name, folder, files }: FileSet, out: &mut Out) {
+    out.announce(&Note::Begin(name));
+    let read = |written: String| {
+        let file = NamedFile::in_folder(&folder, written.as_ref());
+        out.reading(Some(&file.path));
+        Some((written, file.read_text().ok()?))
+    };
+    let contents = files.into_iter().filter_map(read).collect();
+    out.say(&Note::Files(contents));
 }
 
 fn try_all(

@@ -5,6 +5,7 @@
 mod child;
 mod running;
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead as _, BufReader};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -32,6 +33,7 @@ pub(super) enum Job {
         main: Main,
         skip: Vec<String>,
     },
+    ReadFiles(Vec<FileSet>),
     /// `earlier` is present if the settings change.
     Try {
         path: Option<PathBuf>,
@@ -43,6 +45,14 @@ pub(super) enum Job {
         folder: PathBuf,
         follow_tree: bool,
     },
+}
+
+/// The files that one tenant or the settings name.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct FileSet {
+    pub(super) name: String,
+    pub(super) folder: PathBuf,
+    pub(super) files: Vec<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -64,6 +74,8 @@ pub(super) enum Note {
     Limits(Limits),
     Settings(Bundle),
     Tenant(Source, Bundle, Option<Location>),
+    /// The contents of those of a [`FileSet`] that can be read.
+    Files(BTreeMap<String, String>),
     Warnings(Vec<Diagnostic>),
     Passed(Option<Record>),
     Invalid(Invalid),

@@ -3,17 +3,21 @@
 //! It is one redb table, in which the first byte of a key says what kind of entry it has. Values are
 //! JSON in a checksummed envelope. `docs/store.md` has the format, which every later release must read.
 
+mod backup;
+mod bisection;
 mod envelope;
 mod model;
 mod rebuild;
+mod redb_format;
 mod salvage;
 mod shelf;
 #[cfg(test)]
 mod tests;
+mod witness;
 mod writer;
 
-use std::fs::{self, File};
-use std::os::unix::fs::{FileExt as _, MetadataExt as _, OpenOptionsExt as _};
+use std::fs::{File, Metadata};
+use std::os::unix::fs::{MetadataExt as _, OpenOptionsExt as _};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -24,17 +28,18 @@ use redb::{
     TableDefinition,
 };
 
-pub use model::{Cause, Change, Generation, Head, Kind, Record, SETTINGS};
+pub use backup::{Restored, restore};
+pub use bisection::{Bisection, Step};
+pub use model::{Cause, Change, Generation, Head, Kind, Record, SETTINGS, Suspect};
 pub use rebuild::{Rebuilt, rebuild};
 pub use shelf::Shelf;
+use witness::Witness;
 pub use writer::{Touched, Writer};
 
 use crate::telemetry;
 
 const FILE: &str = "store.redb";
-/// Holds the last generation that was acknowledged. Damage could make the store fall back to an
-/// earlier one that is sound in itself.
-const WITNESS: &str = "store.generation";
+pub const FILES: [&str; 2] = [FILE, witness::FILE];
 const VERSION: u32 = 1;
 const TABLE: TableDefinition<'_, Bytes, Bytes> = TableDefinition::new("iris");
 
@@ -48,13 +53,19 @@ type Bytes = &'static [u8];
 pub enum Error {
     #[error("the store is damaged: {0}")]
     Damaged(String),
-    #[error("the store has format version {0}, which only a later release can read")]
-    TooNew(u32),
+    #[error("the store has {0}, which only a later release can read")]
+    TooNew(String),
     #[error("the store cannot be used: {0}")]
     Io(Arc<io::Error>),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    fn too_new(version: u32) -> Self {
+        Self::TooNew(format!("format version {version}"))
+    }
+}
 
 impl<E: Into<redb::Error>> From<E> for Error {
     fn from(error: E) -> Self {
@@ -89,11 +100,17 @@ fn private_file(path: &Path) -> io::Result<File> {
     File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
+fn changed(path: &Path) -> Option<(i64, i64)> {
+    path.metadata().ok().map(|file| (file.ctime(), file.ctime_nsec()))
+}
+
 pub struct Store {
     folder: PathBuf,
     /// A failed write spoils its handle, so reading has one of its own.
     writer: Option<Database>,
     reader: Arc<ReadOnlyDatabase>,
+    /// Of the open file, as of the last write.
+    file: Metadata,
 }
 
 /// The store as it was at one moment.
@@ -120,7 +137,7 @@ impl View {
 
 impl Store {
     pub fn exists(folder: &Path) -> bool {
-        folder.join(FILE).exists() || folder.join(WITNESS).exists()
+        folder.join(FILE).exists() || folder.join(witness::FILE).exists()
     }
 
     pub fn size(folder: &Path) -> u64 {
@@ -129,9 +146,12 @@ impl Store {
 
     /// Whether a file was changed or replaced after the last write.
     pub fn predates(folder: &Path, file: &Path) -> bool {
-        let changed =
-            |path: &Path| path.metadata().ok().map(|file| (file.ctime(), file.ctime_nsec()));
-        changed(&folder.join(WITNESS)) <= changed(file)
+        Self::last_write(folder) <= changed(file)
+    }
+
+    /// In a form that only serves to compare.
+    pub fn last_write(folder: &Path) -> Option<(i64, i64)> {
+        changed(&folder.join(witness::FILE))
     }
 
     /// Makes an empty one if there is none. The caller holds the folder's lock.
@@ -142,12 +162,14 @@ impl Store {
         } else if !path.exists() {
             return Err(Error::Damaged(format!("{FILE} is missing")));
         }
+        redb_format::refuse_later(&path)?;
         let store = guarded(|| {
             let writer = Some(builder().open(&path)?);
             let reader = Arc::new(builder().open_read_only(&path)?);
-            Ok(Self { folder: folder.to_owned(), writer, reader })
+            Ok(Self { folder: folder.to_owned(), writer, reader, file: path.metadata()? })
         })?;
-        let (found, acknowledged) = (store.view()?.head()?.generation, witnessed(folder));
+        let (found, acknowledged) =
+            (store.view()?.head()?.generation, Witness::read(folder).generation);
         if found < acknowledged {
             return Err(Error::Damaged(format!(
                 "it ends at generation {found}, but {acknowledged} was acknowledged"
@@ -160,9 +182,38 @@ impl Store {
         View::of(self.reader.clone())
     }
 
+    /// For a command, beside a router that has the store open.
+    pub fn view_beside_router(folder: &Path) -> Result<View> {
+        let path = folder.join(FILE);
+        redb_format::refuse_later(&path)?;
+        View::of(Arc::new(guarded(|| Ok(builder().open_read_only(&path)?))?))
+    }
+
+    /// Whether the open file has lost its name, so that nothing written to it would last.
+    pub fn is_unlinked(&self) -> bool {
+        match self.folder.join(FILE).metadata() {
+            Ok(named) => (named.dev(), named.ino()) != (self.file.dev(), self.file.ino()),
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
+        }
+    }
+
+    /// Fails if someone has removed, replaced or truncated the file.
+    pub fn check_file(&mut self) -> Result<()> {
+        if self.is_unlinked() {
+            return Err(Error::Damaged(format!("{FILE} was removed or replaced")));
+        }
+        let named = self.folder.join(FILE).metadata()?;
+        // Another process that opened it may have given back free pages.
+        if named.len() < self.file.len() {
+            Self::verify_pages(&self.folder)?;
+        }
+        self.file = named;
+        Ok(())
+    }
+
     /// Counts as a write for [`Self::predates`].
     pub fn touch(&self) {
-        witness(&self.folder, witnessed(&self.folder));
+        Witness::read(&self.folder).write(&self.folder);
     }
 
     /// Closing writes to the file, so it must come before another process rebuilds it.
@@ -175,6 +226,7 @@ impl Store {
         &mut self,
         work: impl FnOnce(&mut Writer<'_>) -> Result<T>,
     ) -> Result<(T, Touched)> {
+        self.check_file()?;
         guarded(|| {
             let open = || builder().open(self.folder.join(FILE));
             let database = self.writer.take().map_or_else(open, Ok)?;
@@ -184,7 +236,12 @@ impl Store {
             let (head, touched) = writer.finish()?;
             transaction.commit()?;
             self.writer = Some(database);
-            witness(&self.folder, head.generation);
+            Witness::of(&head).write(&self.folder);
+            // A commit may shrink the file.
+            let named = self.folder.join(FILE).metadata().ok();
+            if let Some(named) = named.filter(|named| named.ino() == self.file.ino()) {
+                self.file = named;
+            }
             Ok((made, touched))
         })
     }
@@ -202,15 +259,4 @@ impl Drop for Store {
     fn drop(&mut self) {
         self.close_writer();
     }
-}
-
-/// It may lag behind the store, but never lead it.
-fn witness(folder: &Path, generation: u64) {
-    let file = private_file(&folder.join(WITNESS));
-    let _ = file.and_then(|file| file.write_all_at(format!("{generation:020}\n").as_bytes(), 0));
-}
-
-fn witnessed(folder: &Path) -> u64 {
-    let text = fs::read_to_string(folder.join(WITNESS)).unwrap_or_default();
-    text.trim().parse().unwrap_or(0)
 }

@@ -1,8 +1,15 @@
 //! The kinds of entry. Add only optional fields, or raise the version and convert the old one.
 
+use std::collections::BTreeSet;
+use std::time::SystemTime;
+
 use serde::{Deserialize, Serialize};
 
+use super::Bisection;
 use crate::config::{Bundle, Key, Listed, Source};
+use crate::telemetry::timestamp;
+
+const NAMES_KEPT: usize = 20;
 
 /// The settings are kept, changed and rolled back like a tenant of this name, which none can have.
 pub const SETTINGS: &str = "";
@@ -21,10 +28,14 @@ pub enum Kind {
     Generation = b'g',
     /// A host: its [`Claim`]s, the winner first.
     Host = b'h',
+    /// A name: its [`Suspect`], while there is a [`Bisection`].
+    Suspect = b's',
     /// A name: its [`Record`], or null once it is removed, so that no older copy can pass for it.
     Record = b't',
     /// A generation's number and a name: the [`Change`].
     Change = b'u',
+    /// The name of an API tenant: the [`Record`] that was acknowledged, and is held after a crash.
+    Held = b'w',
     /// A name: the digest of what the files had for it when it was rolled back.
     Hold = b'x',
 }
@@ -64,8 +75,26 @@ pub struct Head {
     pub tenants: u64,
     /// How many claims to hosts have been made.
     pub claims: u64,
-    /// Starts since the last change or orderly stop, while that change has not baked.
-    pub starts: u32,
+    /// Crashes since the router last ran for a whole bake, or stopped in order.
+    #[serde(rename = "starts")]
+    pub crashes: u32,
+    /// How many of `tenants` exist nowhere else. A store that lacks it gets it with its next write.
+    pub api_tenants: Option<u64>,
+    /// The generations that `iris rollback` would undo, the next one last. Likewise.
+    pub edits: Option<Vec<u64>>,
+    pub bisection: Option<Bisection>,
+    /// A rebuild could not bring back all that the API had acknowledged, and no operator has accepted that.
+    #[serde(default)]
+    pub is_incomplete: bool,
+}
+
+/// The changes to one name that had not baked when a bisection began.
+#[derive(Serialize, Deserialize)]
+pub struct Suspect {
+    /// What came before them.
+    pub baked: Option<Record>,
+    /// Oldest first, each with its position among the changes to all names.
+    pub versions: Vec<(u64, Record)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,15 +119,28 @@ impl Record {
         Self { source, hosts: hosts.collect(), pool, shard_size, config }
     }
 
-    /// What marks the files' version as rolled back, when `undone` gives way to `restored`. Zero stands
-    /// for no version. If the text was changed it is the text's digest, so that renewing a certificate
-    /// does not bring that text back.
-    pub fn hold(undone: Option<&Self>, restored: Option<&Self>) -> Option<u64> {
-        let [undone, restored] = [undone, restored]
-            .map(|record| record.filter(|r| r.source != Source::Api).map(|r| &r.config));
-        let digests = [Bundle::text_digest, Bundle::digest]
-            .map(|digest| [undone, restored].map(|one| one.map_or(0, digest)));
-        digests.into_iter().find_map(|[undone, restored]| (undone != restored).then_some(undone))
+    /// Whether it is the same but for the contents of certificates, keys and tokens.
+    pub fn says_the_same_as(&self, other: &Self) -> bool {
+        self.source == other.source && self.config.has_text_of(&other.config)
+    }
+
+    /// This earlier version as a rollback brings it back: with the newer one's certificates, keys and
+    /// admin token, which may have been renewed or revoked since.
+    pub fn with_secrets_of(self, newer: &Self) -> Self {
+        let hosts =
+            |record: &Self| BTreeSet::from_iter(record.hosts.iter().map(|(host, _)| host.clone()));
+        // The API has no paths to tell a renewal from a certificate for other names.
+        let is_renewal = self.source != Source::Api || hosts(&self) == hosts(newer);
+        if self.source != newer.source || !is_renewal {
+            return self;
+        }
+        Self { config: self.config.with_secrets_of(&newer.config), ..self }
+    }
+
+    /// What a file's version is known by while it is held: the digest of its text, or zero for none.
+    pub fn digest_in_files(record: Option<&Self>) -> u64 {
+        let filed = record.filter(|record| record.source != Source::Api);
+        filed.map_or(0, |record| record.config.text_digest())
     }
 }
 
@@ -110,6 +152,13 @@ pub(super) struct Claim(pub(super) Source, pub(super) u64, pub(super) String);
 pub struct Change {
     pub before: Option<Record>,
     pub after: Option<Record>,
+}
+
+impl Change {
+    pub fn is_renewal(&self) -> bool {
+        let both = self.before.as_ref().zip(self.after.as_ref());
+        both.is_some_and(|(before, after)| before.says_the_same_as(after))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -141,6 +190,33 @@ pub struct Generation {
 }
 
 impl Generation {
+    /// It has changed nothing yet.
+    pub fn new(generation: u64, cause: Cause, restores: Option<u64>) -> Self {
+        Self {
+            generation,
+            time: timestamp(SystemTime::now()),
+            cause,
+            settings: false,
+            changed: 0,
+            tenants: Vec::new(),
+            restores,
+            keep_until: None,
+        }
+    }
+
+    pub fn count_change(&mut self, name: &str) {
+        if name == SETTINGS {
+            self.settings = true;
+        } else {
+            self.changed += 1;
+            self.tenants.extend((self.changed <= NAMES_KEPT).then(|| name.to_owned()));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.changed == 0 && !self.settings
+    }
+
     /// What it changed, in words.
     pub fn subjects(&self) -> String {
         let more = self.changed.saturating_sub(self.tenants.len());

@@ -11,12 +11,15 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::backup::keep_aside;
 use super::salvage::Copier;
 use super::{
-    Error, FILE, Head, Result, Shelf, Store, TABLE, VERSION, View, Writer, builder, guarded,
-    private_file, witness, witnessed,
+    Error, FILE, Head, Result, Shelf, Store, TABLE, VERSION, View, Witness, Writer, builder,
+    guarded, private_file, redb_format,
 };
 use crate::telemetry::timestamp;
+
+pub(super) const DRAFT: &str = "store.new";
 
 /// What a rebuild came to. The admin API shows this too.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -33,6 +36,9 @@ pub struct Rebuilt {
     /// How many tenants are known to be gone, and the names that are known.
     pub lost: u64,
     pub lost_names: BTreeSet<String>,
+    /// Changes by the API may be missing, so the router is not ready until an operator has seen to it.
+    #[serde(default)]
+    pub incomplete: bool,
 }
 
 impl Rebuilt {
@@ -57,9 +63,7 @@ impl Rebuilt {
             text += &format!("; {} could not be found ({})", self.lost, some(&self.lost_names));
         }
         text.extend(
-            self.kept
-                .iter()
-                .map(|kept| format!("; the damaged file is kept as {}", kept.display())),
+            self.kept.iter().map(|kept| format!("; the old file is kept as {}", kept.display())),
         );
         text
     }
@@ -71,6 +75,8 @@ pub(super) fn create_empty(folder: &Path) -> Result<()> {
 
 /// Without `follow_tree`, only the file's bytes are searched. Nothing may write to the store meanwhile.
 pub fn rebuild(folder: &Path, follow_tree: bool) -> Result<Rebuilt> {
+    redb_format::refuse_later(&folder.join(FILE))?;
+    let witness = Witness::read(folder);
     let mut report = Rebuilt { time: timestamp(SystemTime::now()), ..Rebuilt::default() };
     let old = match follow_tree {
         true => open_old(folder),
@@ -78,7 +84,7 @@ pub fn rebuild(folder: &Path, follow_tree: bool) -> Result<Rebuilt> {
     };
     let soundness = old.as_ref().map_err(Error::clone).and_then(|old| {
         Store::verify_pages(folder).and_then(|()| old.survey(|_| ()))?;
-        match old.head()?.generation < witnessed(folder) {
+        match old.head()?.generation < witness.generation {
             true => Err(Error::Damaged("it lacks its last generations".to_owned())),
             false => Ok(()),
         }
@@ -90,7 +96,7 @@ pub fn rebuild(folder: &Path, follow_tree: bool) -> Result<Rebuilt> {
     };
     // A tree that ends too early would vouch for versions that have been replaced.
     let is_current =
-        |old: &View| old.head().map_or(true, |head| head.generation >= witnessed(folder));
+        |old: &View| old.head().map_or(true, |head| head.generation >= witness.generation);
     let old = old.ok().filter(is_current);
 
     let head = write_new(folder, |new| {
@@ -100,14 +106,13 @@ pub fn rebuild(folder: &Path, follow_tree: bool) -> Result<Rebuilt> {
         if copier.report.damage.is_some() {
             copier.search_bytes(&folder.join(FILE), old.as_ref())?;
         }
-        copier.finish(witnessed(folder))?;
-        if report.damage.is_some() && folder.join(FILE).exists() {
-            let kept = folder.join(format!("store.damaged-{}", report.time));
-            report.kept = fs::hard_link(folder.join(FILE), &kept).ok().map(|()| kept);
+        copier.finish(witness)?;
+        if report.damage.is_some() {
+            report.kept = keep_aside(folder, "damaged").ok().flatten();
         }
         Ok(())
     })?;
-    Ok(Rebuilt { tenants: head.tenants, ..report })
+    Ok(Rebuilt { tenants: head.tenants, incomplete: head.is_incomplete, ..report })
 }
 
 fn open_old(folder: &Path) -> Result<View> {
@@ -123,20 +128,23 @@ fn open_old(folder: &Path) -> Result<View> {
 }
 
 /// The new file takes the store's name only once it is whole and on disk.
-fn write_new(folder: &Path, fill: impl FnOnce(&mut Writer<'_>) -> Result<()>) -> Result<Head> {
-    let draft = folder.join("store.new");
+pub(super) fn write_new(
+    folder: &Path,
+    fill: impl FnOnce(&mut Writer<'_>) -> Result<()>,
+) -> Result<Head> {
+    let draft = folder.join(DRAFT);
     let write = || {
         private_file(&draft)?.set_len(0)?;
         let database = builder().create(&draft)?;
         let transaction = database.begin_write()?;
-        let head = Head { version: VERSION, ..Head::default() };
+        let head = Head { version: VERSION, api_tenants: Some(0), ..Head::default() };
         let mut writer = Writer::with_head(head, Shelf(transaction.open_table(TABLE)?));
         fill(&mut writer)?;
         let (head, _) = writer.finish()?;
         transaction.commit()?;
         database.close()?;
         fs::rename(&draft, folder.join(FILE))?;
-        witness(folder, head.generation);
+        Witness::of(&head).write(folder);
         File::open(folder)?.sync_all()?;
         Ok(head)
     };

@@ -11,7 +11,9 @@ use redb::ReadableTable as _;
 use super::envelope::{Envelope, HEADER, MARK};
 use super::model::catalog_key;
 use super::shelf::{parse, unseal};
-use super::{Change, Error, Head, Kind, Rebuilt, Record, Result, VERSION, View, Writer, guarded};
+use super::{
+    Change, Error, Head, Kind, Rebuilt, Record, Result, VERSION, View, Witness, Writer, guarded,
+};
 use crate::config::Key;
 
 const NAMES_SHOWN: usize = 1000;
@@ -31,7 +33,8 @@ pub(super) struct Copier<'a, 'w> {
 
 impl Copier<'_, '_> {
     pub(super) fn copy_tree(&mut self, old: &View) -> Result<()> {
-        let mut kinds = vec![Kind::Record as u8, Kind::Hold as u8];
+        let mut kinds =
+            [Kind::Record, Kind::Hold, Kind::Held, Kind::Suspect].map(|kind| kind as u8).to_vec();
         kinds.extend(
             self.report
                 .damage
@@ -105,7 +108,7 @@ impl Copier<'_, '_> {
             Some((&kind, _)) if kind == Kind::Head as u8 => {
                 let head: Head = parse(entry.body)?;
                 if head.version > VERSION {
-                    return Err(Error::TooNew(head.version));
+                    return Err(Error::too_new(head.version));
                 }
                 self.head.take_if(|known| known.generation < head.generation);
                 self.head.get_or_insert(head);
@@ -129,8 +132,11 @@ impl Copier<'_, '_> {
     }
 
     /// Drops the marks of removed tenants, of which the new file has no older copies, and indexes the rest.
-    pub(super) fn finish(self, acknowledged: u64) -> Result<()> {
+    pub(super) fn finish(self, witness: Witness) -> Result<()> {
         let Self { new, report, head } = self;
+        let current = head.as_ref().filter(|head| head.generation >= witness.generation);
+        let (is_current, expected) =
+            (current.is_some(), current.map_or(witness, Witness::of).api_tenants);
         let old = head.unwrap_or_default();
         let (records, end) = (Kind::Record.key(""), [Kind::Record as u8 + 1]);
         let is_kept = |_: &[u8], value: &[u8]| {
@@ -138,9 +144,13 @@ impl Copier<'_, '_> {
         };
         new.shelf.0.retain_in(&records[..]..&end[..], is_kept)?;
 
-        let generation = old.generation.max(acknowledged);
+        let generation = old.generation.max(witness.generation);
         let good = if report.damage.is_some() { generation } else { old.good };
-        new.head = Head { version: VERSION, generation, good, tenants: 0, ..old };
+        new.head =
+            Head { version: VERSION, generation, good, tenants: 0, api_tenants: Some(0), ..old };
+        if report.damage.is_some() {
+            new.edits().clear();
+        }
         let mut after = String::new();
         loop {
             let mut batch = Vec::new();
@@ -163,6 +173,12 @@ impl Copier<'_, '_> {
         }
         report.lost =
             old.tenants.saturating_sub(new.head.tenants).max(report.lost_names.len() as u64);
+        // The files bring back their own tenants.
+        let is_whole = match expected {
+            Some(count) => new.head.api_tenants == Some(count) && (is_current || count == 0),
+            None => is_current && report.lost == 0,
+        };
+        new.head.is_incomplete |= !is_whole;
         Ok(())
     }
 }

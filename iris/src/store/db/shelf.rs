@@ -7,7 +7,9 @@ use serde::de::DeserializeOwned;
 
 use super::envelope::Envelope;
 use super::model::{Claim, catalog_key, host_key};
-use super::{Bytes, Change, Error, Generation, Head, Kind, Record, Result, VERSION, guarded};
+use super::{
+    Bytes, Cause, Change, Error, Generation, Head, Kind, Record, Result, Suspect, VERSION, guarded,
+};
 use crate::config::Key;
 
 pub struct Shelf<T>(pub(super) T);
@@ -37,7 +39,7 @@ impl<T: ReadableTable<Bytes, Bytes>> Shelf<T> {
         let missing = || Error::Damaged("its head is missing".to_owned());
         let head: serde_json::Value = self.get(&Kind::Head.key(""))?.ok_or_else(missing)?;
         match head["version"].as_u64().map(|version| version as u32) {
-            Some(version) if version > VERSION => Err(Error::TooNew(version)),
+            Some(version) if version > VERSION => Err(Error::too_new(version)),
             _ => serde_json::from_value(head).map_err(|_| missing()),
         }
     }
@@ -55,17 +57,46 @@ impl<T: ReadableTable<Bytes, Bytes>> Shelf<T> {
         self.get(&Kind::Hold.key(name))
     }
 
+    pub fn held(&self, name: &str) -> Result<Option<Record>> {
+        self.get(&Kind::Held.key(name))
+    }
+
+    /// The last version that the API acknowledged, even if it is held, or else the one in force.
+    pub fn acknowledged(&self, name: &str) -> Result<Option<Record>> {
+        self.held(name)?.map_or_else(|| self.record(name), |held| Ok(Some(held)))
+    }
+
+    pub fn suspects(&self) -> Result<Vec<(String, Suspect)>> {
+        self.named(&Kind::Suspect.key(""))
+    }
+
+    /// See [`Head::edits`].
+    pub fn edits(&self) -> Result<Vec<u64>> {
+        if let Some(edits) = self.head()?.edits {
+            return Ok(edits);
+        }
+        let all =
+            self.named::<Generation>(&Kind::Generation.key(""))?.into_iter().map(|(_, one)| one);
+        let edits = all.filter(|one| one.cause == Cause::Files && one.generation > 1);
+        Ok(edits.map(|edit| edit.generation).collect())
+    }
+
     pub fn generation(&self, number: u64) -> Result<Option<Generation>> {
         self.get(&Kind::Generation.key(number.to_be_bytes()))
     }
 
     pub fn changes(&self, generation: u64) -> Result<Vec<(String, Change)>> {
-        let mut changes = Vec::new();
-        self.scan(&Kind::Change.key(generation.to_be_bytes()), None, |name, body| {
-            changes.push((String::from_utf8_lossy(name).into_owned(), parse(body)?));
+        self.named(&Kind::Change.key(generation.to_be_bytes()))
+    }
+
+    /// The entries under a prefix, each with the rest of its key.
+    fn named<V: DeserializeOwned>(&self, prefix: &[u8]) -> Result<Vec<(String, V)>> {
+        let mut entries = Vec::new();
+        self.scan(prefix, None, |name, body| {
+            entries.push((String::from_utf8_lossy(name).into_owned(), parse(body)?));
             Ok(ControlFlow::Continue(()))
         })?;
-        Ok(changes)
+        Ok(entries)
     }
 
     /// The first of the names or hosts that have an entry of this kind.

@@ -57,7 +57,7 @@ fn a_flipped_bit_gives_no_wrong_answer_and_a_rebuild_mends_it() {
         let at = if rng.bool() { at } else { at / 4096 * 4096 + rng.usize(..96) };
         damaged[at] ^= 1 << rng.u8(..8);
         fs::write(folder.path().join(FILE), damaged).unwrap();
-        witness(folder.path(), 2);
+        Witness { generation: 2, api_tenants: None }.write(folder.path());
 
         let is_whole = answers_rightly(folder.path(), at);
         let report = rebuild(folder.path(), true).unwrap();
@@ -78,11 +78,11 @@ fn a_store_from_a_later_release_is_left_alone() {
             Ok(())
         })
         .unwrap();
-    assert!(matches!(Store::open(folder.path()), Err(Error::TooNew(2))));
+    assert!(matches!(Store::open(folder.path()), Err(Error::TooNew(_))));
     assert!(
         [true, false]
             .iter()
-            .all(|&tree| matches!(rebuild(folder.path(), tree), Err(Error::TooNew(2))))
+            .all(|&tree| matches!(rebuild(folder.path(), tree), Err(Error::TooNew(_))))
     );
 }
 
@@ -98,4 +98,44 @@ fn an_older_copy_of_the_file_does_not_pass_for_the_store() {
     assert!(
         matches!(Store::open(folder.path()), Err(Error::Damaged(why)) if why.contains("3 was acknowledged"))
     );
+}
+
+#[test]
+fn a_file_of_a_later_redb_is_left_alone_and_a_stray_bit_in_its_version_is_mended() {
+    let folder = filled();
+    let path = folder.path().join(FILE);
+    let mut bytes = fs::read(&path).unwrap();
+    bytes[64] = 7;
+    let stray = bytes.clone();
+    bytes[192] = 7;
+    fs::write(&path, &bytes).unwrap();
+
+    assert!(matches!(Store::open(folder.path()), Err(Error::TooNew(_))));
+    for follow_tree in [true, false] {
+        assert!(matches!(rebuild(folder.path(), follow_tree), Err(Error::TooNew(_))));
+    }
+    assert!(fs::read(&path).unwrap() == bytes);
+
+    fs::write(&path, stray).unwrap();
+    assert!(!rebuild(folder.path(), true).unwrap().incomplete);
+    assert!(answers_rightly(folder.path(), 64));
+}
+
+#[test]
+fn a_truncated_file_never_opens_and_its_rebuild_is_whole_or_says_that_it_is_not() {
+    let original = filled();
+    let bytes = fs::read(original.path().join(FILE)).unwrap();
+    let mut losses = 0;
+    for size in (0..16).map(|part| bytes.len() * part / 16 / 4096 * 4096).chain([100, 5000]) {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join(FILE), &bytes[..size]).unwrap();
+        Witness::read(original.path()).write(folder.path());
+
+        assert!(matches!(Store::open(folder.path()), Err(Error::Damaged(_))), "{size}");
+        let is_incomplete = rebuild(folder.path(), true).unwrap().incomplete;
+        assert!(is_incomplete || answers_rightly(folder.path(), size));
+        assert_eq!(rebuild(folder.path(), true).unwrap().incomplete, is_incomplete);
+        losses += usize::from(is_incomplete);
+    }
+    assert!(losses > 2);
 }

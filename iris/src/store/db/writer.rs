@@ -10,11 +10,14 @@ use serde::Serialize;
 use super::envelope::Envelope;
 use super::model::{Claim, change_key, host_key};
 use super::shelf::parse;
-use super::{Bytes, Cause, Change, Generation, Head, Kind, Record, Result, SETTINGS, Shelf};
+use super::{
+    Bytes, Cause, Change, Generation, Head, Kind, Record, Result, SETTINGS, Shelf, Suspect,
+};
 use crate::config::{Key, Source};
 use crate::telemetry::timestamp;
 
-const NAMES_KEPT: usize = 20;
+/// Edits to the files that can be undone however many other generations follow them.
+const EDITS_KEPT: usize = 10;
 /// One commit forgets no more changes than about this, so that it stays quick.
 const MAX_FORGOTTEN: usize = 2000;
 
@@ -41,7 +44,15 @@ impl Touched {
 impl<'a> Writer<'a> {
     pub(super) fn new(table: Table<'a, Bytes, Bytes>) -> Result<Self> {
         let shelf = Shelf(table);
-        Ok(Self::with_head(shelf.head()?, shelf))
+        let mut head = shelf.head()?;
+        if head.edits.is_none() {
+            head.edits = Some(shelf.edits()?);
+        }
+        if head.api_tenants.is_none() {
+            let filed = shelf.names(Kind::Filed, usize::MAX)?.len() as u64;
+            head.api_tenants = Some(head.tenants.saturating_sub(filed));
+        }
+        Ok(Self::with_head(head, shelf))
     }
 
     pub(super) fn with_head(head: Head, shelf: Shelf<Table<'a, Bytes, Bytes>>) -> Self {
@@ -62,16 +73,9 @@ impl<'a> Writer<'a> {
         keep: Option<Duration>,
     ) -> Result<Option<Generation>> {
         self.head.generation += 1;
-        let mut made = Generation {
-            generation: self.head.generation,
-            time: timestamp(SystemTime::now()),
-            cause,
-            settings: false,
-            changed: 0,
-            tenants: Vec::new(),
-            restores,
-            keep_until: keep.map(|keep| timestamp(SystemTime::now() + keep)),
-        };
+        let mut made = Generation::new(self.head.generation, cause, restores);
+        made.keep_until = keep.map(|keep| timestamp(SystemTime::now() + keep));
+        let mut is_edit = false;
         // Of a name that comes twice, the last counts. Claims are numbered in the order given.
         let (mut seen, mut changes) = (HashSet::new(), Vec::from_iter(changes));
         changes.reverse();
@@ -79,35 +83,68 @@ impl<'a> Writer<'a> {
         for (name, mut after) in changes.into_iter().rev() {
             let before = self.shelf.record(&name)?;
             after.iter_mut().for_each(|after| self.number_claims(after, before.as_ref()));
-            if before == after {
+            let change = Change { before, after };
+            let is_files_renewal = cause == Cause::Files && change.is_renewal();
+            if cause != Cause::Crash && !is_files_renewal {
+                self.supersede(&name)?;
+            }
+            if change.before == change.after {
                 continue;
             }
-            self.put(&Kind::Record.key(&name), &after)?;
-            self.index(&name, before.as_ref(), after.as_ref())?;
-            self.put(&change_key(made.generation, &name), &Change { before, after })?;
-            if name == SETTINGS {
-                made.settings = true;
-            } else {
-                made.changed += 1;
-                made.tenants.extend((made.changed <= NAMES_KEPT).then_some(name));
-            }
+            self.put(&Kind::Record.key(&name), &change.after)?;
+            self.index(&name, change.before.as_ref(), change.after.as_ref())?;
+            self.put(&change_key(made.generation, &name), &change)?;
+            made.count_change(&name);
+            is_edit |= cause == Cause::Files && !is_files_renewal;
         }
-        if made.changed == 0 && !made.settings {
+        if made.is_empty() {
             self.head.generation -= 1;
             return Ok(None);
         }
-        self.head.starts = 0;
+        // The first has nothing before it.
+        if is_edit && made.generation > 1 {
+            self.edits().push(made.generation);
+        }
         self.put(&Kind::Generation.key(made.generation.to_be_bytes()), &made)?;
         Ok(Some(made))
+    }
+
+    /// See [`Head::edits`].
+    pub fn edits(&mut self) -> &mut Vec<u64> {
+        self.head.edits.get_or_insert_default()
+    }
+
+    /// Someone has decided anew about this name, so no version that a crash set aside may come back.
+    pub fn supersede(&mut self, name: &str) -> Result<()> {
+        if let Some(bisection) = &mut self.head.bisection
+            && let Some(suspect) = self.shelf.get::<Suspect>(&Kind::Suspect.key(name))?
+        {
+            suspect.versions.iter().for_each(|&(position, _)| bisection.note_replaced(position));
+            self.set_suspect(name, None)?;
+        }
+        self.set_held(name, None)
+    }
+
+    pub fn set_suspect(&mut self, name: &str, suspect: Option<&Suspect>) -> Result<()> {
+        self.set(&Kind::Suspect.key(name), suspect)
+    }
+
+    pub fn set_held(&mut self, name: &str, record: Option<&Record>) -> Result<()> {
+        self.set(&Kind::Held.key(name), record)
     }
 
     pub fn set_hold(&mut self, name: &str, digest: Option<u64>) -> Result<()> {
         self.set(&Kind::Hold.key(name), digest.as_ref())
     }
 
-    /// Forgets the oldest generations, but for the last `kept` and those that have not baked.
+    /// Forgets the oldest generations, but for the last `kept`, the last edits, and those that have not baked.
     pub fn forget_old(&mut self, kept: usize) -> Result<()> {
         let last = self.head.generation.saturating_sub(kept as u64).min(self.head.good);
+        let surplus = self.edits().len().saturating_sub(kept.min(EDITS_KEPT));
+        let edits = self.edits().split_off(surplus);
+        self.edits().retain(|&older| older > last);
+        self.edits().extend(&edits);
+
         let (now, mut old, mut changes) = (timestamp(SystemTime::now()), Vec::new(), 0);
         self.shelf.scan(&Kind::Generation.key(""), None, |_, body| {
             let Generation { generation, changed, keep_until, .. } = parse(body)?;
@@ -117,8 +154,10 @@ impl<'a> Writer<'a> {
             {
                 return Ok(ControlFlow::Break(()));
             }
-            changes += changed;
-            old.push(generation);
+            if !edits.contains(&generation) {
+                changes += changed;
+                old.push(generation);
+            }
             Ok(ControlFlow::Continue(()))
         })?;
         for generation in old {
@@ -141,6 +180,10 @@ impl<'a> Writer<'a> {
         }
         self.head.tenants = (self.head.tenants + u64::from(after.is_some()))
             .saturating_sub(before.is_some().into());
+        let by_api =
+            |record: Option<&Record>| u64::from(record.is_some_and(|r| r.source == Source::Api));
+        let api_tenants = self.head.api_tenants.get_or_insert(0);
+        *api_tenants = (*api_tenants + by_api(after)).saturating_sub(by_api(before));
         let is_filed = |record: Option<&Record>| record.is_some_and(|r| r.source != Source::Api);
         if is_filed(before) != is_filed(after) {
             self.set(&Kind::Filed.key(name), is_filed(after).then_some(&()))?;

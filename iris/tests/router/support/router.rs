@@ -209,8 +209,13 @@ impl Router {
 
     /// Kills the serving process, and waits for the next.
     pub fn crash(&self) {
+        self.end_serving(Signal::KILL);
+    }
+
+    /// Ends the serving process with a signal, and waits for the next.
+    pub fn end_serving(&self, signal: Signal) {
         let starts = self.events("serving").len();
-        kill_process(self.serving(), Signal::KILL).unwrap();
+        kill_process(self.serving(), signal).unwrap();
         wait_until("another process serves", || self.events("serving").len() > starts);
     }
 

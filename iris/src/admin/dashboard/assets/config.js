@@ -7,8 +7,8 @@ import { counted, number, quiet, sentence, time } from "./words.js";
 const SHOWN = 10;
 const ERRORS_SHOWN = 3;
 
-export function countProblems({ errors, rejected_count, held, clashes, damage }) {
-  return errors.length + rejected_count + held.length + clashes.length + (damage ? 1 : 0);
+export function countProblems({ errors, rejected_count, held, clashes, damage, incomplete }) {
+  return errors.length + rejected_count + held.length + clashes.length + (damage ? 1 : 0) + (incomplete ? 1 : 0);
 }
 
 function diagnostic({ message, help, file, line }) {
@@ -33,9 +33,10 @@ function problems(config) {
     entry("warn", "clash", host, quiet(`It goes to ${winner}, and not to ${losers.slice(0, SHOWN).join(" or ")}.`));
   return [
     config.damage && entry("bad", "damaged", "The store", quiet(config.damage)),
+    config.incomplete && entry("bad", "incomplete", "The store", quiet("Tenants of the API were lost, so the router is not ready.")),
     some(config.errors, (error) => entry("bad", "not in force", "The main file", diagnostic(error))),
     some(config.rejected, rejection, config.rejected_count),
-    some(config.held, (name) => entry("warn", "rolled back", name, quiet("The files still hold that change."))),
+    some(config.held, (name) => entry("warn", "rolled back", name, quiet("That change is held. To apply it, run iris reload --force."))),
     some(config.clashes, clash),
     some(config.warnings, (warning) => entry("warn", "warning", null, diagnostic(warning))),
   ];

@@ -6,8 +6,8 @@ import { quiet, tenantLink, time } from "./words.js";
 const SHOWN = 50;
 
 const TONES = [
-  [/_(down|crashed|hung|quarantined|barred|rejected|damaged|failed|lost)$/, "bad"],
-  [/_(suspected|spared|rolled_back|clash|taken_over)$/, "warn"],
+  [/_(down|crashed|hung|quarantined|barred|rejected|damaged|incomplete|failed|lost)$/, "bad"],
+  [/_(suspected|spared|rolled_back|held|clash|taken_over)$/, "warn"],
   [/_(up|cleared|released|reloaded|rebuilt)$/, "good"],
 ];
 
