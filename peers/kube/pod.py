@@ -79,12 +79,17 @@ class Pod:
         self.cluster.call("DELETE", f"{self.path}?gracePeriodSeconds=0")
 
     def request(
-        self, port: int, method: str, path: str, headers: Mapping[str, str]
+        self,
+        port: int,
+        method: str,
+        path: str,
+        headers: Mapping[str, str],
+        body: bytes | None = None,
     ) -> tuple[int, bytes]:
         """The status is 0 if there was no answer."""
         connection = http.client.HTTPConnection(self.address, port, timeout=PATIENCE)
         try:
-            connection.request(method, path, headers=headers)
+            connection.request(method, path, body, headers=headers)
             response = connection.getresponse()
             return response.status, response.read()
         except OSError:

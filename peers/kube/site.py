@@ -50,10 +50,17 @@ class Site:
         # A template that breaks the restricted Pod Security Standard gets a warning.
         assert (result.returncode, result.stderr) == (0, "")
         kind = "daemonsets" if values.get("mode") == "sidecar" else "deployments"
-        workload = self.cluster.call(
+        if "persistence" in values:
+            kind = "statefulsets"
+        self.workload: Json = self.cluster.call(
             "GET", f"/apis/apps/v1/namespaces/{self.namespace}/{kind}/iris"
         )
-        self.template: Json = workload["spec"]["template"]
+        self.template: Json = self.workload["spec"]["template"]
+        # As the StatefulSet's controller does for each pod.
+        for claim in self.workload["spec"].get("volumeClaimTemplates", []):
+            name = claim["metadata"]["name"]
+            volume = {"name": name, "persistentVolumeClaim": {"claimName": name}}
+            self.template["spec"]["volumes"].append(volume)
 
     def worker(self, node: str, ready: bool = True) -> Worker:
         worker = Worker(self.cluster, self.namespace, f"web-{len(self.pods)}", node)

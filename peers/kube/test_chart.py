@@ -35,11 +35,32 @@ def test_the_routers_account_can_do_only_what_it_needs(cluster, site):
         ({"secret": ""}, "set secret"),
         ({"discovery": {}}, "set discovery.POOL.service"),
         ({"mode": "sidcar"}, "standalone"),
+        ({"mode": "sidecar", "persistence": {"enabled": True}}, "a sidecar cannot keep tenants"),
     ],
 )
 def test_a_missing_or_wrong_value_is_named(site, values, message):
     result = site.helm(**values)
     assert result.returncode != 0 and message in result.stderr
+
+
+def sign_up(router):
+    headers = {"Authorization": f"Bearer {router.env['IRIS_ADMIN_TOKEN']}"}
+    return router.request(router.ports["admin"], "PUT", "/v1/tenants/acme", headers, b"{}")
+
+
+def test_the_api_takes_no_tenant_that_a_moved_pod_would_lose(site):
+    site.install()
+    status, body = sign_up(site.router())
+    assert status == 409 and b"persistence.enabled" in body
+
+
+def test_with_persistence_each_router_has_a_volume_and_takes_tenants(site):
+    site.install(persistence={"enabled": True, "size": "2Gi", "storageClass": "fast"})
+    [claim] = site.workload["spec"]["volumeClaimTemplates"]
+    assert claim["spec"]["storageClassName"] == "fast"
+    assert claim["spec"]["resources"]["requests"] == {"storage": "2Gi"}
+    assert not any("emptyDir" in volume for volume in site.template["spec"]["volumes"])
+    assert sign_up(site.router())[0] == 201
 
 
 def test_workers_may_be_in_another_namespace_and_a_pod_may_be_tuned(cluster, site, tmp_path):

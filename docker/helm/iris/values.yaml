@@ -37,6 +37,14 @@ service:
 
 shareQuarantines: true
 
+# Makes the routers a StatefulSet, with a volume for each one's state_dir. Without it they refuse tenants
+# by the API, which a moved pod would lose. In standalone mode.
+persistence:
+  enabled: false
+  size: 1Gi
+  # By default, the cluster's.
+  storageClass: ""
+
 # Routers that an update, or in standalone mode an eviction, may take away at once.
 maxUnavailable: 1
 # Time for balancers to stop sending before the router closes its listeners.

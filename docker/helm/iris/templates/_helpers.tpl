@@ -27,6 +27,7 @@ labels: {{- include "iris.labels" . | nindent 2 }}
 
 [admin]
 address = "0.0.0.0:9901"
+tenant_writes = {{ .Values.persistence.enabled }}
 
 [kubernetes]
 service = {{ include "iris.name" . | quote }}

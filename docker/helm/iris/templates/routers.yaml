@@ -1,17 +1,31 @@
 {{- $sidecar := eq .Values.mode "sidecar" }}
-{{- $secret := required "set secret to the name of a Secret with the keys seed and admin-token" .Values.secret -}}
+{{- $secret := required "set secret to the name of a Secret with the keys seed and admin-token" .Values.secret }}
+{{- $persists := .Values.persistence.enabled }}
+{{- if and $sidecar $persists }}{{ fail "a sidecar cannot keep tenants of the API: list them in config, and unset persistence.enabled" }}{{ end -}}
 apiVersion: apps/v1
-kind: {{ ternary "DaemonSet" "Deployment" $sidecar }}
+kind: {{ ternary "DaemonSet" (ternary "StatefulSet" "Deployment" $persists) $sidecar }}
 metadata: {{- include "iris.metadata" . | nindent 2 }}
 spec:
-  {{- if $sidecar }}
-  updateStrategy:
-  {{- else }}
+  {{- if not $sidecar }}
   replicas: {{ .Values.replicas }}
-  strategy:
   {{- end }}
+  {{- if $persists }}
+  serviceName: {{ include "iris.name" . }}
+  podManagementPolicy: Parallel
+  volumeClaimTemplates:
+    - metadata: { name: state }
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: { storage: {{ quote .Values.persistence.size }} }
+        {{- with .Values.persistence.storageClass }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+  {{- else }}
+  {{ ternary "updateStrategy" "strategy" $sidecar }}:
     type: RollingUpdate
     rollingUpdate: { maxUnavailable: {{ .Values.maxUnavailable }} }
+  {{- end }}
   selector:
     matchLabels: {{- include "iris.selector" . | nindent 6 }}
   template:
@@ -82,8 +96,10 @@ spec:
       volumes:
         - name: config
           configMap: { name: {{ include "iris.name" . }} }
+        {{- if not $persists }}
         - name: state
           emptyDir: {}
+        {{- end }}
         # Mounted by hand, so that no injected container gets the token.
         - name: account
           projected:
