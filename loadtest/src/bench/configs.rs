@@ -55,8 +55,9 @@ impl Peer<'_> {
             }
         };
         let map = self.tenants.map(|file| {
+            let size = if self.work == Work::LongTail { 1 << 20 } else { 8192 };
             format!(
-                "map_hash_max_size 8192; map_hash_bucket_size 128;
+                "map_hash_max_size {size}; map_hash_bucket_size 128;
                 map $host $tenant {{ include {}; }}",
                 file.with_extension("nginx").display()
             )
@@ -70,6 +71,10 @@ impl Peer<'_> {
             proxy_set_header Via \"1.1 nginx\";"
         });
         let (map, origin) = (map.unwrap_or_default(), origin.unwrap_or_default());
+        let (keepalive, connection) = match self.work {
+            Work::LongTail => ("", "close"),
+            _ => ("keepalive 1024; keepalive_requests 1000000000;", ""),
+        };
         let certificate = self.certificate.display();
         format!(
             "{events}
@@ -83,15 +88,14 @@ impl Peer<'_> {
                 {map}
                 upstream workers {{
                     {servers}
-                    keepalive 1024;
-                    keepalive_requests 1000000000;
+                    {keepalive}
                 }}
                 server {{
                     listen {listen} {options} backlog=4096;
                     location / {{
                         proxy_pass http://workers;
                         proxy_http_version 1.1;
-                        proxy_set_header Connection \"\";
+                        proxy_set_header Connection \"{connection}\";
                         proxy_set_header Host $host;
                         proxy_set_header X-Forwarded-For $remote_addr;
                         {origin}

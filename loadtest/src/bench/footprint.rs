@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::client::{Caller, Client};
 use super::report::{Entry, Row};
-use super::stage::{Stage, TENANTS};
+use super::stage::Stage;
 use super::work::Work;
 use crate::process::Process;
 
@@ -21,7 +21,7 @@ pub async fn idle_memory(stage: &Stage<'_>, work: Work) -> Result<Row> {
         let (caller, process) = (&contender.caller, &contender.proxy.process);
         // Tenants' state, connections to workers and code pages are no part of the cost.
         let mut first = caller.connect(0).await?;
-        for tenant in 0..TENANTS {
+        for tenant in 0..caller.tenants {
             caller.call(&mut first, tenant).await?;
         }
         let before = process.resident_mib()?;
@@ -37,7 +37,7 @@ pub async fn idle_memory(stage: &Stage<'_>, work: Work) -> Result<Row> {
 }
 
 pub async fn spread_over_threads(stage: &Stage<'_>) -> Result<Row> {
-    let iris = stage.iris(Work::Threads, TENANTS, 2).await?;
+    let iris = stage.iris(Work::Threads, stage.tenants(), 2).await?;
     let before = watched_sockets(&iris.proxy.process);
     let held = iris.caller.clients(stage.bench.held.into()).await?;
     sleep(SETTLE).await;
@@ -51,7 +51,7 @@ pub async fn spread_over_threads(stage: &Stage<'_>) -> Result<Row> {
 /// Connections that have each had one request.
 async fn hold(caller: &Caller, count: usize) -> Result<Vec<Client>> {
     let mut held = Vec::new();
-    for tenant in (0..TENANTS).cycle().take(count) {
+    for tenant in (0..caller.tenants).cycle().take(count) {
         let mut client = caller.connect(tenant).await?;
         caller.call(&mut client, tenant).await?;
         held.push(client);

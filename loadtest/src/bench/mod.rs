@@ -37,7 +37,10 @@ pub struct Bench {
     /// Connections that `idle`, `idle-tls` and `threads` hold open
     #[arg(long, default_value_t = 5000, value_parser = value_parser!(u16).range(10..=8000))]
     held: u16,
-    /// Active tenants in `tenants`
+    /// Active tenants in all rows but `long-tail`
+    #[arg(long, default_value_t = 1000, value_parser = value_parser!(u16).range(1..=5000))]
+    tenants: u16,
+    /// Active tenants in `tenants` and `long-tail`
     #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u32).range(1..=200_000))]
     many_tenants: u32,
     /// Spare the peers the tenant lookup and five of the six forwarding headers
@@ -60,6 +63,7 @@ impl Bench {
             report.rows.push(match work {
                 Work::Latency => timing::latency(&stage).await?,
                 Work::Tenants => timing::many_tenants(&stage).await?,
+                Work::LongTail => timing::long_tail(&stage).await?,
                 Work::Idle | Work::IdleTls => footprint::idle_memory(&stage, work).await?,
                 Work::Threads => footprint::spread_over_threads(&stage).await?,
                 _ => timing::cpu(&stage, work).await?,

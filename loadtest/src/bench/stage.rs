@@ -18,7 +18,6 @@ use crate::process::{pin_to, usable_cores};
 use crate::proxy::{Program, Proxy, host, iris_config};
 use crate::tls::Certificate;
 
-pub const TENANTS: usize = 1000;
 const LAYERS: usize = 4;
 const LAYER_SIZE: usize = 8;
 
@@ -51,12 +50,6 @@ impl<'a> Stage<'a> {
         let (certificate, folder) = (Certificate::new()?, TempDir::new()?);
         let stage = Self { bench, iris, layers, certificate, folder, proxy_core, load_core };
         fs::write(stage.certificate_file(), &stage.certificate.pem)?;
-        for (extension, end) in [("", ""), ("nginx", ";")] {
-            let line =
-                |number| format!("{} {}{end}\n", host(number), Scenario::tenant_name(number));
-            let lines: String = (0..TENANTS).map(line).collect();
-            fs::write(stage.tenants_file().with_extension(extension), lines)?;
-        }
         Ok(stage)
     }
 
@@ -64,23 +57,48 @@ impl<'a> Stage<'a> {
         [Program::Iris(self.iris), Program::Nginx, Program::Haproxy]
     }
 
+    pub fn tenants(&self) -> usize {
+        self.bench.tenants.into()
+    }
+
     /// IRIS, then its peers.
     pub async fn contenders(&self, work: Work) -> Result<Vec<Contender>> {
-        let mut all = vec![self.iris(work, TENANTS, 1).await?];
+        let mut all = vec![self.iris(work, self.tenants(), 1).await?];
         for build in &self.bench.against {
             let name = build.file_name().unwrap_or_default().display().to_string();
-            all.push(Contender { name, ..self.build(build, work, TENANTS, 1).await? });
+            all.push(Contender { name, ..self.build(build, work, self.tenants(), 1).await? });
         }
         if all.len() > 1 {
             return Ok(all);
         }
-        let (workers, certificate) = (&self.layers.concat(), &self.certificate_file());
-        let tenants = (!self.bench.bare_peers).then(|| self.tenants_file());
-        let peer =
-            |listen| Peer { work, listen, workers, certificate, tenants: tenants.as_deref() };
-        all.push(self.start(Program::Nginx, work, TENANTS, |at| peer(at).nginx()).await?);
-        all.push(self.start(Program::Haproxy, work, TENANTS, |at| peer(at).haproxy()).await?);
+        all.push(self.nginx(work, self.tenants()).await?);
+        all.push(self.peer(Program::Haproxy, work, self.tenants(), |peer| peer.haproxy()).await?);
         Ok(all)
+    }
+
+    pub async fn nginx(&self, work: Work, tenants: usize) -> Result<Contender> {
+        self.peer(Program::Nginx, work, tenants, |peer| peer.nginx()).await
+    }
+
+    async fn peer(
+        &self,
+        program: Program<'_>,
+        work: Work,
+        count: usize,
+        config: impl FnOnce(Peer<'_>) -> String,
+    ) -> Result<Contender> {
+        let file = self.folder.path().join("tenants");
+        for (extension, end) in [("", ""), ("nginx", ";")] {
+            let line =
+                |number| format!("{} {}{end}\n", host(number), Scenario::tenant_name(number));
+            fs::write(file.with_extension(extension), (0..count).map(line).collect::<String>())?;
+        }
+
+        let workers = &self.layers.concat();
+        let certificate = &self.certificate_file();
+        let tenants = (!self.bench.bare_peers).then_some(file.as_path());
+        let config = |listen| config(Peer { work, listen, workers, certificate, tenants });
+        self.start(program, work, count, config).await
     }
 
     pub async fn iris(&self, work: Work, tenants: usize, threads: usize) -> Result<Contender> {
@@ -95,8 +113,11 @@ impl<'a> Stage<'a> {
         threads: usize,
     ) -> Result<Contender> {
         let capacity = self.bench.connections;
-        let keys =
+        let mut keys =
             format!("seed = 'bench'\nthreads = {threads}\npools.web.worker_capacity = {capacity}");
+        if work == Work::Tenants {
+            keys += "\npools.web.connection_reuse = 'any'";
+        }
         let listener = match work.protocol() {
             Protocol::Http => String::new(),
             Protocol::Tcp => "protocol = 'tcp'".to_owned(),
@@ -108,7 +129,7 @@ impl<'a> Stage<'a> {
 
     /// For traffic that goes straight to a worker.
     pub fn direct(&self, work: Work) -> Result<Arc<Caller>> {
-        Caller::new(self.layers[0][0], work, TENANTS, &self.certificate)
+        Caller::new(self.layers[0][0], work, self.tenants(), &self.certificate)
     }
 
     async fn start(
@@ -132,9 +153,5 @@ impl<'a> Stage<'a> {
 
     fn certificate_file(&self) -> PathBuf {
         self.folder.path().join("wildcard.pem")
-    }
-
-    fn tenants_file(&self) -> PathBuf {
-        self.folder.path().join("tenants")
     }
 }

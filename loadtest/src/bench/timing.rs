@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::client::Caller;
 use super::load::Load;
 use super::report::{Entry, Row};
-use super::stage::{Contender, Stage, TENANTS};
+use super::stage::{Contender, Stage};
 use super::work::{Payload, Work};
 use crate::process::Process;
 use crate::spread::Spread;
@@ -23,6 +23,9 @@ const SETTLE: Duration = Duration::from_millis(2);
 /// New connections for each contender over all rounds. A firewall remembers each for two minutes,
 /// and drops packets once its table, often of 262,144, is full.
 const NEW_CONNECTIONS: usize = 16_000;
+
+/// The same for `long-tail`, each of whose turns must be long enough to replace all idle connections.
+const NEW_WORKER_CONNECTIONS: usize = 64_000;
 
 const PEAK_ROUNDS: u16 = 5;
 
@@ -42,11 +45,17 @@ pub async fn cpu(stage: &Stage<'_>, work: Work) -> Result<Row> {
 
 pub async fn many_tenants(stage: &Stage<'_>) -> Result<Row> {
     let mut contenders = Vec::new();
-    for tenants in [stage.bench.many_tenants as usize, TENANTS] {
+    for tenants in [stage.bench.many_tenants as usize, stage.tenants()] {
         let contender = stage.iris(Work::Tenants, tenants, 1).await?;
         contenders.push(Contender { name: format!("{tenants} tenants"), ..contender });
     }
     compare_cpu(stage, Work::Tenants, &contenders).await
+}
+
+pub async fn long_tail(stage: &Stage<'_>) -> Result<Row> {
+    let (work, tenants) = (Work::LongTail, stage.bench.many_tenants as usize);
+    let contenders = [stage.iris(work, tenants, 1).await?, stage.nginx(work, tenants).await?];
+    compare_cpu(stage, work, &contenders).await
 }
 
 pub async fn latency(stage: &Stage<'_>) -> Result<Row> {
@@ -88,8 +97,9 @@ async fn rounds(
     rate: Option<f64>,
 ) -> Result<Vec<Vec<Turn>>> {
     // A tenant's first request loads and places it, which is no part of the steady cost. Beside a
-    // megabyte it is lost anyway.
-    for (caller, _) in parties.iter().filter(|party| party.0.work.payload() == Payload::Small) {
+    // megabyte it is lost anyway. nginx keeps no such state, and would only fill the firewall's table.
+    let with_state = if parties[0].0.work == Work::LongTail { &parties[..1] } else { parties };
+    for (caller, _) in with_state.iter().filter(|party| party.0.work.payload() == Payload::Small) {
         let (span, limit) = (Duration::from_secs(600), caller.tenants);
         let each_once = Load { span, limit, in_order: true, ..usual_load(stage, None) };
         each_once.play(caller, &mut caller.clients(stage.bench.connections.into()).await?).await?;
@@ -108,8 +118,13 @@ async fn rounds(
 async fn turn(stage: &Stage<'_>, (caller, process): Party<'_>, mut load: Load) -> Result<Turn> {
     let count = usize::from(stage.bench.connections);
     let mut warm_up = Load { span: WARM_UP, ..load };
-    if !caller.work.keeps_connections() {
-        (warm_up.limit, load.limit) = (count, NEW_CONNECTIONS / usize::from(stage.bench.rounds));
+    let new_connections = match caller.work {
+        Work::LongTail => Some(NEW_WORKER_CONNECTIONS),
+        work => (!work.keeps_connections()).then_some(NEW_CONNECTIONS),
+    };
+    if let Some(total) = new_connections {
+        warm_up.limit = count;
+        load.limit = total / usize::from(stage.bench.rounds);
     }
     let mut clients = caller.clients(count).await?;
     warm_up.play(caller, &mut clients).await?;

@@ -29,8 +29,10 @@ pub enum Work {
     L4Connections,
     /// The p99 latency added at half of the better peer's peak rate, in an open loop
     Latency,
-    /// IRIS with many active tenants, against itself with 1,000
+    /// IRIS with many active tenants, against itself with 1,000, both with shared worker connections
     Tenants,
+    /// So many tenants that few worker connections can be reused, against nginx without keep-alive
+    LongTail,
     /// Memory per idle connection
     Idle,
     /// Memory per idle TLS connection

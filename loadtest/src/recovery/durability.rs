@@ -8,9 +8,9 @@ use std::{fmt, fs};
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::Rig;
@@ -21,8 +21,8 @@ const SETTINGS: &str = "reload = { bake = '0s', generations = 20 }\nlog.format =
 
 #[derive(Args)]
 pub struct Durability {
-    /// Of all processes at once, during writes
-    #[arg(long, default_value_t = 100)]
+    /// Of the serving process during writes, and as many of all processes at once
+    #[arg(long, default_value_t = 200)]
     kills: usize,
     /// Rounds of flipping bits in the store, half of them under a running router
     #[arg(long, default_value_t = 100)]
@@ -34,7 +34,7 @@ pub struct Durability {
     seed: u64,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub struct Report(Vec<Findings>);
 
 #[derive(Default, Serialize)]
@@ -62,16 +62,8 @@ struct Trial {
 
 impl Durability {
     pub async fn run(&self, iris: &Path) -> Result<Report> {
-        let (rig, rng) =
-            (Rig::start(iris, SETTINGS, "").await?, fastrand::Rng::with_seed(self.seed).into());
-        let mut trial = Trial {
-            rig,
-            rng,
-            versions: Default::default(),
-            next: 0.into(),
-            findings: Default::default(),
-        };
-        let mut report = Report::default();
+        let mut report = Report(vec![self.kill_serving(iris).await?]);
+        let mut trial = Trial::start(iris, SETTINGS, self.seed).await?;
         for _ in 0..self.kills {
             let moment = Duration::from_micros(trial.rng.borrow_mut().u64(..150_000));
             let writer = async |lane| while trial.write(lane).await == Some(true) {};
@@ -83,7 +75,7 @@ impl Durability {
             trial.restart().await?;
             trial.audit().await?;
         }
-        report.0.push(Findings { fault: "kill -9", rounds: self.kills, ..trial.findings.take() });
+        report.0.push(Findings { fault: "kill all", rounds: self.kills, ..trial.findings.take() });
 
         for round in 0..self.flips {
             for _ in 0..if round == 0 { TENANTS } else { 3 } {
@@ -114,6 +106,30 @@ impl Durability {
         ensure!(report.0.iter().all(is_clean), "the store broke its promise:\n{report}");
         Ok(report)
     }
+
+    /// With the default bake, so that every kill comes while changes have not baked.
+    async fn kill_serving(&self, iris: &Path) -> Result<Findings> {
+        let trial = Trial::start(iris, "", self.seed).await?;
+        let mut serving = trial.serving_after(None).await?;
+        for _ in 0..self.kills {
+            let moment = Duration::from_micros(trial.rng.borrow_mut().u64(..150_000));
+            let is_killed = Cell::new(false);
+            let writer = async |lane| {
+                while !is_killed.get() {
+                    trial.write(lane).await;
+                }
+            };
+            let killer = async {
+                sleep(moment).await;
+                is_killed.set(true);
+                kill_process(serving, Signal::KILL)
+            };
+            tokio::join!(writer(0), writer(1), writer(2), killer).3?;
+            serving = trial.serving_after(Some(serving)).await?;
+            trial.audit().await?;
+        }
+        Ok(Findings { fault: "kill serving", rounds: self.kills, ..trial.findings.take() })
+    }
 }
 
 fn host(tenant: usize, version: usize) -> String {
@@ -126,6 +142,24 @@ fn mount(program: &str, arguments: &[&str], folder: &Path) -> Result<()> {
 }
 
 impl Trial {
+    async fn start(iris: &Path, settings: &str, seed: u64) -> Result<Self> {
+        Ok(Self {
+            rig: Rig::start(iris, settings, "").await?,
+            rng: fastrand::Rng::with_seed(seed).into(),
+            versions: Default::default(),
+            next: 0.into(),
+            findings: Default::default(),
+        })
+    }
+
+    async fn serving_after(&self, dead: Option<Pid>) -> Result<Pid> {
+        let pid = |state: &Value| {
+            Pid::from_raw(state["pid"].as_i64()? as i32).filter(|&pid| Some(pid) != dead)
+        };
+        let state = self.rig.until("another process serves", |state| pid(state).is_some()).await?;
+        pid(&state).context("no pid")
+    }
+
     /// Whether it was acknowledged, or `None` without an answer. Writers of different lanes share no tenant.
     async fn write(&self, lane: usize) -> Option<bool> {
         let (tenant, version) = (
