@@ -24,11 +24,11 @@ pub struct Affinity<'a> {
     /// Its client is logged in on a connection to this worker, so it goes there if that is safe.
     pub session: Option<usize>,
     /// Decides between workers that are about equally loaded.
-    pub has_idle_connection: &'a dyn Fn(usize) -> bool,
+    pub has_idle_connection: Option<&'a dyn Fn(usize) -> bool>,
 }
 
 impl Affinity<'_> {
-    pub const NONE: Self = Self { session: None, has_idle_connection: &|_| false };
+    pub const NONE: Self = Self { session: None, has_idle_connection: None };
 }
 
 pub(crate) enum NoPlace {
@@ -216,9 +216,9 @@ impl<'a> Choice<'a> {
     #[inline]
     fn better_of(&self, first: (u32, u32), second: (u32, u32)) -> (u32, u32) {
         let (lighter, heavier) = if second.1 < first.1 { (second, first) } else { (first, second) };
-        let has_idle_connection = |(place, _): (u32, u32)| {
-            (self.affinity.has_idle_connection)(self.tenant.places[place as usize].worker())
-        };
+        let Some(has_idle) = self.affinity.has_idle_connection else { return lighter };
+        let has_idle_connection =
+            |(place, _): (u32, u32)| has_idle(self.tenant.places[place as usize].worker());
 
         let capacity = self.spot(heavier.0 as usize).worker.capacity().unwrap_or(0);
         let is_close = heavier.1 - lighter.1 <= (capacity / EQUAL_LOAD_DIVISOR).max(1);

@@ -3,6 +3,8 @@
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::os::fd::AsFd as _;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
@@ -14,6 +16,9 @@ use crate::config::{Address, ProxyVersion};
 use crate::net::{Channel, Stream};
 use crate::sys;
 use crate::wire::proxy_protocol::Header;
+
+/// As much as Linux lets a worker's socket queue by default.
+const LOOPBACK_WINDOW: i32 = 4 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Security {
@@ -119,8 +124,9 @@ impl Pool {
     }
 
     async fn connect(&self, worker: usize, opener: Opener) -> Result<Stream, DialError> {
+        let sends_bulk = self.endpoints[worker].sends_bulk.load(Relaxed);
         match &self.endpoints[worker].address {
-            Address::Ip(address) => connect_tcp(*address, opener).await,
+            Address::Ip(address) => connect_tcp(*address, opener, sends_bulk).await,
             Address::Unix { path, .. } => Ok(Stream::Unix(UnixStream::connect(path).await?)),
             Address::Name(..) => {
                 let resolved = || self.endpoints[worker].resolved.lock().clone();
@@ -130,7 +136,7 @@ impl Pool {
                 // The first error counts: later addresses may be of a family that has no route here.
                 let mut first_error = None;
                 for address in resolved() {
-                    match connect_tcp(address, opener).await {
+                    match connect_tcp(address, opener, sends_bulk).await {
                         Ok(stream) => return Ok(stream),
                         Err(error) => first_error = first_error.or(Some(error)),
                     }
@@ -141,11 +147,19 @@ impl Pool {
     }
 }
 
-async fn connect_tcp(address: SocketAddr, opener: Opener) -> Result<Stream, DialError> {
+async fn connect_tcp(
+    address: SocketAddr,
+    opener: Opener,
+    sends_bulk: bool,
+) -> Result<Stream, DialError> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     socket.set_tcp_nodelay(true)?;
     if opener == Opener::Router {
         socket.set_tcp_quickack(false)?;
+    }
+    // Over loopback, what does not fit the first window is sent as the router reads, and on its core.
+    if sends_bulk && address.ip().is_loopback() {
+        sys::grow_receive_buffer(socket.as_fd(), LOOPBACK_WINDOW);
     }
     match socket.connect(&address.into()) {
         Err(error) if Errno::from_io_error(&error) != Some(Errno::INPROGRESS) => {

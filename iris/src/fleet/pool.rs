@@ -47,6 +47,8 @@ pub struct Endpoint {
     pub probed: AtomicBool,
     /// Traffic has had bytes from it since its last probe.
     pub heard_from: AtomicBool,
+    /// It has sent a large response.
+    pub sends_bulk: AtomicBool,
     /// Why it is out of service.
     pub problem: Mutex<Option<String>>,
     /// When the budget of [`Self::may_close_gracefully`] is full again.
@@ -74,6 +76,7 @@ impl Endpoint {
             probe_now: Notify::new(),
             probed: false.into(),
             heard_from: false.into(),
+            sends_bulk: false.into(),
             problem: Mutex::default(),
             closes_refilled_at: Mutex::new(Instant::now()),
             resolved: Mutex::default(),

@@ -179,9 +179,11 @@ impl Course {
     fn route<'a>(&self, call: &'a Call) -> Route<'a> {
         let pool = &call.plan().pools[self.pool];
         let reuse = Reuse::new(call, pool, &self.tenant);
-        let has_idle_connection = &|worker| reuse.has_link(worker);
+        let has_link = |worker| reuse.has_link(worker);
         let affinity = match self.work {
-            Work::Request => Affinity { session: reuse.session(), has_idle_connection },
+            Work::Request => {
+                Affinity { session: reuse.session(), has_idle_connection: Some(&has_link) }
+            }
             Work::Stream => Affinity::NONE,
         };
 

@@ -41,6 +41,19 @@ pub fn has_unsent_bytes(socket: BorrowedFd<'_>) -> bool {
     status == 0 && bytes > 0
 }
 
+/// Lets a TCP socket take in `size` bytes unread. Raising the low-water mark for a moment grows the
+/// buffer and leaves the kernel's own tuning on, which `SO_RCVBUF` would turn off.
+pub fn grow_receive_buffer(socket: BorrowedFd<'_>, size: libc::c_int) {
+    let length = size_of::<libc::c_int>() as libc::socklen_t;
+    for mark in [size, 1] {
+        let value = (&raw const mark).cast();
+        // SAFETY: the descriptor is open while it is borrowed, and the call reads one int, from `mark`.
+        unsafe {
+            libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, length)
+        };
+    }
+}
+
 /// Appends up to `limit` bytes from a socket to `bytes`, which must have room for them.
 #[inline]
 pub fn receive(socket: BorrowedFd<'_>, bytes: &mut Vec<u8>, limit: usize) -> io::Result<usize> {

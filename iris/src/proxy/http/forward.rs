@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use http::StatusCode;
@@ -21,6 +22,9 @@ use crate::proxy::reason::Reason;
 use crate::proxy::record::Record;
 use crate::proxy::relay::relay;
 use crate::proxy::trip::Trip;
+
+/// Well beyond the first window of a new connection.
+const LARGE_RESPONSE: u64 = 256 * 1024;
 
 pub(super) struct Forward<'a> {
     pub(super) call: &'a Call,
@@ -170,6 +174,9 @@ impl<'a> Forward<'a> {
                 .map_err(Setback::Final);
         }
         trip.lease.finished(trip.now());
+        if self.record.bytes_out >= LARGE_RESPONSE {
+            trip.endpoint().sends_bulk.store(true, Relaxed);
+        }
         // An idle connection draws its tenant's next request, which a failing worker must not.
         let is_wanted = answer.keeps_alive && !answer.status.is_server_error();
         match state.upload {
