@@ -96,9 +96,11 @@ impl<'a> Reuse<'a> {
         let has_no_owner = may_leave_body && self.call.trusted.get() && !request.logs_in_connection;
         // A PROXY header describes one client for the life of the connection.
         let is_pooled = config.proxy_protocol.is_none() && !config.timeouts.idle.is_zero();
-        let is_wanted = request.logs_in_connection
-            || self.idle().is_worth_keeping(was_reused, &mut self.call.local().rng.borrow_mut());
-        if !is_pooled || has_no_owner || !is_wanted || !link.reset() {
+        let is_wanted = || {
+            let rng = &mut self.call.local().rng.borrow_mut();
+            request.logs_in_connection || self.idle().is_worth_keeping(was_reused, rng)
+        };
+        if !is_pooled || has_no_owner || !is_wanted() || !link.reset() {
             return link.close(&self.pool.endpoints[worker]);
         }
 
