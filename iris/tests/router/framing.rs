@@ -134,7 +134,8 @@ fn responses_without_a_body_leave_the_connection_in_step() {
         assert!(head.field("date").is_some());
     }
     assert_eq!(client.get("a", "/").field("link"), Some("</a>"));
-    assert_eq!(client.response().text(), "ok");
+    // Each response that had no body ended its worker connection.
+    assert_eq!((client.response().text(), worker.connections()), ("ok", 4));
 }
 
 #[test]

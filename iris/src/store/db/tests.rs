@@ -78,12 +78,16 @@ fn a_store_from_a_later_release_is_left_alone() {
             Ok(())
         })
         .unwrap();
-    assert!(matches!(Store::open(folder.path()), Err(Error::TooNew(_))));
-    assert!(
-        [true, false]
-            .iter()
-            .all(|&tree| matches!(rebuild(folder.path(), tree), Err(Error::TooNew(_))))
-    );
+    assert_too_new(folder.path(), "format version 2");
+}
+
+fn assert_too_new(folder: &Path, format: &str) {
+    assert!(matches!(Store::open(folder), Err(Error::TooNew(found)) if found == format));
+    for follow_tree in [true, false] {
+        assert!(
+            matches!(rebuild(folder, follow_tree), Err(Error::TooNew(found)) if found == format)
+        );
+    }
 }
 
 #[test]
@@ -110,10 +114,7 @@ fn a_file_of_a_later_redb_is_left_alone_and_a_stray_bit_in_its_version_is_mended
     bytes[192] = 7;
     fs::write(&path, &bytes).unwrap();
 
-    assert!(matches!(Store::open(folder.path()), Err(Error::TooNew(_))));
-    for follow_tree in [true, false] {
-        assert!(matches!(rebuild(folder.path(), follow_tree), Err(Error::TooNew(_))));
-    }
+    assert_too_new(folder.path(), "redb's file format 7");
     assert!(fs::read(&path).unwrap() == bytes);
 
     fs::write(&path, stray).unwrap();
