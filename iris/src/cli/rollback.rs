@@ -4,7 +4,7 @@ use clap::Args;
 use http::Method;
 
 use super::Failure;
-use super::output::{Format, say, table};
+use super::output::{Format, table};
 use super::remote::{Target, route};
 use super::words::describe_change;
 use crate::admin::api::ConfigState;
@@ -58,13 +58,12 @@ impl Rollback {
                 &[("to", to.as_deref()), ("only", only.as_deref()), ("dry_run", dry_run)],
             )
         };
-        let preview = router.call(Method::POST, &path(Some("true"))).await?;
-        if self.dry_run {
+        if self.dry_run || !self.format.json {
+            let preview = router.call(Method::POST, &path(Some("true"))).await?;
             self.format.print(&preview, describe_preview);
-            return Ok(());
         }
-        if !self.format.json {
-            say(&describe_preview(&preview));
+        if self.dry_run {
+            return Ok(());
         }
         let report: reload::Rollback = router.call(Method::POST, &path(None)).await?;
         self.format.print(&report, |report| describe_change(report.change.as_ref()));

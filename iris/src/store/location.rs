@@ -95,14 +95,14 @@ fn default_folder(launch: &Launch) -> io::Result<PathBuf> {
     };
     let [stable, resolved] = spellings(path)?;
     let own = folder_for(stable.as_os_str())?;
-    if Store::exists(&own) || own.join(SIGNPOST).is_symlink() {
+    let is_used = |folder: &Path| Store::exists(folder) || folder.join(SIGNPOST).is_symlink();
+    if is_used(&own) {
         return Ok(own);
     }
 
     let others = releases::in_each_release(&resolved).into_iter().chain([resolved]);
-    let used = others
-        .flat_map(|path| folder_for(path.as_os_str()))
-        .filter(|folder| Store::exists(folder) || folder.join(SIGNPOST).is_symlink());
+    let used =
+        others.flat_map(|path| folder_for(path.as_os_str())).filter(|folder| is_used(folder));
     Ok(used.max_by_key(|folder| Store::last_write(folder)).unwrap_or(own))
 }
 
