@@ -36,7 +36,7 @@ def runnable(page):
 def furnish(sandbox):
     """The files that the docs take the reader to have."""
     sandbox.certify("acme")
-    sandbox.write("iris.toml", BASE)
+    sandbox.write("iris.toml", 'state_dir = "state"' + BASE)
     sandbox.write("iris.new.toml", BASE.replace("8004", "8005"))
     sandbox.write("tenants.jsonl", '{"name": "shop", "hosts": ["shop.example.com"]}\n')
     sandbox.write("change.jsonl", '{"name": "shop", "weight": 2}\n')

@@ -17,7 +17,7 @@ from .pages import blocks, rows, spans
 FILES = [
     *sorted((REPOSITORY / "examples/configs").glob("*.toml")),
     REPOSITORY / "docker/compose/config/iris.toml",
-    REPOSITORY / "iris/src/cli/starter.toml",
+    next(REPOSITORY.glob("iris/**/starter.toml")),
 ]
 PIECES = [block for block in blocks("toml") if "dependencies" not in block.text]
 
