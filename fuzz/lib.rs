@@ -1,7 +1,4 @@
-//! Builds the router's parsers alone, so that they need not be public and fuzzing starts quickly.
-
-#[path = "../iris/src/wire/mod.rs"]
-pub mod wire;
+//! What the fuzz targets share.
 
 /// Reads an input's first two bytes as the sizes of alternating reads, and the rest as a stream.
 pub fn in_pieces(input: &[u8], check: fn(&[u8], &[usize])) {

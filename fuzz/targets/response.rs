@@ -1,5 +1,5 @@
 #![no_main]
 
-use iris_fuzz::wire::checks;
+use iris_wire::checks;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| iris_fuzz::in_pieces(input, checks::responses));

@@ -29,62 +29,19 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-#![cfg_attr(not(feature = "__internal"), deny(missing_docs))]
+#![deny(missing_docs)]
 
-#[cfg(all(feature = "server", not(target_os = "linux")))]
-compile_error!("the `server` feature of IRIS needs Linux");
-
-// Imports run one way, down this list.
-#[cfg(feature = "server")]
-mod cli;
 #[cfg(feature = "server")]
 mod embed;
-mod routing;
-
 mod error;
-
-#[cfg(feature = "server")]
-mod process;
-
-#[cfg(feature = "server")]
-mod admin;
-#[cfg(feature = "server")]
-mod discovery;
-#[cfg(feature = "server")]
-mod probe;
-#[cfg(feature = "server")]
-mod proxy;
-
-#[cfg(feature = "server")]
-mod reload;
-
-#[cfg(feature = "server")]
-mod fleet;
-
-#[cfg(feature = "server")]
-mod store;
-#[cfg(feature = "server")]
-mod tls;
-
-#[cfg(feature = "server")]
-mod telemetry;
-
-#[cfg(feature = "server")]
-mod net;
-#[cfg(feature = "server")]
-mod sys;
-#[cfg(feature = "server")]
-mod wire;
-
-#[cfg(feature = "server")]
-mod config;
+mod router;
 
 #[cfg(feature = "server")]
 pub use embed::{Config, Handle, Server};
 pub use error::Error;
 #[cfg(feature = "server")]
-pub use fleet::{Identity, Incoming};
-pub use routing::{
+pub use iris_server::state::{Identity, Incoming};
+pub use router::{
     Lease, Outcome, Probe, Refusal, Router, RouterBuilder, Sharder, Strategy, TenantPolicy,
     TenantState, Topology, TopologyBuilder, Worker,
 };
@@ -92,19 +49,3 @@ pub use routing::{
 #[cfg(all(doctest, feature = "server"))]
 #[doc = include_str!("../../docs/library.md")]
 struct Manual;
-
-/// The `iris` command, which is a crate of its own and so needs a way in. No promise covers this.
-#[cfg(feature = "server")]
-#[doc(hidden)]
-pub fn __main() -> std::process::ExitCode {
-    cli::main()
-}
-
-/// For the tools of this workspace, which are released in step with it. No promise covers this.
-#[cfg(feature = "__internal")]
-#[doc(hidden)]
-pub mod internal {
-    pub use iris_core as core;
-
-    pub use crate::config::{Diagnostic, Invalid, Listed, Pool, Setup};
-}

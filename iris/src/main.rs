@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    iris::__main()
+    iris_cli::main()
 }

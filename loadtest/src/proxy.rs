@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use iris::internal::core::sim::Scenario;
+use iris_core::sim::Scenario;
 use rustix::process::Signal;
 use tempfile::TempDir;
 

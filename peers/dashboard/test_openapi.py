@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator
 
 from conftest import REPOSITORY, Router, ask, wait_until
 
-SPEC = json.loads((REPOSITORY / "iris/src/admin/openapi.json").read_text())
+SPEC = json.loads((REPOSITORY / "iris/server/src/admin/openapi.json").read_text())
 OPERATIONS = {
     operation["operationId"]: (method.upper(), path, operation)
     for path, methods in SPEC["paths"].items()

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
-use iris::internal::Setup;
+use iris_config::Setup;
 use serde::Serialize;
 
 use crate::roster::{Placer, Tenant, map_in_parallel};

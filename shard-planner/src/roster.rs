@@ -5,8 +5,8 @@ use std::num::NonZero;
 use std::{panic, thread};
 
 use foldhash::HashMap;
-use iris::internal::core::{Host, Placement};
-use iris::internal::{Listed, Pool, Setup};
+use iris_config::{Listed, Pool, Setup};
+use iris_core::{Host, Placement};
 
 use crate::traffic::Row;
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::config::{Launch, Main, Preamble};
+use iris_config::{Launch, Main, Preamble};
 
 /// The settings of a [`Server`](crate::Server), in the TOML that the `iris` command reads. They are
 /// read and checked when the server starts.

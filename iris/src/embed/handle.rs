@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use iris_server::control::{Keeper, Refusal};
 use tokio::sync::oneshot;
 
 use crate::Error;
-use crate::reload::{Keeper, Refusal};
 
 /// A running [`Server`](crate::Server). Dropping it starts a [shutdown](Self::shutdown), and does not
 /// wait for the end.

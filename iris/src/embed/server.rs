@@ -3,13 +3,13 @@
 use std::fmt;
 use std::sync::mpsc;
 
+use iris_server::control::Refusal;
+use iris_server::process::{self, Host, cannot_start};
+use iris_server::state::{Identifier, Stage};
 use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 
 use super::{Config, Handle};
-use crate::fleet::{Identifier, Stage};
-use crate::process::{self, Host, cannot_start};
-use crate::reload::Refusal;
 use crate::{Error, Identity, Incoming};
 
 /// The whole proxy, on threads of its own inside your program: listeners, TLS, probes, discovery,

@@ -1,9 +1,11 @@
 //! Queueing, a tenant's own limits, the throttle and load feedback, as clients see them.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
-use crate::support::h2 as peer;
-use crate::support::{Gate, Mock, OK, Peer, Router, Sample, listener, pool, wait_until};
+use crate::support::{
+    Gate, Mock, OK, Peer, Router, Sample, h2 as peer, listener, pool, wait_until,
+};
 
 const BY_HOST: &str = "[tenancy]\nunknown = 'by-host'\n";
 

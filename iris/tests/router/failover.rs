@@ -1,7 +1,8 @@
 //! Retries: what is sent again, and what never is.
 
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread;
 
 use crate::support::{Gate, Mock, OK, Router, Sample, listener, pool, unused_address, wait_until};

@@ -1,6 +1,7 @@
 //! HTTP/2 from clients and towards workers.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response};

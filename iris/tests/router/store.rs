@@ -1,7 +1,8 @@
 //! Starting from the store, and what can happen to it.
 
 use std::fs;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use rustix::process::{Signal, kill_process_group};
 use serde_json::json;

@@ -13,7 +13,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Args, ValueEnum as _, value_parser};
-
 use report::Report;
 use stage::Stage;
 use work::Work;

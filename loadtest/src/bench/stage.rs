@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail};
-use iris::internal::core::sim::Scenario;
+use iris_core::sim::Scenario;
 use tempfile::TempDir;
 
 use super::Bench;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use iris::internal::core::sim::{Fault, Scenario};
+use iris_core::sim::{Fault, Scenario};
 
 /// Long enough for a hog to see the answers to requests that have waited their full time.
 const OUTLASTS_QUEUE: Duration = Duration::from_secs(8);

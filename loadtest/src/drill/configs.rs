@@ -5,8 +5,8 @@
 
 use std::net::SocketAddr;
 
-use iris::internal::core::Pool;
-use iris::internal::core::sim::Scenario;
+use iris_core::Pool;
+use iris_core::sim::Scenario;
 
 use crate::proxy::{NGINX_FOLDERS, NGINX_STREAM, iris_config};
 

@@ -4,12 +4,11 @@ use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-
 use std::time::Duration;
 
 use anyhow::Result;
-use iris::internal::core::Time;
-use iris::internal::core::sim::{Blow, Scenario};
+use iris_core::Time;
+use iris_core::sim::{Blow, Scenario};
 use tempfile::TempDir;
 use tokio::time::{Instant, interval, sleep, timeout};
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use iris::internal::core::Time;
-use iris::internal::core::sim::{Arrival, Effect, Ending};
+use iris_core::Time;
+use iris_core::sim::{Arrival, Effect, Ending};
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout_at};

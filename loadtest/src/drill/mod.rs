@@ -13,11 +13,11 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use clap::builder::PossibleValuesParser;
+use report::{Report, Row};
+use run::Contender;
 use tokio::task::JoinSet;
 
 use crate::spread::Spread;
-use report::{Report, Row};
-use run::Contender;
 
 const ALL: &str = "all";
 

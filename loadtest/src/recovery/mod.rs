@@ -9,12 +9,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use serde_json::Value;
-use tokio::io::{AsyncRead, AsyncWrite};
-
 pub use continuity::Continuity;
 pub use durability::Durability;
 pub use restart::Restart;
+use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::backend;
 use crate::http::Connection;

@@ -3,9 +3,8 @@
 mod outage;
 mod pairs;
 
-use serde::Serialize;
-
 pub(crate) use outage::{Faults, Outage};
+use serde::Serialize;
 
 use crate::roster::{Placer, Tenant, Worker, map_in_parallel};
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use iris::internal::Pool;
+use iris_config::Pool;
 
 use super::output::{complain, diagnostic};
 use crate::Error;

@@ -12,7 +12,7 @@ mod simulate;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use iris::internal::{Diagnostic, Invalid};
+use iris_config::{Diagnostic, Invalid};
 use output::{Output, complain};
 
 use crate::Error;

@@ -6,7 +6,6 @@ mod sheet;
 use std::path::Path;
 
 use foldhash::HashMap;
-
 pub(crate) use numbers::DecimalMark;
 use sheet::Sheet;
 

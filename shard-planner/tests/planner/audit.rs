@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use iris::internal::core::{Placement, Strategy};
+use iris_core::{Placement, Strategy};
 use serde_json::{Value, json};
 
 use crate::{Folder, SEED, assert_close, config, number, tenants};

@@ -1,6 +1,6 @@
 //! The odds, which know nothing of hashing, against the router's own placement.
 
-use iris::internal::core::{Placement, Strategy};
+use iris_core::{Placement, Strategy};
 use shard_planner::{Layout, Probability, Scheme};
 
 const SAMPLES: usize = 20_000;

@@ -1,6 +1,6 @@
 //! Faults played against the core.
 
-use iris::internal::core::sim::{Fault, Scenario};
+use iris_core::sim::{Fault, Scenario};
 
 use crate::{Folder, assert_close, number};
 

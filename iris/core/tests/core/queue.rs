@@ -1,7 +1,8 @@
 //! Waiting for a slot.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Barrier};
 use std::task::{Wake, Waker};
 use std::time::Duration;

@@ -1,7 +1,7 @@
 //! An audit in words, tables and plots.
 
-use iris::internal::Pool;
-use iris::internal::core::Strategy;
+use iris_config::Pool;
+use iris_core::Strategy;
 
 use super::PoolReport;
 use crate::Layout;

@@ -5,7 +5,7 @@ mod describe;
 use std::path::PathBuf;
 
 use clap::Args;
-use iris::internal::Setup;
+use iris_config::Setup;
 use serde::Serialize;
 
 use super::input::{Input, no_tenants, refuse_discovered, warn_of_strangers};

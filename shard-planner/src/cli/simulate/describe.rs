@@ -1,7 +1,7 @@
 //! A simulation's report as people read it.
 
 use humantime::format_duration;
-use iris::internal::core::sim::Scenario;
+use iris_core::sim::Scenario;
 
 use super::report::{Report, Run};
 use crate::report::words::{counted, figure, grouped, percent};

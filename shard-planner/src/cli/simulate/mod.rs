@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
-use iris::internal::core::Time;
-use iris::internal::core::sim::Scenario;
+use iris_core::Time;
+use iris_core::sim::Scenario;
+use report::{Report, Run};
+use setup::Setup;
 
 use super::{Failure, Output};
 use crate::error::within;
-use report::{Report, Run};
-use setup::Setup;
 
 const MAX_SEEDS: u64 = 1000;
 

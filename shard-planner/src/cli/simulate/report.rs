@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use iris::internal::core::Event;
-use iris::internal::core::sim::{Effect, Fault, Outcome, Scenario};
+use iris_core::Event;
+use iris_core::sim::{Effect, Fault, Outcome, Scenario};
 use serde::Serialize;
 
 use crate::report::words::{counted, percent};

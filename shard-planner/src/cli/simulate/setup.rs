@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::PossibleValuesParser;
-use iris::internal::core::Time;
-use iris::internal::core::sim::{Fault, Scenario};
+use iris_core::Time;
+use iris_core::sim::{Fault, Scenario};
 
 use crate::Error;
 use crate::error::within;

@@ -1,0 +1,169 @@
+//! `iris check`.
+
+use clap::Args;
+use iris_config::{self as config, Diagnostic, Invalid, Pool, Setup};
+use iris_core::Strategy;
+use iris_server::tls::{Certificate, Credentials};
+use serde::Serialize;
+use serde_json::json;
+
+use super::output::{Format, counted, show, table};
+use super::{ConfigFile, Failure};
+
+const INVENTED_NAMES: &str = "A client that invents host names gets a fresh footprint for each. \
+    That contains accidents, not attacks: list tenants and reject unknown hosts to stop it.";
+
+const DISCOVERED: &str = "its isolation depends on their number: see `shard-planner odds`";
+
+#[derive(Args)]
+pub(super) struct Check {
+    #[command(flatten)]
+    file: ConfigFile,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    valid: bool,
+    diagnostics: &'a [Diagnostic],
+    listeners: usize,
+    tenants: usize,
+    /// Whether a client can get a fresh footprint by inventing a host name.
+    invented_names: bool,
+    pools: Vec<PoolReport<'a>>,
+}
+
+#[derive(Serialize)]
+struct PoolReport<'a> {
+    name: &'a str,
+    /// Where it finds workers as it runs, in which case its isolation is not known yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    discovery: Option<String>,
+    #[serde(flatten)]
+    isolation: Option<Isolation>,
+}
+
+/// What one tenant that kills all its workers costs another, both with the pool's shard size.
+#[derive(Serialize)]
+struct Isolation {
+    layers: usize,
+    workers: usize,
+    /// Partitions differ in size, so this and the next are means.
+    footprint: f64,
+    shared_workers: f64,
+    /// The chance that the other loses every worker.
+    total_loss: f64,
+}
+
+impl Check {
+    pub(super) fn execute(self) -> Result<(), Failure> {
+        let setup = match load(&self.file.config) {
+            Ok(setup) => setup,
+            Err(Invalid(errors)) if self.format.json => {
+                self.format
+                    .print(&json!({ "valid": false, "diagnostics": errors }), |_| String::new());
+                return Err(Failure::Usage(errors));
+            }
+            Err(invalid) => return Err(invalid.into()),
+        };
+        let config = &setup.config;
+        if !self.format.json {
+            show(&config.warnings);
+        }
+        let report = Report {
+            valid: true,
+            diagnostics: &config.warnings,
+            listeners: config.listeners.len(),
+            tenants: setup.tenants().len(),
+            invented_names: config.tenancy.admits_invented_names(),
+            pools: config.pools.iter().map(|pool| PoolReport::of(pool)).collect(),
+        };
+        self.format.print(&report, |report| self.describe(report));
+        Ok(())
+    }
+
+    fn describe(&self, report: &Report<'_>) -> String {
+        let mut text = format!(
+            "{} is valid: {}, {}, {}.\n",
+            self.file.config.display(),
+            counted(report.listeners, "listener"),
+            counted(report.pools.len(), "pool"),
+            counted(report.tenants, "listed tenant"),
+        );
+        for PoolReport { name, discovery, isolation } in &report.pools {
+            if let Some(source) = discovery {
+                text += &format!("\npool {name}: finds workers in {source}\n  {DISCOVERED}\n");
+            }
+            let Some(pool) = isolation else { continue };
+            let size =
+                format!("{} in {}", counted(pool.workers, "worker"), counted(pool.layers, "layer"));
+            text += &format!("\npool {name}: {size}\n");
+            let rows = [
+                ("workers that one tenant can reach", rounded(pool.footprint)),
+                ("workers that two tenants share, on average", rounded(pool.shared_workers)),
+                ("chance that a bad tenant takes all of another's", odds(pool.total_loss)),
+            ];
+            text += &table(rows.map(|(what, value)| [format!("  {what}"), value]));
+        }
+        if report.invented_names {
+            text += &format!("\n{INVENTED_NAMES}");
+        }
+        text
+    }
+}
+
+/// With every file that it names.
+fn load(path: &std::path::Path) -> Result<Setup, Invalid> {
+    let setup = Setup::load(path)?;
+    let mut errors = Credentials::load(&setup.config).err().map_or(Vec::new(), |invalid| invalid.0);
+    errors.extend(config::admin_token(setup.config.admin.token_file.as_ref()).err());
+    let pairs = setup.tenants().iter().filter_map(|tenant| tenant.certificate.as_ref());
+    errors.extend(pairs.filter_map(|pair| Certificate::load(pair).err()));
+    if errors.is_empty() { Ok(setup) } else { Err(Invalid(errors)) }
+}
+
+impl<'a> PoolReport<'a> {
+    fn of(pool: &'a Pool) -> Self {
+        let discovery = pool.discovery.as_ref().map(|discovery| discovery.source.to_string());
+        let isolation = discovery.is_none().then(|| Isolation::of(pool));
+        Self { name: &pool.name, discovery, isolation }
+    }
+}
+
+impl Isolation {
+    fn of(pool: &Pool) -> Self {
+        let (mut footprint, mut shared_workers, mut total_loss) = (0.0, 0.0, 1.0);
+        for layer in &pool.spec.layers {
+            let (workers, size) = (layer.workers.len(), pool.shard_size.min(layer.workers.len()));
+            let (reach, shards) = match pool.spec.strategy {
+                Strategy::Shuffle => (
+                    size as f64,
+                    (0..size).map(|i| (workers - i) as f64 / (i + 1) as f64).product(),
+                ),
+                Strategy::Partition => {
+                    let groups = (workers / size) as f64;
+                    (workers as f64 / groups, groups)
+                }
+            };
+            footprint += reach;
+            shared_workers += reach * reach / workers as f64;
+            total_loss /= shards;
+        }
+        let (layers, workers) = (pool.spec.layers.len(), pool.addresses.len());
+        Self { layers, workers, footprint, shared_workers, total_loss }
+    }
+}
+
+fn rounded(number: f64) -> String {
+    ((number * 100.0).round() / 100.0).to_string()
+}
+
+fn odds(chance: f64) -> String {
+    match 1.0 / chance {
+        ..1.000_001 => "certain".to_owned(),
+        one_in @ ..1e9 => format!("1 in {one_in:.0}"),
+        one_in @ ..1e300 => format!("1 in {one_in:.1e}"),
+        _ => "under 1 in 1e300".to_owned(),
+    }
+}

@@ -1,0 +1,121 @@
+//! A router with sample workers, on which scenarios are played.
+
+use std::time::Duration;
+
+use iris_config::{Launch, Main};
+use iris_core::Time;
+use iris_core::sim::{Blow, Ending, Scenario, Tally};
+use iris_server::process::Server;
+use iris_server::state::Stage;
+use tempfile::TempDir;
+use tokio::sync::mpsc::unbounded_channel;
+use tokio::time::{Instant, interval};
+
+use super::traffic;
+use super::workers::Process;
+use crate::Failure;
+use crate::output::{counted, say};
+
+const SUPERVISION: Duration = Duration::from_millis(20);
+
+pub(super) struct Rig {
+    pub(super) server: Server,
+    workers: Vec<Process>,
+    last_event: u64,
+    _state_dir: TempDir,
+}
+
+pub(super) struct Damage {
+    pub(super) tally: Tally,
+    pub(super) crashes: usize,
+}
+
+impl Rig {
+    pub(super) async fn start(scenario: &Scenario, pool_keys: &str) -> Result<Self, Failure> {
+        let start = |_| Process::start("127.0.0.1:0", scenario);
+        let workers = (0..scenario.workers()).map(start).collect::<Result<Vec<_>, _>>()?;
+        let mut text = format!(
+            "admin.address = '127.0.0.1:0'\nlisteners = [{{ address = '127.0.0.1:0' }}]\n\
+             [pools.web]\nworker_capacity = {}\n{pool_keys}",
+            scenario.slots
+        );
+        for (layer, workers) in workers.chunks(scenario.layer_size).enumerate() {
+            let addresses: Vec<_> = workers.iter().map(|worker| &worker.address).collect();
+            text += &format!("layers.host-{layer} = {addresses:?}\n");
+        }
+        let state_dir = tempfile::tempdir()?;
+        let launch =
+            Launch { state_dir: Some(state_dir.path().to_owned()), ..Launch::of(Main::Text(text)) };
+        let server = Server::start(launch, Default::default()).await?;
+        Ok(Self { server, workers, last_event: 0, _state_dir: state_dir })
+    }
+
+    /// It carries the token, unless that is the user's own and may guard other routers.
+    pub(super) fn dashboard(&self) -> String {
+        let (keeper, plan) = (&self.server.keeper, self.server.fleet.plan());
+        let admin = &plan.config.admin;
+        let address = keeper.sockets.borrow().address(&admin.key()).unwrap_or(admin.address);
+        match plan.settings.admin_token {
+            Some(_) => format!("http://{address}/ (sign in with IRIS_ADMIN_TOKEN)"),
+            None => format!("http://{address}/#token={}", keeper.token()),
+        }
+    }
+
+    /// Prints what befalls tenants. `each_second` gets the second and which workers run.
+    pub(super) async fn play(
+        &mut self,
+        scenario: &Scenario,
+        each_second: impl Fn(u64, &[bool], &Tally),
+    ) -> Damage {
+        let (report, mut endings) = unbounded_channel();
+        let traffic = traffic::send(scenario, self.server.listeners()[0], report);
+        let mut damage = Damage { tally: Tally::new(scenario), crashes: 0 };
+        let watch = async {
+            let (began, mut pace, mut second) = (Instant::now(), interval(SUPERVISION), 0);
+            while !(endings.is_closed() && endings.is_empty()) {
+                pace.tick().await;
+                damage.crashes += self.supervise(scenario, Time::ZERO + began.elapsed());
+                while let Ok((arrival, is_good)) = endings.try_recv() {
+                    let ending = Ending { is_good, latency: Duration::ZERO, worker: None };
+                    damage.tally.record(&arrival, ending);
+                }
+                for event in self.server.fleet.events.after(self.last_event, usize::MAX) {
+                    self.last_event = event.id;
+                    event.tenant.inspect(|_| say(&format!("        {}", event.text)));
+                }
+                if began.elapsed().as_secs() > second {
+                    second += 1;
+                    let running: Vec<_> = self.workers.iter().map(Process::is_running).collect();
+                    each_second(second, &running, &damage.tally);
+                }
+            }
+        };
+        tokio::join!(traffic, watch);
+        damage
+    }
+
+    pub(super) async fn stop(self) {
+        self.server.stop_accepting(Stage::Stopping);
+        self.server.drain().await;
+    }
+
+    /// Returns how many workers have died since the last call.
+    fn supervise(&mut self, scenario: &Scenario, now: Time) -> usize {
+        if scenario.fault_span().contains(&now) {
+            let stops = scenario.blows().into_iter().filter(|&(.., blow)| blow == Blow::Stop);
+            stops.for_each(|(_, worker, _)| self.workers[worker].hold_down());
+        }
+        self.workers.iter_mut().map(|worker| usize::from(worker.supervise(scenario))).sum()
+    }
+}
+
+impl Damage {
+    pub(super) fn describe(&self) -> String {
+        format!(
+            "{} killed, {:.1}% of other tenants' requests failed, {} hurt.",
+            counted(self.crashes, "worker"),
+            self.tally.failed_share() * 100.0,
+            counted(self.tally.others_hurt.len(), "other tenant")
+        )
+    }
+}

@@ -1,0 +1,61 @@
+//! The same poison tenant twice: behind a plain balancer, and behind IRIS.
+
+use std::time::Duration;
+
+use iris_core::sim::{Fault, Scenario};
+use iris_server::admin::api::show_tenant;
+
+use super::rig::{Damage, Rig};
+use crate::output::say;
+use crate::{Failure, explain};
+
+/// Every tenant may use every worker, and nobody is blamed. Probes and retries remain.
+const UNSHARDED: &str = "shard_size = 8\nquarantine.mode = 'off'\n";
+
+pub(super) fn scenario() -> Scenario {
+    Scenario {
+        fault: Fault::named("poison").unwrap_or(Fault::None),
+        tenants: 100,
+        rate: 200.0,
+        phases: [1, 6, 0].map(Duration::from_secs),
+        ..Scenario::default()
+    }
+}
+
+/// Returns the second router, still running.
+pub(super) async fn tell() -> Result<Rig, Failure> {
+    let scenario = scenario();
+    let culprit = Scenario::tenant_name(scenario.culprits()[0]);
+    say(&format!(
+        "{} tenants share {} layers of {} worker processes. A killed worker restarts in {} s.\n\
+         After one second, tenant {culprit} starts to send requests that kill the worker that gets them.",
+        scenario.tenants,
+        scenario.layers,
+        scenario.layer_size,
+        scenario.restart.as_secs()
+    ));
+
+    say("\nFirst without shards, as behind any balancer with health checks and retries:\n");
+    let mut rig = Rig::start(&scenario, UNSHARDED).await?;
+    let plain = act(&mut rig, &scenario).await.describe();
+    rig.stop().await;
+
+    let mut rig = Rig::start(&scenario, "").await?;
+    say(&format!("\nNow with IRIS's defaults. Its dashboard is at {}\n", rig.dashboard()));
+    let sharded = act(&mut rig, &scenario).await.describe();
+    if let Ok(detail) = show_tenant(&rig.server.fleet, &culprit) {
+        say(&format!("\n$ iris explain {culprit}\n{}", explain::describe(&detail)));
+    }
+    say(&format!("\nWithout shards: {plain}\nWith IRIS:      {sharded}"));
+    Ok(rig)
+}
+
+async fn act(rig: &mut Rig, scenario: &Scenario) -> Damage {
+    say("  time  workers (# up, . killed)             other tenants' failed requests");
+    let layer = |layer: &[bool]| layer.iter().map(|&runs| if runs { '#' } else { '.' }).collect();
+    rig.play(scenario, |second, running, tally| {
+        let map: Vec<String> = running.chunks(scenario.layer_size).map(layer).collect();
+        say(&format!("  {second:2} s  {}  {}", map.join(" "), tally.others_failed));
+    })
+    .await
+}

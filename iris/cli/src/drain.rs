@@ -1,0 +1,66 @@
+//! `iris drain` and `undrain`.
+
+use clap::Args;
+use http::Method;
+use iris_server::admin::api::Workers;
+
+use super::Failure;
+use super::output::{Format, table};
+use super::remote::{Target, route};
+use super::words::condition;
+
+#[derive(Args)]
+pub(super) struct Selection {
+    /// The worker's id or address; leave it out for every worker of --layer
+    #[arg(required_unless_present = "layer")]
+    worker: Option<String>,
+    /// Only in this layer
+    #[arg(long, value_name = "NAME")]
+    layer: Option<String>,
+    /// Only in this pool
+    #[arg(long, value_name = "NAME")]
+    pool: Option<String>,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Args)]
+pub(super) struct Drain {
+    #[command(flatten)]
+    selection: Selection,
+    /// Even if it is some tenant's last live worker
+    #[arg(long)]
+    force: bool,
+}
+
+impl Drain {
+    pub(super) async fn execute(self) -> Result<(), Failure> {
+        self.selection.order("drain", self.force).await
+    }
+}
+
+impl Selection {
+    pub(super) async fn undrain(self) -> Result<(), Failure> {
+        self.order("undrain", false).await
+    }
+
+    async fn order(&self, order: &str, force: bool) -> Result<(), Failure> {
+        let query = [
+            ("layer", self.layer.as_deref()),
+            ("pool", self.pool.as_deref()),
+            ("force", force.then_some("true")),
+        ];
+        let path = route(&["workers", self.worker.as_deref().unwrap_or("*"), order], &query);
+        let changed: Workers = self.target.find().await?.call(Method::POST, &path).await?;
+        self.format.print(&changed, |changed| {
+            table(changed.workers.iter().map(|worker| {
+                let (name, state) =
+                    (worker.name.clone(), condition(worker).unwrap_or_else(|| "up".to_owned()));
+                [name.pool, name.layer, name.id, state]
+            }))
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+//! `iris tenants import`, whose JSON Lines `iris rollout` takes too.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use http::Method;
+use iris_config::{Location, Problem};
+use iris_server::admin::api::{Imported, MAX_BATCH, RejectedLine};
+use iris_server::control::Rejection;
+
+use super::Failure;
+use super::failure::fail_for;
+use super::output::{Format, counted, show};
+use super::remote::{Remote, Target, route};
+use super::words::with_clashes;
+
+/// Few enough that another change never waits long behind one request of an import.
+const LINES_AT_ONCE: usize = 2000;
+
+#[derive(Args)]
+pub(super) struct Import {
+    /// One object on each line, with "name" and a tenant's keys, or with "remove": true; - reads standard input
+    file: PathBuf,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Import {
+    pub(super) async fn execute(self) -> Result<(), Failure> {
+        let (router, mut input) = (self.target.find().await?.patient(), open(&self.file)?);
+        let mut total =
+            Imported { generation: None, accepted: 0, rejected: Vec::new(), clashes: Vec::new() };
+        let mut done = 0;
+        loop {
+            let (batch, lines) =
+                next_batch(&mut input).map_err(|error| Failure::unreadable(&self.file, &error))?;
+            if lines == 0 {
+                break;
+            }
+            let part = send_lines(&router, batch, None).await.inspect_err(|_| warn_of(done))?;
+            let renumber = |one: RejectedLine| RejectedLine { line: done + one.line, ..one };
+            total.rejected.extend(part.rejected.into_iter().map(renumber));
+            total.clashes.extend(part.clashes);
+            total.accepted += part.accepted;
+            total.generation = part.generation.or(total.generation);
+            done += lines;
+        }
+        self.format.print(&total, |total| {
+            let (accepted, rejected) = (counted(total.accepted, "line"), total.rejected.len());
+            with_clashes(format!("{accepted} accepted, {rejected} rejected"), &total.clashes)
+        });
+        fail_for(locate(&self.file, total.rejected))
+    }
+}
+
+/// The lines for one request, and their number.
+fn next_batch(input: &mut impl BufRead) -> io::Result<(Vec<u8>, usize)> {
+    let (mut batch, mut lines) = (Vec::new(), 0);
+    while lines < LINES_AT_ONCE
+        && batch.len() < MAX_BATCH / 2
+        && input.read_until(b'\n', &mut batch)? > 0
+    {
+        lines += 1;
+    }
+    Ok((batch, lines))
+}
+
+fn warn_of(imported: usize) {
+    if imported > 0 {
+        let lines = counted(imported, "line");
+        let cause = format!("the first {lines} were imported; importing them again is harmless");
+        show(&[Problem::new(cause, "mend what follows, and repeat").warning()]);
+    }
+}
+
+/// `keep` is how long the router must be able to undo it.
+pub(super) async fn send_lines(
+    router: &Remote,
+    lines: Vec<u8>,
+    keep: Option<&str>,
+) -> Result<Imported, Failure> {
+    router.send(Method::POST, &route(&["tenants"], &[("keep", keep)]), lines.into()).await
+}
+
+pub(super) fn locate(path: &Path, rejected: Vec<RejectedLine>) -> impl Iterator<Item = Rejection> {
+    rejected.into_iter().map(
+        move |RejectedLine { line, rejection: Rejection { tenant, errors } }| {
+            let at = Some(Location::line_of(path, line));
+            Rejection { tenant, errors: errors.into_iter().map(|error| error.or_at(&at)).collect() }
+        },
+    )
+}
+
+pub(super) fn open(path: &Path) -> Result<Box<dyn BufRead>, Failure> {
+    if path == "-" {
+        return Ok(Box::new(io::stdin().lock()));
+    }
+    let file = File::open(path).map_err(|error| Failure::unreadable(path, &error))?;
+    Ok(Box::new(BufReader::new(file)))
+}

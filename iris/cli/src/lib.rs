@@ -1,0 +1,152 @@
+//! The `iris` command.
+//!
+//! This crate is an implementation detail of `iris-ingress` and promises no stable API.
+
+mod backup;
+mod check;
+mod completions;
+mod demo;
+mod drain;
+mod explain;
+mod export;
+mod failure;
+mod import;
+mod init;
+mod output;
+mod rebuild;
+mod reload;
+mod remote;
+mod rollback;
+mod rollout;
+mod run;
+mod schema;
+mod shard;
+mod status;
+mod tenants;
+mod upgrade;
+mod words;
+
+use std::io::Write as _;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, CommandFactory as _, Parser, Subcommand};
+use failure::Failure;
+use iris_config::redact;
+use iris_server::control::taster;
+
+const DEFAULT_CONFIG: &str = "iris.toml";
+
+/// A multi-tenant ingress router that keeps each tenant on its own shuffle shards.
+#[derive(Parser)]
+#[command(name = "iris", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a starter config, with a new seed
+    Init(init::Init),
+    /// Serve traffic
+    Run(run::Run),
+    /// Start sample workers, the router and traffic, and watch a poison tenant be contained
+    Demo(demo::Demo),
+    /// Validate a config and print the isolation that it gives
+    Check(check::Check),
+    /// Print a tenant's shards, without a running router
+    Shard(shard::Shard),
+    /// Show the health of a running router's workers
+    Status(status::Status),
+    /// Show a tenant's workers and state, and the evidence against it
+    Explain(explain::Explain),
+    /// Confine a tenant to the quarantine pool, or else to one of its workers
+    Quarantine(explain::Quarantine),
+    /// End a tenant's quarantine, probation or suspicion
+    Release(explain::Explain),
+    /// Send a worker nothing new
+    Drain(drain::Drain),
+    /// Put a drained worker back in service
+    Undrain(drain::Selection),
+    /// Add, remove, list, import and export tenants
+    Tenants(tenants::Tenants),
+    /// Have a running router read its files again
+    Reload(reload::Reload),
+    /// Undo the last change to the files, or go back to an earlier generation
+    Rollback(rollback::Rollback),
+    /// Push a change of tenants to several routers in waves, and undo it on a regression
+    Rollout(rollout::Rollout),
+    /// Hand the sockets to a new binary, without dropping a request
+    Upgrade(upgrade::Upgrade),
+    /// Copy all that state_dir holds to one file, while the router runs or not
+    Backup(backup::Backup),
+    /// Put a backup in the place of a stopped router's state
+    Restore(backup::Restore),
+    /// Write the store in state_dir anew, saving what can be saved of a damaged one
+    Rebuild(rebuild::Rebuild),
+    /// Print the config's JSON Schema, for editors
+    Schema(schema::Schema),
+    /// Print a shell's completion script
+    Completions(completions::Completions),
+    #[command(name = taster::COMMAND, hide = true)]
+    Taste,
+}
+
+#[derive(Args)]
+struct ConfigFile {
+    /// The config file
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_CONFIG)]
+    config: PathBuf,
+}
+
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return report_usage(&error),
+    };
+    let outcome = match cli.command {
+        Command::Init(init) => init.execute(),
+        Command::Run(run) => block_on(run.execute()),
+        Command::Demo(demo) => block_on(demo.execute()),
+        Command::Check(check) => check.execute(),
+        Command::Shard(shard) => shard.execute(),
+        Command::Status(status) => block_on(status.execute()),
+        Command::Explain(explain) => block_on(explain.execute()),
+        Command::Quarantine(quarantine) => block_on(quarantine.execute()),
+        Command::Release(tenant) => block_on(tenant.release()),
+        Command::Drain(drain) => block_on(drain.execute()),
+        Command::Undrain(workers) => block_on(workers.undrain()),
+        Command::Tenants(tenants) => block_on(tenants.execute()),
+        Command::Reload(reload) => block_on(reload.execute()),
+        Command::Rollback(rollback) => block_on(rollback.execute()),
+        Command::Rollout(rollout) => block_on(rollout.execute()),
+        Command::Upgrade(upgrade) => block_on(upgrade.execute()),
+        Command::Backup(backup) => block_on(backup.execute()),
+        Command::Restore(restore) => restore.execute(),
+        Command::Rebuild(rebuild) => block_on(rebuild.execute()),
+        Command::Schema(schema) => schema.execute(),
+        Command::Completions(completions) => completions.execute(&Cli::command()),
+        Command::Taste => taster::work().map_err(Failure::from),
+    };
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+/// clap quotes what it does not understand, as with `--key "$(cat acme.key)"`.
+fn report_usage(error: &clap::Error) -> ExitCode {
+    let text = error.to_string();
+    let redacted = redact(&text);
+    if redacted == text {
+        error.exit();
+    }
+    let _ = write!(std::io::stderr(), "{redacted}");
+    ExitCode::from(2)
+}
+
+fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // A name lookup that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}

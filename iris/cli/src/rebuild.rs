@@ -1,0 +1,59 @@
+//! `iris rebuild`.
+
+use clap::Args;
+use http::Method;
+use iris_server::control::{self, INCOMPLETE, INCOMPLETE_HELP, Refusal};
+use iris_server::store::StateDir;
+use iris_server::store::db::{Rebuilt, Store};
+
+use super::Failure;
+use super::output::{Format, counted};
+use super::remote::{Target, route};
+
+#[derive(Args)]
+pub(super) struct Rebuild {
+    /// Let the router be ready again, although an earlier rebuild lost tenants
+    #[arg(long)]
+    accept_loss: bool,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Rebuild {
+    pub(super) async fn execute(self) -> Result<(), Failure> {
+        let stopped = self.target.state_dir().filter(|folder| Store::exists(folder.path()));
+        let report: Rebuilt = match stopped.and_then(|folder| Some((folder.lock().ok()?, folder))) {
+            Some((_lock, folder)) => self.rebuild_stopped(&folder)?,
+            None => {
+                let path = route(
+                    &["config", "rebuild"],
+                    &[("accept_loss", self.accept_loss.then_some("true"))],
+                );
+                self.target.find().await?.patient().call(Method::POST, &path).await?
+            }
+        };
+        self.format.print(&report, Rebuilt::describe);
+        match report.lost {
+            _ if report.incomplete => Err(Failure::failed(INCOMPLETE, INCOMPLETE_HELP)),
+            0 => Ok(()),
+            lost => Err(Failure::failed(
+                format!("the store lost {}", counted(lost as usize, "tenant")),
+                "add those that the API owned again",
+            )),
+        }
+    }
+
+    fn rebuild_stopped(&self, folder: &StateDir) -> Result<Rebuilt, Refusal> {
+        let mut report = control::rebuild_in(folder.path(), control::Taster::Process)?;
+        if self.accept_loss {
+            Store::open(folder.path())?.write(|writer| {
+                writer.head.is_incomplete = false;
+                Ok(())
+            })?;
+            report.incomplete = false;
+        }
+        Ok(report)
+    }
+}

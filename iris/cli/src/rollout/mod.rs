@@ -1,0 +1,142 @@
+//! `iris rollout`: one change of API-owned tenants, to many routers, a wave at a time.
+
+mod journal;
+mod run;
+mod vitals;
+
+use std::io::Read as _;
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use iris_config::without_bom;
+use iris_server::process::Interruption;
+use journal::Journal;
+use run::Run;
+use serde::Serialize;
+use vitals::Tolerance;
+
+use super::Failure;
+use super::import::open;
+use super::output::{Format, counted, say};
+use super::remote::Access;
+
+#[derive(Args)]
+pub(super) struct Rollout {
+    /// The change, as `iris tenants import` takes it
+    file: PathBuf,
+    /// The routers' admin addresses, canaries first; repeat it, or use commas
+    #[arg(long = "router", value_name = "ADDR", required = true, value_delimiter = ',')]
+    routers: Vec<String>,
+    /// Routers in the first wave
+    #[arg(long, value_name = "N", default_value = "1")]
+    canary: NonZero<usize>,
+    /// Routers in each later wave [default: a quarter of all]
+    #[arg(long, value_name = "N")]
+    wave_size: Option<NonZero<usize>>,
+    /// How long each wave is watched, together with all earlier ones
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
+    bake: Duration,
+    /// Pause unless the changed routers serve the changed tenants this many requests in each bake
+    #[arg(long, value_name = "N", default_value = "0")]
+    min_requests: u64,
+    #[command(flatten)]
+    tolerance: Tolerance,
+    /// Pause after this many waves; the same command goes on from there
+    #[arg(long, value_name = "N")]
+    pause_after: Option<NonZero<usize>>,
+    /// Undo a paused rollout
+    #[arg(long)]
+    abort: bool,
+    /// Where its progress is kept [default: FILE.rollout]
+    #[arg(long, value_name = "FILE")]
+    journal: Option<PathBuf>,
+    #[command(flatten)]
+    access: Access,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "outcome", content = "reason", rename_all = "snake_case")]
+enum Outcome {
+    Done,
+    Paused(String),
+    RolledBack(String),
+}
+
+impl Rollout {
+    pub(super) async fn execute(self) -> Result<(), Failure> {
+        let mut lines = Vec::new();
+        open(&self.file)?
+            .read_to_end(&mut lines)
+            .map_err(|error| Failure::unreadable(&self.file, &error))?;
+        let name = |line: &[u8]| {
+            Some(
+                serde_json::from_slice::<serde_json::Value>(without_bom(line)).ok()?["name"]
+                    .as_str()?
+                    .to_owned(),
+            )
+        };
+        let tenants = lines.split(|&byte| byte == b'\n').filter_map(name).collect();
+        let mut routers = Vec::new();
+        for address in &self.routers {
+            routers.push(self.access.at(address).find().await?);
+        }
+        let path =
+            self.journal.clone().unwrap_or_else(|| self.file.with_added_extension("rollout"));
+        let journal = Journal::open(path, &lines, &self.routers)?;
+        let mut run = Run { options: &self, lines, tenants, routers, journal };
+
+        let mut interruption = Interruption::new()?;
+        let outcome =
+            match run.journal.undoing.clone().or(self.abort.then(|| "it was aborted".to_owned())) {
+                Some(reason) => Outcome::RolledBack(reason),
+                None => tokio::select! {
+                    outcome = run.advance() => outcome?,
+                    () = interruption.next() => Outcome::Paused("it was interrupted".to_owned()),
+                },
+            };
+        let reached = self.routers[..run.journal.steps.len()].to_vec();
+        match &outcome {
+            Outcome::Done => run.journal.remove()?,
+            Outcome::Paused(_) => {}
+            Outcome::RolledBack(reason) => run.undo(reason).await?,
+        }
+        let mut report = serde_json::json!(outcome);
+        report["reached"] = reached.clone().into();
+        let summary = format!("{} of {}", reached.len(), counted(self.routers.len(), "router"));
+        self.format.print(&report, |_| match outcome {
+            Outcome::Done => format!("done on {summary}"),
+            Outcome::Paused(_) => format!("paused, and in force on {summary}"),
+            Outcome::RolledBack(_) => format!("undone on {summary}"),
+        });
+        match outcome {
+            Outcome::Paused(reason) if reason != PLANNED_PAUSE => Err(Failure::failed(
+                format!("the rollout is paused: {reason}"),
+                "repeat the command to go on, or add --abort",
+            )),
+            Outcome::RolledBack(reason) if !self.abort => Err(Failure::failed(
+                format!("the rollout was undone: {reason}"),
+                "mend the change, or widen the tolerances if this is expected",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// How many routers have the change after each wave.
+    fn wave_ends(&self) -> impl Iterator<Item = usize> {
+        let all = self.routers.len();
+        let size = self.wave_size.map_or(all.div_ceil(4), NonZero::get);
+        (self.canary.get()..all).step_by(size).chain([all])
+    }
+
+    fn tell(&self, line: &str) {
+        if !self.format.json {
+            say(line);
+        }
+    }
+}
+
+const PLANNED_PAUSE: &str = "--pause-after was reached";

@@ -1,0 +1,183 @@
+//! `[[listeners]]`.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use iris_policy::Networks;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+use toml::Value;
+
+use super::diagnostic::Checker;
+use super::spanned::Spanned;
+use super::values::{self, Bind, Network, written_as};
+use super::{KeyPair, Pool, Tenancy};
+
+#[derive(Debug)]
+pub struct Listener {
+    /// Names its sockets across reloads and processes.
+    pub key: Arc<str>,
+    pub address: SocketAddr,
+    pub protocol: Protocol,
+    /// For tenants that name none.
+    pub pool: usize,
+    /// For tenants that have none.
+    pub certificate: Option<KeyPair>,
+    pub proxy_protocol: bool,
+    pub trusted_proxies: Networks,
+    /// The HTTPS port that every request is redirected to.
+    pub redirect_to_https: Option<u16>,
+}
+
+impl Listener {
+    pub fn trusts(&self, peer: IpAddr) -> bool {
+        self.trusted_proxies.contains(peer)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Protocol {
+    #[default]
+    Http,
+    Https,
+    Tls,
+    TlsPassthrough,
+    Tcp,
+}
+
+impl Protocol {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Http => "http",
+            Self::Https => "https",
+            Self::Tls => "tls",
+            Self::TlsPassthrough => "tls-passthrough",
+            Self::Tcp => "tcp",
+        }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ListenerSyntax {
+    /// IP:PORT. An IPv6 address serves IPv6 only.
+    address: Spanned<Bind>,
+    /// "tls" ends TLS and relays the bytes. "tls-passthrough" only reads the SNI.
+    #[serde(default)]
+    protocol: Protocol,
+    /// The pool for tenants that name none. Optional with one pool.
+    pool: Option<Spanned<String>>,
+    /// A PEM certificate chain for tenants that have none.
+    cert: Option<Spanned<PathBuf>>,
+    /// The PEM file with the private key. By default it is read from `cert`.
+    key: Option<Spanned<PathBuf>>,
+    /// Require a PROXY header, version 1 or 2.
+    #[serde(default)]
+    proxy_protocol: bool,
+    /// Networks whose forwarding headers are believed. With `proxy_protocol`, only they may
+    /// connect.
+    #[serde(default)]
+    trusted_proxies: Vec<Network>,
+    /// true or a port: answer every request for a known host with a 308.
+    #[serde(default)]
+    #[schemars(extend("default" = false))]
+    redirect_to_https: Redirect,
+}
+
+/// The port to redirect to.
+#[derive(Default)]
+struct Redirect(Option<u16>);
+
+impl<'de> Deserialize<'de> for Redirect {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let help = "write true for port 443, or the number of another port";
+        values::read(input, "true, false or a port", help, |value| match *value {
+            Value::Boolean(redirect) => Some(Self(redirect.then_some(443))),
+            Value::Integer(port @ 1..) => Some(Self(Some(port.try_into().ok()?))),
+            _ => None,
+        })
+    }
+}
+
+written_as!(Redirect, { "type": ["boolean", "integer"], "minimum": 1, "maximum": u16::MAX });
+
+/// Several can ask for a free port of the same address.
+pub(super) fn socket_key(address: SocketAddr, which: impl std::fmt::Display) -> Arc<str> {
+    if address.port() == 0 { format!("{address} {which}") } else { address.to_string() }.into()
+}
+
+pub(super) fn check(
+    listeners: Vec<ListenerSyntax>,
+    pools: &[&str],
+    tenancy: &Tenancy,
+    checker: &mut Checker<'_>,
+) -> Vec<Listener> {
+    if listeners.is_empty() {
+        let help = "add [[listeners]] with address = \"0.0.0.0:8080\"";
+        checker.error(0..0, "there is no listener", help);
+    }
+    let mut checked: Vec<Listener> = Vec::new();
+    for syntax in listeners {
+        let Bind(address) = *syntax.address.get_ref();
+        if address.port() != 0 && checked.iter().any(|other| other.address == address) {
+            let cause = format!("two listeners use {address}");
+            checker.error(syntax.address.span(), cause, "give one of them another port");
+        }
+        let key =
+            socket_key(address, checked.iter().filter(|other| other.address == address).count());
+        checked.push(syntax.check(key, pools, tenancy, checker));
+    }
+    checked
+}
+
+impl ListenerSyntax {
+    fn check(
+        self,
+        key: Arc<str>,
+        pools: &[&str],
+        tenancy: &Tenancy,
+        checker: &mut Checker<'_>,
+    ) -> Listener {
+        let (at, protocol) = (self.address.span(), self.protocol);
+        let mut error = |cause: &str, help| {
+            checker.error(at.clone(), format!("this {} listener {cause}", protocol.name()), help);
+        };
+        let terminates_tls = matches!(protocol, Protocol::Https | Protocol::Tls);
+        // Otherwise tenants may bring their own.
+        if terminates_tls && self.cert.is_none() && !tenancy.is_set_up {
+            error("has no certificate", "set cert and key here, or for a tenant");
+        }
+        if !terminates_tls && self.cert.is_some() {
+            error("cannot use a certificate", "set protocol = \"https\", or remove cert and key");
+        }
+        if self.redirect_to_https.0.is_some() && protocol != Protocol::Http {
+            error("cannot redirect", "move redirect_to_https to an http listener");
+        }
+        let reads_headers = matches!(protocol, Protocol::Http | Protocol::Https);
+        if !self.trusted_proxies.is_empty() && !reads_headers && !self.proxy_protocol {
+            error(
+                "has no use for trusted_proxies",
+                "set proxy_protocol = true, or remove the list",
+            );
+        }
+        if self.pool.is_none() && pools.len() > 1 && self.redirect_to_https.0.is_none() {
+            error("names no pool, and there are several", "set pool to the name of one");
+        }
+        if self.proxy_protocol && self.trusted_proxies.is_empty() {
+            let cause = "anyone who reaches this listener can claim any client address";
+            checker.warn(at, cause, "list the proxies in front of it in trusted_proxies");
+        }
+        Listener {
+            key,
+            address: self.address.get_ref().0,
+            protocol,
+            pool: self.pool.and_then(|name| Pool::find(pools, &name, checker)).unwrap_or(0),
+            certificate: KeyPair::check(self.cert.as_ref(), self.key.as_ref(), checker),
+            proxy_protocol: self.proxy_protocol,
+            trusted_proxies: Network::set_of(&self.trusted_proxies),
+            redirect_to_https: self.redirect_to_https.0,
+        }
+    }
+}

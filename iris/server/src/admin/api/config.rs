@@ -1,0 +1,61 @@
+//! `/v1/config`.
+
+use iris_config::time::timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Error, Query};
+use crate::control::{Keeper, Reloaded, Rollback, Status, Undo};
+use crate::store::db::Rebuilt;
+
+#[derive(Serialize, Deserialize)]
+pub struct ConfigState {
+    pub version: String,
+    /// Of the serving process.
+    pub pid: u32,
+    pub started: String,
+    pub restarts: u64,
+    #[serde(flatten)]
+    pub status: Status,
+}
+
+pub fn show_config(keeper: &Keeper, restarts: u64, query: Query) -> Result<ConfigState, Error> {
+    query.finish()?;
+    let version = env!("CARGO_PKG_VERSION").to_owned();
+    Ok(ConfigState {
+        version,
+        pid: std::process::id(),
+        started: timestamp(keeper.fleet.started()),
+        restarts,
+        status: keeper.status(),
+    })
+}
+
+pub fn reload(keeper: &Keeper, mut query: Query) -> Result<Reloaded, Error> {
+    let force = query.flag("force")?;
+    query.finish()?;
+    Ok(keeper.reload(force)?)
+}
+
+pub fn roll_back(keeper: &Keeper, mut query: Query) -> Result<Rollback, Error> {
+    let mut number = |name| query.take(name, "a generation's number", |text| text.parse().ok());
+    let undo = match (number("to")?, number("only")?) {
+        (None, None) => Undo::LastEdit,
+        (Some(target), None) => Undo::After(target),
+        (None, Some(generation)) => Undo::Only(generation),
+        _ => {
+            return Err(Error::invalid("both to and only are given", "give one"));
+        }
+    };
+    let is_dry_run = query.flag("dry_run")?;
+    query.finish()?;
+    Ok(if is_dry_run { keeper.preview_rollback(undo) } else { keeper.roll_back(undo) }?)
+}
+
+pub fn rebuild(keeper: &Keeper, mut query: Query) -> Result<Rebuilt, Error> {
+    let accepts_loss = query.flag("accept_loss")?;
+    query.finish()?;
+    if accepts_loss {
+        keeper.accept_loss()?;
+    }
+    Ok(keeper.rebuild()?)
+}

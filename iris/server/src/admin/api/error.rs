@@ -1,0 +1,81 @@
+//! How a request fails: a status, what went wrong, and what to change.
+
+use http::StatusCode;
+use iris_config::Diagnostic;
+use serde::{Deserialize, Serialize};
+
+use crate::control::Refusal;
+use crate::state::Miss;
+use crate::store::db;
+
+#[derive(Serialize, Deserialize)]
+pub struct Error {
+    #[serde(skip)]
+    pub(in crate::admin) status: StatusCode,
+    pub error: String,
+    pub help: String,
+    /// All that is wrong with a config, where the two above tell only the first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+impl Error {
+    pub(in crate::admin) fn new(status: StatusCode, error: impl Into<String>, help: &str) -> Self {
+        Self { status, error: error.into(), help: help.to_owned(), diagnostics: Vec::new() }
+    }
+
+    pub(in crate::admin) fn invalid(error: impl Into<String>, help: &str) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, error, help)
+    }
+
+    pub(in crate::admin) fn bug(cause: impl std::fmt::Display) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, cause.to_string(), "this is a bug in IRIS")
+    }
+
+    pub(super) fn no_tenant(error: String) -> Self {
+        Self::new(StatusCode::NOT_FOUND, error, "give a tenant's name, as /v1/tenants lists it")
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        let status = match &refusal {
+            Refusal::Invalid(_) => StatusCode::BAD_REQUEST,
+            Refusal::Conflict(_) => StatusCode::CONFLICT,
+            Refusal::NotFound(_) => StatusCode::NOT_FOUND,
+            Refusal::Busy(_) | Refusal::Store(db::Error::Damaged(_)) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            Refusal::Store(db::Error::Io(error))
+                if matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge) =>
+            {
+                StatusCode::INSUFFICIENT_STORAGE
+            }
+            Refusal::System(_) | Refusal::Store(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        let all = refusal.explain().0;
+        let (error, help) = all.first().map_or(("", ""), |first| (first.message(), first.help()));
+        let error = Self::new(status, error, help);
+        Self {
+            diagnostics: if status == StatusCode::BAD_REQUEST { all } else { Vec::new() },
+            ..error
+        }
+    }
+}
+
+impl From<db::Error> for Error {
+    fn from(error: db::Error) -> Self {
+        Refusal::Store(error).into()
+    }
+}
+
+impl From<Miss> for Error {
+    fn from(_: Miss) -> Self {
+        Self::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the tenant cannot be loaded",
+            "see /v1/config and the router's log",
+        )
+    }
+}

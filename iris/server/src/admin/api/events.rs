@@ -1,0 +1,18 @@
+//! `/v1/events`.
+
+use serde::Serialize;
+
+use super::{Error, Query};
+use crate::state::Fleet;
+use crate::telemetry::Event;
+
+#[derive(Serialize)]
+pub struct Events {
+    events: Vec<Event>,
+}
+
+pub fn list_events(fleet: &Fleet, mut query: Query) -> Result<Events, Error> {
+    let after = query.take("after", "an event's id", |text| text.parse().ok())?;
+    query.finish()?;
+    Ok(Events { events: fleet.events.after(after.unwrap_or(0), usize::MAX) })
+}

@@ -1,0 +1,52 @@
+//! What `/v1` shows and does. The command line reads the same types back.
+
+mod changes;
+mod config;
+mod drains;
+mod error;
+mod events;
+mod listing;
+mod quarantines;
+mod query;
+mod tenants;
+mod traffic;
+mod workers;
+
+pub use changes::{Changed, Imported, MAX_BATCH, RejectedLine};
+pub(super) use changes::{TenantChange, change_tenant, import};
+pub use config::ConfigState;
+pub(super) use config::{rebuild, reload, roll_back, show_config};
+pub(super) use drains::{drain, undrain};
+pub use error::Error;
+pub(super) use events::list_events;
+use http::StatusCode;
+pub use listing::Tenants;
+pub(super) use listing::list_tenants;
+pub(super) use quarantines::{quarantine, release};
+pub(super) use query::Query;
+pub(super) use tenants::tenant_states;
+pub use tenants::{Place, Shards, Tenant, TenantDetail, TenantState, shards, show_tenant};
+pub(super) use traffic::Meter;
+pub(super) use workers::list_workers;
+pub use workers::{Worker, WorkerState, Workers};
+
+use crate::state::Fleet;
+
+/// Answers visit many tenants or wait for the disk, which must not delay probes on this thread.
+pub(super) async fn aside<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::bug)?
+}
+
+/// An order is acknowledged only once it would survive a restart.
+fn save(fleet: &Fleet) -> Result<(), Error> {
+    fleet.save_verdicts().map_err(|cause| {
+        let error = format!("the change is in force, but could not be saved: {cause}");
+        Error::new(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            error,
+            "make state_dir writable and repeat it, or a restart will undo it",
+        )
+    })
+}

@@ -1,0 +1,200 @@
+//! One tenant: its state, its workers and the evidence against it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use iris_config::time::timestamp;
+use iris_config::{Directory, Keys, Source, Terms, is_tenant_name};
+use iris_core::Standing;
+use serde::{Deserialize, Serialize};
+
+use super::{Error, Worker};
+use crate::state::{Direct, Fleet, Plan, describe_withheld};
+use crate::store::db::Record;
+use crate::store::verdicts::Evidence;
+
+#[derive(Serialize, Deserialize)]
+pub struct Tenant {
+    pub name: String,
+    pub state: TenantState,
+    pub listed: bool,
+    /// Who owns it, if it is listed.
+    pub source: Option<Source>,
+    pub hosts: Vec<String>,
+    pub connections: usize,
+    pub in_flight: u32,
+    pub queued: u32,
+    pub requests: u64,
+    pub errors: u64,
+    /// How long workers have taken to answer its latest requests.
+    pub latency_ms: Option<f64>,
+}
+
+/// From best to worst.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TenantState {
+    #[default]
+    Normal,
+    Probation,
+    Suspect,
+    Quarantined,
+}
+
+impl From<Standing> for TenantState {
+    fn from(standing: Standing) -> Self {
+        match standing {
+            Standing::Normal => Self::Normal,
+            Standing::Probation => Self::Probation,
+            Standing::Suspect => Self::Suspect,
+            Standing::Quarantined => Self::Quarantined,
+        }
+    }
+}
+
+/// A tenant in one pool: the one where it stands worst.
+#[derive(Serialize, Deserialize)]
+pub struct TenantDetail {
+    #[serde(flatten)]
+    pub tenant: Tenant,
+    /// Its keys as the API takes them, without the private key. `None` unless it is listed.
+    pub settings: Option<Keys>,
+    pub pool: String,
+    pub layers: Shards,
+    /// Its footprint now, with any workers that it has grown into.
+    pub workers: Vec<Place>,
+    /// The pool that serves it while it is in quarantine.
+    pub quarantine_pool: Option<String>,
+    /// An operator put it in quarantine.
+    pub manual: bool,
+    /// Why a verdict against it is not enforced.
+    pub spared: Option<String>,
+    pub refused_until: Option<String>,
+    /// When its state ends, if nothing more happens.
+    pub state_until: Option<String>,
+    pub evidence: Evidence,
+}
+
+/// A worker of a tenant's footprint.
+#[derive(Serialize, Deserialize)]
+pub struct Place {
+    #[serde(flatten)]
+    pub worker: Worker,
+    /// The tenant is kept to it, as a suspect or in quarantine.
+    pub pinned: bool,
+}
+
+/// Worker ids by rank, for each layer.
+pub type Shards = BTreeMap<String, Vec<String>>;
+
+pub fn shards(pool: &iris_core::Pool, tenant: &str, shard_size: usize) -> Shards {
+    let shard = |layer| pool.placement().shard(tenant, layer, shard_size).into_iter();
+    let ids = |layer| shard(layer).map(|worker| pool.workers()[worker].id().to_owned()).collect();
+    pool.layers().enumerate().map(|(layer, name)| (name.to_owned(), ids(layer))).collect()
+}
+
+/// Every tenant that is not normal, with its worst state and the pool where it has that.
+pub fn tenant_states(plan: &Plan) -> BTreeMap<Arc<str>, (TenantState, usize)> {
+    let mut states = BTreeMap::<_, (TenantState, usize)>::new();
+    for (position, pool) in plan.pools.iter().enumerate() {
+        for tenant in pool.routing.accused() {
+            let worst = states.entry(tenant.name().clone()).or_default();
+            *worst = (*worst).max((tenant.standing().into(), position));
+        }
+    }
+    states
+}
+
+pub fn show_tenant(fleet: &Fleet, name: &str) -> Result<TenantDetail, Error> {
+    let name = &resolve(fleet, name)?;
+    let (record, terms) = (fleet.catalog.view().record(name)?, fleet.terms_of(name));
+    Ok(fleet.order(|plan| detail(fleet, plan, name, record, terms)))
+}
+
+fn detail(
+    fleet: &Fleet,
+    plan: &Plan,
+    name: &str,
+    record: Option<Record>,
+    terms: Option<Terms>,
+) -> TenantDetail {
+    let homes = plan.config.home_pools(record.as_ref().and_then(|record| record.pool.as_deref()));
+    let usual =
+        homes.iter().find(|&&pool| plan.pools[pool].tenants.get(name).is_some()).or(homes.first());
+    let (state, position) = tenant_states(plan)
+        .remove(name)
+        .unwrap_or((TenantState::Normal, usual.map_or(0, |&pool| pool)));
+
+    let pool = &plan.pools[position];
+    let policy = pool.config.policy_for(terms);
+    // Looking at a tenant must not make it active.
+    let routing = match pool.tenants.get(name) {
+        Some(active) => pool.routing.renew(&active.routing, policy),
+        None => pool.routing.tenant(name, policy),
+    };
+    let case = pool.routing.case(&routing, fleet.now());
+    let exile = pool.config.quarantine_pool.filter(|_| state == TenantState::Quarantined);
+    let place = |number| Place {
+        worker: Worker::of(fleet, pool, number),
+        pinned: routing.pins().any(|pin| pin == number),
+    };
+    TenantDetail {
+        settings: record.as_ref().map(|record| record.config.to_public_json()),
+        tenant: summary(plan, name, state, record),
+        pool: pool.config.name.clone(),
+        layers: shards(&pool.routing, name, policy.shard_size),
+        workers: routing.footprint().map(place).collect(),
+        quarantine_pool: exile.map(|jail| plan.pools[jail].config.name.clone()),
+        manual: case.verdict.is_some_and(|verdict| verdict.manual),
+        spared: case.withheld.map(|why| describe_withheld(why).to_owned()),
+        refused_until: case.barred_until.map(timestamp),
+        state_until: case.improves_at.map(timestamp),
+        evidence: pool.describe_evidence(&case.evidence),
+    }
+}
+
+/// The name as the router spells it, if there can be such a tenant.
+pub(super) fn resolve(fleet: &Fleet, given: &str) -> Result<String, Error> {
+    let plan = fleet.plan();
+    let directory = Directory { tenancy: &plan.config.tenancy, index: Direct(&fleet.catalog) };
+    let name = directory.spelling_of(given)?;
+    // What is left of a tenant that has been removed does not count.
+    let is_active =
+        plan.pools.iter().filter_map(|pool| pool.tenants.get(&name)).any(|t| t.terms.is_none());
+    if is_active || directory.find(&name)?.is_some() || tenant_states(&plan).contains_key(&*name) {
+        return Ok(name);
+    }
+    let error = match directory.known_host(&name)? {
+        Some(owner) => format!("{name:?} is a host of tenant {:?}", owner.name()),
+        None if directory.tenancy.could_name(&name) => return Ok(name),
+        None if fleet.identifier.is_some() && is_tenant_name(&name) => return Ok(name),
+        None => format!("there is no tenant {name:?}"),
+    };
+    Err(Error::no_tenant(error))
+}
+
+pub(super) fn summary(
+    plan: &Plan,
+    name: &str,
+    state: TenantState,
+    record: Option<Record>,
+) -> Tenant {
+    let active: Vec<_> = plan.pools.iter().filter_map(|pool| pool.tenants.get(name)).collect();
+    Tenant {
+        name: name.to_owned(),
+        state,
+        listed: record.is_some(),
+        latency_ms: active
+            .iter()
+            .filter_map(|tenant| tenant.routing.latency())
+            .max()
+            .map(|latency| latency.as_micros() as f64 / 1e3),
+        source: record.as_ref().map(|record| record.source),
+        hosts: record.into_iter().flat_map(|record| record.hosts).map(|(host, _)| host).collect(),
+        connections: active.iter().map(|tenant| tenant.usage.connections()).sum(),
+        in_flight: active.iter().map(|tenant| tenant.routing.in_flight()).sum(),
+        queued: active.iter().map(|tenant| tenant.routing.queued()).sum(),
+        requests: active.iter().map(|tenant| tenant.usage.counts().requests).sum(),
+        errors: active.iter().map(|tenant| tenant.usage.counts().errors).sum(),
+    }
+}

@@ -1,0 +1,96 @@
+//! `GET /v1/workers`.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use iris_core::Health;
+use serde::{Deserialize, Serialize};
+
+use crate::state::{Fleet, Plan, Pool};
+use crate::store::verdicts::WorkerName;
+
+#[derive(Serialize, Deserialize)]
+pub struct Workers {
+    pub workers: Vec<Worker>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Worker {
+    #[serde(flatten)]
+    pub name: WorkerName,
+    pub address: String,
+    pub state: WorkerState,
+    /// Why it is down.
+    pub problem: Option<String>,
+    /// Of its usual traffic.
+    pub share: f32,
+    pub in_flight: u32,
+    pub streams: u32,
+    pub capacity: Option<u32>,
+    pub attempts: u64,
+    pub failures: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WorkerState {
+    Unknown,
+    Up,
+    Ramping,
+    Stalled,
+    Down,
+    Drained,
+    Unready,
+    Terminating,
+}
+
+impl Worker {
+    pub fn in_service(&self) -> bool {
+        !matches!(self.state, WorkerState::Down | WorkerState::Drained | WorkerState::Unready)
+    }
+
+    pub(super) fn of(fleet: &Fleet, pool: &Pool, number: usize) -> Self {
+        let (worker, endpoint) = (&pool.routing.workers()[number], &pool.endpoints[number]);
+        Self {
+            name: pool.worker_name(number),
+            address: endpoint.address.to_string(),
+            state: match worker.health() {
+                _ if worker.is_drained() => WorkerState::Drained,
+                Health::Down => WorkerState::Down,
+                _ if !worker.is_ready() => WorkerState::Unready,
+                _ if worker.is_terminating() => WorkerState::Terminating,
+                Health::Unknown => WorkerState::Unknown,
+                Health::Up if worker.is_stalled() => WorkerState::Stalled,
+                Health::Up if pool.routing.is_ramping(number, fleet.now()) => WorkerState::Ramping,
+                Health::Up => WorkerState::Up,
+            },
+            problem: endpoint.problem.lock().clone(),
+            share: worker.share(),
+            in_flight: worker.requests(),
+            streams: worker.streams(),
+            capacity: worker.capacity(),
+            attempts: endpoint.attempts.load(Relaxed),
+            failures: endpoint.failures.load(Relaxed),
+        }
+    }
+}
+
+/// Each worker as the positions of its pool and of itself.
+pub(super) fn all(plan: &Plan) -> impl Iterator<Item = (usize, usize)> {
+    let pools = plan.pools.iter().enumerate();
+    pools.flat_map(|(position, pool)| pool.routing.members().map(move |worker| (position, worker)))
+}
+
+pub(super) fn describe(
+    fleet: &Fleet,
+    plan: &Plan,
+    workers: impl IntoIterator<Item = (usize, usize)>,
+) -> Workers {
+    let workers =
+        workers.into_iter().map(|(pool, worker)| Worker::of(fleet, &plan.pools[pool], worker));
+    Workers { workers: workers.collect() }
+}
+
+pub fn list_workers(fleet: &Fleet) -> Workers {
+    let plan = &fleet.plan();
+    describe(fleet, plan, all(plan))
+}

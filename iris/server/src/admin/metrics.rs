@@ -1,0 +1,169 @@
+//! `/metrics`: the running counters, and what is read from the fleet at each scrape.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, Result, TextEncoder};
+
+use super::api::{self, TenantState, Worker};
+use crate::control::Keeper;
+use crate::state::{Counts, Plan};
+use crate::telemetry;
+
+/// Clients can invent tenants, so only the busiest get series of their own.
+const NAMED_TENANTS: usize = 50;
+const OTHER: &str = "other";
+
+#[derive(Default)]
+pub(super) struct Exporter {
+    named: HashMap<Arc<str>, Series>,
+    other: Counts,
+}
+
+#[derive(Default)]
+struct Series {
+    reported: Counts,
+    fresh: Counts,
+    /// Requests, of which a quarter is forgotten at each scrape.
+    recent: u64,
+}
+
+impl Exporter {
+    pub(super) fn export(&mut self, keeper: &Keeper, restarts: u64) -> Result<String> {
+        let (fleet, plan, status) = (&keeper.fleet, keeper.fleet.plan(), keeper.status());
+        let queued = self.update(&plan);
+        let scrape = Scrape(Registry::new());
+        let dropped = fleet.access_log.dropped_lines();
+        for (name, help, value) in [
+            (
+                "iris_connections_open",
+                "Client connections and further HTTP/2 streams.",
+                fleet.seats.taken() as u64,
+            ),
+            ("iris_connections_limit", "The most that may be open.", fleet.seats.total() as u64),
+            ("iris_tenants_active", "Tenants with recent traffic.", plan.active_tenants() as u64),
+            ("iris_requests_queued", "Requests that wait for a slot.", queued),
+            ("iris_routers", "Routers that share the workers.", plan.routers as u64),
+            ("iris_tenants_listed", "Listed tenants.", status.tenants),
+            (
+                "iris_tenants_rejected",
+                "Tenants whose files have errors.",
+                status.rejected_count as u64,
+            ),
+            (
+                "iris_tenant_cache_bytes",
+                "The estimated size of loaded tenants.",
+                fleet.catalog.cached_bytes(),
+            ),
+            ("iris_host_clashes", "Hosts that several tenants claim.", status.clashes.len() as u64),
+            ("iris_config_generation", "The generation in force.", status.generation),
+            ("iris_config_good_generation", "The newest that has baked.", status.last_good),
+            ("iris_config_ok", "1 if the main file is in force.", status.errors.is_empty().into()),
+            (
+                "iris_config_held",
+                "Rolled-back changes that the files still hold.",
+                status.held.len() as u64,
+            ),
+            (
+                "iris_store_damaged",
+                "1 until a damaged store is rebuilt, and any loss is accepted.",
+                (status.damage.is_some() || status.incomplete).into(),
+            ),
+            ("iris_restarts_total", "Serving processes that died.", restarts),
+            ("iris_panics_total", "Tasks ended by a bug.", telemetry::panics()),
+            ("iris_access_log_dropped_total", "Access log lines dropped.", dropped),
+        ] {
+            scrape.add(name, help, [], [([], value as f64)])?;
+        }
+
+        let workers = api::list_workers(fleet).workers;
+        let per_worker = |name, help, value: fn(&Worker) -> f64| {
+            let rows =
+                workers.iter().map(|w| ([&*w.name.pool, &*w.name.layer, &*w.name.id], value(w)));
+            scrape.add(name, help, ["pool", "layer", "worker"], rows)
+        };
+        per_worker("iris_worker_up", "1 if in service.", |w| w.in_service().into())?;
+        per_worker("iris_worker_share_ratio", "Of its usual traffic.", |w| {
+            (f64::from(w.share) * 100.0).round() / 100.0
+        })?;
+        per_worker("iris_worker_in_flight", "Requests that hold a slot.", |w| w.in_flight.into())?;
+        per_worker("iris_worker_streams", "Long-lived streams.", |w| w.streams.into())?;
+        per_worker("iris_worker_attempts_total", "Times it was chosen.", |w| w.attempts as f64)?;
+        per_worker("iris_worker_failures_total", "Attempts that it failed.", |w| {
+            w.failures as f64
+        })?;
+
+        let states = api::tenant_states(&plan);
+        let count = |state| states.values().filter(|(found, _)| *found == state).count() as f64;
+        let accused = [
+            ("suspect", TenantState::Suspect),
+            ("quarantined", TenantState::Quarantined),
+            ("probation", TenantState::Probation),
+        ];
+        let rows = accused.map(|(label, state)| ([label], count(state)));
+        scrape.add("iris_tenants_accused", "Tenants that are not normal.", ["state"], rows)?;
+
+        let per_tenant = |name, help, value: fn(Counts) -> u64| {
+            let named = self.named.iter().map(|(name, series)| ([&**name], value(series.reported)));
+            let rows = named.chain([([OTHER], value(self.other))]);
+            scrape.add(name, help, ["tenant"], rows.map(|(label, value)| (label, value as f64)))
+        };
+        per_tenant("iris_tenant_requests_total", "Requests and L4 connections.", |c| c.requests)?;
+        per_tenant("iris_tenant_errors_total", "Those that failed or got a 5xx.", |c| c.errors)?;
+
+        TextEncoder::new()
+            .encode_to_string(&[fleet.metrics.registry.gather(), scrape.0.gather()].concat())
+    }
+
+    /// Every request goes into exactly one series, and no series ever falls. Returns how many are queued.
+    fn update(&mut self, plan: &Plan) -> u64 {
+        let mut queued = 0;
+        self.other += plan.take_departed();
+        for (_, tenant) in plan.all_tenants() {
+            queued += u64::from(tenant.routing.queued());
+            match tenant.usage.take_unreported() {
+                fresh if &**tenant.name() == OTHER => self.other += fresh,
+                Counts { requests: 0, errors: 0 } => {}
+                fresh => self.named.entry(tenant.name().clone()).or_default().fresh += fresh,
+            }
+        }
+        let mut all: Vec<_> = std::mem::take(&mut self.named).into_iter().collect();
+        for (_, series) in &mut all {
+            series.recent = series.recent * 3 / 4 + series.fresh.requests;
+        }
+        all.sort_unstable_by_key(|(_, s)| std::cmp::Reverse((s.recent, s.reported.requests)));
+        for (rank, (name, mut series)) in all.into_iter().enumerate() {
+            let fresh = std::mem::take(&mut series.fresh);
+            if rank < NAMED_TENANTS {
+                series.reported += fresh;
+                self.named.insert(name, series);
+            } else {
+                self.other += fresh;
+            }
+        }
+        queued
+    }
+}
+
+struct Scrape(Registry);
+
+impl Scrape {
+    /// By Prometheus's convention, a name that ends in `_total` is a counter's.
+    fn add<'a, const N: usize>(
+        &self,
+        name: &str,
+        help: &str,
+        labels: [&str; N],
+        rows: impl IntoIterator<Item = ([&'a str; N], f64)>,
+    ) -> Result<()> {
+        if name.ends_with("_total") {
+            let family = CounterVec::new(Opts::new(name, help), &labels)?;
+            rows.into_iter().for_each(|(row, value)| family.with_label_values(&row).inc_by(value));
+            self.0.register(Box::new(family))
+        } else {
+            let family = GaugeVec::new(Opts::new(name, help), &labels)?;
+            rows.into_iter().for_each(|(row, value)| family.with_label_values(&row).set(value));
+            self.0.register(Box::new(family))
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The admin server: probes for orchestrators, metrics, the `/v1` API and the dashboard.
+
+pub mod api;
+mod dashboard;
+mod guard;
+mod handler;
+mod metrics;
+mod readiness;
+mod response;
+mod routes;
+pub mod webhook;
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use handler::Handler;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{sleep, timeout};
+
+use crate::control::{Arrival, Keeper};
+use crate::net::{Channel, Stream};
+use crate::tls::{self, Acceptor};
+
+/// Beyond this, the oldest connection that has not shown the token is closed: a sidecar shares loopback
+/// with tenants' code, which must not be able to lock out the orchestrator or cut off an operator.
+const MAX_STRANGERS: usize = 64;
+const MAX_CONNECTIONS: usize = 512;
+const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+pub struct Admin {
+    handler: Arc<Handler>,
+    acceptor: Acceptor,
+}
+
+impl Admin {
+    pub fn new(keeper: Arc<Keeper>, arrival: Arrival, restarts: u64) -> io::Result<Arc<Self>> {
+        let handler = Arc::new(Handler::new(keeper, arrival, restarts));
+        Ok(Arc::new(Self { handler, acceptor: Acceptor::new(&[tls::HTTP1])? }))
+    }
+
+    /// Accepts from whichever socket is in force. Never returns.
+    pub async fn run(self: Arc<Self>) {
+        let (keeper, mut sockets) = (&self.handler.keeper, self.handler.keeper.sockets.subscribe());
+        let (mut tasks, mut by_age) =
+            (JoinSet::new(), VecDeque::<(AbortHandle, Arc<AtomicBool>)>::new());
+        loop {
+            let key = keeper.fleet.plan().config.admin.key();
+            let socket = sockets
+                .borrow_and_update()
+                .share(&key, (0, 1))
+                .next()
+                .map(|socket| socket.try_clone());
+            let listener = socket.and_then(|socket| socket.and_then(TcpListener::from_std).ok());
+            loop {
+                let accepted = tokio::select! {
+                    biased;
+                    _ = sockets.changed() => break,
+                    Some(accepted) = async { Some(listener.as_ref()?.accept().await) } => accepted,
+                    () = sleep(PAUSE_AFTER_ERROR), if listener.is_none() => break,
+                };
+                let Ok((stream, _)) = accepted else {
+                    sleep(PAUSE_AFTER_ERROR).await;
+                    continue;
+                };
+                while tasks.try_join_next().is_some() {}
+                by_age.retain(|(task, _)| !task.is_finished());
+                let mut strangers =
+                    by_age.iter().enumerate().filter(|(_, (_, known))| !known.load(Relaxed));
+                let (count, oldest) =
+                    (strangers.clone().count(), strangers.next().map_or(0, |(at, _)| at));
+                if count >= MAX_STRANGERS || by_age.len() >= MAX_CONNECTIONS {
+                    by_age.remove(oldest).inspect(|(task, _)| task.abort());
+                }
+                let is_known = Arc::<AtomicBool>::default();
+                by_age.push_back((
+                    tasks.spawn(self.clone().serve(stream, is_known.clone())),
+                    is_known,
+                ));
+                // So that it can show its token before the next arrivals push it out.
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    async fn serve(
+        self: Arc<Self>,
+        stream: TcpStream,
+        is_known: Arc<AtomicBool>,
+    ) -> io::Result<()> {
+        let mut channel = Channel::new(Stream::Tcp(stream));
+        let certificate = self.handler.keeper.fleet.plan().settings.credentials.admin.clone();
+        if let Some(certificate) = certificate {
+            (channel, _) =
+                timeout(HEAD_TIMEOUT, self.acceptor.accept(channel, &certificate)).await??;
+        }
+        let (handler, is_known) = (&self.handler, &*is_known);
+        let service = service_fn(|request| async move {
+            Ok::<_, Infallible>(handler.answer(request, is_known).await)
+        });
+        let mut server = hyper::server::conn::http1::Builder::new();
+        server.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
+        server.serve_connection(TokioIo::new(channel), service).await.map_err(io::Error::other)
+    }
+}

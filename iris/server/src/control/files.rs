@@ -1,0 +1,242 @@
+//! Bringing the store in line with the files.
+
+use std::time::{Duration, Instant};
+
+use iris_config::{Bundle, Invalid, Source};
+use serde::{Deserialize, Serialize};
+
+use super::commit::Changes;
+use super::found::Found;
+use super::status::Findings;
+use super::taster::Trial;
+use super::{Clash, Keeper, Pen, Refusal, Rejection};
+use crate::store::db::{Cause, Generation, Kind, Record, SETTINGS, View};
+
+/// One reload tells of no more tenants than this, one by one.
+const MAX_NEWS: usize = 20;
+/// After a failure that may pass without a change to the files, such as a port that is in use.
+const RETRY: Duration = Duration::from_secs(2);
+
+#[derive(Serialize, Deserialize)]
+pub struct Reloaded {
+    /// `None` if nothing had changed.
+    pub change: Option<Generation>,
+    pub rejected: Vec<Rejection>,
+    /// What was rolled back and is still in the files, and what a crash set aside.
+    pub held: Vec<String>,
+    pub clashes: Vec<Clash>,
+}
+
+impl Keeper {
+    /// For an operator's order. `force` also applies what was rolled back.
+    pub fn reload(&self, force: bool) -> Result<Reloaded, Refusal> {
+        self.check_open()?;
+        self.reopen_access_log();
+        self.reconcile(force)
+    }
+
+    pub(super) fn reconcile(&self, force: bool) -> Result<Reloaded, Refusal> {
+        let watched = &mut *self.watched.lock();
+        if force {
+            watched.deadly.clear();
+        }
+        let (began, read) = (Instant::now(), self.read_files(watched));
+        let are_files_at_fault = matches!(read, Err(Refusal::Invalid(_)));
+        let outcome = read.and_then(|mut found| {
+            let (change, held) = self.apply_files(&mut *self.pen()?, &mut found, force)?;
+            Ok((found, change, held))
+        });
+        watched.retry = match &outcome {
+            Err(Refusal::Busy(_)) if !self.fleet.is_draining() => Some(began),
+            Err(_) if !are_files_at_fault && self.fleet.plan().config.reload.watch => {
+                Some(Instant::now() + RETRY.max(began.elapsed() * 20))
+            }
+            _ => None,
+        };
+        let left_out = match &outcome {
+            Ok((found, _, held)) => held.iter().chain(found.rejected.keys()).cloned().collect(),
+            Err(Refusal::Busy(_)) => Vec::new(),
+            Err(_) => {
+                let filed =
+                    self.fleet.catalog.view().names(Kind::Filed, usize::MAX).unwrap_or_default();
+                filed.into_iter().chain([SETTINGS.to_owned()]).collect()
+            }
+        };
+        self.renew(watched, left_out);
+        self.refresh_token(&self.pen.lock());
+        let (found, change, held) =
+            self.noting_damage(outcome).inspect_err(|refusal| self.note_failure(refusal))?;
+        self.note_success(found, change.as_ref(), held.clone());
+        let status = self.status();
+        Ok(Reloaded {
+            change,
+            rejected: status.rejected,
+            held: status.held,
+            clashes: status.clashes,
+        })
+    }
+
+    /// Returns the generation that it made, and the names that it held back.
+    fn apply_files(
+        &self,
+        pen: &mut Pen,
+        found: &mut Found,
+        force: bool,
+    ) -> Result<(Option<Generation>, Vec<String>), Refusal> {
+        let view = self.fleet.catalog.view();
+        let stored = view.record(SETTINGS)?.map(|record| record.config);
+        let changed = std::mem::take(&mut found.changed);
+        let mut wanted: std::collections::BTreeMap<_, _> =
+            changed.into_iter().map(|(name, new)| (name, Some(new))).collect();
+        let filed = view.names(Kind::Filed, usize::MAX)?;
+        wanted.extend(
+            filed.into_iter().filter(|name| !found.names.contains(name)).map(|name| (name, None)),
+        );
+        if stored.as_ref() != Some(&found.settings) {
+            wanted.insert(SETTINGS.to_owned(), Some((Source::File, found.settings.clone(), None)));
+        }
+
+        let (mut held, mut released) = (Vec::new(), Vec::new());
+        for name in view.names(Kind::Hold, usize::MAX)? {
+            let digest = |(_, bundle, _): &(_, Bundle, _)| bundle.text_digest();
+            let in_files = wanted.get(&name).map(|new| new.as_ref().map_or(0, digest));
+            let is_held = in_files == view.hold(&name)?;
+            if !force && is_held && (name != SETTINGS || stored.is_some()) {
+                wanted.remove(&name);
+                held.push(name);
+            } else if !found.rejected.contains_key(&name) {
+                released.push(name);
+            }
+        }
+
+        for name in if force { view.names(Kind::Held, usize::MAX)? } else { Vec::new() } {
+            let acknowledged = view.held(&name)?.map(|record| (record.source, record.config, None));
+            wanted.entry(name).or_insert(acknowledged);
+        }
+
+        let mut changes = Changes::new();
+        let new_settings = wanted.remove(SETTINGS).flatten().map(|(_, bundle, _)| bundle);
+        let settings = new_settings.clone().or(stored.clone()).unwrap_or_default();
+        changes.extend(
+            new_settings
+                .map(|new| (SETTINGS.to_owned(), Some(Record::new(Source::File, new, None)))),
+        );
+        let (mut trials, mut places, mut taken_over) = (Vec::new(), Vec::new(), Vec::new());
+        for (name, new) in wanted {
+            let (old, (new, at)) = (
+                view.record(&name)?,
+                new.map(|(source, bundle, at)| ((source, bundle), at)).unzip(),
+            );
+            let is_filed = new.as_ref().is_some_and(|(source, _)| *source != Source::Api);
+            if is_filed && old.as_ref().is_some_and(|old| old.source == Source::Api) {
+                taken_over.push(name.clone());
+            }
+            places.push((name.clone(), at.flatten()));
+            trials.push(Trial { name, old: old.map(|old| old.config), new });
+        }
+        for (tasted, (name, at)) in
+            self.taste(stored.as_ref(), &settings, trials)?.into_iter().zip(places)
+        {
+            match tasted {
+                Ok(record) => drop(changes.insert(name, record)),
+                Err(Invalid(errors)) => {
+                    found.reject(&name, Invalid(errors.into_iter().map(|e| e.or_at(&at)).collect()))
+                }
+            }
+        }
+        taken_over.retain(|name| changes.contains_key(name));
+
+        self.refuse_to_strand(&view, stored.as_ref(), &settings, &changes)?;
+        let prepared = self.prepare(pen, &settings)?;
+        if changes.is_empty() && released.is_empty() {
+            pen.store.touch();
+            return self.publish(pen, Some(&Default::default()), prepared).map(|()| (None, held));
+        }
+        let change = self.commit(pen, prepared, |writer| {
+            for name in &released {
+                writer.set_hold(name, None)?;
+                writer.supersede(name)?;
+            }
+            writer.apply(changes, Cause::Files, None, None)
+        })?;
+        for name in taken_over.iter().take(MAX_NEWS) {
+            let text = format!(
+                "tenant {name} is now owned by a file, which replaces what the API had set"
+            );
+            self.warn("tenant_taken_over", Some(name), text);
+        }
+        Ok((change, held))
+    }
+
+    fn note_failure(&self, refusal: &Refusal) {
+        let mut findings = self.findings.lock();
+        findings.is_reconciled = true;
+        if matches!(refusal, Refusal::Busy(_)) || self.fleet.plan().config.listeners.is_empty() {
+            return;
+        }
+        let errors = refusal.clone().explain();
+        if errors.0 == findings.errors {
+            return;
+        }
+        let text = format!(
+            "the config files are not in force, and the last good config is being served: {errors}"
+        );
+        tracing::error!(
+            kind = "config_rejected",
+            help = errors.0.first().map(|error| error.help()),
+            "{text}"
+        );
+        self.fleet.announce_change("config_rejected", None, text);
+        findings.errors = errors.0;
+    }
+
+    fn note_success(
+        &self,
+        Found { mut warnings, rejected, .. }: Found,
+        change: Option<&Generation>,
+        held: Vec<String>,
+    ) {
+        let (mut findings, view) = (self.findings.lock(), self.fleet.catalog.view());
+        warnings.extend(self.awaiting_restart());
+        for warning in warnings.iter().filter(|warning| !findings.warnings.contains(warning)) {
+            tracing::warn!(help = warning.help(), "{}", warning.message());
+        }
+        let is_news = |(name, why): &(&String, &Invalid)| findings.rejected.get(*name) != Some(why);
+        for (name, why) in rejected.iter().filter(is_news).take(MAX_NEWS) {
+            self.warn(
+                "tenant_rejected",
+                Some(name),
+                format!("tenant {name} was rejected, {}: {why}", fate(&view, name)),
+            );
+        }
+        if !held.is_empty() && held != findings.held {
+            let help = "change them, or run `iris reload --force`";
+            tracing::warn!(
+                count = held.len(),
+                help,
+                "the files still hold changes that were rolled back"
+            );
+        }
+        if let Some(change) = change {
+            self.announce(change);
+        }
+        let rebuilt = findings.rebuilt.take();
+        let damage = findings.damage.take();
+        *findings = Findings {
+            is_reconciled: true,
+            errors: Vec::new(),
+            warnings,
+            rejected,
+            held,
+            damage,
+            rebuilt,
+        };
+    }
+}
+
+fn fate(view: &View, name: &str) -> &'static str {
+    match view.record(name) {
+        Ok(Some(_)) => "and keeps its last good version",
+        _ => "and is not served",
+    }
+}

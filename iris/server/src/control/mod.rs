@@ -1,0 +1,206 @@
+//! Changing the config of a running router. Every change, from files, the API or history, goes the
+//! same way: through the taster, into the store, and only then into force.
+
+mod chores;
+mod commit;
+mod crashes;
+mod files;
+mod found;
+mod news;
+mod prepare;
+mod renewal;
+mod repair;
+mod revert;
+mod rollback;
+mod stamp;
+mod start;
+mod status;
+mod stranding;
+pub mod taster;
+mod tasting;
+mod token;
+mod writes;
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+use std::time::{Instant, SystemTime};
+
+pub use files::Reloaded;
+use iris_config::{Bundle, Diagnostic, Invalid, Launch, Problem};
+use parking_lot::{Mutex, MutexGuard};
+pub use repair::{INCOMPLETE, INCOMPLETE_HELP, rebuild_in};
+pub use rollback::{Rollback, Undo};
+pub use start::{Arrival, open_store};
+pub use status::{Clash, Rejection, Status};
+pub use taster::Taster;
+use tokio::sync::watch;
+pub use writes::{Edit, Operation};
+
+use crate::net::Sockets;
+use crate::state::Fleet;
+use crate::store::db::{self, Store};
+
+/// The one that changes the store and the plan.
+pub struct Keeper {
+    pub fleet: Arc<Fleet>,
+    pub sockets: watch::Sender<Sockets>,
+    launch: Launch,
+    threads: usize,
+    started: SystemTime,
+    taster: Taster,
+    pen: Mutex<Pen>,
+    /// Held while files are read, which may be slow and needs no pen.
+    watched: Mutex<found::Watched>,
+    findings: Mutex<status::Findings>,
+    /// The admin token in force.
+    token: Mutex<String>,
+    writes: mpsc::SyncSender<writes::Order>,
+    /// Another process is about to have the store, or still has it.
+    is_paused: AtomicBool,
+    is_closed: AtomicBool,
+}
+
+/// Whoever holds it may make a change.
+struct Pen {
+    store: Store,
+    /// The settings in force.
+    installed: Option<Bundle>,
+    /// Generations, each with the moment from which it bakes.
+    baking: VecDeque<(u64, Instant)>,
+    /// When the trial of a bisection began. Nothing bakes meanwhile.
+    trial_began: Option<Instant>,
+}
+
+/// Why a change was not made.
+#[derive(Clone, Debug)]
+pub enum Refusal {
+    Invalid(Invalid),
+    /// It is sound, but goes against what is there.
+    Conflict(Diagnostic),
+    NotFound(Diagnostic),
+    /// It may work in a moment.
+    Busy(Diagnostic),
+    /// This machine will not do it.
+    System(Diagnostic),
+    Store(db::Error),
+}
+
+fn problem(cause: impl Into<String>, help: &str) -> Diagnostic {
+    Problem::new(cause, help).at(None)
+}
+
+fn not_now() -> Refusal {
+    Refusal::Busy(problem("the router is being upgraded or stopped", "try again in a moment"))
+}
+
+impl From<Invalid> for Refusal {
+    fn from(invalid: Invalid) -> Self {
+        Self::Invalid(invalid)
+    }
+}
+
+impl From<db::Error> for Refusal {
+    fn from(error: db::Error) -> Self {
+        Self::Store(error)
+    }
+}
+
+impl Refusal {
+    pub fn explain(self) -> Invalid {
+        match self {
+            Self::Invalid(invalid) => invalid,
+            Self::Conflict(why) | Self::NotFound(why) | Self::Busy(why) | Self::System(why) => {
+                why.into()
+            }
+            Self::Store(error) => {
+                let help = match error {
+                    db::Error::Damaged(_) => "try again once it is rebuilt, or run `iris rebuild`",
+                    db::Error::TooNew(_) => "run that release, or give this one another state_dir",
+                    db::Error::Io(_) => {
+                        "check the room and permissions of state_dir; nothing was changed"
+                    }
+                };
+                problem(error.to_string(), help).into()
+            }
+        }
+    }
+}
+
+impl Keeper {
+    /// Waits for the change in progress. Further ones are refused until [`Self::resume`].
+    pub fn pause(&self) {
+        self.is_paused.store(true, Relaxed);
+        drop(self.pen.lock());
+        self.save_warm_names();
+        if let Err(error) = self.fleet.save_verdicts() {
+            tracing::error!(%error, "cannot save verdicts in state_dir");
+        }
+        self.fleet.set_saves_verdicts(false);
+    }
+
+    pub fn resume(&self) {
+        self.fleet.set_saves_verdicts(true);
+        self.is_paused.store(false, Relaxed);
+    }
+
+    /// For an orderly end.
+    pub fn close(&self) {
+        if let Ok(mut pen) = self.pen() {
+            if pen.store.is_unlinked()
+                && let Err(error) = self.write_back(&mut pen)
+            {
+                tracing::error!(%error, "cannot write the removed store back");
+            }
+            if self.fleet.catalog.view().head().is_ok_and(|head| head.crashes > 0) {
+                let _ = self.commit(&mut pen, None, |writer| {
+                    writer.head.crashes = 0;
+                    Ok(())
+                });
+            }
+            self.fleet.state_dir.note_orderly_stop();
+            drop(pen);
+            self.pause();
+        }
+        self.is_closed.store(true, Relaxed);
+    }
+
+    /// Ends the chores and frees the ports, for a process that goes on without its router.
+    pub fn let_go(&self) {
+        self.is_paused.store(true, Relaxed);
+        self.is_closed.store(true, Relaxed);
+        self.pen.lock().store.close_writer();
+        self.sockets.send_replace(Sockets::default());
+    }
+
+    /// As bound, in the order of the config.
+    pub fn listeners(&self) -> Vec<SocketAddr> {
+        let (plan, sockets) = (self.fleet.plan(), self.sockets.borrow());
+        plan.config.listeners.iter().filter_map(|listener| sockets.address(&listener.key)).collect()
+    }
+
+    pub fn admin_address(&self) -> SocketAddr {
+        let admin = &self.fleet.plan().config.admin;
+        self.sockets.borrow().address(&admin.key()).unwrap_or(admin.address)
+    }
+
+    /// Fails while changes are paused.
+    pub fn check_open(&self) -> Result<(), Refusal> {
+        if self.is_paused.load(Relaxed) { Err(not_now()) } else { Ok(()) }
+    }
+
+    fn pen(&self) -> Result<MutexGuard<'_, Pen>, Refusal> {
+        let pen = self.pen.lock();
+        self.check_open().map(|()| pen)
+    }
+
+    /// Damage that any work comes upon leads to a rebuild.
+    fn noting_damage<T>(&self, outcome: Result<T, Refusal>) -> Result<T, Refusal> {
+        if let Err(Refusal::Store(db::Error::Damaged(damage))) = &outcome {
+            self.fleet.catalog.report_damage(damage.clone());
+        }
+        outcome
+    }
+}

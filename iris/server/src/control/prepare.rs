@@ -1,0 +1,102 @@
+//! Getting all that settings need from the machine, before anything is committed.
+
+use std::io;
+use std::net::SocketAddr;
+
+use iris_config::{Bundle, Config};
+
+use super::{Keeper, Pen, Refusal, problem};
+use crate::net::Sockets;
+use crate::state::Settings;
+use crate::telemetry::{AccessLog, Sink};
+
+pub(super) const NO_SEED: &str = "there is no seed, or only an example, so anyone could pick a name that shares a victim's shards";
+
+pub(super) struct Prepared {
+    pub(super) bundle: Bundle,
+    pub(super) settings: Settings,
+    pub(super) sockets: Sockets,
+    pub(super) access_log: Option<Sink>,
+    pub(super) token: String,
+}
+
+impl Keeper {
+    /// `None` if these settings are in force already.
+    pub(super) fn prepare(&self, pen: &Pen, bundle: &Bundle) -> Result<Option<Prepared>, Refusal> {
+        if pen.installed.as_ref() == Some(bundle) {
+            return Ok(None);
+        }
+        // They would open the listeners again.
+        if self.fleet.is_draining() {
+            return Err(super::not_now());
+        }
+        self.prepare_parsed(bundle, self.launch.config(bundle)?).map(Some)
+    }
+
+    /// `config` is what `bundle` says.
+    pub(super) fn prepare_parsed(
+        &self,
+        bundle: &Bundle,
+        config: Config,
+    ) -> Result<Prepared, Refusal> {
+        if self.fleet.identifier.is_some() && config.seed.is_public() {
+            let help = "set seed, or IRIS_SEED, to identify tenants with a closure";
+            return Err(Refusal::Conflict(problem(NO_SEED, help)));
+        }
+        let settings = Settings::load(config)?;
+        let (config, token) = (&settings.config, self.token_for(&settings)?);
+        let (sockets, access_log) = (self.open_sockets(config)?, open_access_log(config)?);
+        Ok(Prepared { bundle: bundle.clone(), settings, sockets, access_log, token })
+    }
+
+    /// So that a rotated file is let go.
+    pub(super) fn reopen_access_log(&self) {
+        match open_access_log(&self.fleet.plan().config) {
+            Ok(sink) => sink.into_iter().for_each(|sink| self.fleet.access_log.switch_to(sink)),
+            Err(refusal) => tracing::error!("{}", refusal.explain()),
+        }
+    }
+
+    fn open_sockets(&self, config: &Config) -> Result<Sockets, Refusal> {
+        let old = self.sockets.borrow().clone();
+        let listeners = config
+            .listeners
+            .iter()
+            .map(|l| (l.key.clone(), l.address, self.threads, "the listener's address"));
+        let mut new = old.inherited();
+        for (key, address, copies, setting) in
+            listeners.chain([(config.admin.key(), config.admin.address, 1, "admin.address")])
+        {
+            let opened = old
+                .open(&key, address, copies)
+                .map_err(|error| cannot_listen(address, &error, setting))?;
+            new.0.insert(key, opened);
+        }
+        Ok(new)
+    }
+}
+
+fn cannot_listen(address: SocketAddr, error: &io::Error, setting: &str) -> Refusal {
+    let remedy = match error.kind() {
+        io::ErrorKind::AddrInUse => "stop the program that holds this port",
+        io::ErrorKind::PermissionDenied => "grant CAP_NET_BIND_SERVICE for ports below 1024",
+        _ => "check that this machine has that address",
+    };
+    Refusal::System(problem(
+        format!("cannot listen on {address}: {error}"),
+        &format!("{remedy}, or change {setting}"),
+    ))
+}
+
+fn open_access_log(config: &Config) -> Result<Option<Sink>, Refusal> {
+    let open = |path: &std::path::PathBuf| {
+        AccessLog::open(path).map_err(|error| {
+            let cause = format!("cannot write to {}: {error}", path.display());
+            Refusal::System(problem(
+                cause,
+                "set log.access to a file in a writable folder, or to \"-\"",
+            ))
+        })
+    };
+    config.log.access.as_ref().map(open).transpose()
+}

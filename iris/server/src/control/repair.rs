@@ -1,0 +1,132 @@
+//! Rebuilding the store. The taster does it, since it must follow damaged pages.
+
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use iris_config::Invalid;
+
+use super::taster::{Death, Job, Limits, Note, Taster};
+use super::tasting::unborn;
+use super::{Keeper, Pen, Refusal};
+use crate::store::db::{self, Rebuilt, Store};
+use crate::telemetry::timestamp;
+
+pub const INCOMPLETE: &str =
+    "the store has lost tenants of the API or changes to them, so the router is not ready";
+pub const INCOMPLETE_HELP: &str =
+    "stop it and run `iris restore`, or add them again and run `iris rebuild --accept-loss`";
+
+/// A rebuild is taken to hang after a minute, and a second for each so many bytes.
+const BYTES_PER_SECOND: u64 = 1 << 20;
+const MEMORY: usize = 2 << 30;
+
+/// The caller holds the folder's lock, and writes nothing meanwhile.
+pub fn rebuild_in(folder: &Path, taster: Taster) -> Result<Rebuilt, Refusal> {
+    let time = match taster {
+        Taster::Process => Duration::from_secs(60 + Store::size(folder) / BYTES_PER_SECOND),
+        // It cannot be killed, and must not write beside a second attempt.
+        Taster::Thread => Duration::MAX,
+    };
+    let limits = Limits { time, memory: MEMORY };
+    let attempt = |follow_tree| {
+        let mut outcome = Err(Invalid(Vec::new()));
+        let job = Job::Rebuild { folder: folder.to_owned(), follow_tree };
+        taster
+            .run(job, limits, |_, note| match note {
+                Note::Rebuilt(report) => outcome = Ok(report),
+                Note::Invalid(invalid) => outcome = Err(invalid),
+                _ => {}
+            })
+            .map(|()| outcome)
+    };
+    match attempt(true).or_else(|_| attempt(false)) {
+        Ok(Ok(report)) => Ok(report),
+        Ok(Err(Invalid(errors))) | Err(Death::Died(_, Invalid(errors))) => Err(errors
+            .into_iter()
+            .next()
+            .map_or_else(|| unborn(&std::io::ErrorKind::BrokenPipe.into()), Refusal::System)),
+        Err(Death::Unborn(error)) => Err(unborn(&error)),
+    }
+}
+
+impl Keeper {
+    /// Tenants are served from the old store meanwhile.
+    pub fn rebuild(&self) -> Result<Rebuilt, Refusal> {
+        let folder = self.fleet.state_dir.path();
+        let report = {
+            let pen = &mut *self.pen()?;
+            let report = if pen.store.is_unlinked() {
+                self.write_back(pen)?
+            } else {
+                pen.store.close_writer();
+                let report = rebuild_in(folder, self.taster)?;
+                pen.store = Store::open(folder)?;
+                report
+            };
+            self.publish(pen, None, None)?;
+            report
+        };
+        self.fleet.catalog.take_damage();
+        self.note_rebuild(report.clone());
+        // The files have the right version of what they own. If they are broken, that is told there.
+        let _ = self.reconcile(false);
+        Ok(report)
+    }
+
+    /// For an operator who has added the missing tenants again, or does without them.
+    pub fn accept_loss(&self) -> Result<(), Refusal> {
+        let accepted = self.commit(&mut *self.pen()?, None, |writer| {
+            writer.head.is_incomplete = false;
+            Ok(())
+        });
+        self.noting_damage(accepted)
+    }
+
+    /// Whether a restart would come up without tenants that the API acknowledged, or this run has.
+    pub fn has_lost_store(&self) -> bool {
+        let is_missing = || Store::size(self.fleet.state_dir.path()) == 0;
+        self.is_incomplete() || (self.findings.lock().damage.is_some() && is_missing())
+    }
+
+    fn is_incomplete(&self) -> bool {
+        self.fleet.catalog.view().head().is_ok_and(|head| head.is_incomplete)
+    }
+
+    pub(super) fn tell_if_incomplete(&self) {
+        if self.is_incomplete() {
+            let text = format!("{INCOMPLETE}; {INCOMPLETE_HELP}");
+            tracing::error!(kind = "store_incomplete", "{text}");
+            self.fleet.announce_change("store_incomplete", None, text);
+        }
+    }
+
+    /// A file that was removed or replaced is still open here, and whole.
+    pub(super) fn write_back(&self, pen: &mut Pen) -> db::Result<Rebuilt> {
+        self.fleet.state_dir.create()?;
+        let kept = pen.store.write_back()?;
+        let head = pen.store.view()?.head()?;
+        Ok(Rebuilt {
+            time: timestamp(SystemTime::now()),
+            tenants: head.tenants,
+            damage: Some("its file was removed or replaced".to_owned()),
+            kept,
+            incomplete: head.is_incomplete,
+            ..Rebuilt::default()
+        })
+    }
+
+    pub(super) fn note_rebuild(&self, report: Rebuilt) {
+        let text = report.describe();
+        match report.damage {
+            Some(_) => tracing::error!(kind = "store_rebuilt", "{text}"),
+            None => tracing::info!(kind = "store_rebuilt", "{text}"),
+        }
+        self.fleet.announce_change("store_rebuilt", None, text);
+        self.tell_if_incomplete();
+        let findings = &mut *self.findings.lock();
+        findings.damage = None;
+        // What an earlier one lost is still worth knowing.
+        findings.rebuilt.take_if(|earlier| earlier.damage.is_none() || report.damage.is_some());
+        findings.rebuilt.get_or_insert(report);
+    }
+}

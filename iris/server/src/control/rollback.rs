@@ -1,0 +1,182 @@
+//! An operator's rollback. It is a generation like any other, so it can be rolled back too.
+
+use iris_config::Source;
+use serde::{Deserialize, Serialize};
+
+use super::commit::Changes;
+use super::revert::{Revert, is_in_force, restored};
+use super::{Keeper, Pen, Refusal, problem};
+use crate::store::db::{Cause, Generation, Record, View};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Undo {
+    /// The newest change to the files that is still in force.
+    LastEdit,
+    /// All that came after this generation.
+    After(u64),
+    /// This generation alone, for the tenants that are still as it left them.
+    Only(u64),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Rollback {
+    /// `None` if there was nothing to undo.
+    pub change: Option<Generation>,
+    /// The generation that it undoes, if that is a single one.
+    pub undoes: Option<Generation>,
+}
+
+/// What a rollback would do.
+#[derive(Default)]
+struct RollbackPlan {
+    changes: Changes,
+    undoes: Option<Generation>,
+    restores: Option<u64>,
+    /// It brings back what an earlier rollback undid, and so counts as an edit itself.
+    redoes: bool,
+}
+
+impl Keeper {
+    pub fn roll_back(&self, undo: Undo) -> Result<Rollback, Refusal> {
+        // A reading of the files that began before the rollback would release its holds.
+        let watched = &mut *self.watched.lock();
+        let (rollback, names) = self.noting_damage(self.undo(&mut *self.pen()?, undo))?;
+        self.renew(watched, names);
+        Ok(rollback)
+    }
+
+    /// Says what [`Self::roll_back`] would do, and changes nothing.
+    pub fn preview_rollback(&self, undo: Undo) -> Result<Rollback, Refusal> {
+        let view = self.fleet.catalog.view();
+        let plan = self.noting_damage(RollbackPlan::of(&view, undo))?;
+        let mut change =
+            Generation::new(view.head()?.generation + 1, Cause::Rollback, plan.restores);
+        plan.changes.keys().for_each(|name| change.count_change(name));
+        Ok(Rollback {
+            change: Some(change).filter(|change| !change.is_empty()),
+            undoes: plan.undoes,
+        })
+    }
+
+    /// Also returns the names that it changed.
+    fn undo(&self, pen: &mut Pen, undo: Undo) -> Result<(Rollback, Vec<String>), Refusal> {
+        let view = self.fleet.catalog.view();
+        let newest = view.head()?.generation;
+        let RollbackPlan { changes, undoes, restores, redoes } = RollbackPlan::of(&view, undo)?;
+        let Revert { changes, prepared, rejected } = self.prepare_revert(pen, changes)?;
+        rejected.into_iter().try_for_each(Err)?;
+
+        // Or the next look at the files would undo this.
+        let mut holds = Vec::new();
+        for (name, new) in &changes {
+            let in_files = Record::digest_in_files(view.record(name)?.as_ref());
+            if in_files != Record::digest_in_files(new.as_ref()) && view.hold(name)?.is_none() {
+                holds.push((name.clone(), in_files));
+            }
+        }
+
+        let names = changes.keys().cloned().collect();
+        let only = undoes.as_ref().map(|undone| undone.generation);
+        let change = self.commit(pen, prepared, |writer| {
+            holds.iter().try_for_each(|(name, digest)| writer.set_hold(name, Some(*digest)))?;
+            let made = writer.apply(changes, Cause::Rollback, restores, None)?;
+            writer.edits().retain(|&edit| match undo {
+                Undo::LastEdit => Some(edit) < only,
+                Undo::After(target) => edit <= target,
+                Undo::Only(generation) => edit != generation,
+            });
+            writer.edits().extend(made.iter().filter(|_| redoes).map(|made| made.generation));
+
+            // A crash must not undo the return to what has baked.
+            let mut baking = writer.head.good + 1..=newest;
+            if baking.all(|number| {
+                Some(number) == only || restores.is_some_and(|target| number > target)
+            }) {
+                writer.head.good = writer.head.generation;
+                writer.head.crashes = 0;
+            }
+            Ok(made)
+        })?;
+
+        self.note_holds(holds.into_iter().map(|(name, _)| (name, true)));
+        change.iter().for_each(|change| self.announce(change));
+        Ok((Rollback { change, undoes }, names))
+    }
+}
+
+impl RollbackPlan {
+    fn of(view: &View, undo: Undo) -> Result<Self, Refusal> {
+        match undo {
+            Undo::After(target) => Self::back_to(view, target),
+            Undo::Only(generation) => Self::without(view, generation),
+            Undo::LastEdit => {
+                for edit in view.edits()?.into_iter().rev() {
+                    let plan = Self::without(view, edit)?;
+                    if !plan.changes.is_empty() {
+                        return Ok(Self { redoes: false, ..plan });
+                    }
+                }
+                let help =
+                    "`iris rollback --list` shows the generations, and `--only` undoes any of them";
+                Err(Refusal::NotFound(problem("there is no change to the files to undo", help)))
+            }
+        }
+    }
+
+    fn back_to(view: &View, target: u64) -> Result<Self, Refusal> {
+        let newest = view.head()?.generation;
+        if target == 0 || target > newest {
+            return Err(no_such_generation());
+        }
+        let mut plan = Self { restores: Some(target), ..Self::default() };
+        let mut earliest = Changes::new();
+        for number in (target + 1..=newest).rev() {
+            plan.redoes |= is_rollback(&kept(view, number)?);
+            earliest.extend(
+                view.changes(number)?.into_iter().map(|(name, change)| (name, change.before)),
+            );
+        }
+        for (name, before) in earliest {
+            let current = view.record(&name)?;
+            let restored = restored(before, current.as_ref());
+            plan.changes.extend((restored != current).then_some((name, restored)));
+        }
+        Ok(plan)
+    }
+
+    fn without(view: &View, generation: u64) -> Result<Self, Refusal> {
+        if generation <= 1 || generation > view.head()?.generation {
+            return Err(no_such_generation());
+        }
+        let undone = kept(view, generation)?;
+        let mut changes = Changes::new();
+        for (name, change) in view.changes(generation)? {
+            let current = view.record(&name)?;
+            // Whoever names a change by the API means its certificate too, as a failed rollout does.
+            let is_by_api = change.after.as_ref().is_some_and(|after| after.source == Source::Api);
+            if is_by_api {
+                changes.extend((current == change.after).then_some((name, change.before)));
+            } else if is_in_force(change.after.as_ref(), current.as_ref()) {
+                let restored = restored(change.before, current.as_ref());
+                changes.extend((restored != current).then_some((name, restored)));
+            }
+        }
+        Ok(Self { changes, redoes: is_rollback(&undone), undoes: Some(undone), restores: None })
+    }
+}
+
+fn is_rollback(generation: &Generation) -> bool {
+    matches!(generation.cause, Cause::Rollback | Cause::Crash)
+}
+
+fn no_such_generation() -> Refusal {
+    let help = "`iris rollback --list` shows the generations";
+    Refusal::NotFound(problem("there is no such generation to go back to", help))
+}
+
+fn kept(view: &View, number: u64) -> Result<Generation, Refusal> {
+    view.generation(number)?.ok_or_else(|| {
+        let help = "`iris rollback --list` shows those that are; reload.generations says how many";
+        Refusal::NotFound(problem(format!("generation {number} is not kept"), help))
+    })
+}

@@ -1,0 +1,128 @@
+//! Getting a config into force at the start: from the store if it has one, or else from the files.
+
+use std::io;
+use std::sync::{Arc, mpsc};
+use std::time::SystemTime;
+
+use iris_config::{Launch, Main};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::repair::rebuild_in;
+use super::{Keeper, Pen, Refusal, Taster, writes};
+use crate::net::Sockets;
+use crate::state::Fleet;
+use crate::store::StateDir;
+use crate::store::db::{self, Rebuilt, SETTINGS, Store};
+use crate::{sys, telemetry};
+
+/// How a serving process comes to start.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Arrival {
+    #[default]
+    Fresh,
+    /// The last one ended by its own doing.
+    AfterCrash,
+    /// Something else ended the last one, or nobody saw how it ended.
+    AfterKill,
+    /// Beside another, which stays if this one fails.
+    Upgrade,
+}
+
+/// A store too damaged to start from is rebuilt, unless another process has it open.
+pub fn open_store(
+    folder: &StateDir,
+    arrival: Arrival,
+    taster: Taster,
+) -> Result<(Store, Option<Rebuilt>), Refusal> {
+    let open = || {
+        Store::open(folder.path()).and_then(|store| store.view()?.record(SETTINGS).map(|_| store))
+    };
+    match open() {
+        Err(db::Error::Damaged(_)) if arrival != Arrival::Upgrade => {
+            let report = rebuild_in(folder.path(), taster)?;
+            Ok((open()?, Some(report)))
+        }
+        opened => Ok((opened?, None)),
+    }
+}
+
+impl Keeper {
+    pub fn new(
+        fleet: Arc<Fleet>,
+        store: Store,
+        launch: Launch,
+        sockets: Sockets,
+        threads: usize,
+        taster: Taster,
+    ) -> io::Result<Arc<Self>> {
+        let (writes, waiting) = mpsc::sync_channel(writes::MAX_WAITING);
+        let keeper = Arc::new(Self {
+            fleet,
+            sockets: watch::Sender::new(sockets),
+            launch,
+            threads,
+            started: SystemTime::now(),
+            taster,
+            pen: Mutex::new(Pen {
+                store,
+                installed: None,
+                baking: Default::default(),
+                trial_began: None,
+            }),
+            watched: Mutex::default(),
+            findings: Mutex::default(),
+            token: Mutex::default(),
+            writes,
+            is_paused: false.into(),
+            is_closed: false.into(),
+        });
+        let weak = Arc::downgrade(&keeper);
+        sys::spawn_humbly("iris-writes", move || writes::serve(&weak, &waiting))?;
+        Ok(keeper)
+    }
+
+    /// After an upgrade's start, changes wait for [`Self::resume`].
+    pub fn begin(&self, arrival: Arrival, rebuilt: Option<Rebuilt>) -> Result<(), Refusal> {
+        let stored = || {
+            Ok::<_, Refusal>(
+                self.fleet.catalog.view().record(SETTINGS)?.map(|record| record.config),
+            )
+        };
+        let parsed = stored()?.and_then(|bundle| Some((self.launch.config(&bundle).ok()?, bundle)));
+        // First, since a rebuild or a rollback is logged before any settings are in force.
+        if let Some((config, _)) = &parsed {
+            telemetry::configure_logging(config.log.format, config.log.level);
+        }
+        match rebuilt {
+            Some(report) => self.note_rebuild(report),
+            None => self.tell_if_incomplete(),
+        }
+        let is_from_flags = matches!(self.launch.main, Main::Text(_)) && arrival == Arrival::Fresh;
+        let installed = {
+            let pen = &mut *self.pen.lock();
+            if let Err(refusal) = self.noting_damage(self.judge_last_run(pen, arrival)) {
+                tracing::error!(error = %refusal.explain(), "a change that has not baked stays in force");
+            }
+            stored()?.filter(|_| !is_from_flags).map(|stored| {
+                let prepared = match parsed {
+                    Some((config, bundle)) if bundle == stored && pen.installed.is_none() => {
+                        Some(self.prepare_parsed(&stored, config)?)
+                    }
+                    _ => self.prepare(pen, &stored)?,
+                };
+                self.publish(pen, Some(&Default::default()), prepared)
+            })
+        };
+        match installed {
+            Some(outcome) if arrival == Arrival::Upgrade => {
+                self.is_paused.store(true, std::sync::atomic::Ordering::Relaxed);
+                self.fleet.set_saves_verdicts(false);
+                outcome
+            }
+            Some(Ok(())) => Ok(()),
+            _ => self.reconcile(false).map(drop),
+        }
+    }
+}

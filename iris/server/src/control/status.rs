@@ -1,0 +1,160 @@
+//! What the router says of its config.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use iris_config::{Diagnostic, Invalid, Problem};
+use serde::{Deserialize, Serialize};
+
+use super::Keeper;
+use crate::store::db::{Generation, Kind, Rebuilt, SETTINGS, View};
+
+/// Of each list.
+const MAX_SHOWN: usize = 1000;
+const GENERATIONS_SHOWN: u64 = 100;
+
+#[derive(Default)]
+pub(super) struct Findings {
+    /// The files have been looked at since the start.
+    pub(super) is_reconciled: bool,
+    pub(super) errors: Vec<Diagnostic>,
+    pub(super) warnings: Vec<Diagnostic>,
+    pub(super) rejected: BTreeMap<String, Invalid>,
+    pub(super) held: Vec<String>,
+    pub(super) damage: Option<String>,
+    pub(super) rebuilt: Option<Rebuilt>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    pub generation: u64,
+    /// The newest one that has baked.
+    pub last_good: u64,
+    pub tenants: u64,
+    pub state_dir: PathBuf,
+    /// Why the files are not in force.
+    pub errors: Vec<Diagnostic>,
+    pub warnings: Vec<Diagnostic>,
+    pub rejected_count: usize,
+    pub rejected: Vec<Rejection>,
+    pub held: Vec<String>,
+    pub clashes: Vec<Clash>,
+    /// What is wrong with the store, until it is rebuilt.
+    pub damage: Option<String>,
+    /// Tenants of the API may be missing since a rebuild, so the router is not ready.
+    #[serde(default)]
+    pub incomplete: bool,
+    /// The last rebuild by this process that found damage, or else its last.
+    pub rebuilt: Option<Rebuilt>,
+    /// Newest first.
+    pub generations: Vec<Generation>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Rejection {
+    pub tenant: String,
+    pub errors: Vec<Diagnostic>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Clash {
+    pub host: String,
+    pub winner: String,
+    pub losers: Vec<String>,
+}
+
+impl Clash {
+    /// `None` unless several tenants claim the host.
+    pub(super) fn over(host: &str, view: &View) -> Option<Self> {
+        let mut claimants = view.claimants(host).ok().filter(|all| all.len() > 1)?.into_iter();
+        Some(Self {
+            host: host.to_owned(),
+            winner: claimants.next()?,
+            losers: claimants.take(MAX_SHOWN).collect(),
+        })
+    }
+
+    pub fn describe(&self) -> String {
+        format!(
+            "{} goes to tenant {}, and not to {}",
+            self.host,
+            self.winner,
+            self.losers.join(" or ")
+        )
+    }
+}
+
+impl Keeper {
+    pub fn is_reconciled(&self) -> bool {
+        self.findings.lock().is_reconciled
+    }
+
+    /// Takes names of the files, each with whether it is held now.
+    pub(super) fn note_holds(&self, holds: impl IntoIterator<Item = (String, bool)>) {
+        let held = &mut self.findings.lock().held;
+        let mut all: BTreeMap<_, _> = held.drain(..).map(|name| (name, true)).collect();
+        all.extend(holds);
+        held.extend(all.into_iter().filter(|(_, is_held)| *is_held).map(|(name, _)| name));
+    }
+
+    pub fn status(&self) -> Status {
+        let view = self.fleet.catalog.view();
+        let head = view.head().unwrap_or_default();
+        let clashes = view.names(Kind::Clash, MAX_SHOWN).unwrap_or_default();
+        let numbers = (1..=head.generation).rev().take(GENERATIONS_SHOWN as usize);
+        let mut generations: Vec<_> =
+            numbers.map_while(|number| view.generation(number).ok()?).collect();
+        let oldest = generations.last().map_or(0, |oldest| oldest.generation);
+        let edits = head.edits.iter().flatten().rev().filter(|&&edit| edit < oldest);
+        generations.extend(edits.filter_map(|&edit| view.generation(edit).ok()?));
+        let held_by_api = view.names(Kind::Held, MAX_SHOWN).unwrap_or_default();
+        let clashes = clashes.iter().filter_map(|host| Clash::over(host, &view)).collect();
+        let findings = self.findings.lock();
+        let rejection = |(name, why): (&String, &Invalid)| Rejection {
+            tenant: name.clone(),
+            errors: why.0.clone(),
+        };
+        let shown = |name: &String| {
+            if name == SETTINGS { "the main file".to_owned() } else { name.clone() }
+        };
+        Status {
+            generation: head.generation,
+            last_good: head.good,
+            tenants: head.tenants,
+            state_dir: std::path::absolute(self.fleet.state_dir.path()).unwrap_or_default(),
+            errors: findings.errors.clone(),
+            warnings: findings.warnings.clone(),
+            rejected_count: findings.rejected.len(),
+            rejected: findings.rejected.iter().take(MAX_SHOWN).map(rejection).collect(),
+            held: findings.held.iter().chain(&held_by_api).take(MAX_SHOWN).map(shown).collect(),
+            clashes,
+            damage: findings.damage.clone(),
+            incomplete: head.is_incomplete,
+            rebuilt: findings.rebuilt.clone(),
+            generations,
+        }
+    }
+
+    /// The two keys that a reload cannot change.
+    pub(super) fn awaiting_restart(&self) -> Vec<Diagnostic> {
+        let now = self.launch.preamble();
+        let resolved = |path: &std::path::Path| path.canonicalize().ok();
+        let configured = self.fleet.plan().config.state_dir.clone();
+        let has_moved =
+            configured.is_some_and(|path| resolved(&path) != resolved(self.fleet.state_dir.path()));
+        let keys = [
+            (
+                now.threads.is_some_and(|count| count.get() != self.threads),
+                "threads",
+                "run `iris upgrade`, or restart",
+            ),
+            (has_moved, "state_dir", "stop the router, move the folder, and start it"),
+        ];
+        let changed = keys.into_iter().filter(|&(has_changed, ..)| has_changed);
+        changed
+            .map(|(_, key, help)| {
+                Problem::new(format!("the new {key} is not in force yet"), help).warning()
+            })
+            .collect()
+    }
+}

@@ -1,0 +1,197 @@
+//! What the taster does. It calls the very code that the router will.
+
+use std::io::{self, BufWriter, Read as _, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use iris_config::{
+    Bundle, Checked, Config, Draft, Invalid, Main, NamedFile, Problem, Sources, seed_from_env,
+};
+use rustix::process::{
+    Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit,
+};
+
+use super::{FileSet, Job, Limits, Note, Trial};
+use crate::control::stamp::Stamp;
+use crate::state::{Entry, Overlay, Plan, Settings};
+use crate::store::db::{self, Record};
+use crate::telemetry::Metrics;
+use crate::tls::Credentials;
+
+/// Does the job on standard input.
+pub fn work() -> io::Result<()> {
+    crate::sys::hold_signals(true);
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    let mut input = Vec::new();
+    io::stdin().read_to_end(&mut input)?;
+    let (limits, job): (Limits, Job) = serde_json::from_slice(&input)?;
+    drop(input);
+    cap(Resource::Data, limits.memory);
+    cap(Resource::Core, 0);
+    do_job(job, io::stdout().lock(), |most| cap(Resource::Data, most))
+}
+
+pub(super) fn do_job(
+    job: Job,
+    output: impl Write + 'static,
+    cap_memory: fn(usize),
+) -> io::Result<()> {
+    let mut out = Out { notes: BufWriter::with_capacity(1 << 16, Box::new(output)), cap_memory };
+    let outcome = match job {
+        Job::Read { main, skip } => read(&main, &skip, &mut out),
+        Job::ReadFiles(sets) => {
+            sets.into_iter().for_each(|set| read_files(set, &mut out));
+            Ok(())
+        }
+        Job::Try { path, settings, earlier, tenants } => {
+            try_all(path.as_deref(), &settings, earlier, tenants, &mut out)
+        }
+        Job::Rebuild { folder, follow_tree } => db::rebuild(&folder, follow_tree)
+            .map(|report| out.say(&Note::Rebuilt(report)))
+            .map_err(|error| {
+                Problem::new(error.to_string(), "check the room and permissions of state_dir")
+                    .at(None)
+                    .into()
+            }),
+    };
+    outcome.unwrap_or_else(|invalid| out.say(&Note::Invalid(invalid)));
+    out.say(&Note::Done);
+    out.notes.flush()
+}
+
+fn cap(resource: Resource, most: usize) {
+    let maximum = getrlimit(resource).maximum;
+    let _ = setrlimit(
+        resource,
+        Rlimit { current: Some(maximum.unwrap_or(u64::MAX).min(most as u64)), maximum },
+    );
+}
+
+/// If nobody listens any more, the job has been given up.
+struct Out {
+    notes: BufWriter<Box<dyn Write>>,
+    cap_memory: fn(usize),
+}
+
+impl Out {
+    fn say(&mut self, note: &Note) {
+        let _ = serde_json::to_writer(&mut self.notes, note);
+        let _ = self.notes.write_all(b"\n");
+    }
+
+    /// For a note that must be heard even if what follows it is fatal.
+    fn announce(&mut self, note: &Note) {
+        self.say(note);
+        let _ = self.notes.flush();
+    }
+
+    fn turn_to_tenants(&mut self, config: &Config, size: usize) {
+        let limits = Limits::for_tenants(&config.reload, size);
+        (self.cap_memory)(limits.memory);
+        self.say(&Note::Limits(limits));
+    }
+
+    fn reading(&mut self, path: Option<&Path>) {
+        path.into_iter().for_each(|path| self.announce(&Note::Reading(Stamp::of(path))));
+    }
+
+    fn bundle(&mut self, draft: &Draft) -> Result<Bundle, Invalid> {
+        draft.files().for_each(|file| self.reading(Some(&file.path)));
+        Ok(draft.bundle()?)
+    }
+}
+
+fn read(main: &Main, skip: &[String], out: &mut Out) -> Result<(), Invalid> {
+    out.reading(main.path());
+    let text = main.read()?;
+    let mut sources = Sources::parse(&text, main.path(), seed_from_env())?;
+    let settings = out.bundle(&sources.settings)?;
+    // Here its errors can point at the line that names the file.
+    Credentials::load(&sources.config)?;
+    out.reading(sources.dir());
+    let tenants = sources.take_tenants()?;
+    out.say(&Note::Warnings(std::mem::take(&mut sources.config.warnings)));
+    out.say(&Note::Settings(settings));
+    out.turn_to_tenants(&sources.config, text.len());
+
+    for entry in tenants.into_iter().filter(|entry| !skip.contains(&entry.name)) {
+        out.announce(&Note::Begin(entry.name.clone()));
+        out.reading(entry.path());
+        let source = entry.source();
+        let found = sources.check(entry).and_then(|Checked { draft, warnings, at, .. }| {
+            if !warnings.is_empty() {
+                out.say(&Note::Warnings(warnings));
+            }
+            Ok(Note::Tenant(source, out.bundle(&draft)?, at))
+        });
+        out.say(&found.unwrap_or_else(Note::Invalid));
+    }
+    // Freeing a huge file's tree could take longer than the last tenant is allowed.
+    out.announce(&Note::Done);
+    Ok(())
+}
+
+fn read_files(FileSet { name, folder, files }: FileSet, out: &mut Out) {
+    out.announce(&Note::Begin(name));
+    let read = |written: String| {
+        let file = NamedFile::in_folder(&folder, written.as_ref());
+        out.reading(Some(&file.path));
+        Some((written, file.read_text().ok()?))
+    };
+    let contents = files.into_iter().filter_map(read).collect();
+    out.say(&Note::Files(contents));
+}
+
+fn try_all(
+    path: Option<&Path>,
+    settings: &Bundle,
+    earlier: Option<Option<Bundle>>,
+    tenants: Vec<Trial>,
+    out: &mut Out,
+) -> Result<(), Invalid> {
+    let plan = |settings: Settings, earlier: Option<&Plan>| {
+        let metrics = Metrics::new()
+            .map_err(|error| Problem::new(error.to_string(), "this is a bug in IRIS").at(None))?;
+        Ok::<_, Invalid>(Plan::new(Arc::new(settings), &Overlay::default(), earlier, &metrics))
+    };
+    let load = |bundle| Config::from_bundle(bundle, path);
+    if let Some(earlier) = &earlier {
+        // The old settings may be the very reason for the change.
+        let old =
+            earlier.as_ref().and_then(|old| plan(Settings::load(load(old).ok()?).ok()?, None).ok());
+        let new = plan(Settings::load(load(settings)?)?, old.as_ref())?;
+        drop(old);
+        drop(new);
+    }
+    let config = load(settings)?;
+    let pools: Vec<_> = config
+        .pools
+        .iter()
+        .map(|pool| iris_core::Pool::new(config.seed.expose(), &pool.spec))
+        .collect();
+    out.turn_to_tenants(&config, settings.size());
+    for trial in tenants {
+        out.announce(&Note::Begin(trial.name.clone()));
+        out.say(&try_one(trial, &config, &pools).map_or_else(Note::Invalid, Note::Passed));
+    }
+    Ok(())
+}
+
+/// Loads the old version, swaps the new one in, and drops both.
+fn try_one(
+    Trial { name, old, new }: Trial,
+    config: &Config,
+    pools: &[iris_core::Pool],
+) -> Result<Option<Record>, Invalid> {
+    let old = old.and_then(|old| Entry::load(&name, &old, config).ok());
+    let Some((source, bundle)) = new else { return Ok(None) };
+    let new = Entry::load(&name, &bundle, config)?;
+    for position in config.home_pools(new.listed.pool.as_deref()) {
+        let policy = |entry: Option<&Entry>| {
+            config.pools[position].policy_for(entry.map(|entry| entry.listed.terms))
+        };
+        let placed = pools[position].tenant(&name, policy(old.as_ref().or(Some(&new))));
+        drop(pools[position].renew(&placed, policy(Some(&new))));
+    }
+    Ok(Some(Record::new(source, bundle, Some(&new.listed))))
+}

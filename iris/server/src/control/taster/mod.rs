@@ -1,0 +1,158 @@
+//! The config taster: a throwaway process that reads and tries every change before the router does.
+//!
+//! It says which tenant it is about to try, so when it dies or falls silent, the culprit is known.
+
+mod child;
+mod running;
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead as _, BufReader};
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use child::work;
+use iris_config::{Bundle, Diagnostic, Invalid, Location, Main, Reload, Source};
+use running::Running;
+use serde::{Deserialize, Serialize};
+
+use super::problem;
+use super::stamp::Stamp;
+use crate::store::db::{Rebuilt, Record};
+
+/// The hidden command that runs [`work`].
+pub const COMMAND: &str = "taste";
+
+/// Parsed TOML takes up to about this many times the room of its text.
+const PARSED_SIZE: usize = 64;
+const PARSED_PER_SECOND: usize = 500_000;
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Job {
+    Read {
+        main: Main,
+        skip: Vec<String>,
+    },
+    ReadFiles(Vec<FileSet>),
+    /// `earlier` is present if the settings change.
+    Try {
+        path: Option<PathBuf>,
+        settings: Bundle,
+        earlier: Option<Option<Bundle>>,
+        tenants: Vec<Trial>,
+    },
+    Rebuild {
+        folder: PathBuf,
+        follow_tree: bool,
+    },
+}
+
+/// The files that one tenant or the settings name.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct FileSet {
+    pub(super) name: String,
+    pub(super) folder: PathBuf,
+    pub(super) files: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Trial {
+    pub(super) name: String,
+    pub(super) old: Option<Bundle>,
+    /// `None` removes it.
+    pub(super) new: Option<(Source, Bundle)>,
+}
+
+/// What the taster says, one JSON line each.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Note {
+    /// All up to the next is about this tenant.
+    Begin(String),
+    /// It is about to read this file.
+    Reading(Stamp),
+    /// Those that the settings at hand ask for. They apply from here on.
+    Limits(Limits),
+    Settings(Bundle),
+    Tenant(Source, Bundle, Option<Location>),
+    /// The contents of those of a [`FileSet`] that can be read.
+    Files(BTreeMap<String, String>),
+    Warnings(Vec<Diagnostic>),
+    Passed(Option<Record>),
+    Invalid(Invalid),
+    Rebuilt(Rebuilt),
+    Done,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Limits {
+    pub(super) memory: usize,
+    /// For each note.
+    pub(super) time: Duration,
+}
+
+impl Limits {
+    /// They do not depend on the config, so that no config can shut out the change that mends it.
+    pub(super) fn for_settings(size: usize) -> Self {
+        let usual = Self::for_tenants(&Reload::default(), size);
+        Self { time: usual.time + Duration::from_secs((size / PARSED_PER_SECOND) as u64), ..usual }
+    }
+
+    /// `size` is that of the main file.
+    fn for_tenants(config: &Reload, size: usize) -> Self {
+        let memory = config.taster_memory.saturating_add(size.saturating_mul(PARSED_SIZE));
+        Self { memory, time: config.taster_time }
+    }
+}
+
+/// How a job ended early.
+pub(super) enum Death {
+    /// No taster could be started, which is no change's fault.
+    Unborn(io::Error),
+    /// With the tenant that it was at.
+    Died(Option<String>, Invalid),
+}
+
+/// Where jobs are done.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Taster {
+    Process,
+    /// Inside another program, which cannot be started again as a taster. It survives a panic and
+    /// walks away from a hang, but nothing caps its memory.
+    Thread,
+}
+
+impl Taster {
+    /// Shows each note, with the tenant that it is about.
+    pub(super) fn run(
+        self,
+        job: Job,
+        limits: Limits,
+        mut take: impl FnMut(Option<&str>, Note),
+    ) -> Result<(), Death> {
+        let running = match self {
+            Self::Process => Running::process(&job, limits),
+            Self::Thread => Running::thread(job, limits),
+        };
+        let mut notes = BufReader::with_capacity(1 << 16, running.map_err(Death::Unborn)?);
+        let (mut tenant, mut line) = (None, Vec::new());
+        let cause = loop {
+            line.clear();
+            if notes.read_until(b'\n', &mut line).is_err() {
+                let limit = humantime::format_duration(notes.get_ref().limit);
+                break format!("did not finish with it in {limit}");
+            }
+            match serde_json::from_slice(&line) {
+                Ok(Note::Done) => return Ok(()),
+                Ok(Note::Limits(limits)) => notes.get_mut().limit = limits.time,
+                Ok(Note::Begin(name)) => tenant = Some(name),
+                Ok(note) => take(tenant.as_deref(), note),
+                Err(_) => {
+                    let cause = notes.get_mut().cause_of_death().map_err(Death::Unborn)?;
+                    break format!("crashed on it ({cause})");
+                }
+            }
+        };
+        let help =
+            "look for a huge or endless file, or raise reload.taster_time or reload.taster_memory";
+        Err(Death::Died(tenant, problem(format!("the config taster {cause}"), help).into()))
+    }
+}

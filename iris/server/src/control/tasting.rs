@@ -1,0 +1,71 @@
+//! Having the taster try a set of changes, and going on past those that kill it.
+
+use std::collections::VecDeque;
+
+use iris_config::{Bundle, Invalid};
+
+use super::taster::{Death, Job, Limits, Note, Trial};
+use super::{Keeper, Refusal, problem};
+use crate::store::db::Record;
+
+/// About how much one taster is given.
+const JOB_SIZE: usize = 4 << 20;
+
+pub(super) type Tasted = Result<Option<Record>, Invalid>;
+
+pub(super) fn unborn(error: &std::io::Error) -> Refusal {
+    let help =
+        "check that /proc is mounted, and the limits on processes and memory; nothing was changed";
+    Refusal::System(problem(format!("cannot start the config taster: {error}"), help))
+}
+
+impl Keeper {
+    /// One result for each trial, in order. `stored` are the settings that `settings` would replace.
+    pub(super) fn taste(
+        &self,
+        stored: Option<&Bundle>,
+        settings: &Bundle,
+        trials: Vec<Trial>,
+    ) -> Result<Vec<Tasted>, Refusal> {
+        let size = |trial: &Trial| {
+            100 + trial
+                .new
+                .iter()
+                .map(|(_, new)| new)
+                .chain(&trial.old)
+                .map(Bundle::size)
+                .sum::<usize>()
+        };
+        let mut earlier = (stored != Some(settings)).then(|| stored.cloned());
+        let (mut left, mut results) = (VecDeque::from(trials), Vec::new());
+        let limits = Limits::for_settings(settings.size());
+        while earlier.is_some() || !left.is_empty() {
+            let mut taken = 0;
+            let fits = |trial: &&Trial| {
+                let has_room = taken < JOB_SIZE;
+                taken += size(trial);
+                has_room
+            };
+            let tenants: Vec<_> = left.iter().take_while(fits).cloned().collect();
+            let path = self.launch.main.path().map(ToOwned::to_owned);
+            let job =
+                Job::Try { path, settings: settings.clone(), earlier: earlier.take(), tenants };
+            let (before, mut failure) = (results.len(), None);
+            let ended = self.taster.run(job, limits, |tenant, note| match (tenant, note) {
+                (Some(_), Note::Passed(record)) => results.push(Ok(record)),
+                (Some(_), Note::Invalid(invalid)) => results.push(Err(invalid)),
+                (None, Note::Invalid(invalid)) => failure = Some(invalid),
+                _ => {}
+            });
+            match ended {
+                Ok(()) => failure.map_or(Ok(()), Err)?,
+                Err(Death::Unborn(error)) => return Err(unborn(&error)),
+                Err(Death::Died(None, invalid)) => return Err(invalid.into()),
+                // A result is heard only with the next beginning, so the culprit has none.
+                Err(Death::Died(Some(_), invalid)) => results.push(Err(invalid)),
+            }
+            left.drain(..(results.len() - before).min(left.len()));
+        }
+        Ok(results)
+    }
+}

@@ -1,0 +1,197 @@
+//! Changes by the API. They wait in one bounded queue, and share a taster and a commit.
+
+use std::collections::HashMap;
+use std::sync::Weak;
+use std::sync::mpsc::Receiver;
+use std::time::Duration;
+
+use iris_config::{Bundle, Keys, Source, is_tenant_name, not_a_tenant_name};
+use tokio::sync::oneshot;
+
+use super::prepare::NO_SEED;
+use super::taster::Trial;
+use super::{Clash, Keeper, Refusal, problem};
+use crate::store::db::{Cause, Kind, Record, SETTINGS, View};
+
+pub(super) const MAX_WAITING: usize = 128;
+/// Orders are added to a batch until it has this many edits.
+const BATCH: usize = 1000;
+
+pub struct Edit {
+    pub name: String,
+    pub operation: Operation,
+}
+
+pub enum Operation {
+    Put(Bundle),
+    /// For [`Bundle::patched`]. A tenant that is not there starts with no keys.
+    Patch(Keys),
+    Delete,
+}
+
+pub(super) struct Order {
+    edits: Vec<Edit>,
+    keep: Option<Duration>,
+    reply: oneshot::Sender<Result<Written, Refusal>>,
+}
+
+impl Order {
+    /// Whether it patches a tenant that these change. It must then wait to see what becomes of them.
+    fn builds_on(&self, earlier: &[Self]) -> bool {
+        let is_changed =
+            |name| earlier.iter().flat_map(|order| &order.edits).any(|edit| edit.name == name);
+        self.edits.iter().any(|edit| {
+            matches!(edit.operation, Operation::Patch(_)) && is_changed(edit.name.as_str())
+        })
+    }
+}
+
+pub struct Written {
+    /// `None` if nothing changed.
+    pub generation: Option<u64>,
+    /// For each edit, whether the tenant was there before.
+    pub outcomes: Vec<Result<bool, Refusal>>,
+    pub clashes: Vec<Clash>,
+}
+
+impl Keeper {
+    /// The edits that pass make one generation, which is kept for at least `keep`.
+    pub async fn write(
+        &self,
+        edits: Vec<Edit>,
+        keep: Option<Duration>,
+    ) -> Result<Written, Refusal> {
+        let busy = || {
+            Refusal::Busy(problem(
+                "too many changes are waiting",
+                "try again in a moment, or send them in batches",
+            ))
+        };
+        let (reply, written) = oneshot::channel();
+        self.writes.try_send(Order { edits, keep, reply }).map_err(|_| busy())?;
+        written.await.unwrap_or_else(|_| Err(busy()))
+    }
+
+    fn write_batch(&self, orders: &mut [Order]) -> Result<Vec<Written>, Refusal> {
+        let pen = &mut *self.pen()?;
+        let view = self.fleet.catalog.view();
+        let settings = view.record(SETTINGS)?.map(|record| record.config).unwrap_or_default();
+        // What earlier edits of the batch have made of a name is not in the view yet.
+        let mut exists = HashMap::new();
+        let mut trials = Vec::new();
+        let mut admit = |Edit { name, operation }| {
+            let old = self.owned(&view, &name, !matches!(operation, Operation::Delete))?;
+            let config = match operation {
+                Operation::Put(config) => Some(config),
+                Operation::Patch(keys) => {
+                    let base = old.as_ref().map(|old| old.config.clone()).unwrap_or_default();
+                    Some(base.patched(keys).map_err(|error| Refusal::Invalid(error.into()))?)
+                }
+                Operation::Delete => None,
+            };
+            let existed = exists.insert(name.clone(), config.is_some()).unwrap_or(old.is_some());
+            let new = config.map(|config| (Source::Api, config));
+            trials.push(Trial { name: name.clone(), old: old.map(|old| old.config), new });
+            Ok((name, existed))
+        };
+        let admitted: Vec<Vec<Result<_, Refusal>>> = orders
+            .iter_mut()
+            .map(|order| {
+                order.edits.drain(..).map(|edit| self.noting_damage(admit(edit))).collect()
+            })
+            .collect();
+
+        let mut tasted = self.taste(Some(&settings), &settings, trials)?.into_iter();
+        let (mut all_changes, mut all_written) = (Vec::new(), Vec::new());
+        for admitted in admitted {
+            let mut changes = Vec::new();
+            let mut judge = |(name, existed)| {
+                changes.push((name, tasted.next().unwrap_or(Ok(None))?));
+                Ok(existed)
+            };
+            let outcomes = admitted.into_iter().map(|edit| edit.and_then(&mut judge)).collect();
+            all_written.push(Written { generation: None, outcomes, clashes: Vec::new() });
+            all_changes.push(changes);
+        }
+        if all_changes.iter().all(Vec::is_empty) {
+            return Ok(all_written);
+        }
+
+        let made = self.commit(pen, None, |writer| {
+            let each = all_changes.iter().zip(&*orders);
+            each.map(|(changes, order)| {
+                writer.apply(changes.iter().cloned(), Cause::Api, None, order.keep)
+            })
+            .collect::<Result<Vec<_>, _>>()
+        })?;
+        let view = self.fleet.catalog.view();
+        let has_clashes = !view.names(Kind::Clash, 1)?.is_empty();
+        for ((written, made), changes) in all_written.iter_mut().zip(made).zip(all_changes) {
+            written.generation = made.as_ref().map(|made| made.generation);
+            made.inspect(|made| self.announce(made));
+            let hosts = changes
+                .iter()
+                .filter(|_| has_clashes)
+                .flat_map(|(_, record)| record)
+                .flat_map(|record| &record.hosts);
+            written.clashes = hosts.filter_map(|(host, _)| Clash::over(host, &view)).collect();
+        }
+        Ok(all_written)
+    }
+
+    /// The tenant's last acknowledged record, if the API may change it.
+    fn owned(&self, view: &View, name: &str, is_put: bool) -> Result<Option<Record>, Refusal> {
+        let config = &self.fleet.plan().config;
+        if is_put && !config.admin.tenant_writes {
+            let cause =
+                "this router takes no tenants by the API, since admin.tenant_writes is false";
+            let help = "list the tenant in the config, or give state_dir a volume that lasts; \
+                        in the Helm chart, set persistence.enabled";
+            return Err(Refusal::Conflict(problem(cause, help)));
+        }
+        if is_put && config.seed.is_public() {
+            return Err(Refusal::Conflict(problem(
+                NO_SEED,
+                "set seed, or IRIS_SEED, before adding tenants",
+            )));
+        }
+        if !is_tenant_name(name) {
+            return Err(Refusal::Invalid(not_a_tenant_name(name).at(None).into()));
+        }
+        match view.acknowledged(name)? {
+            Some(record) if record.source != Source::Api => {
+                let cause = format!("tenant {name:?} is owned by {}", record.source.describe());
+                Err(Refusal::Conflict(problem(cause, "change it there")))
+            }
+            record => Ok(record),
+        }
+    }
+}
+
+pub(super) fn serve(keeper: &Weak<Keeper>, waiting: &Receiver<Order>) {
+    let mut deferred = None;
+    while let Some((first, keeper)) =
+        deferred.take().or_else(|| waiting.recv().ok()).zip(keeper.upgrade())
+    {
+        let (mut edits, mut orders) = (first.edits.len(), vec![first]);
+        while edits < BATCH
+            && let Ok(order) = waiting.try_recv()
+        {
+            if order.builds_on(&orders) {
+                deferred = Some(order);
+                break;
+            }
+            edits += order.edits.len();
+            orders.push(order);
+        }
+        match keeper.noting_damage(keeper.write_batch(&mut orders)) {
+            Ok(written) => orders
+                .into_iter()
+                .zip(written)
+                .for_each(|(order, written)| drop(order.reply.send(Ok(written)))),
+            Err(refusal) => {
+                orders.into_iter().for_each(|order| drop(order.reply.send(Err(refusal.clone()))))
+            }
+        }
+    }
+}

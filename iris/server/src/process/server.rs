@@ -1,0 +1,212 @@
+//! A router within one process: its threads, its start and its orderly end.
+
+use std::fs::File;
+use std::io;
+use std::net::SocketAddr;
+use std::num::NonZero;
+use std::sync::Arc;
+use std::time::Duration;
+
+use iris_config::{Launch, Problem};
+use tokio::runtime::{Builder, LocalOptions};
+use tokio::sync::oneshot;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{sleep, timeout};
+
+use super::{Host, cannot_start};
+use crate::admin::{Admin, webhook};
+use crate::control::{Arrival, Keeper, Refusal, open_store};
+use crate::net::Sockets;
+use crate::provider::{self, probe};
+use crate::proxy::{Acceptors, Proxy};
+use crate::state::{Fleet, Seats, Stage};
+use crate::store::StateDir;
+use crate::store::db::Store;
+use crate::telemetry::Metrics;
+
+/// If the file was edited while the router was stopped, it gets this long to take the stored config's place.
+const HEAD_START: Duration = Duration::from_millis(200);
+/// For admin connections that were accepted just before a successor took over.
+const LAST_ANSWERS: Duration = Duration::from_millis(500);
+/// If a successor finds no saved workers, the old process serves this much longer while it looks for them.
+const DISCOVERY_TIME: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(2);
+
+/// What a supervisor hands to a serving process.
+#[derive(Default)]
+pub struct Inheritance {
+    pub sockets: Sockets,
+    pub lock: Option<File>,
+    pub arrival: Arrival,
+    /// Of serving processes, since the first supervisor started.
+    pub restarts: u64,
+}
+
+/// Probes and the admin server run on the runtime that started it, and traffic on threads of its own.
+pub struct Server {
+    pub fleet: Arc<Fleet>,
+    pub keeper: Arc<Keeper>,
+    pub(super) lock: File,
+    /// Each thread reports how many connections it cut at the deadline.
+    threads: Vec<oneshot::Receiver<usize>>,
+    background: JoinSet<()>,
+}
+
+impl Server {
+    pub async fn start(launch: Launch, from: Inheritance) -> Result<Self, Refusal> {
+        Self::start_in(Host::Iris, launch, from).await
+    }
+
+    /// Whatever can fail does so before the first connection is accepted.
+    pub async fn start_in(host: Host, launch: Launch, from: Inheritance) -> Result<Self, Refusal> {
+        let Inheritance { sockets, lock, arrival, restarts } = from;
+        let (state_dir, lock) = claim_state_dir(&launch, lock)?;
+        let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
+        let threads = launch.preamble().threads.map(|count| count.get());
+        let (threads, taster) = (threads.or(host.threads()).unwrap_or_else(cores), host.taster());
+        let is_edited = arrival == Arrival::Fresh
+            && launch.main.path().is_some_and(|path| Store::predates(state_dir.path(), path));
+
+        let (store, rebuilt) = open_store(&state_dir, arrival, taster)?;
+        let metrics = Metrics::new().map_err(|error| cannot_start(&io::Error::other(error)))?;
+        let seats = Seats::new(threads, host.descriptors());
+        let fleet =
+            Arc::new(Fleet::new(store.view()?, state_dir, seats, metrics, host.into_identifier()));
+        let keeper = Keeper::new(fleet.clone(), store, launch, sockets, threads, taster)
+            .map_err(|error| cannot_start(&error))?;
+        keeper.begin(arrival, rebuilt)?;
+        let mut background = JoinSet::new();
+        // First, since saved evidence names workers.
+        provider::start(&fleet, &mut background);
+        fleet.restore_verdicts().map_err(|error| {
+            let cause = format!("cannot read the saved verdicts: {error}");
+            Refusal::System(Problem::new(cause, "check the permissions of state_dir").at(None))
+        })?;
+        let mut server = Self { fleet, keeper, lock, threads: Vec::new(), background };
+        if let Err(error) = server.run(threads, arrival, restarts, is_edited).await {
+            // An embedding program goes on, so the threads that did start must end.
+            server.stop_accepting(Stage::Succeeded);
+            server.keeper.let_go();
+            return Err(cannot_start(&error));
+        }
+        Ok(server)
+    }
+
+    pub fn listeners(&self) -> Vec<SocketAddr> {
+        self.keeper.listeners()
+    }
+
+    /// Stops accepting. `stage` says whether another process goes on.
+    pub fn stop_accepting(&self, stage: Stage) {
+        self.fleet.start_draining(stage);
+        let admin = self.fleet.plan().config.admin.key();
+        self.keeper.sockets.send_modify(|sockets| {
+            sockets.0.retain(|key, _| *key == admin && stage == Stage::Stopping)
+        });
+    }
+
+    /// Waits for open requests until `timeouts.drain` has passed.
+    pub async fn drain(self) {
+        let mut cut = 0;
+        if self.fleet.stage() == Stage::Succeeded {
+            sleep(LAST_ANSWERS).await;
+        }
+        for thread in self.threads {
+            cut += thread.await.unwrap_or(0);
+        }
+        let keeper = self.keeper.clone();
+        let _ = spawn_blocking(move || keeper.close()).await;
+        self.fleet.access_log.close();
+        if cut > 0 {
+            tracing::warn!(connections = cut, "closed connections that outlasted timeouts.drain");
+        }
+    }
+
+    async fn run(
+        &mut self,
+        threads: usize,
+        arrival: Arrival,
+        restarts: u64,
+        is_edited: bool,
+    ) -> io::Result<()> {
+        let (fleet, keeper) = (&self.fleet, &self.keeper);
+        fleet.catalog.start_loaders()?;
+        keeper.start_chores()?;
+        self.background.spawn(probe::run(fleet.clone()));
+        self.background.spawn(webhook::run(fleet.clone()));
+        fleet.start_upkeep(&mut self.background);
+        if arrival == Arrival::Upgrade {
+            let keeper = keeper.clone();
+            spawn_blocking(move || keeper.warm_up()).await?;
+            let _ = timeout(DISCOVERY_TIME, until(|| fleet.is_discovered())).await;
+            until(|| fleet.plan().is_probed()).await;
+        } else if is_edited {
+            let _ = timeout(HEAD_START, until(|| keeper.is_reconciled())).await;
+        }
+
+        let acceptors = Arc::new(Acceptors::new()?);
+        for thread in 0..threads {
+            let (fleet, acceptors, sockets) =
+                (fleet.clone(), acceptors.clone(), keeper.sockets.subscribe());
+            self.threads.push(
+                start_thread(Proxy { fleet, acceptors, sockets, thread: (thread, threads) })
+                    .await?,
+            );
+        }
+        self.background.spawn(Admin::new(keeper.clone(), arrival, restarts)?.run());
+        let config = fleet.plan().config.clone();
+        for (address, listener) in self.listeners().iter().zip(&config.listeners) {
+            tracing::info!(%address, protocol = listener.protocol.name(), "listening");
+        }
+        let admin = keeper.admin_address();
+        tracing::info!(%admin, threads, max_connections = fleet.seats.total(), pid = std::process::id(), "serving");
+        Ok(())
+    }
+}
+
+async fn until(condition: impl Fn() -> bool) {
+    while !condition() {
+        sleep(POLL).await;
+    }
+}
+
+fn claim_state_dir(launch: &Launch, lock: Option<File>) -> Result<(StateDir, File), Refusal> {
+    let unusable = |cause| {
+        Refusal::System(
+            Problem::new(cause, "set state_dir to a writable folder that is this router's alone")
+                .at(None),
+        )
+    };
+    let folder = StateDir::of(launch);
+    // A mistyped path should be told as such, and leave no folder behind.
+    if !folder.as_ref().is_ok_and(|folder| Store::exists(folder.path()))
+        && launch.main.path().is_some_and(|path| !path.is_file())
+    {
+        return Err(Refusal::Invalid(launch.main.missing().into()));
+    }
+    let folder = folder.map_err(|error| unusable(format!("cannot choose a state_dir: {error}")))?;
+    if let Some(lock) = lock {
+        return Ok((folder, lock));
+    }
+    let path = folder.path().to_owned();
+    folder
+        .claim(launch)
+        .map_err(|error| unusable(format!("cannot use {}: {error}", path.display())))
+}
+
+async fn start_thread(proxy: Proxy) -> io::Result<oneshot::Receiver<usize>> {
+    let ((started, has_started), (finished, has_finished)) =
+        (oneshot::channel(), oneshot::channel());
+    std::thread::Builder::new().name("iris-proxy".to_owned()).spawn(move || {
+        match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
+            Ok(runtime) => {
+                let _ = started.send(Ok(()));
+                let cut = runtime.block_on(proxy.run());
+                runtime.shutdown_background();
+                let _ = finished.send(cut);
+            }
+            Err(error) => drop(started.send(Err(error))),
+        }
+    })?;
+    has_started.await.map_err(io::Error::other)?.map(|()| has_finished)
+}

@@ -1,0 +1,291 @@
+//! The supervisor. It holds the sockets and the lock, and keeps one serving process running.
+//!
+//! It never parses a config or a packet, so nothing that a tenant does can end it.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::process::{CommandExt as _, ExitStatusExt as _};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
+
+use iris_config::Launch;
+use sd_notify::{NotifyState, notify};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::children::{Children, Process};
+use super::control::{Holdings, Line, Message, Serving, receive_on};
+use super::{Interruption, LOCKED_DIR, ROLE, SERVING, STAND_IN};
+use crate::control::Arrival;
+use crate::store::StateDir;
+use crate::{sys, telemetry};
+
+/// A new binary must have probed every worker by then.
+const UPGRADE_TIME: Duration = Duration::from_secs(30);
+const ADOPTION_TIME: Duration = Duration::from_secs(5);
+/// After so many starts in a row that never served, whatever runs the supervisor should hear of it.
+const MAX_FAILED_STARTS: u32 = 8;
+/// A process that dies sooner than this is restarted after that long, so that a crash loop costs little.
+const MIN_LIFE: Duration = Duration::from_millis(100);
+/// How long earlier serving processes may go on draining once the last has stopped.
+const LAST_WAIT: Duration = Duration::from_secs(30);
+
+struct Supervisor {
+    holdings: Holdings,
+    /// What the serving process last reported.
+    known: Option<Serving>,
+    failed_starts: u32,
+    /// The serving process has the command line and the environment of an earlier run.
+    must_replace: bool,
+    children: Children,
+}
+
+/// Returns the exit status.
+pub async fn supervise(launch: &Launch) -> io::Result<u8> {
+    super::take_name();
+    sys::raise_descriptor_limit();
+    let (mut interruption, mut children) = (Interruption::new()?, signal(SignalKind::child())?);
+    let (mut hangup, mut upgrade) =
+        (signal(SignalKind::hangup())?, signal(SignalKind::user_defined2())?);
+    sys::hold_signals(false);
+    let binary = std::env::current_exe()?;
+    let mut own = Supervisor {
+        holdings: activated()?,
+        known: None,
+        failed_starts: 0,
+        must_replace: false,
+        children: Children::default(),
+    };
+
+    let mut serving = match own.adopt(launch).await {
+        Some(serving) => {
+            if own.must_replace {
+                serving.line.send(&Message::Upgrade(installed(&binary)));
+            }
+            serving
+        }
+        None if is_stand_in() => return Ok(1),
+        None => own.start(sys::own_program(), Arrival::Fresh)?,
+    };
+    let (mut successor, mut is_stopping, mut signals) = (None::<(Process, PathBuf)>, false, 0);
+    loop {
+        let deadline = successor.as_ref().map(|(next, _)| next.started + UPGRADE_TIME);
+        tokio::select! {
+            _ = children.recv() => { own.children.reap(); }
+            _ = hangup.recv() => serving.line.send(&Message::Reload),
+            _ = upgrade.recv() => serving.line.send(&Message::Upgrade(installed(&binary))),
+            () = interruption.next() => {
+                signals += 1;
+                if signals > 1 {
+                    tracing::warn!("stopped at once by a second signal");
+                    serving.kill();
+                    return Ok(0);
+                }
+                serving.line.send(&Message::Stop);
+                is_stopping = own.begin_stopping(&mut successor);
+            }
+            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
+                own.abandon(&mut successor, &serving, Some("it was not ready in time")).await;
+            }
+            received = receive_on(successor.as_mut().map(|(next, _)| &mut next.line)) => match (received, successor.take()) {
+                (Some((Message::Serving(report), holdings)), Some((next, binary))) => {
+                    next.line.send(&Message::Wait);
+                    serving.line.send(&Message::Upgraded(Ok(())));
+                    own.must_replace = false;
+                    own.take_report(report, holdings);
+                    serving = Process { has_served: true, ..next };
+                    own.become_binary(&binary, &serving);
+                }
+                (received, next) => {
+                    successor = next;
+                    if received.is_none() {
+                        own.abandon(&mut successor, &serving, None).await;
+                    }
+                }
+            },
+            received = serving.line.receive() => match received {
+                Some((Message::Serving(report), holdings)) if !is_stopping => {
+                    serving.has_served = true;
+                    own.take_report(report, holdings);
+                }
+                Some((Message::Upgrade(binary), _)) if !is_stopping => match own.start(Command::new(&binary), Arrival::Upgrade) {
+                    Ok(next) => successor = Some((next, binary)),
+                    Err(error) => own.fail_upgrade(&serving, format!("{} cannot be run: {error}", binary.display())),
+                },
+                Some((Message::Stopping, _)) => is_stopping = own.begin_stopping(&mut successor),
+                Some((Message::Dismissed, _)) => return Ok(0),
+                Some(_) => {}
+                None => {
+                    successor.take().inspect(|(next, _)| next.kill());
+                    let status = own.children.status_of(&serving).await;
+                    if is_stopping {
+                        let all_ended = async { while own.children.reap() { children.recv().await; } };
+                        tokio::select! {
+                            _ = timeout(LAST_WAIT, all_ended) => {}
+                            () = interruption.next() => {}
+                        }
+                        return Ok(u8::from(own.must_replace && signals == 0));
+                    }
+                    match own.restart(&serving, status).await? {
+                        Some(next) => serving = next,
+                        None => return Ok(status.and_then(|status| status.code()).filter(|&code| code > 0).unwrap_or(1) as u8),
+                    }
+                }
+            },
+        }
+    }
+}
+
+impl Supervisor {
+    /// Takes over a serving process that has lost its supervisor, if there is one.
+    async fn adopt(&mut self, launch: &Launch) -> Option<Process> {
+        let mut line = Line::connect(StateDir::of(launch).ok()?.path()).ok()?;
+        line.send(&Message::Adopt { stand_in: is_stand_in() });
+        let (Message::Serving(report), holdings) =
+            timeout(ADOPTION_TIME, line.receive()).await.ok()??
+        else {
+            return None;
+        };
+        let pid = report.pid;
+        // Only a router's own processes are told their folder.
+        self.must_replace = launch.state_dir.is_none();
+        self.take_report(report, holdings);
+        tracing::info!(pid = std::process::id(), serving = pid, "supervising");
+        self.children.reap();
+        Some(Process { line, pid, started: Instant::now(), has_served: true })
+    }
+
+    fn start(&mut self, command: Command, arrival: Arrival) -> io::Result<Process> {
+        let (line, theirs) = Line::pair()?;
+
+        let pid = self.again(command).env(ROLE, SERVING).stdin(theirs).spawn()?.id();
+        let restarts = self.known.as_ref().map_or(0, |known| known.restarts);
+        line.send_holdings(
+            &self.holdings.sockets,
+            self.holdings.lock.as_ref(),
+            &Message::Begin { arrival, restarts, stand_in: is_stand_in() },
+        );
+
+        Ok(Process { line, pid, started: Instant::now(), has_served: false })
+    }
+
+    /// With this process's own arguments.
+    fn again(&self, mut command: Command) -> Command {
+        let folder = self.known.iter().map(|known| (LOCKED_DIR, OsString::from(&known.state_dir)));
+        command.args(std::env::args_os().skip(1)).envs(folder);
+        command
+    }
+
+    fn take_report(&mut self, report: Serving, holdings: Holdings) {
+        telemetry::configure_logging(report.log.0, report.log.1);
+        (self.holdings, self.known, self.failed_starts) = (holdings, Some(report), 0);
+        if !self.must_replace {
+            let _ = notify(&[NotifyState::MainPid(std::process::id()), NotifyState::Ready]);
+        }
+    }
+
+    /// `None` if it gives up, as it does at once on a router that has never served.
+    async fn restart(
+        &mut self,
+        dead: &Process,
+        status: Option<ExitStatus>,
+    ) -> io::Result<Option<Process>> {
+        self.failed_starts += u32::from(!dead.has_served);
+        let was_killed = status.is_some_and(|status| status.code().is_none());
+        if self.failed_starts >= MAX_FAILED_STARTS || (self.known.is_none() && !was_killed) {
+            return Ok(None);
+        }
+        self.known.iter_mut().for_each(|known| known.restarts += 1);
+        let arrival =
+            if status.is_some_and(is_crash) { Arrival::AfterCrash } else { Arrival::AfterKill };
+        let status = status.map(|status| status.to_string());
+        tracing::error!(
+            pid = dead.pid,
+            status,
+            "the serving process has died, and is being restarted"
+        );
+        sleep_until(dead.started + MIN_LIFE * 2u32.pow(self.failed_starts)).await;
+        self.must_replace = false;
+        self.start(sys::own_program(), arrival).map(Some)
+    }
+
+    async fn abandon(
+        &mut self,
+        successor: &mut Option<(Process, PathBuf)>,
+        serving: &Process,
+        why: Option<&str>,
+    ) {
+        let Some((next, _)) = successor.take() else { return };
+        if why.is_some() {
+            next.kill();
+        }
+        let ended = self
+            .children
+            .status_of(&next)
+            .await
+            .map_or("it ended".to_owned(), |status| format!("it ended with {status}"));
+        self.fail_upgrade(serving, why.map_or(ended, str::to_owned));
+    }
+
+    /// An earlier run's process must not stay: it may accept a token that this run has revoked.
+    fn fail_upgrade(&self, serving: &Process, why: String) {
+        if self.must_replace {
+            tracing::error!(why, "this run cannot start, and stops the process of the earlier one");
+            serving.line.send(&Message::Stop);
+        } else {
+            serving.line.send(&Message::Upgraded(Err(why)));
+        }
+    }
+
+    /// Keeps its pid, and finds the serving process again as any new supervisor would.
+    fn become_binary(&self, binary: &Path, serving: &Process) {
+        sys::hold_signals(true);
+        let error = self.again(Command::new(binary)).exec();
+        sys::hold_signals(false);
+        serving.line.send(&Message::Adopt { stand_in: is_stand_in() });
+        tracing::warn!(%error, "the supervisor goes on as the old binary");
+    }
+
+    fn begin_stopping(&mut self, successor: &mut Option<(Process, PathBuf)>) -> bool {
+        successor.take().inspect(|(next, _)| next.kill());
+        self.holdings = Holdings::default();
+        let _ = notify(&[NotifyState::Stopping]);
+        true
+    }
+}
+
+/// Whether a process ended by its own doing. Other signals come from an operator or another program.
+fn is_crash(status: ExitStatus) -> bool {
+    use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+    match status.signal() {
+        Some(signal) => {
+            [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP].contains(&signal)
+        }
+        None => !status.success(),
+    }
+}
+
+fn is_stand_in() -> bool {
+    std::env::var_os(ROLE).is_some_and(|role| role == STAND_IN)
+}
+
+/// The kernel marks the path of a running program whose file has been replaced.
+fn installed(binary: &Path) -> PathBuf {
+    binary
+        .to_str()
+        .and_then(|path| path.strip_suffix(" (deleted)"))
+        .map_or(binary.to_owned(), PathBuf::from)
+}
+
+/// The sockets that systemd has passed in.
+fn activated() -> io::Result<Holdings> {
+    let (mut passed, mut holdings) = (listenfd::ListenFd::from_env(), Holdings::default());
+    for position in 0..passed.len() {
+        passed
+            .take_tcp_listener(position)?
+            .map(|socket| holdings.sockets.inherit(socket))
+            .transpose()?;
+    }
+    Ok(holdings)
+}

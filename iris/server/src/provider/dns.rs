@@ -1,0 +1,194 @@
+//! Workers from A, AAAA and SRV records.
+
+use std::collections::{BTreeSet, HashMap};
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use futures_util::{StreamExt as _, stream};
+use hickory_resolver::TokioResolver;
+use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig};
+use hickory_resolver::net::NetError;
+use hickory_resolver::net::runtime::TokioRuntimeProvider;
+use hickory_resolver::proto::rr::{Name, RData, RecordType};
+use iris_config::provider::{Look, MAX_WORKERS, Member, explain};
+use iris_config::{Dns, DnsName};
+use iris_core::Membership;
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+use super::errors::Trouble;
+use crate::state::Fleet;
+
+const TIMEOUT: Duration = Duration::from_secs(2);
+const TARGETS_AT_ONCE: usize = 16;
+
+/// A worker's address, by its id.
+type Found = HashMap<String, SocketAddr>;
+
+struct Layer<'a> {
+    name: &'a str,
+    query: &'a DnsName,
+    found: Found,
+    trouble: Trouble,
+}
+
+pub async fn follow(fleet: &Fleet, config: &Dns, looks: mpsc::Sender<Look>) {
+    let mut layers = Vec::new();
+    for (name, query) in &config.names {
+        let trouble = Trouble::new(fleet, format!("DNS {query}"));
+        layers.push(Layer { name, query, found: Found::new(), trouble });
+    }
+    let (mut kept, mut after_gap) = (None, true);
+    loop {
+        match kept.take().map_or_else(|| resolver(config), Ok) {
+            Ok(resolver) => {
+                let answers = join_all(layers.iter_mut().map(|layer| layer.look(&resolver))).await;
+                let mut look = Look { after_gap, ..Look::default() };
+                for (layer, answer) in layers.iter().zip(answers) {
+                    match answer {
+                        Some(members) => look.listed.extend(members),
+                        None => look.unknown_layers.push(layer.name.to_owned()),
+                    }
+                }
+                // After a failure, the system's name servers may have changed.
+                kept = look.unknown_layers.is_empty().then_some(resolver);
+                if !look.listed.is_empty() {
+                    after_gap = false;
+                    let _ = looks.send(look).await;
+                }
+            }
+            Err(error) => {
+                let cause = format!("cannot read the system's name servers: {}", explain(error));
+                layers.iter_mut().for_each(|layer| layer.trouble.failed(&cause));
+            }
+        }
+        sleep(config.interval).await;
+    }
+}
+
+fn resolver(config: &Dns) -> Result<TokioResolver, NetError> {
+    let server = |address: &SocketAddr| {
+        let mut server = NameServerConfig::udp_and_tcp(address.ip());
+        server.connections.iter_mut().for_each(|connection| connection.port = address.port());
+        server
+    };
+    let mut builder = if config.name_servers.is_empty() {
+        TokioResolver::builder_tokio()?
+    } else {
+        let servers = config.name_servers.iter().map(server).collect();
+        let servers = ResolverConfig::from_name_servers(servers);
+        TokioResolver::builder_with_config(servers, TokioRuntimeProvider::default())
+    };
+    let options = builder.options_mut();
+    (options.timeout, options.attempts) = (TIMEOUT, 1);
+    options.use_hosts_file = ResolveHosts::Never;
+    // Zones often ask for an hour, which a worker that is about to be listed cannot wait.
+    options.negative_max_ttl = Some(config.interval);
+    builder.build()
+}
+
+impl Layer<'_> {
+    async fn look(&mut self, resolver: &TokioResolver) -> Option<Vec<Member>> {
+        let found =
+            self.find(resolver).await.map_err(explain).and_then(|found| match found.len() {
+                // More often a registry that has lost its data than a service without workers.
+                0 => Err("the name has no records".to_owned()),
+                1..=MAX_WORKERS => Ok(found),
+                count => Err(format!("{count} workers are more than {MAX_WORKERS}")),
+            });
+        self.found = found.inspect_err(|cause| self.trouble.failed(cause)).ok()?;
+        let member = |(id, &address): (&String, _)| Member {
+            layer: self.name.to_owned(),
+            id: id.clone(),
+            address,
+            condition: Membership::Ready,
+        };
+        Some(self.found.iter().map(member).collect())
+    }
+
+    async fn find(&mut self, resolver: &TokioResolver) -> Result<Found, NetError> {
+        let (DnsName::Host(name, _) | DnsName::Srv(name)) = self.query;
+        // No search list: a time-out would pass on to the next domain, and another service.
+        let name = Name::from_ascii(format!("{name}."))?;
+        let DnsName::Host(_, port) = *self.query else {
+            return self.find_targets(resolver, name).await;
+        };
+        let found = addresses(resolver, name).await?.into_iter().map(|ip| (ip, port).into());
+        let found: Found =
+            found.map(|address: SocketAddr| (address.to_string(), address)).collect();
+        if !found.is_empty() {
+            self.trouble.passed();
+        }
+        Ok(found)
+    }
+
+    async fn find_targets(
+        &mut self,
+        resolver: &TokioResolver,
+        name: Name,
+    ) -> Result<Found, NetError> {
+        let mut services = Vec::new();
+        for record in records(resolver, name, RecordType::SRV).await? {
+            match record {
+                RData::SRV(srv) if srv.port > 0 && !srv.target.is_root() => services.push(srv),
+                _ => {}
+            }
+        }
+        let first = services.iter().map(|srv| srv.priority).min();
+        services.retain(|srv| Some(srv.priority) == first);
+        let targets: BTreeSet<_> = services.iter().map(|srv| srv.target.clone()).collect();
+        let resolve = |target: Name| async { (target.clone(), addresses(resolver, target).await) };
+        let targets: HashMap<_, _> =
+            stream::iter(targets).map(resolve).buffer_unordered(TARGETS_AT_ONCE).collect().await;
+
+        let (mut found, mut failure) = (Found::new(), None);
+        for srv in services {
+            let host = srv.target.to_lowercase().to_ascii();
+            let id = format!("{}:{}", host.trim_end_matches('.'), srv.port);
+            // One target that cannot be resolved must not hold back news of the others.
+            let address = match &targets[&srv.target] {
+                Ok(ips) => ips.iter().min().map(|&ip| (ip, srv.port).into()),
+                Err(error) => {
+                    failure = Some(format!("{host}: {error}"));
+                    self.found.get(&id).copied()
+                }
+            };
+            found.extend(address.map(|address| (id, address)));
+        }
+        match failure {
+            Some(cause) => self.trouble.failed(&cause),
+            None if found.is_empty() => {}
+            None => self.trouble.passed(),
+        }
+        Ok(found)
+    }
+}
+
+/// One family only: a machine with both kinds of address would count as two workers.
+async fn addresses(resolver: &TokioResolver, name: Name) -> Result<Vec<IpAddr>, NetError> {
+    let mut found = Vec::new();
+    for kind in [RecordType::A, RecordType::AAAA] {
+        if found.is_empty() {
+            found.extend(
+                records(resolver, name.clone(), kind).await?.iter().filter_map(RData::ip_addr),
+            );
+        }
+    }
+    Ok(found)
+}
+
+async fn records(
+    resolver: &TokioResolver,
+    name: Name,
+    kind: RecordType,
+) -> Result<Vec<RData>, NetError> {
+    match resolver.lookup(name, kind).await {
+        Ok(lookup) => {
+            let wanted = lookup.answers().iter().filter(|record| record.record_type() == kind);
+            Ok(wanted.map(|record| record.data.clone()).collect())
+        }
+        Err(error) if error.is_no_records_found() => Ok(Vec::new()),
+        Err(error) => Err(error),
+    }
+}

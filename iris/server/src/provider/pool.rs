@@ -1,0 +1,117 @@
+//! One pool's discovery: from what its source lists to the fleet's members.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use iris_config::provider::Look;
+use iris_config::{Discovery, WorkerSource};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::dns;
+use super::ranks::{Entry, Ranks};
+use super::saved::Sets;
+use crate::state::Fleet;
+
+/// Each change places every active tenant anew, so a burst of them is applied as one.
+const CHANGE_GAP: Duration = Duration::from_millis(100);
+
+/// Discovery ends when this is dropped.
+pub struct Followed {
+    config: watch::Sender<Discovery>,
+    _task: JoinSet<()>,
+}
+
+struct Follower {
+    fleet: Arc<Fleet>,
+    sets: Sets,
+    pool: String,
+    ranks: Ranks,
+    /// Where the workers in `ranks` were found.
+    source: String,
+    /// What the fleet has been told.
+    applied: Option<Vec<Entry>>,
+}
+
+impl Followed {
+    pub fn start(fleet: Arc<Fleet>, sets: Sets, pool: String, config: &Discovery) -> Self {
+        let source = config.source.to_string();
+        let ranks = sets.ranks(&pool, &source);
+        let mut follower = Follower { fleet, sets, pool, ranks, source, applied: None };
+        follower.apply();
+        let (config, mut task) = (watch::Sender::new(config.clone()), JoinSet::new());
+        let mut configs = config.subscribe();
+        task.spawn(async move {
+            loop {
+                let config = configs.borrow_and_update().clone();
+                tokio::select! {
+                    () = follower.follow(&config) => return,
+                    changed = configs.changed() => if changed.is_err() { return },
+                }
+            }
+        });
+        Self { config, _task: task }
+    }
+
+    /// The workers stay until a new source answers.
+    pub fn configure(&self, config: &Discovery) {
+        if *self.config.borrow() != *config {
+            self.config.send_replace(config.clone());
+        }
+    }
+}
+
+impl Follower {
+    async fn follow(&mut self, config: &Discovery) {
+        let (fleet, (sender, mut looks)) = (self.fleet.clone(), mpsc::channel(1));
+        let mut source = pin!(look(&fleet, &config.source, sender));
+        let (mut is_stale, mut next_change) = (true, Instant::now());
+        loop {
+            let expiry = self.ranks.next_expiry().map(|until| until.since(fleet.now()));
+            tokio::select! {
+                () = &mut source => return,
+                Some(look) = looks.recv() => {
+                    let is_down = |member: &_| fleet.has_lost(&self.pool, member);
+                    self.ranks.update(look, fleet.now(), config.grace, is_down);
+                    (self.source, is_stale) = (config.source.to_string(), true);
+                }
+                () = sleep_until(next_change), if is_stale => {
+                    self.apply();
+                    (is_stale, next_change) = (false, Instant::now() + CHANGE_GAP);
+                }
+                () = sleep(expiry.unwrap_or_default()), if expiry.is_some() => {
+                    self.ranks.expire(fleet.now());
+                    is_stale = true;
+                }
+            }
+        }
+    }
+
+    fn apply(&mut self) {
+        self.ranks.expire(self.fleet.now());
+        let Some(entries) = self.ranks.entries() else { return };
+        let entries: Vec<_> = entries.cloned().collect();
+        self.sets.put(&self.pool, &self.source, &entries);
+        if self.applied.as_ref() != Some(&entries) {
+            let members = entries.iter().map(|entry| entry.member.clone()).collect();
+            self.fleet.set_members(&self.pool, members);
+            let vanished = entries.iter().filter(|entry| entry.until.is_some()).count();
+            let workers = entries.len() - vanished;
+            tracing::info!(pool = self.pool, workers, vanished, "discovered workers");
+            self.applied = Some(entries);
+        }
+    }
+}
+
+async fn look(fleet: &Fleet, source: &WorkerSource, looks: mpsc::Sender<Look>) {
+    match source {
+        WorkerSource::Dns(config) => dns::follow(fleet, config, looks).await,
+        #[cfg(feature = "kubernetes")]
+        WorkerSource::Service(service) => super::kubernetes::follow(fleet, service, looks).await,
+        // No config with one is accepted.
+        #[cfg(not(feature = "kubernetes"))]
+        WorkerSource::Service(_) => {}
+    }
+}

@@ -1,0 +1,77 @@
+//! Every pool's last good set of workers, between discovery and the state folder.
+
+use std::sync::Arc;
+
+use iris_config::provider::Member;
+use iris_config::time::{parse_timestamp, timestamp};
+use iris_core::Membership;
+use tokio::sync::watch;
+
+use super::ranks::{Entry, Ranks};
+use crate::state::{Fleet, Saver, Stage};
+use crate::store::members::{self as stored, Saved};
+
+#[derive(Clone)]
+pub struct Sets(watch::Sender<Saved>);
+
+impl Sets {
+    /// Discovery can find it all again, so a bad file is no reason not to start.
+    pub fn load(fleet: &Fleet) -> Self {
+        let saved = fleet.state_dir.load_members().inspect_err(|error| {
+            tracing::error!(%error, "starting without the workers saved in members.json");
+        });
+        Self(watch::Sender::new(saved.unwrap_or_default()))
+    }
+
+    /// Workers that were found elsewhere are not this pool's.
+    pub fn ranks(&self, pool: &str, source: &str) -> Ranks {
+        let sets = self.0.borrow();
+        let set = sets.get(pool).filter(|set| set.source == source);
+        set.map(|set| Ranks::restored(set.workers.iter().filter_map(read))).unwrap_or_default()
+    }
+
+    pub fn put(&self, pool: &str, source: &str, entries: &[Entry]) {
+        let workers = entries.iter().map(write).collect();
+        let set = stored::Pool { source: source.to_owned(), workers };
+        self.0.send_if_modified(|sets| sets.insert(pool.to_owned(), set.clone()) != Some(set));
+    }
+
+    pub fn retain(&self, is_wanted: impl Fn(&str) -> bool) {
+        self.0.send_if_modified(|sets| sets.extract_if(.., |name, _| !is_wanted(name)).count() > 0);
+    }
+
+    /// Until another process takes over the file.
+    pub fn keep_saved(&self, fleet: Arc<Fleet>) -> impl Future<Output = ()> + use<> {
+        let saver = Saver::new("cannot save the discovered workers in state_dir");
+        let mut sets = self.0.subscribe();
+        async move {
+            while sets.changed().await.is_ok() && fleet.stage() != Stage::Succeeded {
+                let (fleet, saved) = (fleet.clone(), sets.borrow_and_update().clone());
+                if !saver.attempt(move || fleet.state_dir.save_members(&saved)).await {
+                    sets.mark_changed();
+                }
+            }
+        }
+    }
+}
+
+fn write(entry: &Entry) -> stored::Worker {
+    let Member { layer, id, address, condition } = entry.member.clone();
+    let condition = match condition {
+        Membership::Ready => stored::Condition::Ready,
+        Membership::Unready => stored::Condition::Unready,
+        Membership::Terminating => stored::Condition::Terminating,
+    };
+    stored::Worker { layer, id, address, condition, until: entry.until.map(timestamp) }
+}
+
+fn read(worker: &stored::Worker) -> Option<Entry> {
+    let stored::Worker { layer, id, address, condition, until } = worker.clone();
+    let condition = match condition {
+        stored::Condition::Ready => Membership::Ready,
+        stored::Condition::Unready => Membership::Unready,
+        stored::Condition::Terminating => Membership::Terminating,
+    };
+    let until = if let Some(text) = until { Some(parse_timestamp(&text)?) } else { None };
+    Some(Entry { member: Member { layer, id, address, condition }, until })
+}

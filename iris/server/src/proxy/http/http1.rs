@@ -1,0 +1,60 @@
+//! Bodies over an HTTP/1 connection, towards a client or a worker.
+
+use std::task::{Context, Poll, ready};
+
+use http::HeaderMap;
+use iris_wire::http::{Decoder, Encoder, Event, Framing};
+
+use super::end::{End, Fault, Piece};
+use crate::net::Channel;
+
+pub(super) struct Http1End {
+    pub(super) channel: Channel,
+    pub(super) decoder: Decoder,
+    pub(super) encoder: Encoder,
+}
+
+impl Http1End {
+    pub(super) fn new(channel: Channel) -> Self {
+        Self { channel, decoder: Decoder::new(Framing::Empty), encoder: Encoder::NO_BODY }
+    }
+}
+
+impl End for Http1End {
+    fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Fault>> {
+        loop {
+            let (event, used) = self.decoder.decode(self.channel.inbox.bytes())?;
+            if let Event::Data(range) = event {
+                return Poll::Ready(Ok(Piece::Data(self.channel.inbox.take(used, range))));
+            }
+            self.channel.inbox.consume(used);
+            if let Event::End(trailers) = event {
+                return Poll::Ready(Ok(Piece::End(trailers.map(|trailers| *trailers))));
+            }
+            if ready!(self.channel.poll_fill_up(cx))? == 0 {
+                let ended = self.decoder.ends_at_close().then_some(Piece::End(None));
+                return Poll::Ready(ended.ok_or(Fault::Closed));
+            }
+        }
+    }
+
+    fn send_data(&mut self, data: &[u8]) {
+        self.encoder.data(self.channel.outbox.tail(), data);
+    }
+
+    fn send_end(&mut self, trailers: Option<HeaderMap>) {
+        self.encoder.end(self.channel.outbox.tail(), trailers.as_ref());
+    }
+
+    fn queued(&self) -> usize {
+        self.channel.queued()
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
+        self.channel.poll_send(cx).map_err(Fault::from)
+    }
+
+    fn as_http1(&mut self) -> Option<&mut Http1End> {
+        Some(self)
+    }
+}

@@ -1,0 +1,69 @@
+//! A request that nobody waits for any more. The worker is still busy with it, so it keeps its slot.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use iris_core::Detached;
+use iris_wire::http::Response;
+use tokio::time::{sleep, timeout};
+
+use super::head_limits;
+use super::link::Link;
+use crate::state::{Fleet, Plan, Seat};
+
+/// How long a cancelled request keeps its slot if there is no telling how long it would take.
+const UNKNOWN_WORK: Duration = Duration::from_secs(1);
+
+pub(super) struct Orphan {
+    pub(super) pool: usize,
+    pub(super) lease: Detached,
+    pub(super) ending: Ending,
+    /// If its client has gone: leaving must not make room for more.
+    pub(super) seat: Option<Seat>,
+}
+
+pub(super) enum Ending {
+    /// Wait until the worker answers, closes or runs out of time.
+    Await { link: Link, was_sent_whole: bool },
+    /// A gRPC call, or an HTTP/2 request that is incomplete, must be cancelled, and the worker then
+    /// never answers. It may go on working all the same, so the slot is kept until the request would
+    /// have been overdue.
+    Cancel(Option<Duration>),
+}
+
+impl Orphan {
+    /// Runs in a task of its own.
+    pub(super) fn wait_out(self, fleet: Arc<Fleet>, plan: Arc<Plan>) {
+        tokio::task::spawn_local(async move {
+            let (pool, _seat) = (&plan.pools[self.pool], self.seat);
+            let (mut lease, limit) =
+                (pool.routing.attach(self.lease), pool.config.timeouts.response);
+            match self.ending {
+                Ending::Await { link, was_sent_whole } => {
+                    let answer = timeout(limit, await_answer(link, was_sent_whole, &plan)).await;
+                    if let Ok(Some(status)) = answer {
+                        lease.answered(fleet.now(), !status.is_server_error());
+                    }
+                    lease.finished(fleet.now());
+                }
+                Ending::Cancel(hold) => {
+                    lease.finished(fleet.now());
+                    sleep(hold.unwrap_or(UNKNOWN_WORK).min(limit)).await;
+                }
+            }
+        });
+    }
+}
+
+async fn await_answer(mut link: Link, was_sent_whole: bool, plan: &Plan) -> Option<StatusCode> {
+    let limits = head_limits(&plan.config.limits);
+    (was_sent_whole || link.cut_request_short().await).then_some(())?;
+    loop {
+        let look = |head: &Response<'_>| Ok((!head.is_interim()).then_some(head.status));
+        if let Some(status) = poll_fn(|cx| link.poll_head(cx, limits, false, look)).await.ok()? {
+            return Some(status);
+        }
+    }
+}

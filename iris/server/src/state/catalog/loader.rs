@@ -1,0 +1,183 @@
+//! Reading tenants from the store, on threads that serve no traffic.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::sync::{Arc, Weak};
+
+use iris_config::{Config, Index, Key};
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::oneshot;
+
+use super::{Answer, Catalog, Entry, Found, Miss, Wanted};
+use crate::store::db::{self, Record, View};
+use crate::sys;
+use crate::telemetry::Throttle;
+
+/// Two, so that one tenant which is slow to load holds up nobody.
+const LOADERS: usize = 2;
+/// Keys that may wait, which is a second or two of loading.
+const MAX_WAITING: usize = 8192;
+
+#[derive(Default)]
+pub(super) struct Queue(Arc<(Mutex<Waiting>, Condvar)>);
+
+#[derive(Default)]
+struct Waiting {
+    order: VecDeque<Wanted>,
+    /// A key stays here while it is loaded, so that it is loaded once.
+    callers: HashMap<Wanted, Vec<oneshot::Sender<Found>>>,
+    is_closed: bool,
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.0.0.lock().is_closed = true;
+        self.0.1.notify_all();
+    }
+}
+
+/// Reads the store if it must, for threads that may wait.
+pub struct Direct<'a>(pub &'a Catalog);
+
+impl Index for Direct<'_> {
+    type Tenant = Arc<Entry>;
+    type Miss = Miss;
+
+    fn find(&self, key: Key<'_>) -> Found {
+        self.0.load(key)
+    }
+}
+
+impl Catalog {
+    pub fn start_loaders(self: &Arc<Self>) -> io::Result<()> {
+        for _ in 0..LOADERS {
+            let (catalog, queue) = (Arc::downgrade(self), self.queue.0.clone());
+            sys::spawn_humbly("iris-loader", move || serve(&catalog, &queue.0, &queue.1))?;
+        }
+        Ok(())
+    }
+
+    pub async fn fetch(&self, wanted: Wanted) -> Answer {
+        let (sender, answer) = oneshot::channel();
+        {
+            let Waiting { order, callers, .. } = &mut *self.queue.0.0.lock();
+            if let Some(callers) = callers.get_mut(&wanted) {
+                callers.push(sender);
+            } else if callers.len() < MAX_WAITING {
+                callers.insert(wanted.clone(), vec![sender]);
+                order.push_back(wanted.clone());
+                self.queue.0.1.notify_one();
+            } else {
+                drop(sender);
+            }
+        }
+        Answer(wanted, answer.await.unwrap_or(Err(Miss::Busy)))
+    }
+
+    /// Loads a tenant, under its name and its first few hosts.
+    pub fn warm(&self, name: &str) {
+        const HOSTS: usize = 8;
+        if let Ok(Some(entry)) = self.load(Key::Name(name)) {
+            entry
+                .listed
+                .hosts
+                .iter()
+                .take(HOSTS)
+                .for_each(|host| drop(self.load(Key::claimed(host))));
+        }
+    }
+
+    fn load(&self, key: Key<'_>) -> Found {
+        let mut built = None;
+        loop {
+            if let Some(known) = self.recall(key) {
+                return Ok(known);
+            }
+            let (view, config) = {
+                let basis = self.basis.lock();
+                (basis.view.clone(), basis.config.clone())
+            };
+            let record = read(&view, key).map_err(|error| self.note(&error))?;
+            let build = |(name, record): (String, Record)| {
+                self.build(&name, &record, &config, built.take())
+            };
+            built = record.map(build).transpose()?;
+            let basis = self.basis.lock();
+            if Arc::ptr_eq(&basis.view, &view) {
+                let (shelf, text) = self.shelf(key);
+                shelf.insert(text.into(), built.clone());
+                // Its other hosts will find it here.
+                if let (Key::Host(_), Some(entry)) = (key, &built) {
+                    self.names.insert(entry.listed.name.as_str().into(), built.clone());
+                }
+                return Ok(built);
+            }
+        }
+    }
+
+    fn build(
+        &self,
+        name: &str,
+        record: &Record,
+        config: &Config,
+        earlier: Option<Arc<Entry>>,
+    ) -> Result<Arc<Entry>, Miss> {
+        static FAILED: Throttle = Throttle::new();
+        let digest = record.config.digest();
+        let mut known = earlier.into_iter().chain(self.names.peek(name).flatten());
+        if let Some(entry) = known.find(|entry| entry.digest == digest && entry.listed.name == name)
+        {
+            return Ok(entry);
+        }
+        self.loads.inc();
+        Entry::load(name, &record.config, config).map(Arc::new).map_err(|invalid| {
+            if FAILED.allows() {
+                tracing::error!(tenant = name, error = %invalid, "a stored tenant does not load");
+            }
+            Miss::Unavailable
+        })
+    }
+
+    fn note(&self, error: &db::Error) -> Miss {
+        static FAILED: Throttle = Throttle::new();
+        match error {
+            db::Error::Damaged(damage) => self.report_damage(damage.clone()),
+            _ if FAILED.allows() => tracing::error!(%error, "cannot load a tenant"),
+            _ => {}
+        }
+        Miss::Unavailable
+    }
+}
+
+fn read(view: &View, key: Key<'_>) -> db::Result<Option<(String, Record)>> {
+    let name = match key {
+        Key::Name(name) => return Ok(view.record(name)?.map(|record| (name.to_owned(), record))),
+        Key::Host(host) => view.claimants(host)?.into_iter().next(),
+    };
+    let confirmed = |name: String| {
+        let claims_it =
+            |record: &Record| record.hosts.iter().any(|(host, _)| Key::claimed(host) == key);
+        let record = view.record(&name)?.filter(claims_it);
+        let astray = || {
+            db::Error::Damaged(format!("the index gives {name:?} a host that it does not claim"))
+        };
+        record.ok_or_else(astray).map(|record| (name, record))
+    };
+    name.map(confirmed).transpose()
+}
+
+fn serve(catalog: &Weak<Catalog>, waiting: &Mutex<Waiting>, fresh: &Condvar) {
+    loop {
+        let next = {
+            let mut waiting = waiting.lock();
+            fresh
+                .wait_while(&mut waiting, |waiting| waiting.order.is_empty() && !waiting.is_closed);
+            waiting.order.pop_front()
+        };
+        let Some((wanted, catalog)) = next.zip(catalog.upgrade()) else { return };
+        let load = std::panic::AssertUnwindSafe(|| catalog.load(wanted.key()));
+        let found = std::panic::catch_unwind(load).unwrap_or(Err(Miss::Unavailable));
+        let callers = waiting.lock().callers.remove(&wanted);
+        callers.into_iter().flatten().for_each(|caller| drop(caller.send(found.clone())));
+    }
+}

@@ -1,0 +1,225 @@
+//! The listed tenants, loaded from the store when they are first asked for.
+
+mod filter;
+mod loader;
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwapOption;
+use filter::Filter;
+use iris_config::{Bundle, Config, Index, Invalid, Key, Listed};
+pub use loader::Direct;
+use parking_lot::Mutex;
+use prometheus::IntCounter;
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+
+use super::tenants::Shortcut;
+use crate::store::db::{Touched, View};
+use crate::tls::Certificate;
+
+/// Estimates of what a cached tenant costs beyond its text.
+const SLOT_WEIGHT: usize = 128;
+const TENANT_WEIGHT: usize = 384;
+const CERTIFICATE_WEIGHT: usize = 4096;
+const REGEX_WEIGHT: usize = 16 * 1024;
+
+/// A tenant, ready to serve.
+#[repr(C)]
+pub struct Entry {
+    /// First, to share a cache line with the count of references.
+    pub(super) shortcut: Shortcut,
+    pub listed: Listed,
+    pub certificate: Option<Certificate>,
+    digest: u64,
+    weight: usize,
+}
+
+impl Entry {
+    pub fn load(name: &str, bundle: &Bundle, config: &Config) -> Result<Self, Invalid> {
+        let mut listed = Listed::from_bundle(name, bundle, config)?;
+        let certificate =
+            listed.certificate.take().map(|pair| Certificate::load(&pair)).transpose()?;
+        let regexes = listed
+            .rules
+            .iter()
+            .map(|rule| rule.conditions.path.iter().len() + rule.conditions.headers.len());
+        let weight = TENANT_WEIGHT
+            + bundle.size()
+            + certificate.iter().len() * CERTIFICATE_WEIGHT
+            + regexes.sum::<usize>() * REGEX_WEIGHT;
+        let shortcut = Shortcut::default();
+        Ok(Self { listed, certificate, shortcut, digest: bundle.digest(), weight })
+    }
+}
+
+impl AsRef<Listed> for Entry {
+    fn as_ref(&self) -> &Listed {
+        &self.listed
+    }
+}
+
+/// A key whose answer is not at hand.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Wanted {
+    Name(Box<str>),
+    Host(Box<str>),
+}
+
+impl Wanted {
+    fn of(key: Key<'_>) -> Self {
+        match key {
+            Key::Name(name) => Self::Name(name.into()),
+            Key::Host(host) => Self::Host(host.into()),
+        }
+    }
+
+    fn key(&self) -> Key<'_> {
+        match self {
+            Self::Name(name) => Key::Name(name),
+            Self::Host(host) => Key::Host(host),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub enum Miss {
+    /// [`Catalog::fetch`] it, and ask again.
+    Cold(Wanted),
+    /// Too many others wait to be loaded.
+    Busy,
+    /// Its record is damaged, or does not load.
+    Unavailable,
+}
+
+type Found = Result<Option<Arc<Entry>>, Miss>;
+
+/// A request keeps what was fetched for it, since the cache need not.
+pub struct Answer(Wanted, Found);
+
+#[derive(Clone)]
+struct Scales;
+
+impl Weighter<Box<str>, Option<Arc<Entry>>> for Scales {
+    fn weight(&self, key: &Box<str>, entry: &Option<Arc<Entry>>) -> u64 {
+        (SLOT_WEIGHT + key.len() + entry.as_ref().map_or(0, |entry| entry.weight)) as u64
+    }
+}
+
+type Shelf = Cache<Box<str>, Option<Arc<Entry>>, Scales>;
+
+pub struct Catalog {
+    /// Its policy keeps what is used often, so that a sweep of cold names pushes out no warm one.
+    names: Shelf,
+    hosts: Shelf,
+    /// Absent until the store has been surveyed.
+    filter: ArcSwapOption<Filter>,
+    /// Held to put anything into the cache, so that nothing older than a change gets in after it.
+    basis: Mutex<Basis>,
+    queue: loader::Queue,
+    damage: Mutex<Option<String>>,
+    loads: IntCounter,
+}
+
+struct Basis {
+    view: Arc<View>,
+    config: Arc<Config>,
+    /// The filter that a survey is filling.
+    next_filter: Option<Arc<Filter>>,
+}
+
+/// Answers from memory alone, for serving threads.
+pub struct Lookup<'a> {
+    pub catalog: &'a Catalog,
+    pub fetched: &'a [Answer],
+}
+
+impl Index for Lookup<'_> {
+    type Tenant = Arc<Entry>;
+    type Miss = Miss;
+
+    fn find(&self, key: Key<'_>) -> Found {
+        if let Some(Answer(_, found)) = self.fetched.iter().find(|answer| answer.0.key() == key) {
+            return found.clone();
+        }
+        self.catalog.recall(key).ok_or_else(|| Miss::Cold(Wanted::of(key)))
+    }
+}
+
+impl Catalog {
+    pub(super) fn new(view: View, config: Arc<Config>, loads: IntCounter) -> Arc<Self> {
+        let shelf = || Cache::with_weighter(1 << 16, config.limits.tenant_cache as u64 / 2, Scales);
+        Arc::new(Self {
+            names: shelf(),
+            hosts: shelf(),
+            filter: ArcSwapOption::empty(),
+            basis: Mutex::new(Basis { view: Arc::new(view), config, next_filter: None }),
+            queue: loader::Queue::default(),
+            damage: Mutex::default(),
+            loads,
+        })
+    }
+
+    /// The store as it is in force.
+    pub fn view(&self) -> Arc<View> {
+        self.basis.lock().view.clone()
+    }
+
+    pub fn cached_bytes(&self) -> u64 {
+        self.names.weight() + self.hosts.weight()
+    }
+
+    pub fn report_damage(&self, damage: String) {
+        *self.damage.lock() = Some(damage);
+    }
+
+    pub fn take_damage(&self) -> Option<String> {
+        self.damage.lock().take()
+    }
+
+    /// Nothing is loaded until `meanwhile` has run.
+    pub(super) fn publish(
+        &self,
+        view: View,
+        touched: Option<&Touched>,
+        config: Option<Arc<Config>>,
+        meanwhile: impl FnOnce(),
+    ) {
+        let basis = &mut *self.basis.lock();
+        basis.view = Arc::new(view);
+        if let Some(config) = config {
+            for shelf in [&self.names, &self.hosts] {
+                shelf.set_capacity(config.limits.tenant_cache as u64 / 2);
+            }
+            basis.config = config;
+        }
+        if touched.is_none() {
+            basis.next_filter = None;
+            self.filter.store(None);
+            self.names.clear();
+            self.hosts.clear();
+        }
+        let filters = [self.filter.load_full(), basis.next_filter.clone()];
+        for key in touched.into_iter().flat_map(Touched::keys) {
+            filters.iter().flatten().for_each(|filter| filter.add(key));
+            let (shelf, text) = self.shelf(key);
+            shelf.remove(text);
+        }
+        meanwhile();
+    }
+
+    fn recall(&self, key: Key<'_>) -> Option<Option<Arc<Entry>>> {
+        if self.filter.load().as_ref().is_some_and(|filter| !filter.may_have(key)) {
+            return Some(None);
+        }
+        let (shelf, text) = self.shelf(key);
+        shelf.get(text)
+    }
+
+    fn shelf<'k>(&self, key: Key<'k>) -> (&Shelf, &'k str) {
+        match key {
+            Key::Name(name) => (&self.names, name),
+            Key::Host(host) => (&self.hosts, host),
+        }
+    }
+}

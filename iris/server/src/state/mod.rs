@@ -1,0 +1,182 @@
+//! The state of a running router, shared by its threads: its plan, its tenants and its seats.
+
+mod catalog;
+mod dial;
+mod identifier;
+mod members;
+mod news;
+mod plan;
+mod pool;
+mod rulings;
+mod saver;
+mod seats;
+mod tenants;
+mod upkeep;
+mod usage;
+mod verdicts;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::SystemTime;
+
+pub use catalog::{Answer, Catalog, Direct, Entry, Lookup, Miss, Wanted};
+pub use dial::{DialError, Opener, Security};
+pub use identifier::{Identifier, Identity, Incoming};
+use iris_config::provider::Ruling;
+use iris_config::time::on_core_clock;
+use iris_core::Time;
+pub use members::Overlay;
+pub use news::describe_withheld;
+use parking_lot::Mutex;
+pub use plan::{Plan, Settings};
+pub use pool::{Endpoint, Eviction, Pool};
+pub use saver::Saver;
+pub use seats::{Seat, Seats};
+pub use tenants::Tenant;
+use tokio::sync::{Notify, broadcast, mpsc, watch};
+use tokio::time::Instant;
+pub use usage::{Counts, Usage};
+
+use crate::store::StateDir;
+use crate::store::db::{Touched, View};
+use crate::telemetry::{AccessLog, Events, Metrics};
+
+const PENDING_EVICTIONS: usize = 256;
+
+pub struct Fleet {
+    pub catalog: Arc<Catalog>,
+    pub seats: Arc<Seats>,
+    pub metrics: Metrics,
+    pub events: Events,
+    pub access_log: AccessLog,
+    pub state_dir: StateDir,
+    /// Only an embedding program has one.
+    pub identifier: Option<Identifier>,
+    /// Asks for the pools' next tick at once: with a poison tenant, each millisecond can cost a worker.
+    pub hurry: Notify,
+    pub evictions: broadcast::Sender<Eviction>,
+    plan: watch::Sender<Arc<Plan>>,
+    /// That of the plan, so that a request can tell at no cost whether its thread has the latest.
+    edition: AtomicU64,
+    /// Held while the plan is replaced, and while an order is given to its pools.
+    overlay: Mutex<Overlay>,
+    /// Whether this process is the one that saves verdicts. Held while it does.
+    saves: Mutex<bool>,
+    unsaved: Notify,
+    /// Leads to the other routers, if quarantines are shared.
+    rulings: Mutex<Option<mpsc::Sender<Ruling>>>,
+    started: (Instant, Time),
+    stage: watch::Sender<Stage>,
+    draining: AtomicBool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Serving,
+    /// Another process serves on the same sockets, and this one finishes what it has.
+    Succeeded,
+    Stopping,
+}
+
+impl Fleet {
+    /// It has no listeners and no pools until settings are published.
+    pub fn new(
+        view: View,
+        state_dir: StateDir,
+        seats: Seats,
+        metrics: Metrics,
+        identifier: Option<Identifier>,
+    ) -> Self {
+        let plan = Plan::new(Settings::blank().into(), &Overlay::default(), None, &metrics);
+        Self {
+            catalog: Catalog::new(view, plan.config.clone(), metrics.tenant_loads.clone()),
+            seats: Arc::new(seats),
+            metrics,
+            events: Events::default(),
+            access_log: AccessLog::default(),
+            state_dir,
+            identifier,
+            hurry: Notify::new(),
+            evictions: broadcast::Sender::new(PENDING_EVICTIONS),
+            edition: plan.edition.into(),
+            plan: watch::Sender::new(Arc::new(plan)),
+            overlay: Mutex::default(),
+            saves: Mutex::new(true),
+            unsaved: Notify::new(),
+            rulings: Mutex::default(),
+            started: (Instant::now(), on_core_clock(SystemTime::now())),
+            stage: watch::Sender::new(Stage::Serving),
+            draining: AtomicBool::new(false),
+        }
+    }
+
+    pub fn plan(&self) -> Arc<Plan> {
+        self.plan.borrow().clone()
+    }
+
+    pub fn plans(&self) -> watch::Receiver<Arc<Plan>> {
+        self.plan.subscribe()
+    }
+
+    pub fn is_current(&self, plan: &Plan) -> bool {
+        plan.edition == self.edition.load(Acquire)
+    }
+
+    /// For quarantines, releases and drains, which must not go to a plan that is being replaced.
+    /// It must be quick.
+    pub fn order<T>(&self, give: impl FnOnce(&Plan) -> T) -> T {
+        let _steady = self.overlay.lock();
+        give(&self.plan())
+    }
+
+    /// Puts a commit in force. No tenant of it is loaded before its settings apply.
+    /// `touched` is `None` if anything may have changed.
+    pub fn publish(&self, view: View, touched: Option<&Touched>, settings: Option<Settings>) {
+        let config = settings.as_ref().map(|settings| settings.config.clone());
+        self.catalog.publish(view, touched, config, || {
+            if let Some(settings) = settings {
+                self.seats.configure(&settings.config);
+                self.replan(&mut self.overlay.lock(), Arc::new(settings));
+            }
+        });
+    }
+
+    /// The time on the core's clock, which is the wall clock's at the start and monotonic since.
+    pub fn now(&self) -> Time {
+        self.time(crate::net::now())
+    }
+
+    pub fn time(&self, instant: Instant) -> Time {
+        self.started.1 + (instant - self.started.0)
+    }
+
+    pub fn started(&self) -> Time {
+        self.started.1
+    }
+
+    pub fn stage(&self) -> Stage {
+        *self.stage.borrow()
+    }
+
+    pub fn start_draining(&self, stage: Stage) {
+        self.draining.store(true, Relaxed);
+        self.stage.send_replace(stage);
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.draining.load(Relaxed)
+    }
+
+    pub async fn reaches(&self, is_it: impl Fn(Stage) -> bool) {
+        let _ = self.stage.subscribe().wait_for(|&stage| is_it(stage)).await;
+    }
+
+    fn replan(&self, overlay: &mut Overlay, settings: Arc<Settings>) {
+        let old = self.plan();
+        let plan = Arc::new(Plan::new(settings, overlay, Some(&old), &self.metrics));
+        overlay.carry_drains(&old, &plan);
+        self.plan.send_replace(plan.clone());
+        self.edition.store(plan.edition, Release);
+    }
+}

@@ -1,0 +1,148 @@
+//! A pool at run time: the core's decisions, and how to reach each worker.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::time::Duration;
+
+use iris_config::{self as config, Address};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
+
+use super::plan::serial;
+use super::tenants::Tenants;
+use super::usage::Census;
+use super::{Overlay, Settings};
+use crate::net;
+use crate::telemetry::PoolMetrics;
+use crate::tls::Connector;
+
+/// Per worker. They then hold at most 6,100 of the 28,000 ports that Linux has for it by default.
+const GRACEFUL_CLOSES_PER_SECOND: u32 = 100;
+
+pub struct Pool {
+    pub config: Arc<config::Pool>,
+    pub routing: iris_core::Pool,
+    /// By worker number. `routing.members()` says which are in use.
+    pub endpoints: Vec<Arc<Endpoint>>,
+    pub tenants: Arc<Tenants>,
+    pub metrics: PoolMetrics,
+    pub(super) connector: Option<Connector>,
+    /// Connections that were opened under other settings may have other TLS or another protocol.
+    pub settings_serial: u64,
+}
+
+/// What the router knows of one worker beyond its slots and health.
+pub struct Endpoint {
+    pub serial: u64,
+    pub address: Address,
+    pub attempts: AtomicU64,
+    pub failures: AtomicU64,
+    /// Pooled connections to it, over all threads.
+    pub idle_connections: AtomicU32,
+    /// Asks its prober not to wait for the interval.
+    pub probe_now: Notify,
+    pub probed: AtomicBool,
+    /// Traffic has had bytes from it since its last probe.
+    pub heard_from: AtomicBool,
+    /// It has sent a large response.
+    pub sends_bulk: AtomicBool,
+    /// Why it is out of service.
+    pub problem: Mutex<Option<String>>,
+    /// When the budget of [`Self::may_close_gracefully`] is full again.
+    closes_refilled_at: Mutex<Instant>,
+    /// The last good answer for a worker that has a name.
+    pub(super) resolved: Mutex<Vec<SocketAddr>>,
+}
+
+/// Asks the serving threads to close a pooled connection to a worker. The first that has one takes
+/// the sender, and drops it once the connection is closed.
+#[derive(Clone)]
+pub struct Eviction {
+    pub endpoint: u64,
+    pub done: Arc<Mutex<Option<oneshot::Sender<()>>>>,
+}
+
+impl Endpoint {
+    fn new(address: Address) -> Arc<Self> {
+        Arc::new(Self {
+            serial: serial(),
+            address,
+            attempts: 0.into(),
+            failures: 0.into(),
+            idle_connections: 0.into(),
+            probe_now: Notify::new(),
+            probed: false.into(),
+            heard_from: false.into(),
+            sends_bulk: false.into(),
+            problem: Mutex::default(),
+            closes_refilled_at: Mutex::new(Instant::now()),
+            resolved: Mutex::default(),
+        })
+    }
+
+    /// Whether one more connection may end with a FIN, which holds its local port for a minute in
+    /// TIME-WAIT. A reset frees the port at once, but some servers log it as an error.
+    pub fn may_close_gracefully(&self) -> bool {
+        let now = net::now();
+        let mut refilled_at = self.closes_refilled_at.lock();
+        let later = now.max(*refilled_at) + Duration::from_secs(1) / GRACEFUL_CLOSES_PER_SECOND;
+        let is_allowed = later <= now + Duration::from_secs(1);
+        if is_allowed {
+            *refilled_at = later;
+        }
+        is_allowed
+    }
+}
+
+impl Pool {
+    pub(super) fn new(
+        settings: &Settings,
+        position: usize,
+        overlay: &Overlay,
+        earlier: Option<&Self>,
+        census: &Arc<Census>,
+        metrics: PoolMetrics,
+    ) -> Self {
+        let (config, seed) = (&settings.config.pools[position], settings.config.seed.expose());
+        let (spec, addresses) = overlay.apply(&settings.config, config);
+        let routing = match earlier {
+            Some(earlier) => earlier.routing.succeed(seed, &spec),
+            None => iris_core::Pool::new(seed, &spec),
+        };
+        let mut endpoints = earlier.map(|pool| pool.endpoints.clone()).unwrap_or_default();
+        let mut members: Vec<_> = routing.members().zip(addresses).collect();
+        members.sort_by_key(|&(number, _)| number);
+        for (number, address) in members {
+            let before = earlier.and_then(|pool| pool.routing.workers().get(number));
+            match before.map(|before| Arc::ptr_eq(before, &routing.workers()[number])) {
+                Some(true) => {}
+                Some(false) => endpoints[number] = Endpoint::new(address),
+                None => endpoints.push(Endpoint::new(address)),
+            }
+        }
+        Self {
+            config: config.clone(),
+            routing,
+            endpoints,
+            tenants: earlier
+                .map_or_else(|| Tenants::new(census).into(), |pool| pool.tenants.clone()),
+            metrics,
+            connector: settings.credentials.connectors[position].clone(),
+            settings_serial: settings.serial,
+        }
+    }
+
+    /// The tenant of this name, unless it is normal.
+    pub fn accused(&self, name: &str) -> Option<Arc<iris_core::Tenant>> {
+        self.routing.accused().into_iter().find(|tenant| **tenant.name() == *name)
+    }
+
+    /// Traffic met a failure that a tenant could have provoked, so a probe must decide.
+    pub fn doubt(&self, worker: usize) {
+        self.endpoints[worker].failures.fetch_add(1, Relaxed);
+        self.endpoints[worker].probe_now.notify_one();
+    }
+}

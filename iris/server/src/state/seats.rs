@@ -1,0 +1,128 @@
+//! The limits on connections, in total and per tenant.
+//!
+//! A seat is one client connection with one request on it, and stands for two descriptors: the
+//! client's and a worker's. Each further HTTP/2 stream needs a worker connection, and so a seat.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use iris_config::Config;
+
+use super::{Tenant, Usage};
+
+/// The share of descriptors that is left for probes, pooled connections, pipes and the admin server.
+const RESERVED_SHARE: usize = 16;
+
+/// Descriptors that every router needs: standard streams, files, and each thread's event loop.
+const FIXED_DESCRIPTORS: usize = 24;
+const DESCRIPTORS_PER_THREAD: usize = 4;
+
+/// Below this, a router would serve nobody. It then takes its chances with the descriptor limit.
+const MIN_SEATS: usize = 16;
+
+pub struct Seats {
+    threads: usize,
+    descriptors: usize,
+    total: AtomicUsize,
+    per_tenant: AtomicUsize,
+    taken: AtomicUsize,
+}
+
+impl Seats {
+    /// There are none until it is configured.
+    pub fn new(threads: usize, descriptors: usize) -> Self {
+        Self { threads, descriptors, total: 0.into(), per_tenant: 0.into(), taken: 0.into() }
+    }
+
+    pub(super) fn configure(&self, config: &Config) {
+        let Self { threads, descriptors, .. } = *self;
+        // Each listening socket is open twice: for its thread, and to be handed on.
+        let per_thread = DESCRIPTORS_PER_THREAD + 2 * config.listeners.len();
+        let reserved = FIXED_DESCRIPTORS + threads * per_thread + descriptors / RESERVED_SHARE;
+        let possible = (descriptors.saturating_sub(reserved) / 2).max(MIN_SEATS);
+        let total = config.limits.connections.map_or(possible, |count| count.get());
+        if total > possible {
+            let help = "lower limits.connections, or raise the limit on open files";
+            tracing::warn!(
+                descriptors,
+                possible,
+                help,
+                "too few descriptors for so many connections"
+            );
+        }
+        let per_tenant = config.limits.connections_per_tenant;
+        let per_tenant = per_tenant.map_or(total.div_ceil(2), |count| count.get());
+        self.total.store(total, Relaxed);
+        self.per_tenant.store(per_tenant, Relaxed);
+    }
+
+    pub fn total(&self) -> usize {
+        self.total.load(Relaxed)
+    }
+
+    pub fn taken(&self) -> usize {
+        self.taken.load(Relaxed)
+    }
+
+    /// How many pooled connections one thread may keep: half of the reserve, and one for each seat
+    /// that is free.
+    pub fn idle_connections_per_thread(&self) -> usize {
+        let free = self.total().saturating_sub(self.taken());
+        (self.descriptors / RESERVED_SHARE / 2 + free) / self.threads.max(1)
+    }
+
+    /// `leaving` seats are about to be given up, and count as free.
+    pub fn take(self: &Arc<Self>, leaving: usize) -> Option<Seat> {
+        take_one(&self.taken, self.total() + leaving)
+            .then(|| Seat { seats: self.clone(), tenant: None })
+    }
+}
+
+pub struct Seat {
+    seats: Arc<Seats>,
+    tenant: Option<Arc<Usage>>,
+}
+
+impl Seat {
+    /// Counts the seat against this tenant from now on, unless it has all that it may have.
+    /// `leaving` of its seats are about to be given up.
+    pub fn assign(&mut self, tenant: &Tenant, leaving: usize) -> bool {
+        let own = tenant.terms.and_then(|terms| terms.max_connections);
+        let limit = own.unwrap_or_else(|| self.seats.per_tenant.load(Relaxed)) + leaving;
+        let tenant = &tenant.usage;
+        if self.tenant.as_ref().is_some_and(|current| Arc::ptr_eq(current, tenant)) {
+            return tenant.connections() <= limit;
+        }
+        let granted = take_one(&tenant.seats, limit);
+        if granted {
+            self.unassign();
+            self.tenant = Some(tenant.clone());
+        }
+        granted
+    }
+
+    /// A second seat like this one, even beyond the limits, for work that outlives its client.
+    pub fn twin(&self) -> Self {
+        self.seats.taken.fetch_add(1, Relaxed);
+        self.tenant.iter().for_each(|tenant| _ = tenant.seats.fetch_add(1, Relaxed));
+        Self { seats: self.seats.clone(), tenant: self.tenant.clone() }
+    }
+
+    fn unassign(&mut self) {
+        if let Some(tenant) = self.tenant.take() {
+            tenant.seats.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.unassign();
+        self.seats.taken.fetch_sub(1, Relaxed);
+    }
+}
+
+fn take_one(count: &AtomicUsize, limit: usize) -> bool {
+    count.fetch_update(Relaxed, Relaxed, |taken| (taken < limit).then(|| taken + 1)).is_ok()
+}

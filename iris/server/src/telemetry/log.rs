@@ -1,0 +1,130 @@
+//! The router's own log, on standard error.
+
+use std::cell::Cell;
+use std::fmt;
+use std::io::Write;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use iris_config::{LogFormat, LogLevel};
+use parking_lot::Mutex;
+use tracing::Level;
+use tracing::field::Field;
+use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::Layer as _;
+use tracing_subscriber::field::MakeExt as _;
+use tracing_subscriber::filter::{Targets, dynamic_filter_fn};
+use tracing_subscriber::fmt::MakeWriter;
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
+use tracing_subscriber::layer::SubscriberExt as _;
+
+/// Lines that may wait for a slow disk or pipe. Further ones are dropped.
+const QUEUED_LINES: usize = 8192;
+
+static PANICS: AtomicU64 = AtomicU64::new(0);
+
+static STYLE: Mutex<(LogFormat, Level)> = Mutex::new((LogFormat::Text, Level::INFO));
+
+thread_local! {
+    static EXPECTS_PANICS: Cell<bool> = const { Cell::new(false) };
+}
+
+pub fn panics() -> u64 {
+    PANICS.load(Relaxed)
+}
+
+/// Lines go through a thread of their own, so no writer ever waits. Dropping the guard flushes.
+pub(super) fn in_background(sink: impl Write + Send + 'static) -> (NonBlocking, WorkerGuard) {
+    let builder = NonBlockingBuilder::default().thread_name("iris-log");
+    builder.buffered_lines_limit(QUEUED_LINES).lossy(true).finish(sink)
+}
+
+/// Sets what [`start_logging`] writes from now on.
+pub fn configure_logging(format: LogFormat, level: LogLevel) {
+    let level = match level {
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
+    };
+    *STYLE.lock() = (format, level);
+}
+
+/// A panic in `work` is not reported as a bug.
+pub fn expecting_panics<T>(work: impl FnOnce() -> T) -> T {
+    let before = EXPECTS_PANICS.replace(true);
+    let made = work();
+    EXPECTS_PANICS.set(before);
+    made
+}
+
+pub fn start_logging() -> WorkerGuard {
+    let (writer, guard) = in_background(std::io::stderr());
+    log_to(writer);
+    guard
+}
+
+/// For a process that logs seldom, and must have no other thread.
+pub fn start_logging_directly() {
+    log_to(std::io::stderr);
+}
+
+fn log_to(writer: impl for<'a> MakeWriter<'a> + Clone + Send + Sync + 'static) {
+    let lines = || tracing_subscriber::fmt::layer().with_writer(writer.clone()).with_target(false);
+    let when = |wanted| {
+        dynamic_filter_fn(move |event, _| {
+            let (format, level) = *STYLE.lock();
+            format == wanted && *event.level() <= level
+        })
+    };
+    let fields = debug_fn(write_field).delimited(" ");
+    let text = lines().fmt_fields(fields).with_filter(when(LogFormat::Text));
+    let json = lines().json().flatten_event(true).with_filter(when(LogFormat::Json));
+    // Libraries log per frame, which would let a client flood the log.
+    let ours = Targets::new().with_target("iris", Level::DEBUG);
+    let subscriber = tracing_subscriber::registry().with(text.and_then(json)).with(ours);
+    let _ = tracing::subscriber::set_global_default(subscriber);
+
+    std::panic::set_hook(Box::new(|panic| {
+        static LINES: Throttle = Throttle::new();
+        if EXPECTS_PANICS.get() {
+            return;
+        }
+        PANICS.fetch_add(1, Relaxed);
+        if LINES.allows() {
+            tracing::error!(%panic, "a task failed; this is a bug in IRIS");
+        }
+    }));
+}
+
+/// Control characters are escaped, so that a file's name or a peer's words cannot forge a line.
+fn write_field(line: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
+    if field.name() != "message" {
+        write!(line, "{field}=")?;
+    }
+    format!("{value:?}").chars().try_for_each(|c| match c.is_control() {
+        true => write!(line, "{}", c.escape_debug()),
+        false => line.write_char(c),
+    })
+}
+
+/// For a line that clients can provoke: lets one through now and then.
+pub struct Throttle(Mutex<Option<Instant>>);
+
+impl Throttle {
+    const PAUSE: Duration = Duration::from_secs(10);
+
+    pub const fn new() -> Self {
+        Self(Mutex::new(None))
+    }
+
+    pub fn allows(&self) -> bool {
+        let mut last = self.0.lock();
+        let is_due = last.is_none_or(|last| last.elapsed() >= Self::PAUSE);
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
+    }
+}

@@ -1,0 +1,163 @@
+//! A response head, from any HTTP version, checked once.
+
+use http::StatusCode;
+
+use super::fields::{Hop, Name};
+use super::{Encoder, Error, Field, FieldSlots, Framing, HeadLimits, Version, put_field};
+use crate::{Parsed, load_report};
+
+#[derive(Debug)]
+pub struct Response<'a> {
+    pub status: StatusCode,
+    pub framing: Framing,
+    /// Whether the worker's connection can carry another request.
+    pub keeps_alive: bool,
+    pub has_date: bool,
+    pub is_event_stream: bool,
+    /// How busy the worker says it is.
+    pub utilization: Option<f32>,
+    reason: &'a str,
+    fields: &'a [Field<'a>],
+    hop: Hop<'a>,
+}
+
+impl<'a> Response<'a> {
+    /// Reads an HTTP/1 head from the start of `bytes`. Only the size is limited: workers may set
+    /// more cookies than clients may send fields.
+    pub fn parse(
+        bytes: &'a [u8],
+        slots: &'a mut FieldSlots<'a>,
+        limits: HeadLimits,
+        answers_head: bool,
+    ) -> Parsed<Self, Error> {
+        let bytes = &bytes[..bytes.len().min(limits.size)];
+        let mut head = httparse::Response::new(&mut []);
+        let parsed = httparse::ParserConfig::default()
+            .allow_spaces_after_header_name_in_responses(true)
+            .parse_response_with_uninit_headers(&mut head, bytes, slots)?;
+        let httparse::Status::Complete(size) = parsed else {
+            return if bytes.len() < limits.size { Ok(None) } else { Err(Error::HeadTooLarge) };
+        };
+        let status = StatusCode::from_u16(head.code.unwrap_or_default())
+            .map_err(|_| Error::Malformed("invalid status"))?;
+        let version = if head.version == Some(0) { Version::Http10 } else { Version::Http11 };
+        let response = Self::new(status, version, head.headers, answers_head)?;
+        Ok(Some((Self { reason: head.reason.unwrap_or_default(), ..response }, size)))
+    }
+
+    /// `answers_head` is whether the request's method was `HEAD`.
+    pub fn new(
+        status: StatusCode,
+        version: Version,
+        fields: &'a [Field<'a>],
+        answers_head: bool,
+    ) -> Result<Self, Error> {
+        let (mut hop, mut has_date, mut is_event_stream) = (Hop::default(), false, false);
+        let mut utilization = None;
+        for field in fields {
+            match Name::of(field.name) {
+                Name::Date => has_date = true,
+                Name::LoadReport => {
+                    utilization = load_report::utilization(field.name, field.value).or(utilization)
+                }
+                Name::ContentType => {
+                    let media_type = field.value.split(|&b| b == b';').next().unwrap_or_default();
+                    is_event_stream =
+                        media_type.trim_ascii().eq_ignore_ascii_case(b"text/event-stream");
+                }
+                name => hop.read(name, field.value)?,
+            }
+        }
+        let announces_body = hop.announces_body();
+        let framing = if status.is_informational() || status == StatusCode::NO_CONTENT {
+            hop.content_length = None;
+            Framing::Empty
+        } else if answers_head || status == StatusCode::NOT_MODIFIED {
+            Framing::Empty
+        } else {
+            hop.framing(version == Version::Http11)?.unwrap_or(Framing::UntilClose)
+        };
+        // Some workers send a body where HTTP allows none. It would pass for the next response.
+        let may_overrun = version != Version::Http2
+            && (answers_head || (framing == Framing::Empty && announces_body));
+        let keeps_alive = hop.persists(version != Version::Http10)
+            && framing != Framing::UntilClose
+            && !may_overrun;
+        let reason = status.canonical_reason().unwrap_or_default();
+        Ok(Self {
+            status,
+            framing,
+            keeps_alive,
+            has_date,
+            is_event_stream,
+            utilization,
+            reason,
+            fields,
+            hop,
+        })
+    }
+
+    /// A 1xx that another head follows.
+    pub fn is_interim(&self) -> bool {
+        self.status.is_informational() && !self.switches_protocols()
+    }
+
+    pub fn switches_protocols(&self) -> bool {
+        self.status == StatusCode::SWITCHING_PROTOCOLS
+    }
+
+    /// The length of the body, or of the one that `HEAD` or a 304 leaves out.
+    pub fn content_length(&self) -> Option<u64> {
+        self.hop.content_length
+    }
+
+    pub fn end_to_end_fields(&self) -> impl Iterator<Item = &'a Field<'a>> {
+        self.fields.iter().filter(|field| self.hop.is_end_to_end(Name::of(field.name), field))
+    }
+
+    /// Writes the head for an HTTP/1 client. Returns the body's encoder, and whether the
+    /// connection stays open.
+    pub fn write(
+        &self,
+        out: &mut Vec<u8>,
+        client: Version,
+        keep_alive: bool,
+        date: Option<&[u8]>,
+    ) -> (Encoder, bool) {
+        if self.status == StatusCode::OK && self.reason == "OK" {
+            out.extend_from_slice(b"HTTP/1.1 200 OK\r\n");
+        } else {
+            for part in ["HTTP/1.1 ", self.status.as_str(), " ", self.reason, "\r\n"] {
+                out.extend_from_slice(part.as_bytes());
+            }
+        }
+        for field in self.end_to_end_fields() {
+            put_field(out, field.name, field.value);
+        }
+        if let Some(date) = date {
+            put_field(out, "Date", date);
+        }
+        let framing = match self.framing {
+            Framing::Chunked | Framing::UntilClose if client == Version::Http10 => {
+                Framing::UntilClose
+            }
+            Framing::UntilClose => Framing::Chunked,
+            framing => framing,
+        };
+        let keep_alive = keep_alive && framing != Framing::UntilClose;
+        if self.switches_protocols() {
+            put_field(out, "Connection", b"Upgrade");
+            for field in self.fields.iter().filter(|field| Name::of(field.name) == Name::Upgrade) {
+                put_field(out, field.name, field.value);
+            }
+        } else if !keep_alive && !self.is_interim() {
+            put_field(out, "Connection", b"close");
+        } else if client == Version::Http10 {
+            put_field(out, "Connection", b"keep-alive");
+        }
+        if let (Framing::Empty, Some(length)) = (framing, self.content_length()) {
+            put_field(out, "Content-Length", itoa::Buffer::new().format(length).as_bytes());
+        }
+        (Encoder::finish_head(out, framing), keep_alive)
+    }
+}
