@@ -19,7 +19,7 @@ impl Error {
     }
 
     #[cfg(feature = "server")]
-    pub(crate) fn of(refusal: iris_server::control::Refusal) -> Self {
+    pub(crate) fn of(refusal: iris_server::control::ChangeError) -> Self {
         let all: Vec<_> = refusal.explain().0.iter().map(ToString::to_string).collect();
         let text = all.join("\n");
         // Whoever shows an error says that it is one.

@@ -5,14 +5,14 @@ use std::num::NonZero;
 use std::{panic, thread};
 
 use foldhash::HashMap;
-use iris_config::{Listed, Pool, Setup};
+use iris_config::{Pool, Setup, TenantConfig};
 use iris_core::{Host, Placement};
 
 use crate::traffic::Row;
 
 pub(crate) struct Tenant<'a> {
     pub(crate) name: String,
-    pub(crate) listed: Option<&'a Listed>,
+    pub(crate) listed: Option<&'a TenantConfig>,
     pub(crate) traffic: f64,
 }
 
@@ -117,7 +117,7 @@ impl<'a> Placer<'a> {
     pub(crate) fn footprint(&self, tenant: &Tenant<'_>) -> Vec<u32> {
         let workers = self.placement.footprint(
             &tenant.name,
-            self.pool.policy_for(tenant.listed.map(|t| t.terms)).shard_size,
+            self.pool.policy_for(tenant.listed.map(|t| t.limits)).shard_size,
         );
         let mut workers: Vec<_> = workers.iter().map(|&worker| worker as u32).collect();
         workers.sort_unstable();

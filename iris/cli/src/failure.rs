@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use iris_config::{Diagnostic, Invalid, Problem};
-use iris_server::control::{Refusal, Rejection};
+use iris_server::control::{ChangeError, Rejection};
 use iris_server::process;
 use iris_server::store::db;
 
@@ -65,9 +65,9 @@ impl From<Diagnostic> for Failure {
     }
 }
 
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        let is_invalid = matches!(refusal, Refusal::Invalid(_));
+impl From<ChangeError> for Failure {
+    fn from(refusal: ChangeError) -> Self {
+        let is_invalid = matches!(refusal, ChangeError::Invalid(_));
         let Invalid(mut errors) = refusal.explain();
         errors.pop_if(|_| !is_invalid).map_or(Self::Usage(errors), Self::Failed)
     }
@@ -75,7 +75,7 @@ impl From<Refusal> for Failure {
 
 impl From<db::Error> for Failure {
     fn from(error: db::Error) -> Self {
-        Refusal::Store(error).into()
+        ChangeError::Store(error).into()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use http::Method;
-use iris_server::control::{self, INCOMPLETE, INCOMPLETE_HELP, Refusal};
+use iris_server::control::{self, ChangeError, INCOMPLETE, INCOMPLETE_HELP};
 use iris_server::store::StateDir;
 use iris_server::store::db::{Rebuilt, Store};
 
@@ -45,7 +45,7 @@ impl Rebuild {
         }
     }
 
-    fn rebuild_stopped(&self, folder: &StateDir) -> Result<Rebuilt, Refusal> {
+    fn rebuild_stopped(&self, folder: &StateDir) -> Result<Rebuilt, ChangeError> {
         let mut report = control::rebuild_in(folder.path(), control::Taster::Process)?;
         if self.accept_loss {
             Store::open(folder.path())?.write(|writer| {

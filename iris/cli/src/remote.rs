@@ -9,7 +9,7 @@ use clap::Args;
 use http::{Method, Request, StatusCode, header};
 use iris_config::{self as config, Config, DEFAULT_ADMIN, Launch, Main, NamedFile};
 use iris_server::admin::api;
-use iris_server::net::{Channel, Fetched, Stream, fetch};
+use iris_server::net::{BufferedStream, Fetched, Stream, fetch};
 use iris_server::store::{AdminFiles, StateDir};
 use iris_server::tls::Connector;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -239,8 +239,9 @@ impl Remote {
         path: &str,
         body: Bytes,
     ) -> Result<Fetched, Box<dyn std::error::Error>> {
-        let mut channel =
-            Channel::new(Stream::Tcp(timeout(TIMEOUT, TcpStream::connect(self.address)).await??));
+        let mut channel = BufferedStream::new(Stream::Tcp(
+            timeout(TIMEOUT, TcpStream::connect(self.address)).await??,
+        ));
         if let Some(tls) = &self.tls {
             channel = tls.connect(&self.address.ip().to_string(), channel).await?;
         }

@@ -1,7 +1,7 @@
 //! `iris shard`.
 
 use clap::Args;
-use iris_config::{Config, Listed, Pool, Problem, Setup};
+use iris_config::{Config, Pool, Problem, Setup, TenantConfig};
 use iris_server::admin::api::{self, Shards};
 use serde::Serialize;
 
@@ -49,7 +49,7 @@ impl Shard {
         let layers = api::shards(
             &routing,
             &name,
-            pool.policy_for(listed.map(|tenant| tenant.terms)).shard_size,
+            pool.policy_for(listed.map(|tenant| tenant.limits)).shard_size,
         );
         self.format.print(&Report { tenant: &name, layers }, |report| {
             format!("tenant {name} in pool {}\n{}", pool.name, describe(&report.layers))
@@ -57,7 +57,11 @@ impl Shard {
         Ok(())
     }
 
-    fn pool<'a>(&self, config: &'a Config, tenant: Option<&Listed>) -> Result<&'a Pool, Failure> {
+    fn pool<'a>(
+        &self,
+        config: &'a Config,
+        tenant: Option<&TenantConfig>,
+    ) -> Result<&'a Pool, Failure> {
         let names: Vec<_> = config.pools.iter().map(|pool| pool.name.as_str()).collect();
         let help = format!("give --pool and one of: {}", names.join(", "));
         let homes = config.home_pools(tenant.and_then(|tenant| tenant.pool.as_deref()));

@@ -8,7 +8,7 @@ use iris_core::Host;
 
 use super::names::{SHARED, UNLISTED, is_tenant_name, parse_host};
 use super::tenancy::Unknown;
-use super::{Listed, Tenancy};
+use super::{Tenancy, TenantConfig};
 
 /// What a listed tenant is found by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,7 +27,7 @@ impl<'a> Key<'a> {
 
 /// Wherever listed tenants are kept.
 pub trait Index {
-    type Tenant: Deref<Target: AsRef<Listed>>;
+    type Tenant: Deref<Target: AsRef<TenantConfig>>;
     /// Why there is no answer.
     type Miss;
 
@@ -35,12 +35,12 @@ pub trait Index {
 }
 
 #[derive(Debug)]
-pub enum Identity<'a, T> {
+pub enum TenantRef<'a, T> {
     Listed(T),
     Unlisted(Cow<'a, str>),
 }
 
-impl<T: Deref<Target: AsRef<Listed>>> Identity<'_, T> {
+impl<T: Deref<Target: AsRef<TenantConfig>>> TenantRef<'_, T> {
     pub fn name(&self) -> &str {
         match self {
             Self::Listed(tenant) => &T::Target::as_ref(tenant).name,
@@ -48,7 +48,7 @@ impl<T: Deref<Target: AsRef<Listed>>> Identity<'_, T> {
         }
     }
 
-    pub fn listed(&self) -> Option<&Listed> {
+    pub fn listed(&self) -> Option<&TenantConfig> {
         match self {
             Self::Listed(tenant) => Some(T::Target::as_ref(tenant)),
             Self::Unlisted(_) => None,
@@ -56,8 +56,8 @@ impl<T: Deref<Target: AsRef<Listed>>> Identity<'_, T> {
     }
 }
 
-type Found<'a, I> = Result<Identity<'a, <I as Index>::Tenant>, <I as Index>::Miss>;
-type Sought<'a, I> = Result<Option<Identity<'a, <I as Index>::Tenant>>, <I as Index>::Miss>;
+type Resolved<'a, I> = Result<TenantRef<'a, <I as Index>::Tenant>, <I as Index>::Miss>;
+type MaybeResolved<'a, I> = Result<Option<TenantRef<'a, <I as Index>::Tenant>>, <I as Index>::Miss>;
 
 pub struct Directory<'t, I> {
     pub tenancy: &'t Tenancy,
@@ -66,25 +66,25 @@ pub struct Directory<'t, I> {
 
 impl<I: Index> Directory<'_, I> {
     /// The tenant of a host, or of a client that named none. `None` if it is to be rejected.
-    pub fn by_host<'a>(&self, host: Option<&'a Host>, client: IpAddr) -> Sought<'a, I> {
+    pub fn by_host<'a>(&self, host: Option<&'a Host>, client: IpAddr) -> MaybeResolved<'a, I> {
         let host = host.map(Host::as_str);
         if let Some(known) = host.map(|host| self.known_host(host)).transpose()?.flatten() {
             return Ok(Some(known));
         }
         match (self.tenancy.unknown, host) {
             (Unknown::Reject, _) => Ok(None),
-            (Unknown::Shared, _) => Ok(Some(Identity::Unlisted(SHARED.into()))),
+            (Unknown::Shared, _) => Ok(Some(TenantRef::Unlisted(SHARED.into()))),
             (Unknown::ByHost, Some(host)) => self.derived(host.into()).map(Some),
             (Unknown::ByHost, None) => self.by_address(client).map(Some),
         }
     }
 
     /// An exact host beats the longest wildcard, which beats a pattern.
-    pub fn known_host<'a>(&self, host: &'a str) -> Sought<'a, I> {
+    pub fn known_host<'a>(&self, host: &'a str) -> MaybeResolved<'a, I> {
         let wildcards = host.match_indices('.').map(|(dot, _)| &host[dot..]);
         for claim in std::iter::once(host).chain(wildcards) {
             if let Some(tenant) = self.index.find(Key::Host(claim))? {
-                return Ok(Some(Identity::Listed(tenant)));
+                return Ok(Some(TenantRef::Listed(tenant)));
             }
         }
         let name = self.tenancy.patterns.iter().find_map(|pattern| pattern.tenant_of(host));
@@ -92,21 +92,21 @@ impl<I: Index> Directory<'_, I> {
     }
 
     /// `None` if the value cannot be a tenant's name.
-    pub fn by_header(&self, value: &[u8]) -> Sought<'static, I> {
+    pub fn by_header(&self, value: &[u8]) -> MaybeResolved<'static, I> {
         let name = str::from_utf8(value).ok().map(str::to_ascii_lowercase);
         name.filter(|name| is_tenant_name(name)).map(|name| self.by_name(name.into())).transpose()
     }
 
     /// An IPv6 client commands a whole /64, so that is one tenant.
-    pub fn by_address(&self, client: IpAddr) -> Found<'static, I> {
+    pub fn by_address(&self, client: IpAddr) -> Resolved<'static, I> {
         self.derived(Cow::Owned(match client.to_canonical() {
             IpAddr::V4(ip) => ip.to_string(),
             IpAddr::V6(ip) => format!("{}/64", Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64)),
         }))
     }
 
-    pub fn by_name<'a>(&self, name: Cow<'a, str>) -> Found<'a, I> {
-        Ok(self.find(&name)?.map_or(Identity::Unlisted(name), Identity::Listed))
+    pub fn by_name<'a>(&self, name: Cow<'a, str>) -> Resolved<'a, I> {
+        Ok(self.find(&name)?.map_or(TenantRef::Unlisted(name), TenantRef::Listed))
     }
 
     /// The name of the tenant that a person means, who may spell it as a host.
@@ -123,9 +123,9 @@ impl<I: Index> Directory<'_, I> {
     }
 
     /// A stranger picks such a name, so it must not stand for a tenant that is known otherwise.
-    fn derived<'a>(&self, name: Cow<'a, str>) -> Found<'a, I> {
+    fn derived<'a>(&self, name: Cow<'a, str>) -> Resolved<'a, I> {
         let looks_named = self.tenancy.has_named_tenants() && !name.contains(['.', ':']);
-        Ok(Identity::Unlisted(match looks_named || self.find(&name)?.is_some() {
+        Ok(TenantRef::Unlisted(match looks_named || self.find(&name)?.is_some() {
             true => format!("{UNLISTED}{name}").into(),
             false => name,
         }))

@@ -14,7 +14,7 @@ use super::layers;
 use super::lookup::{DnsName, ObjectName};
 use super::spanned::Spanned;
 use super::units::{Period, PeriodOrZero, spell_duration};
-use super::values::{self, written_as};
+use super::values::{self, json_schema_for};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -111,7 +111,7 @@ impl<'de> Deserialize<'de> for NameServer {
     }
 }
 
-written_as!(NameServer, { "type": "string" });
+json_schema_for!(NameServer, { "type": "string" });
 
 struct PortName(String);
 
@@ -122,7 +122,7 @@ impl<'de> Deserialize<'de> for PortName {
     }
 }
 
-written_as!(PortName, { "type": "string" });
+json_schema_for!(PortName, { "type": "string" });
 
 impl DiscoverySyntax {
     /// `at` is the pool's name.

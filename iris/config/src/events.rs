@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
 use super::Problem;
-use super::values::written_as;
+use super::values::json_schema_for;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -39,4 +39,4 @@ impl<'de> Deserialize<'de> for Webhook {
     }
 }
 
-written_as!(Webhook, { "type": "string" });
+json_schema_for!(Webhook, { "type": "string" });

@@ -13,12 +13,12 @@ use super::spanned::Spanned;
 use super::values::Count;
 use super::{Address, Problem};
 
-pub(super) type LayersSyntax = BTreeMap<Spanned<String>, Vec<Spanned<Entry>>>;
+pub(super) type LayersSyntax = BTreeMap<Spanned<String>, Vec<Spanned<WorkerEntry>>>;
 
 /// An address, or a table.
 #[derive(JsonSchema)]
 #[schemars(transform = or_address)]
-pub(super) struct Entry(WorkerSyntax);
+pub(super) struct WorkerEntry(WorkerSyntax);
 
 fn or_address(table: &mut Schema) {
     table.insert("type".to_owned(), ["string", "object"].into());
@@ -35,7 +35,7 @@ struct WorkerSyntax {
     capacity: Option<Count>,
 }
 
-impl<'de> Deserialize<'de> for Entry {
+impl<'de> Deserialize<'de> for WorkerEntry {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         struct Visitor;
         impl<'de> de::Visitor<'de> for Visitor {
@@ -78,7 +78,7 @@ pub(super) fn check(
         }
         let (mut workers, mut ids) = (Vec::new(), HashSet::new());
         for entry in entries {
-            let Entry(worker) = entry.get_ref();
+            let WorkerEntry(worker) = entry.get_ref();
             let addresses = worker.addresses(checker);
             for address in checker.accept(entry.span(), addresses).unwrap_or_default() {
                 let id = worker.id.clone().unwrap_or_else(|| address.to_string());

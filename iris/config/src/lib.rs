@@ -47,7 +47,7 @@ pub use admin::{Admin, DEFAULT_ADMIN, admin_token, read_token};
 pub use bundle::{Bundle, Draft, MAX_TENANT_SIZE};
 use diagnostic::Checker;
 pub use diagnostic::{Diagnostic, Invalid, Location, Problem};
-pub use directory::{Directory, Identity, Index, Key};
+pub use directory::{Directory, Index, Key, TenantRef};
 pub use discovery::{Discovery, Dns, Kubernetes, LayerBy, Service, WorkerSource};
 pub use events::Webhook;
 pub use health::{ProbeKind, Probing};
@@ -66,7 +66,7 @@ pub use settings::{Limits, Log, LogFormat, LogLevel, Reload, Timeouts};
 pub use setup::Setup;
 pub use sources::{Checked, Sources};
 pub use tenancy::Tenancy;
-pub use tenant::{Listed, Source, Terms};
+pub use tenant::{Source, TenantConfig, TenantLimits};
 use text::read_text;
 pub use text::without_bom;
 

@@ -11,7 +11,7 @@ use toml::Value;
 
 use super::diagnostic::Checker;
 use super::spanned::Spanned;
-use super::values::{self, Bind, Network, written_as};
+use super::values::{self, Bind, Network, json_schema_for};
 use super::{KeyPair, Pool, Tenancy};
 
 #[derive(Debug)]
@@ -101,7 +101,7 @@ impl<'de> Deserialize<'de> for Redirect {
     }
 }
 
-written_as!(Redirect, { "type": ["boolean", "integer"], "minimum": 1, "maximum": u16::MAX });
+json_schema_for!(Redirect, { "type": ["boolean", "integer"], "minimum": 1, "maximum": u16::MAX });
 
 /// Several can ask for a free port of the same address.
 pub(super) fn socket_key(address: SocketAddr, which: impl std::fmt::Display) -> Arc<str> {

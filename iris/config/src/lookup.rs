@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Deserializer};
 
 use super::Problem;
-use super::values::{self, written_as};
+use super::values::{self, json_schema_for};
 
 const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;
@@ -41,7 +41,7 @@ impl<'de> Deserialize<'de> for DnsName {
     }
 }
 
-written_as!(DnsName, { "type": "string" });
+json_schema_for!(DnsName, { "type": "string" });
 
 impl fmt::Display for DnsName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -78,7 +78,7 @@ impl<'de> Deserialize<'de> for ObjectName {
     }
 }
 
-written_as!(ObjectName, { "type": "string" });
+json_schema_for!(ObjectName, { "type": "string" });
 
 impl fmt::Display for ObjectName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

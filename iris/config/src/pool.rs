@@ -16,7 +16,7 @@ use super::names::parse_host;
 use super::spanned::Spanned;
 use super::units::{Period, PeriodOrZero};
 use super::values::{Count, Share};
-use super::{Address, Discovery, KeyPair, NamedFile, Probing, Terms};
+use super::{Address, Discovery, KeyPair, NamedFile, Probing, TenantLimits};
 
 #[derive(Debug)]
 pub struct Pool {
@@ -188,12 +188,12 @@ struct TlsSyntax {
 }
 
 impl Pool {
-    /// `terms` is `None` for a tenant that is not listed.
-    pub fn policy_for(&self, terms: Option<Terms>) -> TenantPolicy {
-        let shard_size = terms.and_then(|terms| terms.shard_size).unwrap_or(self.shard_size);
-        terms.map_or(TenantPolicy::new(shard_size), |terms| TenantPolicy {
+    /// `limits` is `None` for a tenant that is not listed.
+    pub fn policy_for(&self, limits: Option<TenantLimits>) -> TenantPolicy {
+        let shard_size = limits.and_then(|limits| limits.shard_size).unwrap_or(self.shard_size);
+        limits.map_or(TenantPolicy::new(shard_size), |limits| TenantPolicy {
             shard_size,
-            ..terms.policy
+            ..limits.policy
         })
     }
 

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::net::SocketAddr;
 
-use iris_core::{Membership, Time};
+use iris_core::{Readiness, Time};
 use serde::{Deserialize, Serialize};
 
 /// A source may say anything, and each worker costs a prober and metric series.
@@ -11,7 +11,7 @@ pub const MAX_WORKERS: usize = 10_000;
 
 /// All that a source lists at one moment.
 #[derive(Default)]
-pub struct Look {
+pub struct Update {
     pub listed: Vec<Member>,
     /// Shutting down on purpose, and no longer serving.
     pub stopped: Vec<Member>,
@@ -27,15 +27,15 @@ pub struct Member {
     pub layer: String,
     pub id: String,
     pub address: SocketAddr,
-    pub condition: Membership,
+    pub readiness: Readiness,
 }
 
 /// A quarantine or a release, on its way to or from other routers.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Ruling {
+pub struct QuarantineUpdate {
     pub pool: String,
     pub tenant: String,
-    pub kind: RulingKind,
+    pub kind: QuarantineUpdateKind,
     pub time: Time,
     pub expires: Time,
     pub relapses: u32,
@@ -43,7 +43,7 @@ pub struct Ruling {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum RulingKind {
+pub enum QuarantineUpdateKind {
     Found,
     Manual,
     Released,

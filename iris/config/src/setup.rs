@@ -7,8 +7,8 @@ use std::path::Path;
 use foldhash::HashMap;
 
 use super::{
-    Checked, Config, Directory, Index, Invalid, Key, Listed, Problem, Source, Sources, read_text,
-    seed_from_env,
+    Checked, Config, Directory, Index, Invalid, Key, Problem, Source, Sources, TenantConfig,
+    read_text, seed_from_env,
 };
 
 /// A config and the tenants of its files, none of which has an error.
@@ -16,7 +16,7 @@ use super::{
 pub struct Setup {
     pub config: Config,
     /// Those of the main file first.
-    tenants: Vec<Listed>,
+    tenants: Vec<TenantConfig>,
     names: HashMap<String, usize>,
     hosts: HashMap<String, (usize, Source)>,
 }
@@ -26,7 +26,7 @@ impl Setup {
         Self::parse(&read_text(path)?, path, seed_from_env())
     }
 
-    pub fn tenants(&self) -> &[Listed] {
+    pub fn tenants(&self) -> &[TenantConfig] {
         &self.tenants
     }
 
@@ -36,7 +36,7 @@ impl Setup {
 
     pub(super) fn parse(text: &str, path: &Path, seed: Option<String>) -> Result<Self, Invalid> {
         let mut sources = Sources::parse(text, Some(path), seed)?;
-        let (mut tenants, mut hosts) = (Vec::<Listed>::new(), HashMap::default());
+        let (mut tenants, mut hosts) = (Vec::<TenantConfig>::new(), HashMap::default());
         let (mut errors, mut remarks) = (Vec::new(), Vec::new());
         for entry in sources.take_tenants()? {
             let source = entry.source();
@@ -79,10 +79,10 @@ impl Setup {
 }
 
 impl<'a> Index for &'a Setup {
-    type Tenant = &'a Listed;
+    type Tenant = &'a TenantConfig;
     type Miss = Infallible;
 
-    fn find(&self, key: Key<'_>) -> Result<Option<&'a Listed>, Infallible> {
+    fn find(&self, key: Key<'_>) -> Result<Option<&'a TenantConfig>, Infallible> {
         let position = match key {
             Key::Name(name) => self.names.get(name),
             Key::Host(host) => self.hosts.get(host).map(|(position, _)| position),

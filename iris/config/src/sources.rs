@@ -12,7 +12,7 @@ use toml::de::{DeTable, DeValue, ValueDeserializer};
 use super::diagnostic::{Checker, Location};
 use super::file::FileSyntax;
 use super::tenant::TenantSyntax;
-use super::{Config, Diagnostic, Draft, Invalid, Listed, Problem, Source, read_text};
+use super::{Config, Diagnostic, Draft, Invalid, Problem, Source, TenantConfig, read_text};
 
 /// A main file whose settings are sound.
 pub struct Sources<'a> {
@@ -24,7 +24,7 @@ pub struct Sources<'a> {
 }
 
 /// A tenant that has not been looked at yet.
-pub struct Entry<'a> {
+pub struct TenantSource<'a> {
     pub name: String,
     body: Body<'a>,
 }
@@ -37,13 +37,13 @@ enum Body<'a> {
 }
 
 pub struct Checked {
-    pub listed: Listed,
+    pub listed: TenantConfig,
     pub draft: Draft,
     pub warnings: Vec<Diagnostic>,
     pub at: Option<Location>,
 }
 
-impl Entry<'_> {
+impl TenantSource<'_> {
     /// Its own file, if it has one.
     pub fn path(&self) -> Option<&Path> {
         match &self.body {
@@ -85,11 +85,12 @@ impl<'a> Sources<'a> {
     }
 
     /// Those of the main file, then those of the folder. It gives the former only once.
-    pub fn take_tenants(&mut self) -> Result<Vec<Entry<'a>>, Diagnostic> {
-        let inline = std::mem::take(&mut self.inline).into_iter().map(|(name, value)| Entry {
-            body: Body::Inline(name.span(), value),
-            name: name.into_inner().into_owned(),
-        });
+    pub fn take_tenants(&mut self) -> Result<Vec<TenantSource<'a>>, Diagnostic> {
+        let inline =
+            std::mem::take(&mut self.inline).into_iter().map(|(name, value)| TenantSource {
+                body: Body::Inline(name.span(), value),
+                name: name.into_inner().into_owned(),
+            });
         let mut entries: Vec<_> = inline.collect();
         let Some(dir) = self.dir() else { return Ok(entries) };
         let paths = tenant_files(dir).map_err(|error| {
@@ -100,12 +101,15 @@ impl<'a> Sources<'a> {
         entries.extend(paths.into_iter().map(|path| {
             let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
             let body = if taken.contains(&name) { Body::Twin(path) } else { Body::File(path) };
-            Entry { name, body }
+            TenantSource { name, body }
         }));
         Ok(entries)
     }
 
-    pub fn check(&mut self, Entry { name, body }: Entry<'a>) -> Result<Checked, Invalid> {
+    pub fn check(
+        &mut self,
+        TenantSource { name, body }: TenantSource<'a>,
+    ) -> Result<Checked, Invalid> {
         match body {
             Body::Inline(at, value) => check(&name, at, value, &self.config, &mut self.checker),
             Body::File(path) => {

@@ -38,31 +38,31 @@ impl Source {
 
 /// A tenant that has a config of its own.
 #[derive(Debug)]
-pub struct Listed {
+pub struct TenantConfig {
     pub name: String,
     pub hosts: Vec<String>,
     pub certificate: Option<KeyPair>,
     pub pool: Option<String>,
     pub rules: Vec<Arc<Rule>>,
-    pub terms: Terms,
+    pub limits: TenantLimits,
 }
 
 /// What routing and admission need to know of a tenant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Terms {
+pub struct TenantLimits {
     pub shard_size: Option<usize>,
     pub max_connections: Option<usize>,
     /// All but the shard size, which depends on the pool.
     pub(super) policy: TenantPolicy,
 }
 
-impl AsRef<Listed> for Listed {
+impl AsRef<TenantConfig> for TenantConfig {
     fn as_ref(&self) -> &Self {
         self
     }
 }
 
-impl Listed {
+impl TenantConfig {
     pub fn from_bundle(name: &str, bundle: &Bundle, config: &Config) -> Result<Self, Invalid> {
         if bundle.size() > MAX_TENANT_SIZE {
             let cause = format!("tenant {name:?} and its files take more than 1 MiB");
@@ -135,7 +135,7 @@ impl TenantSyntax {
         at: Range<usize>,
         config: &Config,
         checker: &mut Checker<'_>,
-    ) -> Listed {
+    ) -> TenantConfig {
         if !is_tenant_name(name) {
             checker.accept::<()>(at.clone(), Err(not_a_tenant_name(name)));
         }
@@ -153,18 +153,18 @@ impl TenantSyntax {
             let names: Vec<_> = config.pools.iter().map(|pool| pool.name.as_str()).collect();
             Pool::find(&names, pool, checker);
         }
-        Listed {
+        TenantConfig {
             name: name.to_owned(),
             hosts,
             certificate: KeyPair::check(self.cert.as_ref(), self.key.as_ref(), checker),
             pool: self.pool.clone().map(Spanned::into_inner),
             rules: rules::check(&self.rules, checker),
-            terms: self.terms(),
+            limits: self.limits(),
         }
     }
 
-    fn terms(&self) -> Terms {
-        Terms {
+    fn limits(&self) -> TenantLimits {
+        TenantLimits {
             shard_size: self.shard_size.map(Count::get),
             max_connections: self.max_connections.map(Count::get),
             policy: TenantPolicy {

@@ -1,6 +1,6 @@
 //! Durations, sizes and rates.
 //!
-//! `Lasting` and `Size` are spellings, for `#[serde(with)]`: each reads a field, and gives the schema
+//! `BoundedDuration` and `Size` are spellings, for `#[serde(with)]`: each reads a field, and gives the schema
 //! its form and its default.
 
 use std::time::Duration;
@@ -9,7 +9,7 @@ use iris_core::Rate;
 use serde::{Deserializer, Serialize as _, Serializer};
 use toml::Value;
 
-use super::values::{read, written_as};
+use super::values::{json_schema_for, read};
 
 /// Long enough for any use, and short enough to add to any clock.
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -17,12 +17,12 @@ const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 const KIB: usize = 1024;
 const MIB: usize = KIB * KIB;
 
-pub(super) struct Lasting<const MIN_MILLIS: u64>;
-pub(super) type Period = Lasting<1>;
-pub(super) type PeriodOrZero = Lasting<0>;
-pub(super) type TasterPeriod = Lasting<1000>;
+pub(super) struct BoundedDuration<const MIN_MILLIS: u64>;
+pub(super) type Period = BoundedDuration<1>;
+pub(super) type PeriodOrZero = BoundedDuration<0>;
+pub(super) type TasterPeriod = BoundedDuration<1000>;
 
-impl<const MIN_MILLIS: u64> Lasting<MIN_MILLIS> {
+impl<const MIN_MILLIS: u64> BoundedDuration<MIN_MILLIS> {
     pub(super) fn deserialize<'de, D: Deserializer<'de>, T: From<Duration>>(
         input: D,
     ) -> Result<T, D::Error> {
@@ -42,7 +42,7 @@ impl<const MIN_MILLIS: u64> Lasting<MIN_MILLIS> {
     }
 }
 
-written_as!(Lasting<const MIN_MILLIS: u64>, { "type": "string", "pattern": "^ *[0-9]" });
+json_schema_for!(BoundedDuration<const MIN_MILLIS: u64>, { "type": "string", "pattern": "^ *[0-9]" });
 
 fn to_duration(text: &str) -> Option<Duration> {
     humantime::parse_duration(text).ok().filter(|span| *span <= MAX_DURATION)
@@ -83,7 +83,7 @@ impl<const MIN_KIB: usize, const MAX_KIB: usize> Size<MIN_KIB, MAX_KIB> {
     }
 }
 
-written_as!(Size<const MIN_KIB: usize, const MAX_KIB: usize>, {
+json_schema_for!(Size<const MIN_KIB: usize, const MAX_KIB: usize>, {
     "type": ["string", "integer"],
     "pattern": "^[0-9]+\\s*([KkMmGg][Ii]?)?[Bb]\\s*$",
     "minimum": MIN_KIB * KIB,
@@ -130,4 +130,4 @@ impl<'de> serde::Deserialize<'de> for RateLimit {
     }
 }
 
-written_as!(RateLimit, { "type": "string", "pattern": "[0-9] */" });
+json_schema_for!(RateLimit, { "type": "string", "pattern": "[0-9] */" });

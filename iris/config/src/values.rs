@@ -10,7 +10,7 @@ use toml::Value;
 use super::Problem;
 
 /// Gives the schema of a type that has a reader of its own.
-macro_rules! written_as {
+macro_rules! json_schema_for {
     ($name:ident $(<$(const $bound:ident: $kind:ty),+>)?, $schema:tt) => {
         impl $(<$(const $bound: $kind),+>)? schemars::JsonSchema for $name $(<$($bound),+>)? {
             fn schema_name() -> std::borrow::Cow<'static, str> {
@@ -23,7 +23,7 @@ macro_rules! written_as {
         }
     };
 }
-pub(super) use written_as;
+pub(super) use json_schema_for;
 
 pub(super) fn read<'de, D: Deserializer<'de>, T>(
     input: D,
@@ -54,7 +54,7 @@ impl<'de, const MIN: u32, const MAX: u32> Deserialize<'de> for Count<MIN, MAX> {
     }
 }
 
-written_as!(Count<const MIN: u32, const MAX: u32>, {
+json_schema_for!(Count<const MIN: u32, const MAX: u32>, {
     "type": "integer",
     "minimum": MIN,
     "maximum": MAX,
@@ -72,7 +72,7 @@ impl<'de> Deserialize<'de> for Share {
     }
 }
 
-written_as!(Share, { "type": "number", "minimum": 0, "maximum": 1 });
+json_schema_for!(Share, { "type": "number", "minimum": 0, "maximum": 1 });
 
 /// An address to listen on.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -85,7 +85,7 @@ impl<'de> Deserialize<'de> for Bind {
     }
 }
 
-written_as!(Bind, { "type": "string", "pattern": ":[0-9]+$" });
+json_schema_for!(Bind, { "type": "string", "pattern": ":[0-9]+$" });
 
 /// A network, or one address.
 #[derive(Clone, Copy, Debug)]
@@ -106,4 +106,4 @@ impl<'de> Deserialize<'de> for Network {
     }
 }
 
-written_as!(Network, { "type": "string" });
+json_schema_for!(Network, { "type": "string" });

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use iris_core::{
-    LayerSpec, Pool, PoolSpec, Rng, Route, Tenant, TenantPolicy, Time, Work, WorkerSpec,
+    LayerSpec, Pool, PoolSpec, Rng, Selection, Tenant, TenantPolicy, Time, Work, WorkerSpec,
 };
 
 fn pool(layers: usize, size: usize) -> Pool {
@@ -28,8 +28,8 @@ fn decide(pool: &Pool, lists: &[&[Arc<Tenant>]], decisions: u64) -> Duration {
         barrier.wait();
         let started = Instant::now();
         for tenant in tenants.take(decisions as usize) {
-            let route = black_box(pool.route(tenant, Work::Request, Time::ZERO, &mut rng));
-            assert!(matches!(route, Route::To(_)));
+            let selection = black_box(pool.select(tenant, Work::Request, Time::ZERO, &mut rng));
+            assert!(matches!(selection, Selection::To(_)));
         }
         started.elapsed()
     };

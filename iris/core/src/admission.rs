@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::feedback::Pace;
-use crate::lease::Errand;
-use crate::tenant::Place;
-use crate::{Affinity, Lease, Pool, Rng, Standing, Tenant, Ticket, Time, Work, Worker};
+use crate::feedback::LatencyEstimator;
+use crate::lease::RequestState;
+use crate::tenant::ShardMember;
+use crate::{Affinity, Lease, Pool, Rng, Tenant, TenantState, Ticket, Time, Work, Worker};
 
 /// A tenant gets a slot only while it holds fewer than this many for each that is free. Alone it can
 /// use four fifths of a worker, and it backs off as others arrive.
@@ -43,7 +43,7 @@ pub struct Rate {
 }
 
 #[must_use]
-pub enum Route<'a> {
+pub enum Selection<'a> {
     To(Lease<'a>),
     Wait(Ticket<'a>),
     Refuse(Refusal),
@@ -63,12 +63,12 @@ pub enum Refusal {
     /// In quarantine, and refused for a time.
     Barred,
     /// In quarantine, and to be served by the quarantine pool.
-    Exiled,
+    UseQuarantinePool,
 }
 
 /// A tenant's state at the door.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Gate {
+pub(crate) struct Limiter {
     pub(crate) barred_until: Time,
     /// When the rate limit's bucket will be full again.
     pub(crate) refilled_at: Time,
@@ -76,10 +76,10 @@ pub(crate) struct Gate {
     counted: f32,
     good: f32,
     halved_at: Time,
-    census: u32,
+    active_users: u32,
 }
 
-impl Gate {
+impl Limiter {
     pub(crate) fn count_response(&mut self, is_good: bool) {
         self.counted += 1.0;
         self.good += f32::from(u8::from(is_good));
@@ -112,65 +112,76 @@ impl Gate {
 
 impl Pool {
     /// Decides what becomes of a request or connection. `tenant` must come from this pool.
-    pub fn route(&self, tenant: &Arc<Tenant>, work: Work, now: Time, rng: &mut Rng) -> Route<'_> {
-        self.route_with(tenant, work, Affinity::NONE, now, rng)
+    pub fn select(
+        &self,
+        tenant: &Arc<Tenant>,
+        work: Work,
+        now: Time,
+        rng: &mut Rng,
+    ) -> Selection<'_> {
+        self.select_with(tenant, work, Affinity::NONE, now, rng)
     }
 
-    /// Like [`Self::route`], for a caller that keeps connections to workers open.
-    pub fn route_with(
+    /// Like [`Self::select`], for a caller that keeps connections to workers open.
+    pub fn select_with(
         &self,
         tenant: &Arc<Tenant>,
         work: Work,
         affinity: Affinity<'_>,
         now: Time,
         rng: &mut Rng,
-    ) -> Route<'_> {
+    ) -> Selection<'_> {
         match self.admit(tenant, now, rng) {
-            Ok(pace) => {
+            Ok(latency) => {
                 tenant.budget.earn(&self.spec.retry, tenant.in_flight());
-                self.dispatch(Errand::new(tenant.clone(), work, pace), affinity, now, rng)
+                self.dispatch(RequestState::new(tenant.clone(), work, latency), affinity, now, rng)
             }
-            Err(refusal) => Route::Refuse(refusal),
+            Err(refusal) => Selection::Refuse(refusal),
         }
     }
 
     #[inline]
-    fn admit(&self, tenant: &Tenant, now: Time, rng: &mut Rng) -> Result<Pace, Refusal> {
-        let (policy, habits) = (&tenant.policy, &mut *tenant.habits.lock());
-        let gate = &mut habits.gate;
-        self.census.count(&mut gate.census);
-        if now < gate.barred_until {
+    fn admit(
+        &self,
+        tenant: &Tenant,
+        now: Time,
+        rng: &mut Rng,
+    ) -> Result<LatencyEstimator, Refusal> {
+        let (policy, stats) = (&tenant.policy, &mut *tenant.stats.lock());
+        let limiter = &mut stats.limiter;
+        self.active_users.count(&mut limiter.active_users);
+        if now < limiter.barred_until {
             return Err(Refusal::Barred);
         }
         if policy.max_in_flight.is_some_and(|limit| tenant.in_flight() + tenant.queued() >= limit) {
             return Err(Refusal::InFlightLimit);
         }
-        if policy.rate_limit.is_some_and(|rate| !gate.passes_rate(rate, now)) {
+        if policy.rate_limit.is_some_and(|rate| !limiter.passes_rate(rate, now)) {
             return Err(Refusal::RateLimit);
         }
-        let share = gate.throttled_share(now);
+        let share = limiter.throttled_share(now);
         let may_throttle =
-            || policy.throttle && self.spec.admission.throttle && self.census.users() > 1;
+            || policy.throttle && self.spec.admission.throttle && self.active_users.users() > 1;
         if share > 0.0 && may_throttle() && rng.f32() < share {
-            gate.count_response(false);
+            limiter.count_response(false);
             return Err(Refusal::Throttled);
         }
-        if self.spec.quarantine.has_pool && tenant.standing() == Standing::Quarantined {
-            return Err(Refusal::Exiled);
+        if self.spec.quarantine.has_pool && tenant.state() == TenantState::Quarantined {
+            return Err(Refusal::UseQuarantinePool);
         }
-        habits.demand.offered += 1;
-        Ok(habits.pace)
+        stats.demand.offered += 1;
+        Ok(stats.latency)
     }
 
     /// Whether a tenant may take one more slot of a worker.
     #[inline]
-    pub(crate) fn has_share(&self, place: &Place, worker: &Worker) -> bool {
+    pub(crate) fn has_share(&self, place: &ShardMember, worker: &Worker) -> bool {
         let held = place.held.load(Relaxed);
         match (worker.free_slots(), worker.capacity()) {
             (0, _) => false,
             (_, Some(capacity)) if self.spec.admission.strict => held < capacity.div_ceil(2),
             // With nobody to keep room for, it may have it all.
-            (free, _) => held < free.saturating_mul(HELD_PER_FREE) || self.census.users() < 2,
+            (free, _) => held < free.saturating_mul(HELD_PER_FREE) || self.active_users.users() < 2,
         }
     }
 

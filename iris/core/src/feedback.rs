@@ -21,16 +21,16 @@ const PEAK_DECAY: f32 = 0.01;
 const TROUBLED_PEAK_RISE: f32 = 1.1;
 
 /// Answers after which a tenant's own peak is trusted.
-const SEASONED: u8 = 16;
+const ENOUGH_SAMPLES: u8 = 16;
 
 /// A request is overdue after twice the peak, but never sooner than this.
-const MIN_PATIENCE: Duration = Duration::from_millis(500);
+const MIN_OVERDUE_AFTER: Duration = Duration::from_millis(500);
 
 /// Up to this slowness a worker keeps all its traffic. Beyond, its share falls with the fourth power.
 const TOLERATED_SLOWNESS: f32 = 2.0;
 
 /// Slowness fades in about this time, so that a worker with little traffic is tried again.
-const FORGIVENESS: Duration = Duration::from_secs(30);
+const SLOWNESS_DECAY: Duration = Duration::from_secs(30);
 
 /// Up to this reported utilization a worker keeps all its traffic. At 1 it has the least.
 const TOLERATED_UTILIZATION: f32 = 0.65;
@@ -41,14 +41,14 @@ const MIN_SHARE: f32 = 0.02;
 
 /// How long a tenant's answers take, in seconds.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Pace {
+pub(crate) struct LatencyEstimator {
     samples: u8,
     log_mean: f32,
     pub(crate) mean: f32,
     peak: f32,
 }
 
-impl Pace {
+impl LatencyEstimator {
     /// The time by which nearly all answers have come.
     pub(crate) fn usual(&self) -> Option<Duration> {
         Duration::try_from_secs_f32(self.peak.min(3.0 * self.mean))
@@ -79,20 +79,24 @@ pub(crate) struct Feedback {
 
 impl Feedback {
     /// How long a request may take before it is overdue. `None` while nothing is known.
-    pub(crate) fn patience(&self, pace: &Pace) -> Option<Duration> {
-        let peak = if pace.samples < SEASONED { pace.peak.max(self.usual_peak) } else { pace.peak };
-        let patience = Duration::try_from_secs_f32(2.0 * peak).ok()?;
-        (peak > 0.0).then(|| patience.max(MIN_PATIENCE))
+    pub(crate) fn overdue_after(&self, tenant: &LatencyEstimator) -> Option<Duration> {
+        let peak = if tenant.samples < ENOUGH_SAMPLES {
+            tenant.peak.max(self.usual_peak)
+        } else {
+            tenant.peak
+        };
+        let overdue_after = Duration::try_from_secs_f32(2.0 * peak).ok()?;
+        (peak > 0.0).then(|| overdue_after.max(MIN_OVERDUE_AFTER))
     }
 
-    pub(crate) fn learn(&mut self, latency: Duration, pace: &Pace) {
-        if pace.samples > 0 {
+    pub(crate) fn learn(&mut self, latency: Duration, tenant: &LatencyEstimator) {
+        if tenant.samples > 0 {
             // Bounded, so that one freak request changes little.
             let surprise =
-                ((latency.as_secs_f32() + NOISE_FLOOR).ln() - pace.log_mean).clamp(-2.0, 2.0);
+                ((latency.as_secs_f32() + NOISE_FLOOR).ln() - tenant.log_mean).clamp(-2.0, 2.0);
             self.log_slowness += GAIN * (surprise - self.log_slowness);
             let gain = if self.usual_peak == 0.0 { 1.0 } else { GAIN / 4.0 };
-            self.usual_peak += gain * (pace.peak - self.usual_peak);
+            self.usual_peak += gain * (tenant.peak - self.usual_peak);
         }
     }
 
@@ -103,7 +107,7 @@ impl Feedback {
     }
 
     pub(crate) fn fade(&mut self, elapsed: Duration) {
-        self.log_slowness *= 1.0 - elapsed.div_duration_f32(FORGIVENESS).min(1.0);
+        self.log_slowness *= 1.0 - elapsed.div_duration_f32(SLOWNESS_DECAY).min(1.0);
     }
 
     pub(crate) fn is_slow(&self) -> bool {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::{Event, Pool, Standing, Tenant, Time};
+use crate::{Event, Pool, Tenant, TenantState, Time};
 
 const REVIEW: Duration = Duration::from_secs(1);
 
@@ -76,7 +76,7 @@ struct Watched {
 impl Pool {
     pub(crate) fn note_shed(&self, tenant: &Arc<Tenant>) {
         let is_watched = {
-            let demand = &mut tenant.habits.lock().demand;
+            let demand = &mut tenant.stats.lock().demand;
             demand.shed += 1;
             demand.is_watched
         };
@@ -84,7 +84,7 @@ impl Pool {
             return;
         }
         let watched = &mut self.growth.lock().watched;
-        let demand = &mut tenant.habits.lock().demand;
+        let demand = &mut tenant.stats.lock().demand;
         if !demand.is_watched && watched.len() < MAX_WATCHED {
             *demand = Demand { is_watched: true, ..Demand::default() };
             watched.push(Watched {
@@ -120,9 +120,9 @@ impl Pool {
         let (tenant, span) =
             (&watched.tenant, now.since(std::mem::replace(&mut watched.reviewed, now)));
         let (demand, latency) = {
-            let habits = &mut *tenant.habits.lock();
+            let stats = &mut *tenant.stats.lock();
             let fresh = Demand { is_watched: true, ..Demand::default() };
-            (std::mem::replace(&mut habits.demand, fresh), habits.pace.mean)
+            (std::mem::replace(&mut stats.demand, fresh), stats.latency.mean)
         };
         // By Little's law.
         let slots_needed = demand.offered as f32 / span.as_secs_f32() * latency;
@@ -138,17 +138,17 @@ impl Pool {
             && demand.offered > demand.answered;
         let is_sound =
             demand.answered > 0 && demand.failed as f32 <= MAX_FAILED * demand.answered as f32;
-        let deserves = is_sound && tenant.standing() == Standing::Normal;
+        let deserves = is_sound && tenant.state() == TenantState::Normal;
         let could_fit = slots_needed <= slots_in(tenant.max_size);
         let wants = is_short && deserves && could_fit && is_calm && self.has_room();
         let idles = demand.shed == 0 && slots_needed <= SHRUNK_BUSY * slots_in(smaller);
         watched.wanting = if wants { watched.wanting + 1 } else { 0 };
         watched.idling = if idles { watched.idling + 1 } else { 0 };
 
-        let to = match tenant.standing() {
-            Standing::Quarantined => tenant.base_size,
+        let to = match tenant.state() {
+            TenantState::Quarantined => tenant.base_size,
             // Its pins may lie in the rank that it would give back.
-            Standing::Suspect if tenant.is_pinned.load(Relaxed) => size,
+            TenantState::Suspect if tenant.is_pinned.load(Relaxed) => size,
             _ if watched.wanting >= TO_GROW => (size + rank).min(tenant.max_size),
             _ if watched.idling >= TO_SHRINK => smaller,
             _ => size,
@@ -159,7 +159,7 @@ impl Pool {
             events.push(Event::Resized { tenant: tenant.name().clone(), from: size, to });
         }
         let keep = demand.shed > 0 || to > tenant.base_size;
-        tenant.habits.lock().demand.is_watched = keep;
+        tenant.stats.lock().demand.is_watched = keep;
         keep
     }
 

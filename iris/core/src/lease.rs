@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::feedback::Pace;
-use crate::ledger::Visit;
-use crate::steering::{Choice, NoPlace};
+use crate::attempt_log::Attempt;
+use crate::feedback::LatencyEstimator;
+use crate::steering::{NoMember, Picker};
 use crate::{
-    Affinity, Attempts, Health, Pool, Refusal, Rng, Route, Standing, Tenant, Time, Worker,
+    Affinity, Attempts, Health, Pool, Refusal, Rng, Selection, Tenant, TenantState, Time, Worker,
 };
 
 /// What a lease is for.
@@ -45,16 +45,16 @@ pub enum GaveUp {
 
 /// What stays the same across a request's attempts.
 #[derive(Clone)]
-pub(crate) struct Errand {
+pub(crate) struct RequestState {
     pub(crate) tenant: Arc<Tenant>,
     pub(crate) work: Work,
     pub(crate) tried: Attempts,
-    pub(crate) pace: Pace,
+    pub(crate) latency: LatencyEstimator,
 }
 
-impl Errand {
-    pub(crate) fn new(tenant: Arc<Tenant>, work: Work, pace: Pace) -> Self {
-        Self { tenant, work, tried: Attempts::default(), pace }
+impl RequestState {
+    pub(crate) fn new(tenant: Arc<Tenant>, work: Work, latency: LatencyEstimator) -> Self {
+        Self { tenant, work, tried: Attempts::default(), latency }
     }
 }
 
@@ -69,12 +69,12 @@ pub struct Lease<'a> {
 /// A lease on its way to another task. Unless it is attached again, its slot is never freed.
 #[must_use]
 pub struct Detached {
-    errand: Errand,
+    request_state: RequestState,
     place: usize,
     /// That of the place, kept here since the tenant's state is out of the cache when the answer comes.
     worker: usize,
     /// Its entry in the worker's ledger.
-    visit: Option<usize>,
+    attempt: Option<usize>,
     /// When it was sent, if the wait for the answer says something about the worker.
     sent: Option<Time>,
     /// Another worker has taken over, so its latency says nothing about the tenant.
@@ -91,50 +91,50 @@ impl Pool {
     #[inline(always)]
     pub(crate) fn dispatch(
         &self,
-        errand: Errand,
+        request_state: RequestState,
         affinity: Affinity<'_>,
         now: Time,
         rng: &mut Rng,
-    ) -> Route<'_> {
-        let choice = Choice::new(self, &errand).with_affinity(affinity);
-        match if choice.must_queue() { Err(NoPlace::Full) } else { choice.reserve(rng) } {
-            Ok(place) => Route::To(self.lease(errand, place)),
-            Err(NoPlace::Full) => self.enqueue(errand, now),
-            Err(NoPlace::Dead) => Route::Refuse(Refusal::NoLiveWorker),
+    ) -> Selection<'_> {
+        let picker = Picker::new(self, &request_state).with_affinity(affinity);
+        match if picker.must_queue() { Err(NoMember::Full) } else { picker.reserve(rng) } {
+            Ok(place) => Selection::To(self.lease(request_state, place)),
+            Err(NoMember::Full) => self.enqueue(request_state, now),
+            Err(NoMember::Dead) => Selection::Refuse(Refusal::NoLiveWorker),
         }
     }
 
     /// For a slot that has been taken.
     #[inline]
-    pub(crate) fn lease(&self, errand: Errand, place: usize) -> Lease<'_> {
-        let worker = errand.tenant.places[place].worker();
+    pub(crate) fn lease(&self, request_state: RequestState, place: usize) -> Lease<'_> {
+        let worker = request_state.tenant.places[place].worker();
         self.attach(Detached {
-            errand,
+            request_state,
             place,
             worker,
-            visit: None,
+            attempt: None,
             sent: None,
             is_abandoned: false,
         })
     }
 
     #[inline]
-    pub(crate) fn take_slot(&self, errand: &Errand, place: usize) -> bool {
-        let place = &errand.tenant.places[place];
-        let taken = self.workers()[place.worker()].reserve(errand.work);
+    pub(crate) fn take_slot(&self, request_state: &RequestState, place: usize) -> bool {
+        let place = &request_state.tenant.places[place];
+        let taken = self.workers()[place.worker()].reserve(request_state.work);
         if taken {
-            place.held.fetch_add(u32::from(errand.work == Work::Request), Relaxed);
-            errand.tenant.lineage.in_flight.fetch_add(1, Relaxed);
+            place.held.fetch_add(u32::from(request_state.work == Work::Request), Relaxed);
+            request_state.tenant.counters.in_flight.fetch_add(1, Relaxed);
         }
         taken
     }
 
     #[inline]
-    fn free_slot(&self, errand: &Errand, place: usize) {
-        let place = &errand.tenant.places[place];
-        errand.tenant.lineage.in_flight.fetch_sub(1, Relaxed);
-        self.workers()[place.worker()].release(errand.work);
-        if errand.work == Work::Request {
+    fn free_slot(&self, request_state: &RequestState, place: usize) {
+        let place = &request_state.tenant.places[place];
+        request_state.tenant.counters.in_flight.fetch_sub(1, Relaxed);
+        self.workers()[place.worker()].release(request_state.work);
+        if request_state.work == Work::Request {
             place.held.fetch_sub(1, Relaxed);
             self.serve_queue(place.worker());
         }
@@ -151,62 +151,71 @@ impl<'a> Lease<'a> {
     /// The request is leaving for the worker. It is `timed` if the worker then has all of it.
     /// Returns how long it may take before it is overdue, if that is known.
     pub fn sent(&mut self, now: Time, timed: bool) -> Option<Duration> {
-        let (condition, held) = (&mut *self.state().condition.lock(), &mut self.held);
-        let patience = condition.feedback.patience(&held.errand.pace).filter(|_| timed);
-        let due = patience.map(|patience| {
-            (now + held.errand.pace.usual().unwrap_or(patience / 2), now + patience)
+        let (worker_stats, held) = (&mut *self.state().stats.lock(), &mut self.held);
+        let overdue_after =
+            worker_stats.feedback.overdue_after(&held.request_state.latency).filter(|_| timed);
+        let due = overdue_after.map(|overdue_after| {
+            (
+                now + held.request_state.latency.usual().unwrap_or(overdue_after / 2),
+                now + overdue_after,
+            )
         });
-        if let Some(earlier) = held.visit {
-            condition.ledger.cancel(earlier);
+        if let Some(earlier) = held.attempt {
+            worker_stats.attempt_log.cancel(earlier);
         }
-        let visit = Visit {
-            tenant: held.errand.tenant.clone(),
+        let attempt = Attempt {
+            tenant: held.request_state.tenant.clone(),
             start: now,
             end: Time::NEVER,
             due,
-            is_retry: held.errand.tried.has_reached_a_worker(),
+            is_retry: held.request_state.tried.has_reached_a_worker(),
             broke: false,
         };
-        (held.visit, held.sent) = (Some(condition.ledger.open(visit)), timed.then_some(now));
-        patience
+        (held.attempt, held.sent) =
+            (Some(worker_stats.attempt_log.open(attempt)), timed.then_some(now));
+        overdue_after
     }
 
     /// The worker has begun to answer. The answer is good if its status is below 500.
     pub fn answered(&mut self, now: Time, is_good: bool) {
         let (worker, held) = (self.state(), &mut self.held);
         let latency = held.sent.take().map(|sent| now.since(sent));
-        let condition = &mut *worker.condition.lock();
-        let was_overdue = latency > condition.feedback.patience(&held.errand.pace);
+        let worker_stats = &mut *worker.stats.lock();
+        let was_overdue =
+            latency > worker_stats.feedback.overdue_after(&held.request_state.latency);
         let troubled = was_overdue
-            && (condition.ledger.was_stalled_lately(now) || condition.feedback.is_slow());
-        if let Some(visit) = held.visit {
-            condition.ledger.answer(visit, now);
+            && (worker_stats.attempt_log.was_stalled_lately(now)
+                || worker_stats.feedback.is_slow());
+        if let Some(attempt) = held.attempt {
+            worker_stats.attempt_log.answer(attempt, now);
             if worker.is_stalled() {
                 worker.stalled.store(false, Relaxed);
             }
         }
         if let Some(latency) = latency {
-            condition.feedback.learn(latency, &held.errand.pace);
+            worker_stats.feedback.learn(latency, &held.request_state.latency);
         }
         if !held.is_abandoned {
-            let habits = &mut *held.errand.tenant.habits.lock();
-            habits.gate.count_response(is_good);
-            habits.demand.count_answer(is_good);
-            latency.inspect(|&latency| habits.pace.learn(latency, troubled));
+            let stats = &mut *held.request_state.tenant.stats.lock();
+            stats.limiter.count_response(is_good);
+            stats.demand.count_answer(is_good);
+            latency.inspect(|&latency| stats.latency.learn(latency, troubled));
         }
     }
 
     /// The worker is done with it. The place is still held until the lease is dropped.
     pub fn finished(&mut self, now: Time) {
-        self.close_visit(now, false);
+        self.close_attempt(now, false);
     }
 
     /// The request became a long-lived stream: give back its slot.
     pub fn become_stream(&mut self) {
-        let as_stream = Errand { work: Work::Stream, ..self.held.errand.clone() };
+        let as_stream = RequestState { work: Work::Stream, ..self.held.request_state.clone() };
         if self.pool.take_slot(&as_stream, self.held.place) {
-            self.pool
-                .free_slot(&std::mem::replace(&mut self.held.errand, as_stream), self.held.place);
+            self.pool.free_slot(
+                &std::mem::replace(&mut self.held.request_state, as_stream),
+                self.held.place,
+            );
         }
     }
 
@@ -216,55 +225,55 @@ impl<'a> Lease<'a> {
         failure: Failure,
         now: Time,
         rng: &mut Rng,
-    ) -> Result<Route<'a>, GaveUp> {
-        match (failure, self.held.visit) {
-            (Failure::Refused | Failure::Unsent, Some(visit)) => {
-                self.held.visit = None;
-                self.state().condition.lock().ledger.cancel(visit);
+    ) -> Result<Selection<'a>, GaveUp> {
+        match (failure, self.held.attempt) {
+            (Failure::Refused | Failure::Unsent, Some(attempt)) => {
+                self.held.attempt = None;
+                self.state().stats.lock().attempt_log.cancel(attempt);
             }
-            _ => self.close_visit(now, true),
+            _ => self.close_attempt(now, true),
         }
-        let (pool, errand) = (self.pool, self.next_errand(failure)?);
+        let (pool, request_state) = (self.pool, self.next_request_state(failure)?);
         drop(self);
-        if failure == Failure::Replayable && !errand.tenant.budget.spend() {
+        if failure == Failure::Replayable && !request_state.tenant.budget.spend() {
             return Err(GaveUp::OutOfBudget);
         }
-        Ok(pool.dispatch(errand, Affinity::NONE, now, rng))
+        Ok(pool.dispatch(request_state, Affinity::NONE, now, rng))
     }
 
     /// For a replayable request that is overdue. If its worker is stalled, slow or down and a sound
     /// one has room, gives a lease there. This lease must then be kept until its worker answers.
-    pub fn rescue(&mut self, rng: &mut Rng) -> Option<Self> {
+    pub fn hedge(&mut self, rng: &mut Rng) -> Option<Self> {
         let worker = self.state();
         // A host that falls silent resets nothing, and one tenant's requests there are no stall.
         let is_lost = worker.is_stalled() || worker.health() == Health::Down;
-        if !is_lost && !worker.condition.lock().feedback.is_slow() {
+        if !is_lost && !worker.stats.lock().feedback.is_slow() {
             return None;
         }
-        let errand = self.next_errand(Failure::Replayable).ok()?;
-        let place = Choice::new(self.pool, &errand).reserve_better(rng)?;
-        let lease = self.pool.lease(errand, place);
-        self.held.is_abandoned = lease.held.errand.tenant.budget.spend();
+        let request_state = self.next_request_state(Failure::Replayable).ok()?;
+        let place = Picker::new(self.pool, &request_state).reserve_better(rng)?;
+        let lease = self.pool.lease(request_state, place);
+        self.held.is_abandoned = lease.held.request_state.tenant.budget.spend();
         self.held.is_abandoned.then_some(lease)
     }
 
     pub fn detach(mut self) -> Detached {
         self.is_released = true;
-        Detached { errand: self.held.errand.clone(), ..self.held }
+        Detached { request_state: self.held.request_state.clone(), ..self.held }
     }
 
-    fn next_errand(&self, failure: Failure) -> Result<Errand, GaveUp> {
-        let mut errand = self.held.errand.clone();
+    fn next_request_state(&self, failure: Failure) -> Result<RequestState, GaveUp> {
+        let mut request_state = self.held.request_state.clone();
         if failure == Failure::Final {
             Err(GaveUp::NotReplayable)
-        } else if errand.tenant.standing() == Standing::Quarantined {
+        } else if request_state.tenant.state() == TenantState::Quarantined {
             Err(GaveUp::Quarantined)
-        } else if errand.tried.push(
+        } else if request_state.tried.push(
             self.held.place,
             failure == Failure::Refused,
             &self.pool.spec.retry,
         ) {
-            Ok(errand)
+            Ok(request_state)
         } else {
             Err(GaveUp::OutOfAttempts)
         }
@@ -274,9 +283,9 @@ impl<'a> Lease<'a> {
         &self.pool.workers()[self.worker()]
     }
 
-    fn close_visit(&mut self, now: Time, broke: bool) {
-        if let Some(visit) = self.held.visit.take() {
-            self.state().condition.lock().ledger.close(visit, now, broke);
+    fn close_attempt(&mut self, now: Time, broke: bool) {
+        if let Some(attempt) = self.held.attempt.take() {
+            self.state().stats.lock().attempt_log.close(attempt, now, broke);
         }
     }
 }
@@ -284,10 +293,10 @@ impl<'a> Lease<'a> {
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
         if !self.is_released {
-            if self.held.visit.is_some() {
-                self.close_visit(self.pool.clock.get(), false);
+            if self.held.attempt.is_some() {
+                self.close_attempt(self.pool.clock.get(), false);
             }
-            self.pool.free_slot(&self.held.errand, self.held.place);
+            self.pool.free_slot(&self.held.request_state, self.held.place);
         }
     }
 }

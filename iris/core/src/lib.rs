@@ -6,6 +6,7 @@
 //! This crate is an implementation detail of `iris-ingress` and promises no stable API.
 
 mod admission;
+mod attempt_log;
 mod blame;
 mod event;
 mod feedback;
@@ -13,22 +14,21 @@ mod growth;
 mod health;
 mod host;
 mod lease;
-mod ledger;
 mod placement;
 mod pool;
 mod queue;
+mod reconfigure;
 mod retry;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod spec;
 mod steering;
-mod succession;
 mod tenant;
+mod tick;
 mod time;
-mod upkeep;
 mod worker;
 
-pub use admission::{AdmissionPolicy, Rate, Refusal, Route};
+pub use admission::{AdmissionPolicy, Rate, Refusal, Selection};
 pub use blame::{Case, Evidence, Exhibit, Mode, QuarantinePolicy, Verdict, Withheld};
 pub use event::{Event, Harm};
 pub use fastrand::Rng;
@@ -40,9 +40,9 @@ pub use placement::{Placement, Strategy};
 pub use pool::Pool;
 pub use queue::Ticket;
 pub use retry::{Attempts, RetryPolicy};
-pub use spec::{LayerSpec, Membership, PoolSpec, WorkerSpec};
+pub use spec::{LayerSpec, PoolSpec, Readiness, WorkerSpec};
 pub use steering::Affinity;
-pub use tenant::{Standing, Tenant, TenantPolicy};
+pub use tenant::{Tenant, TenantPolicy, TenantState};
+pub use tick::TICK;
 pub use time::Time;
-pub use upkeep::TICK;
 pub use worker::Worker;

@@ -77,12 +77,12 @@ impl Placement {
     /// All the tenant's workers, in the order in which steering prefers them: every layer's first
     /// rank, then every layer's second. Each tenant has its own order of layers.
     pub fn footprint(&self, tenant: &str, shard_size: usize) -> Vec<usize> {
-        self.reach(tenant, shard_size, shard_size).0
+        self.footprint_with_growth(tenant, shard_size, shard_size).0
     }
 
     /// The footprint followed by the ranks that growth may add, and the footprint's own length.
     /// A shard may grow to `grown_size`, but not past half of its layer.
-    pub(crate) fn reach(
+    pub(crate) fn footprint_with_growth(
         &self,
         tenant: &str,
         shard_size: usize,

@@ -4,24 +4,24 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::blame::Court;
+use crate::blame::Blame;
 use crate::growth::Growth;
 use crate::queue::Queue;
 use crate::retry::Budget;
-use crate::tenant::Reach;
+use crate::tenant::Footprint;
+use crate::tick::ActiveUsers;
 use crate::time::SharedTime;
-use crate::upkeep::Census;
 use crate::{
-    Health, Membership, Placement, PoolSpec, Probe, Tenant, TenantPolicy, Time, Worker, WorkerSpec,
+    Health, Placement, PoolSpec, Probe, Readiness, Tenant, TenantPolicy, Time, Worker, WorkerSpec,
 };
 
 /// In a new pool, workers are numbered layer after layer, in the order of the [`PoolSpec`].
 ///
-/// Locks are taken in this order: `court`, `queue`, `growth`, a worker's, a tenant's.
+/// Locks are taken in this order: `blame`, `queue`, `growth`, a worker's, a tenant's.
 pub struct Pool {
     pub(crate) spec: PoolSpec,
     /// Counts the pools that this one succeeds.
-    pub(crate) edition: u64,
+    pub(crate) version: u64,
     pub(crate) placement: Placement,
     /// As it would be if terminating workers had ranks. `None` if there are none.
     pub(crate) placement_with_all: Option<Placement>,
@@ -30,17 +30,17 @@ pub struct Pool {
     pub(crate) numbers: Vec<Vec<usize>>,
     /// The numbers that are not in use, and who had each last.
     pub(crate) departed: Vec<(usize, Weak<Worker>)>,
-    pub(crate) census: Arc<Census>,
+    pub(crate) active_users: Arc<ActiveUsers>,
     pub(crate) queue: Arc<Queue>,
     pub(crate) growth: Arc<Mutex<Growth>>,
-    pub(crate) court: Arc<Mutex<Court>>,
+    pub(crate) blame: Arc<Mutex<Blame>>,
     /// The time of the last tick, for what ends without saying when.
     pub(crate) clock: Arc<SharedTime>,
 }
 
 impl Pool {
     pub fn new(seed: &str, spec: &PoolSpec) -> Self {
-        Self::of(seed, &PoolSpec::default(), Vec::new(), Vec::new()).succeed(seed, spec)
+        Self::of(seed, &PoolSpec::default(), Vec::new(), Vec::new()).reconfigure(seed, spec)
     }
 
     pub(crate) fn of(
@@ -56,7 +56,7 @@ impl Pool {
                 workers[number].update(worker, slots);
             }
         }
-        let is_staying = |worker: &WorkerSpec| worker.condition != Membership::Terminating;
+        let is_staying = |worker: &WorkerSpec| worker.readiness != Readiness::Terminating;
         let place = |is_ranked: fn(&WorkerSpec) -> bool| {
             let layers = layers().map(|(layer, numbers)| {
                 let ranked = layer.workers.iter().zip(numbers).filter(|(w, _)| is_ranked(w));
@@ -67,16 +67,16 @@ impl Pool {
         let all_stay = spec.layers.iter().flat_map(|layer| &layer.workers).all(is_staying);
         Self {
             spec: spec.clone(),
-            edition: 0,
+            version: 0,
             placement: place(is_staying),
             placement_with_all: (!all_stay).then(|| place(|_| true)),
             workers,
             numbers,
             departed: Vec::new(),
-            census: Arc::default(),
+            active_users: Arc::default(),
             queue: Arc::default(),
             growth: Arc::default(),
-            court: Arc::default(),
+            blame: Arc::default(),
             clock: Arc::default(),
         }
     }
@@ -102,7 +102,7 @@ impl Pool {
     /// Places a tenant. The caller keeps the state while the tenant is active, and for as long as
     /// it [is held](Tenant::is_held). The pool itself keeps that of a tenant with a case against it.
     pub fn tenant(&self, name: &str, policy: TenantPolicy) -> Arc<Tenant> {
-        let known = self.court.lock().tenant(self.placement.tenant_hash(name));
+        let known = self.blame.lock().tenant(self.placement.tenant_hash(name));
         known.map_or_else(|| Arc::new(self.place(name, policy)), |known| self.renew(&known, policy))
     }
 
@@ -112,12 +112,13 @@ impl Pool {
     }
 
     pub fn is_ramping(&self, worker: usize, now: Time) -> bool {
-        self.workers[worker].condition.lock().ramp_share(now, self.spec.health.ramp) < 1.0
+        self.workers[worker].stats.lock().ramp_share(now, self.spec.health.ramp) < 1.0
     }
 
     pub(crate) fn place(&self, name: &str, policy: TenantPolicy) -> Tenant {
         let grown_size = self.spec.growth.max_shard_size(policy.shard_size);
-        let (mut workers, base_size) = self.placement.reach(name, policy.shard_size, grown_size);
+        let (mut workers, base_size) =
+            self.placement.footprint_with_growth(name, policy.shard_size, grown_size);
         let max_size = workers.len();
         let is_local = |&place: &usize| {
             self.spec.local_layer.as_deref() == Some(self.workers[workers[place]].layer())
@@ -127,9 +128,10 @@ impl Pool {
             let all = placement.footprint(name, policy.shard_size).into_iter();
             workers.extend(all.filter(|&worker| self.workers[worker].is_terminating()));
         }
-        let reach = Reach { edition: self.edition, workers, base_size, max_size, local };
+        let footprint_with_growth =
+            Footprint { version: self.version, workers, base_size, max_size, local };
         let id = self.placement.tenant_hash(name);
-        Tenant::new(name, id, policy, reach, Budget::new(&self.spec.retry))
+        Tenant::new(name, id, policy, footprint_with_growth, Budget::new(&self.spec.retry))
     }
 
     /// The slots of those of these workers that are in service. `None` if any has no limit.

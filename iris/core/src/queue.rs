@@ -13,9 +13,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use slab::Slab;
 
-use crate::lease::Errand;
-use crate::steering::Choice;
-use crate::{Lease, Pool, Refusal, Route, Tenant, Time};
+use crate::lease::RequestState;
+use crate::steering::Picker;
+use crate::{Lease, Pool, Refusal, Selection, Tenant, Time};
 
 /// By default a request waits this many of its tenant's usual latencies, within the bounds.
 const WAIT_IN_LATENCIES: f32 = 2.5;
@@ -42,7 +42,7 @@ struct Lines {
 }
 
 struct Waiter {
-    errand: Errand,
+    request_state: RequestState,
     /// The place where a slot has been taken for it.
     granted: Option<usize>,
     waker: Option<Waker>,
@@ -59,17 +59,17 @@ pub struct Ticket<'a> {
 
 impl Pool {
     #[cold]
-    pub(crate) fn enqueue(&self, errand: Errand, now: Time) -> Route<'_> {
-        let tenant = errand.tenant.clone();
-        let usual = (errand.pace.mean * WAIT_IN_LATENCIES).clamp(MIN_WAIT, MAX_WAIT);
+    pub(crate) fn enqueue(&self, request_state: RequestState, now: Time) -> Selection<'_> {
+        let tenant = request_state.tenant.clone();
+        let usual = (request_state.latency.mean * WAIT_IN_LATENCIES).clamp(MIN_WAIT, MAX_WAIT);
         let wait = self.spec.admission.wait.unwrap_or_else(|| Duration::from_secs_f32(usual));
-        let key = if wait.is_zero() { None } else { self.queue.join(errand) };
+        let key = if wait.is_zero() { None } else { self.queue.join(request_state) };
         if key.is_none() {
-            return Route::Refuse(self.shed(&tenant));
+            return Selection::Refuse(self.shed(&tenant));
         }
         // A slot may have been freed since the request looked.
         tenant.footprint().for_each(|worker| self.serve_queue(worker));
-        Route::Wait(Ticket { pool: self, key, deadline: now + wait })
+        Selection::Wait(Ticket { pool: self, key, deadline: now + wait })
     }
 
     /// Hands out what room a worker has.
@@ -86,7 +86,7 @@ impl Pool {
             let (tenant, keys) = &state.lines[line];
             let waiter = &mut state.waiters[keys[turn]];
             let has_share = self.has_share(&tenant.places[place], &self.workers()[worker]);
-            if !has_share || !self.take_slot(&waiter.errand, place) {
+            if !has_share || !self.take_slot(&waiter.request_state, place) {
                 break;
             }
             waiter.granted = Some(place);
@@ -102,7 +102,7 @@ impl Pool {
         let candidates = state.lines.iter().enumerate().filter_map(|(line, (tenant, keys))| {
             let place = tenant.footprint().position(|own| own == worker)?;
             let may_go =
-                |&key: &usize| Choice::new(self, &state.waiters[key].errand).may_use(place);
+                |&key: &usize| Picker::new(self, &state.waiters[key].request_state).may_use(place);
             // Only requests that were tried there differ from the first, and those are few.
             let turn = keys.iter().take(8).position(may_go)?;
             // The share that it would have with the slot at stake. A first slot goes before all.
@@ -125,19 +125,19 @@ impl Pool {
 }
 
 impl Queue {
-    fn join(&self, errand: Errand) -> Option<usize> {
+    fn join(&self, request_state: RequestState) -> Option<usize> {
         let Lines { lines, waiters } = &mut *self.state.lock();
-        let known = lines.iter().position(|(tenant, _)| Arc::ptr_eq(tenant, &errand.tenant));
+        let known = lines.iter().position(|(tenant, _)| Arc::ptr_eq(tenant, &request_state.tenant));
         if known.map_or(lines.len() == MAX_LINES, |line| lines[line].1.len() == MAX_LINE) {
             return None;
         }
         let line = known.unwrap_or_else(|| {
-            lines.push((errand.tenant.clone(), VecDeque::new()));
+            lines.push((request_state.tenant.clone(), VecDeque::new()));
             lines.len() - 1
         });
-        errand.tenant.queued.fetch_add(1, Relaxed);
+        request_state.tenant.queued.fetch_add(1, Relaxed);
         self.in_use.store(true, SeqCst);
-        let key = waiters.insert(Waiter { errand, granted: None, waker: None });
+        let key = waiters.insert(Waiter { request_state, granted: None, waker: None });
         lines[line].1.push_back(key);
         Some(key)
     }
@@ -158,7 +158,7 @@ impl Queue {
         let waiter = state.waiters.remove(key);
         if waiter.granted.is_none()
             && let Some(line) =
-                state.lines.iter().position(|(t, _)| Arc::ptr_eq(t, &waiter.errand.tenant))
+                state.lines.iter().position(|(t, _)| Arc::ptr_eq(t, &waiter.request_state.tenant))
             && let Some(turn) = state.lines[line].1.iter().position(|&other| other == key)
         {
             self.remove(state, line, turn);
@@ -188,10 +188,10 @@ impl<'a> Ticket<'a> {
     }
 
     fn leave(&mut self) -> Option<Result<Lease<'a>, Arc<Tenant>>> {
-        let Waiter { errand, granted, .. } = self.pool.queue.leave(self.key.take()?);
+        let Waiter { request_state, granted, .. } = self.pool.queue.leave(self.key.take()?);
         Some(match granted {
-            Some(place) => Ok(self.pool.lease(errand, place)),
-            None => Err(errand.tenant),
+            Some(place) => Ok(self.pool.lease(request_state, place)),
+            None => Err(request_state.tenant),
         })
     }
 }

@@ -30,12 +30,12 @@ pub struct WorkerSpec {
     pub capacity: Option<u32>,
     /// When this changes, another process has taken the id, and nothing learnt applies to it.
     pub incarnation: u64,
-    pub condition: Membership,
+    pub readiness: Readiness,
 }
 
 /// What whoever lists a worker says of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Membership {
+pub enum Readiness {
     #[default]
     Ready,
     /// It keeps its rank, and gets no traffic.

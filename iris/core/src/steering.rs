@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::lease::Errand;
-use crate::tenant::Place;
-use crate::{Pool, Rng, Standing, Tenant, Work, Worker};
+use crate::lease::RequestState;
+use crate::tenant::ShardMember;
+use crate::{Pool, Rng, Tenant, TenantState, Work, Worker};
 
 /// A quiet tenant keeps to this many workers, so a request that kills slowly reaches few.
 const MIN_WINDOW: usize = 2;
@@ -31,16 +31,16 @@ impl Affinity<'_> {
     pub const NONE: Self = Self { session: None, has_idle_connection: None };
 }
 
-pub(crate) enum NoPlace {
+pub(crate) enum NoMember {
     /// Waiting may help.
     Full,
     Dead,
 }
 
 /// One choice of a place in a tenant's footprint. Places are named by their position in it.
-pub(crate) struct Choice<'a> {
+pub(crate) struct Picker<'a> {
     pool: &'a Pool,
-    errand: &'a Errand,
+    request_state: &'a RequestState,
     tenant: &'a Tenant,
     is_pinned: bool,
     affinity: Affinity<'a>,
@@ -48,18 +48,18 @@ pub(crate) struct Choice<'a> {
 
 /// A place with its worker, looked up once for all that is asked about it.
 #[derive(Clone, Copy)]
-struct Spot<'a> {
+struct Candidate<'a> {
     position: usize,
-    place: &'a Place,
+    place: &'a ShardMember,
     worker: &'a Worker,
 }
 
-impl<'a> Choice<'a> {
+impl<'a> Picker<'a> {
     #[inline]
-    pub(crate) fn new(pool: &'a Pool, errand: &'a Errand) -> Self {
-        let tenant = &*errand.tenant;
+    pub(crate) fn new(pool: &'a Pool, request_state: &'a RequestState) -> Self {
+        let tenant = &*request_state.tenant;
         let is_pinned = tenant.is_pinned.load(Relaxed);
-        Self { pool, errand, tenant, is_pinned, affinity: Affinity::NONE }
+        Self { pool, request_state, tenant, is_pinned, affinity: Affinity::NONE }
     }
 
     #[inline]
@@ -71,22 +71,22 @@ impl<'a> Choice<'a> {
     /// a suspect's overflow nor the last resort, and steady traffic would keep the line from ending.
     #[inline]
     pub(crate) fn must_queue(&self) -> bool {
-        self.errand.work == Work::Request
+        self.request_state.work == Work::Request
             && self.tenant.queued() > 0
-            && !(self.is_pinned && self.tenant.standing() == Standing::Suspect)
+            && !(self.is_pinned && self.tenant.state() == TenantState::Suspect)
             && self.has_usable()
     }
 
     /// Chooses a place and takes a slot there.
     #[inline]
-    pub(crate) fn reserve(&self, rng: &mut Rng) -> Result<usize, NoPlace> {
+    pub(crate) fn reserve(&self, rng: &mut Rng) -> Result<usize, NoMember> {
         loop {
             let place = match self.choose_among_best(rng) {
                 Some(place) => place,
                 None => self.choose_among_rest(rng)?,
             };
             // Otherwise another thread took its last slot.
-            if self.pool.take_slot(self.errand, place) {
+            if self.pool.take_slot(self.request_state, place) {
                 return Ok(place);
             }
         }
@@ -94,15 +94,18 @@ impl<'a> Choice<'a> {
 
     /// For a request that is overdue where it is: only a worker in good shape is worth the move.
     pub(crate) fn reserve_better(&self, rng: &mut Rng) -> Option<usize> {
-        let is_sound = |spot: Spot<'_>| !spot.worker.condition.lock().feedback.is_slow();
-        let place =
-            self.pick(self.footprint(), |spot| self.is_safe(spot) && is_sound(spot), rng)?;
-        self.pool.take_slot(self.errand, place).then_some(place)
+        let is_sound = |candidate: Candidate<'_>| !candidate.worker.stats.lock().feedback.is_slow();
+        let place = self.pick(
+            self.footprint(),
+            |candidate| self.is_safe(candidate) && is_sound(candidate),
+            rng,
+        )?;
+        self.pool.take_slot(self.request_state, place).then_some(place)
     }
 
     /// Whether the request could be served there, if there were room.
     pub(crate) fn may_use(&self, place: usize) -> bool {
-        self.is_usable(self.spot(place))
+        self.is_usable(self.candidate(place))
     }
 
     /// Nearly every choice ends here.
@@ -118,14 +121,14 @@ impl<'a> Choice<'a> {
         if !local.is_empty() {
             let local = local.iter().map(|&place| place as usize);
             let local = local.filter(|place| footprint.contains(place));
-            if let Some(place) = self.pick(local, |spot| self.is_best(spot, draw), rng) {
+            if let Some(place) = self.pick(local, |candidate| self.is_best(candidate, draw), rng) {
                 return Some(place);
             }
         }
         self.pick(
             footprint,
             #[inline(always)]
-            |spot| self.is_best(spot, draw),
+            |candidate| self.is_best(candidate, draw),
             rng,
         )
     }
@@ -133,39 +136,42 @@ impl<'a> Choice<'a> {
     #[cold]
     fn safe_place_at(&self, worker: usize) -> Option<usize> {
         let place = self.tenant.footprint().position(|candidate| candidate == worker)?;
-        self.is_safe(self.spot(place)).then_some(place)
+        self.is_safe(self.candidate(place)).then_some(place)
     }
 
     #[cold]
-    fn choose_among_rest(&self, rng: &mut Rng) -> Result<usize, NoPlace> {
+    fn choose_among_rest(&self, rng: &mut Rng) -> Result<usize, NoMember> {
         let mut among =
-            |is_fit: &dyn Fn(Spot<'_>) -> bool| self.pick(self.footprint(), is_fit, rng);
-        let chosen = among(&|spot| self.is_safe(spot) && self.is_in_new_layer(spot))
-            .or_else(|| among(&|spot| self.is_safe(spot)))
-            .or_else(|| among(&|spot| self.is_usable(spot) && self.has_room(spot)));
+            |is_fit: &dyn Fn(Candidate<'_>) -> bool| self.pick(self.footprint(), is_fit, rng);
+        let chosen = among(&|candidate| self.is_safe(candidate) && self.is_in_new_layer(candidate))
+            .or_else(|| among(&|candidate| self.is_safe(candidate)))
+            .or_else(|| among(&|candidate| self.is_usable(candidate) && self.has_room(candidate)));
         chosen.map_or_else(|| self.last_resort(rng), Ok)
     }
 
-    fn last_resort(&self, rng: &mut Rng) -> Result<usize, NoPlace> {
+    fn last_resort(&self, rng: &mut Rng) -> Result<usize, NoMember> {
         let tenant = self.tenant;
-        let is_live = |spot: Spot<'_>| self.is_untried(spot) && spot.worker.in_service();
-        let is_open = |spot: Spot<'_>| is_live(spot) && self.has_room(spot);
-        let has_live = self.footprint().any(|place| is_live(self.spot(place)));
-        if !has_live && tenant.standing() != Standing::Quarantined {
+        let is_live =
+            |candidate: Candidate<'_>| self.is_untried(candidate) && candidate.worker.in_service();
+        let is_open = |candidate: Candidate<'_>| is_live(candidate) && self.has_room(candidate);
+        let has_live = self.footprint().any(|place| is_live(self.candidate(place)));
+        if !has_live && tenant.state() != TenantState::Quarantined {
             let terminating = tenant.max_size..tenant.places.len();
-            return self.pick(terminating, is_open, rng).ok_or(NoPlace::Dead);
+            return self.pick(terminating, is_open, rng).ok_or(NoMember::Dead);
         }
-        let chosen = match (self.is_pinned, tenant.standing(), self.has_usable()) {
-            (true, Standing::Quarantined, false) => return Err(NoPlace::Dead),
+        let chosen = match (self.is_pinned, tenant.state(), self.has_usable()) {
+            (true, TenantState::Quarantined, false) => return Err(NoMember::Dead),
             // A suspect may be innocent, and need more than its pins hold.
-            (true, Standing::Suspect, true) => {
-                self.pick(self.footprint(), |spot| is_open(spot) && !spot.worker.is_stalled(), rng)
-            }
+            (true, TenantState::Suspect, true) => self.pick(
+                self.footprint(),
+                |candidate| is_open(candidate) && !candidate.worker.is_stalled(),
+                rng,
+            ),
             // A stall is only a guess, and no tenant may put a live worker out of use.
             (false, _, false) => self.pick(self.footprint(), is_open, rng),
             _ => None,
         };
-        chosen.ok_or(if has_live { NoPlace::Full } else { NoPlace::Dead })
+        chosen.ok_or(if has_live { NoMember::Full } else { NoMember::Dead })
     }
 
     /// The better of two from the first of `places` that are fit. Their number grows with the
@@ -174,16 +180,16 @@ impl<'a> Choice<'a> {
     fn pick(
         &self,
         places: impl Iterator<Item = usize> + Clone,
-        is_fit: impl Fn(Spot<'_>) -> bool,
+        is_fit: impl Fn(Candidate<'_>) -> bool,
         rng: &mut Rng,
     ) -> Option<usize> {
         let width = MIN_WINDOW + self.tenant.in_flight() as usize / 2;
         // Testing a place is most of the work, and nearly every window fits in here.
         let (mut front, mut size) = ([(0, 0); 8], 0);
-        for spot in places.clone().map(|place| self.spot(place)) {
-            if is_fit(spot) {
+        for candidate in places.clone().map(|place| self.candidate(place)) {
+            if is_fit(candidate) {
                 if let Some(noted) = front.get_mut(size) {
-                    *noted = spot.with_load();
+                    *noted = candidate.with_load();
                 }
                 size += 1;
                 if size == width {
@@ -197,8 +203,10 @@ impl<'a> Choice<'a> {
         let first = rng.usize(..size);
         let second = first + rng.usize(1..size);
         let second = second.checked_sub(size).unwrap_or(second);
-        let fit =
-            places.map(|place| self.spot(place)).filter(|&spot| is_fit(spot)).map(Spot::with_load);
+        let fit = places
+            .map(|place| self.candidate(place))
+            .filter(|&candidate| is_fit(candidate))
+            .map(Candidate::with_load);
         // Other threads may have shortened the window meanwhile.
         let beyond = |n| fit.clone().nth(n).unwrap_or(front[0]);
         let [first, second] =
@@ -220,7 +228,7 @@ impl<'a> Choice<'a> {
         let has_idle_connection =
             |(place, _): (u32, u32)| has_idle(self.tenant.places[place as usize].worker());
 
-        let capacity = self.spot(heavier.0 as usize).worker.capacity().unwrap_or(0);
+        let capacity = self.candidate(heavier.0 as usize).worker.capacity().unwrap_or(0);
         let is_close = heavier.1 - lighter.1 <= (capacity / EQUAL_LOAD_DIVISOR).max(1);
         // A quiet tenant that keeps to its first worker keeps one connection busy, and lets the other go.
         let is_first = heavier.0 < lighter.0 && self.tenant.in_flight() == 0;
@@ -241,46 +249,50 @@ impl<'a> Choice<'a> {
     }
 
     #[inline]
-    fn spot(&self, position: usize) -> Spot<'a> {
+    fn candidate(&self, position: usize) -> Candidate<'a> {
         let place = &self.tenant.places[position];
-        Spot { position, place, worker: &self.pool.workers()[place.worker()] }
+        Candidate { position, place, worker: &self.pool.workers()[place.worker()] }
     }
 
     #[inline(always)]
-    fn is_best(&self, spot: Spot<'_>, draw: f32) -> bool {
-        self.is_safe(spot) && self.is_in_new_layer(spot) && draw < spot.worker.share()
+    fn is_best(&self, candidate: Candidate<'_>, draw: f32) -> bool {
+        self.is_safe(candidate)
+            && self.is_in_new_layer(candidate)
+            && draw < candidate.worker.share()
     }
 
     #[inline(always)]
-    fn is_safe(&self, spot: Spot<'_>) -> bool {
-        self.is_usable(spot) && self.has_room(spot) && !spot.is_anothers()
+    fn is_safe(&self, candidate: Candidate<'_>) -> bool {
+        self.is_usable(candidate) && self.has_room(candidate) && !candidate.is_anothers()
     }
 
     #[inline]
-    fn is_usable(&self, spot: Spot<'_>) -> bool {
-        self.is_untried(spot)
-            && spot.worker.is_responsive()
-            && (!self.is_pinned || spot.place.pinned.load(Relaxed))
+    fn is_usable(&self, candidate: Candidate<'_>) -> bool {
+        self.is_untried(candidate)
+            && candidate.worker.is_responsive()
+            && (!self.is_pinned || candidate.place.pinned.load(Relaxed))
     }
 
     #[inline]
-    fn has_room(&self, spot: Spot<'_>) -> bool {
-        self.errand.work == Work::Stream || self.pool.has_share(spot.place, spot.worker)
+    fn has_room(&self, candidate: Candidate<'_>) -> bool {
+        self.request_state.work == Work::Stream
+            || self.pool.has_share(candidate.place, candidate.worker)
     }
 
     #[inline]
-    fn is_untried(&self, spot: Spot<'_>) -> bool {
-        self.errand.tried.places().iter().all(|&tried| tried != spot.position)
+    fn is_untried(&self, candidate: Candidate<'_>) -> bool {
+        self.request_state.tried.places().iter().all(|&tried| tried != candidate.position)
     }
 
     #[inline]
-    fn is_in_new_layer(&self, spot: Spot<'_>) -> bool {
-        let is_elsewhere = |&tried| self.spot(tried).worker.layer_hash != spot.worker.layer_hash;
-        self.errand.tried.places().iter().all(is_elsewhere)
+    fn is_in_new_layer(&self, candidate: Candidate<'_>) -> bool {
+        let is_elsewhere =
+            |&tried| self.candidate(tried).worker.layer_hash != candidate.worker.layer_hash;
+        self.request_state.tried.places().iter().all(is_elsewhere)
     }
 }
 
-impl Spot<'_> {
+impl Candidate<'_> {
     #[inline]
     fn with_load(self) -> (u32, u32) {
         (self.position as u32, self.worker.load())

@@ -6,8 +6,8 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::admission::Gate;
-use crate::feedback::Pace;
+use crate::admission::Limiter;
+use crate::feedback::LatencyEstimator;
 use crate::growth::Demand;
 use crate::retry::Budget;
 use crate::{Rate, Time};
@@ -33,7 +33,7 @@ impl TenantPolicy {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum TenantState {
     Normal,
     Probation,
     Suspect,
@@ -45,21 +45,21 @@ pub enum Standing {
 #[repr(C)]
 pub struct Tenant {
     /// That of the pool which it is placed in, or zero once newer state has taken over.
-    pub(crate) edition: AtomicU64,
+    pub(crate) version: AtomicU64,
     /// Its footprint in steering order, the ranks that growth may add, and its last resort.
-    pub(crate) places: Box<[Place]>,
+    pub(crate) places: Box<[ShardMember]>,
     /// How many places the footprint has now.
     pub(crate) size: AtomicUsize,
-    pub(crate) lineage: Arc<Lineage>,
+    pub(crate) counters: Arc<SharedCounters>,
     pub(crate) budget: Budget,
     pub(crate) queued: AtomicU32,
-    standing: AtomicU8,
+    state: AtomicU8,
     /// It is kept to the places that are marked.
     pub(crate) is_pinned: AtomicBool,
     /// The positions of its places in a sidecar's own layer.
     pub(crate) local: Box<[u32]>,
     name: Arc<str>,
-    pub(crate) habits: Mutex<Habits>,
+    pub(crate) stats: Mutex<TenantStats>,
     pub(crate) policy: TenantPolicy,
     pub(crate) id: u64,
     /// How many places the footprint has at first, and at most.
@@ -69,15 +69,15 @@ pub struct Tenant {
 
 /// What all of a tenant's states share, as its policy and its pool change.
 #[derive(Debug, Default)]
-pub(crate) struct Lineage {
+pub(crate) struct SharedCounters {
     pub(crate) in_flight: AtomicU32,
     /// Empty while there has been only one.
     latest: Mutex<Weak<Tenant>>,
 }
 
 /// A tenant's workers in one pool, as [`Tenant`] keeps them.
-pub(crate) struct Reach {
-    pub(crate) edition: u64,
+pub(crate) struct Footprint {
+    pub(crate) version: u64,
     pub(crate) workers: Vec<usize>,
     pub(crate) base_size: usize,
     pub(crate) max_size: usize,
@@ -86,7 +86,7 @@ pub(crate) struct Reach {
 
 /// A tenant's relation to one of its workers.
 #[derive(Debug)]
-pub(crate) struct Place {
+pub(crate) struct ShardMember {
     worker: u32,
     /// The slots that it holds there.
     pub(crate) held: AtomicU32,
@@ -97,13 +97,13 @@ pub(crate) struct Place {
 
 /// What is learnt from its traffic.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Habits {
-    pub(crate) gate: Gate,
-    pub(crate) pace: Pace,
+pub(crate) struct TenantStats {
+    pub(crate) limiter: Limiter,
+    pub(crate) latency: LatencyEstimator,
     pub(crate) demand: Demand,
 }
 
-impl Place {
+impl ShardMember {
     pub(crate) fn worker(&self) -> usize {
         self.worker as usize
     }
@@ -114,10 +114,10 @@ impl Tenant {
         name: &str,
         id: u64,
         policy: TenantPolicy,
-        Reach { edition, workers, base_size, max_size, local }: Reach,
+        Footprint { version, workers, base_size, max_size, local }: Footprint,
         budget: Budget,
     ) -> Self {
-        let place = |worker| Place {
+        let place = |worker| ShardMember {
             worker: worker as u32,
             held: 0.into(),
             pinned: false.into(),
@@ -130,15 +130,15 @@ impl Tenant {
             places: workers.into_iter().map(place).collect(),
             base_size,
             size: base_size.into(),
-            edition: edition.into(),
+            version: version.into(),
             max_size,
             local,
-            lineage: Arc::default(),
+            counters: Arc::default(),
             queued: 0.into(),
-            standing: AtomicU8::new(Standing::Normal as u8),
+            state: AtomicU8::new(TenantState::Normal as u8),
             is_pinned: false.into(),
             budget,
-            habits: Mutex::default(),
+            stats: Mutex::default(),
         }
     }
 
@@ -148,17 +148,17 @@ impl Tenant {
 
     /// The numbers of its workers, in steering order, with any that it has grown into.
     pub fn footprint(&self) -> impl ExactSizeIterator<Item = usize> + Clone {
-        self.active_places().iter().map(Place::worker)
+        self.active_places().iter().map(ShardMember::worker)
     }
 
     /// The workers that it is kept to as a suspect or in quarantine.
     pub fn pins(&self) -> impl Iterator<Item = usize> + Clone {
-        self.places.iter().filter(|place| place.pinned.load(Relaxed)).map(Place::worker)
+        self.places.iter().filter(|place| place.pinned.load(Relaxed)).map(ShardMember::worker)
     }
 
     /// Its requests and streams that are at workers now.
     pub fn in_flight(&self) -> u32 {
-        self.lineage.in_flight.load(Relaxed)
+        self.counters.in_flight.load(Relaxed)
     }
 
     /// Its requests that wait for a slot.
@@ -168,55 +168,59 @@ impl Tenant {
 
     /// The mean of its latest answers.
     pub fn latency(&self) -> Option<std::time::Duration> {
-        let mean = self.habits.lock().pace.mean;
+        let mean = self.stats.lock().latency.mean;
         std::time::Duration::try_from_secs_f32(mean).ok().filter(|_| mean > 0.0)
     }
 
-    pub fn standing(&self) -> Standing {
-        use Standing::*;
-        [Normal, Probation, Suspect, Quarantined][usize::from(self.standing.load(Relaxed))]
+    pub fn state(&self) -> TenantState {
+        use TenantState::*;
+        [Normal, Probation, Suspect, Quarantined][usize::from(self.state.load(Relaxed))]
     }
 
     /// Whether the caller must keep its one reference: something else needs this state or an earlier
     /// one, or forgetting it would refill the rate limit before its time.
     pub fn is_held(self: &Arc<Self>, now: Time) -> bool {
         Arc::strong_count(self) > 1
-            || Arc::strong_count(&self.lineage) > 1
-            || now < self.habits.lock().gate.refilled_at
+            || Arc::strong_count(&self.counters) > 1
+            || now < self.stats.lock().limiter.refilled_at
     }
 
     pub(crate) fn latest(self: &Arc<Self>) -> Arc<Self> {
-        self.lineage.latest.lock().upgrade().unwrap_or_else(|| self.clone())
+        self.counters.latest.lock().upgrade().unwrap_or_else(|| self.clone())
     }
 
     pub(crate) fn is_placed_like(&self, other: &Self) -> bool {
         let shape = |t: &Self| (t.id, t.policy, t.base_size, t.max_size);
         shape(self) == shape(other)
             && self.local == other.local
-            && self.places.iter().map(Place::worker).eq(other.places.iter().map(Place::worker))
+            && self
+                .places
+                .iter()
+                .map(ShardMember::worker)
+                .eq(other.places.iter().map(ShardMember::worker))
     }
 
     pub(crate) fn inherit(&mut self, earlier: &Arc<Self>) {
-        *earlier.lineage.latest.lock() = Arc::downgrade(earlier);
+        *earlier.counters.latest.lock() = Arc::downgrade(earlier);
         let grown = earlier.footprint().len() - earlier.base_size;
         self.size = (self.base_size + grown).min(self.max_size).into();
-        self.lineage = earlier.lineage.clone();
+        self.counters = earlier.counters.clone();
         self.budget = earlier.budget.copy();
-        self.habits = Mutex::new(earlier.habits.lock().clone());
-        self.set_standing(earlier.standing());
+        self.stats = Mutex::new(earlier.stats.lock().clone());
+        self.set_state(earlier.state());
     }
 
     pub(crate) fn hand_over(&self, next: &Arc<Self>) {
-        *self.lineage.latest.lock() = Arc::downgrade(next);
-        self.edition.store(0, Relaxed);
+        *self.counters.latest.lock() = Arc::downgrade(next);
+        self.version.store(0, Relaxed);
     }
 
-    pub(crate) fn set_standing(&self, standing: Standing) {
-        self.standing.store(standing as u8, Relaxed);
+    pub(crate) fn set_state(&self, state: TenantState) {
+        self.state.store(state as u8, Relaxed);
     }
 
     #[inline]
-    pub(crate) fn active_places(&self) -> &[Place] {
+    pub(crate) fn active_places(&self) -> &[ShardMember] {
         &self.places[..self.size.load(Relaxed)]
     }
 }

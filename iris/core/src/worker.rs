@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::attempt_log::AttemptLog;
 use crate::feedback::Feedback;
 use crate::health::Tracker;
-use crate::ledger::Ledger;
-use crate::{Health, HealthPolicy, Membership, Probe, Time, Work, WorkerSpec};
+use crate::{Health, HealthPolicy, Probe, Readiness, Time, Work, WorkerSpec};
 
 /// The share of its usual traffic that a returning worker starts with.
 const RAMP_START: f32 = 0.1;
 
 const UNLIMITED: u32 = u32::MAX;
 
-/// Steering reads only the fields before `condition`, which lie in one cache line. Aligned so that
+/// Steering reads only the fields before `worker_stats`, which lie in one cache line. Aligned so that
 /// two workers share none.
 #[derive(Debug)]
 #[repr(C, align(128))]
@@ -38,19 +38,19 @@ pub struct Worker {
     pub(crate) pins: AtomicU32,
     /// The bits of an `f32`.
     share: AtomicU32,
-    pub(crate) condition: Mutex<Condition>,
+    pub(crate) stats: Mutex<WorkerStats>,
     id: String,
     layer: String,
     incarnation: u64,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Condition {
+pub(crate) struct WorkerStats {
     tracker: Tracker,
     /// When it last came back into service.
     pub(crate) returned: Option<Time>,
     last_probe: Time,
-    pub(crate) ledger: Ledger,
+    pub(crate) attempt_log: AttemptLog,
     pub(crate) feedback: Feedback,
 }
 
@@ -72,7 +72,7 @@ impl Worker {
             stalled: false.into(),
             pins: 0.into(),
             share: 1f32.to_bits().into(),
-            condition: Mutex::default(),
+            stats: Mutex::default(),
         }
     }
 
@@ -100,7 +100,7 @@ impl Worker {
     }
 
     pub fn health(&self) -> Health {
-        self.condition.lock().tracker.health()
+        self.stats.lock().tracker.health()
     }
 
     #[inline]
@@ -138,7 +138,7 @@ impl Worker {
 
     /// Takes in its own report of how busy it is, where 1 is fully.
     pub fn report_load(&self, utilization: f32, now: Time) {
-        self.condition.lock().feedback.report(utilization, now);
+        self.stats.lock().feedback.report(utilization, now);
     }
 
     pub(crate) fn identity(&self) -> (&str, &str, u64) {
@@ -148,13 +148,13 @@ impl Worker {
     pub(crate) fn update(&self, spec: &WorkerSpec, slots: Option<u32>) {
         self.slots.store(slots.unwrap_or(UNLIMITED), Relaxed);
         self.is_serial.store(spec.capacity == Some(1), Relaxed);
-        self.ready.store(spec.condition != Membership::Unready, Relaxed);
-        self.terminating.store(spec.condition == Membership::Terminating, Relaxed);
+        self.ready.store(spec.readiness != Readiness::Unready, Relaxed);
+        self.terminating.store(spec.readiness == Readiness::Terminating, Relaxed);
     }
 
     /// What takes its number when it leaves. It is not taken out of service itself: that would leave
     /// a request that began in the old pool with nowhere to go.
-    pub(crate) fn stand_in(&self) -> Self {
+    pub(crate) fn placeholder(&self) -> Self {
         Self::new(&self.layer, &WorkerSpec::new(self.id.clone(), None))
     }
 
@@ -190,36 +190,36 @@ impl Worker {
 
     /// Returns the new health if it changed.
     pub(crate) fn record(&self, probe: Probe, now: Time, policy: &HealthPolicy) -> Option<Health> {
-        let condition = &mut *self.condition.lock();
+        let worker_stats = &mut *self.stats.lock();
         // A probe may be queued behind tenants' requests, and no tenant may take a live worker out.
-        let answered =
-            condition.ledger.last_answer > std::mem::replace(&mut condition.last_probe, now);
+        let answered = worker_stats.attempt_log.last_answer
+            > std::mem::replace(&mut worker_stats.last_probe, now);
         // Streams are mostly idle, so they excuse only a worker that can do nothing beside one.
         let is_busy = self.requests() > 0 || (self.streams() > 0 && self.is_serial());
         if probe == Probe::Unanswered && (answered || is_busy) {
             return None;
         }
-        let before = condition.tracker.health();
-        condition.tracker.record(probe, policy);
-        let after = condition.tracker.health();
+        let before = worker_stats.tracker.health();
+        worker_stats.tracker.record(probe, policy);
+        let after = worker_stats.tracker.health();
         match (before, after) {
             (Health::Down, Health::Up) => {
-                condition.returned = Some(now);
-                condition.ledger.recover();
-                condition.feedback = Feedback::default();
+                worker_stats.returned = Some(now);
+                worker_stats.attempt_log.recover();
+                worker_stats.feedback = Feedback::default();
             }
             (Health::Up, Health::Down) if probe == Probe::Refused => {
-                condition.ledger.note_death(now, condition.returned)
+                worker_stats.attempt_log.note_death(now, worker_stats.returned)
             }
             _ => {}
         }
-        self.update_share(condition, now, policy.ramp);
+        self.update_share(worker_stats, now, policy.ramp);
         self.healthy.store(after != Health::Down, Relaxed);
         (after != before).then_some(after)
     }
 
-    pub(crate) fn update_share(&self, condition: &Condition, now: Time, ramp: Duration) {
-        let share = condition.ramp_share(now, ramp) * condition.feedback.share(now);
+    pub(crate) fn update_share(&self, worker_stats: &WorkerStats, now: Time, ramp: Duration) {
+        let share = worker_stats.ramp_share(now, ramp) * worker_stats.feedback.share(now);
         if share != self.share() {
             self.share.store(share.to_bits(), Relaxed);
         }
@@ -233,7 +233,7 @@ impl Worker {
     }
 }
 
-impl Condition {
+impl WorkerStats {
     pub(crate) fn ramp_share(&self, now: Time, ramp: Duration) -> f32 {
         match self.returned.map(|returned| now.since(returned)) {
             Some(up_for) if up_for < ramp => {

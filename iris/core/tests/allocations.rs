@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use iris_core::{LayerSpec, Pool, PoolSpec, Rng, Route, TenantPolicy, Time, Work, WorkerSpec};
+use iris_core::{LayerSpec, Pool, PoolSpec, Rng, Selection, TenantPolicy, Time, Work, WorkerSpec};
 
 #[test]
 fn a_warm_tenants_request_allocates_nothing() {
@@ -15,7 +15,8 @@ fn a_warm_tenants_request_allocates_nothing() {
         let tenant = pool.tenant("acme", TenantPolicy::new(2));
         let mut serve = |requests| {
             for _ in 0..requests {
-                let Route::To(mut lease) = pool.route(&tenant, Work::Request, now, &mut rng) else {
+                let Selection::To(mut lease) = pool.select(&tenant, Work::Request, now, &mut rng)
+                else {
                     panic!("a request got no worker");
                 };
                 lease.sent(now, true);

@@ -1,6 +1,6 @@
 //! Following the pods of a Service.
 
-use iris_config::provider::Look;
+use iris_config::provider::Update;
 use iris_config::{ObjectName, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::runtime::watcher;
@@ -10,7 +10,7 @@ use crate::watch::{Change, Watch};
 use crate::{Statuses, slices};
 
 /// Sends an update for every change: one that was skipped could be all that shows a graceful end.
-pub async fn follow_workers(service: &Service, updates: mpsc::Sender<Look>, statuses: Statuses) {
+pub async fn follow_workers(service: &Service, updates: mpsc::Sender<Update>, statuses: Statuses) {
     let mut watch = watch_service(&service.name, statuses.clone());
     let mut after_gap = false;
     loop {
@@ -21,7 +21,7 @@ pub async fn follow_workers(service: &Service, updates: mpsc::Sender<Look>, stat
         }
         match slices::workers(&watch.objects, service) {
             Ok(update) => {
-                let _ = updates.send(Look { after_gap, ..update }).await;
+                let _ = updates.send(Update { after_gap, ..update }).await;
                 after_gap = false;
             }
             Err(cause) => {

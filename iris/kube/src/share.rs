@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use iris_config::ObjectName;
-use iris_config::provider::Ruling;
+use iris_config::provider::QuarantineUpdate;
 use iris_core::Time;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::Statuses;
 use crate::client::{self, MAX_PAUSE, REQUEST_TIMEOUT};
-use crate::shared_state::Book;
+use crate::shared_state::SharedState;
 use crate::watch::Watch;
 
 /// However many verdicts tenants provoke, a router writes no more often than this.
@@ -26,9 +26,9 @@ type Seen = Option<(Api<ConfigMap>, ConfigMap)>;
 /// The router's side of the sharing.
 pub struct Exchange {
     /// The router's own quarantines and releases.
-    pub outgoing: mpsc::Receiver<Ruling>,
+    pub outgoing: mpsc::Receiver<QuarantineUpdate>,
     /// Those of other routers, to be put in force.
-    pub incoming: mpsc::Sender<Vec<Ruling>>,
+    pub incoming: mpsc::Sender<Vec<QuarantineUpdate>>,
     /// The names of the router's pools. A new one gets the quarantines that it has missed.
     pub pools: watch::Receiver<Vec<String>>,
     pub now: Box<dyn Fn() -> Time + Send + Sync>,
@@ -61,7 +61,7 @@ async fn exchange(
 ) {
     let Exchange { mut outgoing, incoming, mut pools, now } = router;
     let mut known_pools = pools.borrow_and_update().clone();
-    let mut state = Book::default();
+    let mut state = SharedState::default();
     let mut pauses = client::pauses();
     // What the next write would replace. After a write, there is none until the watch brings it.
     let mut base: Seen = None;

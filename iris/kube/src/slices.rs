@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
-use iris_config::provider::{Look, MAX_WORKERS, Member};
+use iris_config::provider::{MAX_WORKERS, Member, Update};
 use iris_config::{LayerBy, Service};
-use iris_core::Membership;
+use iris_core::Readiness;
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 
 /// For endpoints that name no zone, or no node.
@@ -45,7 +45,7 @@ pub fn count_serving(slices: &Slices) -> usize {
     serving.filter_map(|e| pod(e).or(e.addresses.first())).collect::<BTreeSet<_>>().len()
 }
 
-pub fn workers(slices: &Slices, service: &Service) -> Result<Look, String> {
+pub fn workers(slices: &Slices, service: &Service) -> Result<Update, String> {
     let (mut sightings, mut lacks_port) = (Vec::new(), false);
     for slice in slices.values().filter(|slice| !slice.endpoints.is_empty()) {
         let Some(port) = port(slice, service.port.as_deref())? else {
@@ -64,11 +64,11 @@ pub fn workers(slices: &Slices, service: &Service) -> Result<Look, String> {
     if sightings.len() > MAX_WORKERS {
         return Err(format!("{} workers are more than {MAX_WORKERS}", sightings.len()));
     }
-    let mut look = Look::default();
+    let mut update = Update::default();
     for (state, member) in sightings {
-        if state == State::Stopped { &mut look.stopped } else { &mut look.listed }.push(member);
+        if state == State::Stopped { &mut update.stopped } else { &mut update.listed }.push(member);
     }
-    Ok(look)
+    Ok(update)
 }
 
 fn port(slice: &EndpointSlice, wanted: Option<&str>) -> Result<Option<u16>, String> {
@@ -91,13 +91,13 @@ fn sighting(endpoint: &Endpoint, port: u16, service: &Service) -> Option<(State,
     };
     let layer = layer.as_deref().filter(|name| !name.is_empty()).unwrap_or(DEFAULT_LAYER);
     let state = state(endpoint);
-    let condition = match state {
-        State::Ready => Membership::Ready,
-        State::Unready => Membership::Unready,
-        State::Terminating | State::Stopped => Membership::Terminating,
+    let readiness = match state {
+        State::Ready => Readiness::Ready,
+        State::Unready => Readiness::Unready,
+        State::Terminating | State::Stopped => Readiness::Terminating,
     };
     let id = pod(endpoint).cloned().unwrap_or_else(|| address.to_string());
-    Some((state, Member { layer: layer.to_owned(), id, address, condition }))
+    Some((state, Member { layer: layer.to_owned(), id, address, readiness }))
 }
 
 #[cfg(test)]
@@ -118,8 +118,8 @@ mod tests {
     fn found(slices: &Slices, port: Option<&str>) -> Result<Vec<String>, String> {
         let name = ObjectName { namespace: None, name: "web".into() };
         let service = Service { name, port: port.map(Into::into), layer_by: LayerBy::Zone };
-        let show = |w: &Member| format!("{} {} {} {:?}", w.layer, w.id, w.address, w.condition);
-        workers(slices, &service).map(|look| look.listed.iter().map(show).collect())
+        let show = |w: &Member| format!("{} {} {} {:?}", w.layer, w.id, w.address, w.readiness);
+        workers(slices, &service).map(|update| update.listed.iter().map(show).collect())
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use iris_server::control::{Keeper, Refusal};
+use iris_server::control::{ChangeError, ConfigManager};
 use tokio::sync::oneshot;
 
 use crate::Error;
@@ -16,26 +16,26 @@ use crate::Error;
 /// Tenants, quarantines, drains and metrics are reached through the admin API.
 #[must_use = "dropping a handle stops its server"]
 pub struct Handle {
-    pub(super) keeper: Arc<Keeper>,
+    pub(super) manager: Arc<ConfigManager>,
     pub(super) stop: oneshot::Sender<()>,
-    pub(super) thread: JoinHandle<Result<(), Refusal>>,
+    pub(super) thread: JoinHandle<Result<(), ChangeError>>,
 }
 
 impl Handle {
     /// The listeners' addresses, in the order of the config. Where that asks for port 0, this has the
     /// port that was chosen.
     pub fn listeners(&self) -> Vec<SocketAddr> {
-        self.keeper.listeners()
+        self.manager.listeners()
     }
 
     /// Where the admin server listens.
     pub fn admin_address(&self) -> SocketAddr {
-        self.keeper.admin_address()
+        self.manager.admin_address()
     }
 
     /// The bearer token that the admin API asks for.
     pub fn admin_token(&self) -> String {
-        self.keeper.token()
+        self.manager.token()
     }
 
     /// Reads the config's files again and reopens the access log, as `iris reload` does. It blocks
@@ -45,7 +45,7 @@ impl Handle {
     ///
     /// If the settings cannot be put in force. The server then goes on with those that it had.
     pub fn reload(&self) -> Result<(), Error> {
-        self.keeper.reload(false).map(drop).map_err(Error::of)
+        self.manager.reload(false).map(drop).map_err(Error::of)
     }
 
     /// Stops accepting, and blocks until open requests have ended or `timeouts.drain` has passed. The

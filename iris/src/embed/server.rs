@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::mpsc;
 
-use iris_server::control::Refusal;
+use iris_server::control::ChangeError;
 use iris_server::process::{self, Host, cannot_start};
 use iris_server::state::{Identifier, Stage};
 use tokio::runtime::Builder;
@@ -83,13 +83,13 @@ impl Server {
             let runtime = runtime.map_err(|error| cannot_start(&error))?;
             let served = runtime.block_on(async {
                 let server = process::Server::start_in(host, launch, Default::default()).await?;
-                let keeper = server.keeper.clone();
-                let _ = started.send(keeper.clone());
+                let manager = server.manager.clone();
+                let _ = started.send(manager.clone());
                 let _ = must_stop.await;
                 server.stop_accepting(Stage::Stopping);
                 server.drain().await;
-                keeper.let_go();
-                Ok::<_, Refusal>(())
+                manager.let_go();
+                Ok::<_, ChangeError>(())
             });
             // A name lookup that hangs must not hold up the end.
             runtime.shutdown_background();
@@ -98,7 +98,7 @@ impl Server {
         let thread = std::thread::Builder::new().name("iris-main".into()).spawn(serve);
         let thread = thread.map_err(|error| Error::no_thread(&error))?;
         match has_started.recv() {
-            Ok(keeper) => Ok(Handle { keeper, stop, thread }),
+            Ok(manager) => Ok(Handle { manager, stop, thread }),
             Err(_) => Err(match thread.join() {
                 Ok(Err(refusal)) => Error::of(refusal),
                 _ => Error::new("the server failed as it started", "this is a bug in IRIS"),

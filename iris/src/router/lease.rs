@@ -5,10 +5,10 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
-use iris_core::{Detached, Failure, GaveUp, Rng, Route, Ticket};
+use iris_core::{Detached, Failure, GaveUp, Rng, Selection, Ticket};
 
-use super::plan::Plan;
 use super::shared::Shared;
+use super::snapshot::Snapshot;
 use super::{Refusal, Worker};
 
 /// A slot on a worker, for one request or job. It can be sent to another thread or task.
@@ -19,7 +19,7 @@ use super::{Refusal, Worker};
 #[must_use = "dropping a lease frees its slot"]
 pub struct Lease {
     shared: Arc<Shared>,
-    plan: Arc<Plan>,
+    snapshot: Arc<Snapshot>,
     number: usize,
     /// `None` once it has ended.
     held: Option<Detached>,
@@ -52,7 +52,7 @@ pub enum Outcome {
 impl Lease {
     /// Where the work must go.
     pub fn worker(&self) -> &Worker {
-        self.plan.worker(self.number)
+        self.snapshot.worker(self.number)
     }
 
     /// The worker has accepted the work, which goes on as a long-lived stream such as a WebSocket.
@@ -64,13 +64,13 @@ impl Lease {
 
     /// Reports the outcome and frees the slot.
     pub fn finish(mut self, outcome: Outcome) {
-        let plan = self.plan.clone();
+        let snapshot = self.snapshot.clone();
         let failure = match outcome {
             // Only a retry makes the core forget that the work was there. Its route is let go.
             Outcome::Refused | Outcome::Unsent => outcome.failure(),
             _ => Failure::Final,
         };
-        drop(self.conclude(&plan, outcome, failure));
+        drop(self.conclude(&snapshot, outcome, failure));
     }
 
     /// Reports the outcome, and moves to another of the tenant's workers, in another layer if there
@@ -85,12 +85,13 @@ impl Lease {
     ///
     /// If no retry is allowed, or no other worker has room. The outcome counts all the same.
     pub async fn retry(mut self, outcome: Outcome) -> Result<Self, Refusal> {
-        let plan = self.plan.clone();
-        let route = self.conclude(&plan, outcome, outcome.failure()).map_err(|why| match why {
-            GaveUp::Quarantined => Refusal::Quarantined,
-            _ => Refusal::OutOfRetries,
-        })?;
-        Self::follow(&self.shared, &plan, route).await
+        let snapshot = self.snapshot.clone();
+        let selection =
+            self.conclude(&snapshot, outcome, outcome.failure()).map_err(|why| match why {
+                GaveUp::Quarantined => Refusal::Quarantined,
+                _ => Refusal::OutOfRetries,
+            })?;
+        Self::follow(&self.shared, &snapshot, selection).await
     }
 
     /// [`retry`](Self::retry) for a thread that may block.
@@ -104,62 +105,62 @@ impl Lease {
 
     pub(super) async fn follow(
         shared: &Arc<Shared>,
-        plan: &Arc<Plan>,
-        route: Route<'_>,
+        snapshot: &Arc<Snapshot>,
+        selection: Selection<'_>,
     ) -> Result<Self, Refusal> {
-        let decided = match route {
-            Route::To(lease) => Ok(lease),
-            Route::Wait(ticket) => wait(shared, ticket).await,
-            Route::Refuse(refusal) => Err(refusal),
+        let decided = match selection {
+            Selection::To(lease) => Ok(lease),
+            Selection::Wait(ticket) => wait(shared, ticket).await,
+            Selection::Refuse(refusal) => Err(refusal),
         };
         let mut lease = decided.map_err(Refusal::of)?;
         lease.sent(shared.now(), true);
-        let (shared, plan, number) = (shared.clone(), plan.clone(), lease.worker());
-        Ok(Self { shared, plan, number, held: Some(lease.detach()), is_answered: false })
+        let (shared, snapshot, number) = (shared.clone(), snapshot.clone(), lease.worker());
+        Ok(Self { shared, snapshot, number, held: Some(lease.detach()), is_answered: false })
     }
 
-    /// `plan` is the lease's own, which the next route borrows.
+    /// `snapshot` is the lease's own, which the next route borrows.
     fn conclude<'p>(
         &mut self,
-        plan: &'p Plan,
+        snapshot: &'p Snapshot,
         outcome: Outcome,
         failure: Failure,
-    ) -> Result<Route<'p>, GaveUp> {
+    ) -> Result<Selection<'p>, GaveUp> {
         if let Outcome::Succeeded | Outcome::Failed = outcome {
             self.note_answer(outcome == Outcome::Succeeded);
         }
         let now = self.shared.now();
-        let mut lease = plan.pool.attach(self.held.take().ok_or(GaveUp::NotReplayable)?);
+        let mut lease = snapshot.pool.attach(self.held.take().ok_or(GaveUp::NotReplayable)?);
         // What is not finished first counts as broken.
         if let Outcome::Succeeded | Outcome::Failed | Outcome::TimedOut = outcome {
             lease.finished(now);
         }
-        let route = lease.retry(failure, now, &mut Rng::new());
+        let selection = lease.retry(failure, now, &mut Rng::new());
         // Only now, or the tenant that found a worker dead would seem to have been there as it died.
         match outcome {
-            Outcome::Refused => plan.note_refusal(self.number, now),
-            Outcome::Broken => plan.note_life(self.number),
+            Outcome::Refused => snapshot.note_refusal(self.number, now),
+            Outcome::Broken => snapshot.note_life(self.number),
             Outcome::Crashed => {
-                plan.note_life(self.number);
-                plan.note_refusal(self.number, now);
+                snapshot.note_life(self.number);
+                snapshot.note_refusal(self.number, now);
             }
-            _ => return route,
+            _ => return selection,
         }
-        self.shared.hurry();
-        route
+        self.shared.tick_now();
+        selection
     }
 
     fn note_answer(&mut self, is_good: bool) {
         if !std::mem::replace(&mut self.is_answered, true) {
             let now = self.shared.now();
-            self.plan.note_life(self.number);
+            self.snapshot.note_life(self.number);
             self.update(|lease| lease.answered(now, is_good));
         }
     }
 
     fn update(&mut self, change: impl FnOnce(&mut iris_core::Lease<'_>)) {
         self.held = self.held.take().map(|held| {
-            let mut lease = self.plan.pool.attach(held);
+            let mut lease = self.snapshot.pool.attach(held);
             change(&mut lease);
             lease.detach()
         });
@@ -168,7 +169,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        drop(self.held.take().map(|held| self.plan.pool.attach(held)));
+        drop(self.held.take().map(|held| self.snapshot.pool.attach(held)));
     }
 }
 

@@ -3,12 +3,12 @@
 mod alarms;
 mod builder;
 mod lease;
-mod plan;
 mod policy;
 mod refusal;
 mod router;
 mod sharder;
 mod shared;
+mod snapshot;
 mod tenants;
 mod topology;
 mod worker;
@@ -17,11 +17,11 @@ use std::borrow::Cow;
 
 pub use builder::RouterBuilder;
 pub use lease::{Lease, Outcome};
-pub use plan::Probe;
 pub use policy::TenantPolicy;
 pub use refusal::Refusal;
 pub use router::{Router, TenantState};
 pub use sharder::Sharder;
+pub use snapshot::Probe;
 pub use topology::{Strategy, Topology, TopologyBuilder};
 pub use worker::Worker;
 

@@ -43,7 +43,7 @@ impl Refusal {
             RateLimit => Self::RateLimit,
             InFlightLimit => Self::InFlightLimit,
             Throttled => Self::Throttled,
-            Barred | Exiled => Self::Quarantined,
+            Barred | UseQuarantinePool => Self::Quarantined,
         }
     }
 }

@@ -66,10 +66,10 @@ impl Router {
     ///
     /// If the tenant is refused, or no slot comes free within [`max_wait`](RouterBuilder::max_wait).
     pub async fn route(&self, tenant: &str) -> Result<Lease, Refusal> {
-        let (shared, plan) = (&self.0, self.0.plan());
-        let tenant = shared.tenants.get_or_place(&Name::parse(tenant)?, &plan);
-        let route = plan.pool.route(&tenant, Work::Request, shared.now(), &mut Rng::new());
-        Lease::follow(shared, &plan, route).await
+        let (shared, snapshot) = (&self.0, self.0.snapshot());
+        let tenant = shared.tenants.get_or_place(&Name::parse(tenant)?, &snapshot);
+        let selection = snapshot.pool.select(&tenant, Work::Request, shared.now(), &mut Rng::new());
+        Lease::follow(shared, &snapshot, selection).await
     }
 
     /// [`route`](Self::route) for a thread that may block.
@@ -84,7 +84,7 @@ impl Router {
     /// Workers that stay keep their slots and health, and tenants their state. Work that has
     /// been routed already keeps the old topology, also while it waits or is retried.
     pub fn set_topology(&self, topology: Topology) {
-        self.0.replan(&topology);
+        self.0.publish_snapshot(&topology);
     }
 
     /// Replaces a tenant's settings, which are kept until they are set to the default again.
@@ -103,33 +103,33 @@ impl Router {
     /// Probes are optional: a worker that a lease [finds dead](crate::Outcome::Refused) is taken out, and
     /// tried again a second later. If a probe is reported meanwhile, only probes bring it back.
     pub fn report(&self, worker: &Worker, probe: Probe) {
-        let plan = self.0.plan();
-        if let Some(number) = plan.number(worker) {
-            plan.note_probe(number, probe, self.0.now());
+        let snapshot = self.0.snapshot();
+        if let Some(number) = snapshot.number(worker) {
+            snapshot.note_probe(number, probe, self.0.now());
         }
         if probe == Probe::Refused {
-            self.0.hurry();
+            self.0.tick_now();
         }
     }
 
     /// A drained worker keeps its place in shards and gets nothing new, and nobody is blamed when it
     /// stops. A worker that is not in the topology is ignored.
     pub fn set_drained(&self, worker: &Worker, is_drained: bool) {
-        let plan = self.0.plan();
-        if let Some(number) = plan.number(worker) {
-            plan.pool.workers()[number].set_drained(is_drained);
+        let snapshot = self.0.snapshot();
+        if let Some(number) = snapshot.number(worker) {
+            snapshot.pool.workers()[number].set_drained(is_drained);
         }
     }
 
     /// Whether the worker is in the topology, healthy, and not drained.
     pub fn is_in_service(&self, worker: &Worker) -> bool {
-        let plan = self.0.plan();
-        plan.number(worker).is_some_and(|number| plan.pool.workers()[number].in_service())
+        let snapshot = self.0.snapshot();
+        snapshot.number(worker).is_some_and(|number| snapshot.pool.workers()[number].in_service())
     }
 
     /// The tenants whose state is not normal, sorted by name.
     pub fn accused(&self) -> Vec<(String, TenantState)> {
-        let accused = self.0.plan().pool.accused().into_iter();
+        let accused = self.0.snapshot().pool.accused().into_iter();
         let mut accused: Vec<_> = accused
             .map(|tenant| (tenant.name().to_string(), TenantState::of(&tenant)))
             .filter(|(_, state)| *state != TenantState::Normal)
@@ -140,7 +140,7 @@ impl Router {
 
     /// A tenant that was never seen is normal.
     pub fn state(&self, tenant: &str) -> TenantState {
-        find_accused(&self.0.plan().pool, tenant)
+        find_accused(&self.0.snapshot().pool, tenant)
             .map_or(TenantState::Normal, |found| TenantState::of(&found))
     }
 
@@ -151,17 +151,17 @@ impl Router {
     /// If the name is invalid.
     pub fn quarantine(&self, tenant: &str, span: Option<Duration>) -> Result<(), Error> {
         let (name, shared) = (name_in_order(tenant)?, &self.0);
-        shared.order(|plan| {
-            let tenant = shared.tenants.get_or_place(&name, plan);
-            plan.pool.quarantine(&tenant, span.map(|span| shared.now() + span));
+        shared.with_snapshot_locked(|snapshot| {
+            let tenant = shared.tenants.get_or_place(&name, snapshot);
+            snapshot.pool.quarantine(&tenant, span.map(|span| shared.now() + span));
         });
         Ok(())
     }
 
     /// Ends a tenant's quarantine, probation or suspicion. Returns whether there was a case against it.
     pub fn release(&self, tenant: &str) -> bool {
-        self.0.order(|plan| {
-            find_accused(&plan.pool, tenant).is_some_and(|found| plan.pool.release(&found))
+        self.0.with_snapshot_locked(|snapshot| {
+            find_accused(&snapshot.pool, tenant).is_some_and(|found| snapshot.pool.release(&found))
         })
     }
 }
@@ -174,11 +174,11 @@ impl fmt::Debug for Router {
 
 impl TenantState {
     fn of(tenant: &iris_core::Tenant) -> Self {
-        match tenant.standing() {
-            iris_core::Standing::Normal => Self::Normal,
-            iris_core::Standing::Suspect => Self::Suspect,
-            iris_core::Standing::Quarantined => Self::Quarantined,
-            iris_core::Standing::Probation => Self::Probation,
+        match tenant.state() {
+            iris_core::TenantState::Normal => Self::Normal,
+            iris_core::TenantState::Suspect => Self::Suspect,
+            iris_core::TenantState::Quarantined => Self::Quarantined,
+            iris_core::TenantState::Probation => Self::Probation,
         }
     }
 }

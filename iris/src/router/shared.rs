@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::Topology;
 use super::alarms::Alarms;
-use super::plan::Plan;
+use super::snapshot::Snapshot;
 use super::tenants::Tenants;
 
 /// A tenant's state is forgotten after one to two of these without a lease.
@@ -20,7 +20,7 @@ const TENANT_SWEEP: Duration = Duration::from_secs(30);
 pub(super) struct Shared {
     pub(super) tenants: Tenants,
     pub(super) alarms: Alarms,
-    plan: ArcSwap<Plan>,
+    snapshot: ArcSwap<Snapshot>,
     /// The policies of every plan. Held while the plan is replaced, and while it is given an order.
     base: Mutex<PoolSpec>,
     started: Instant,
@@ -37,7 +37,7 @@ impl Shared {
         let shared = Arc::new(Self {
             tenants,
             alarms: Alarms::default(),
-            plan: ArcSwap::from_pointee(Plan::new(topology, &base, None, Time::ZERO)),
+            snapshot: ArcSwap::from_pointee(Snapshot::new(topology, &base, None, Time::ZERO)),
             base: Mutex::new(base),
             started: Instant::now(),
             tender: OnceLock::new(),
@@ -53,23 +53,28 @@ impl Shared {
         Time::ZERO + self.started.elapsed()
     }
 
-    pub(super) fn plan(&self) -> Arc<Plan> {
-        self.plan.load_full()
+    pub(super) fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.load_full()
     }
 
-    pub(super) fn replan(&self, topology: &Topology) {
+    pub(super) fn publish_snapshot(&self, topology: &Topology) {
         let base = self.base.lock();
-        self.plan.store(Arc::new(Plan::new(topology, &base, Some(&self.plan()), self.now())));
+        self.snapshot.store(Arc::new(Snapshot::new(
+            topology,
+            &base,
+            Some(&self.snapshot()),
+            self.now(),
+        )));
     }
 
     /// For what must not go to a plan that is being replaced.
-    pub(super) fn order<T>(&self, give: impl FnOnce(&Plan) -> T) -> T {
+    pub(super) fn with_snapshot_locked<T>(&self, give: impl FnOnce(&Snapshot) -> T) -> T {
         let _steady = self.base.lock();
-        give(&self.plan())
+        give(&self.snapshot())
     }
 
     /// Asks for the next tick at once: with a poison tenant, each millisecond can cost a worker.
-    pub(super) fn hurry(&self) {
+    pub(super) fn tick_now(&self) {
         self.tender.get().into_iter().for_each(Thread::unpark);
     }
 }
@@ -77,16 +82,16 @@ impl Shared {
 fn tend(shared: &Weak<Shared>) {
     let (mut rng, mut swept) = (Rng::new(), Instant::now());
     while let Some(shared) = shared.upgrade() {
-        let (began, plan, now) = (Instant::now(), shared.plan(), shared.now());
-        plan.recall_rested(now);
-        plan.pool.tick(now, &mut rng);
+        let (began, snapshot, now) = (Instant::now(), shared.snapshot(), shared.now());
+        snapshot.recall_rested(now);
+        snapshot.pool.tick(now, &mut rng);
         shared.alarms.ring(now);
         let took = began.elapsed();
         if swept.elapsed() >= TENANT_SWEEP {
             shared.tenants.forget_idle(now);
             swept = began;
         }
-        drop((shared, plan));
+        drop((shared, snapshot));
         // However often it is hurried, this takes at most half of a core.
         thread::sleep(took);
         thread::park_timeout(TICK);

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use dashmap::{DashMap, Entry};
 use iris_core::{Tenant, Time};
 
-use super::plan::Plan;
+use super::snapshot::Snapshot;
 use super::{Refusal, TenantPolicy, lower_case};
 
 /// That of a host name.
@@ -53,10 +53,12 @@ impl Tenants {
     }
 
     /// One that there is no room for is served all the same, with state that lasts for one lease.
-    pub(super) fn get_or_place(&self, Name(name): &Name<'_>, plan: &Plan) -> Arc<Tenant> {
-        let own = self.policies.get(&**name).map(|policy| policy.for_core(plan.shard_size));
-        let (policy, pool) =
-            (own.unwrap_or_else(|| iris_core::TenantPolicy::new(plan.shard_size)), &plan.pool);
+    pub(super) fn get_or_place(&self, Name(name): &Name<'_>, snapshot: &Snapshot) -> Arc<Tenant> {
+        let own = self.policies.get(&**name).map(|policy| policy.for_core(snapshot.shard_size));
+        let (policy, pool) = (
+            own.unwrap_or_else(|| iris_core::TenantPolicy::new(snapshot.shard_size)),
+            &snapshot.pool,
+        );
         if let Some(known) = self.active.get(&**name) {
             if !known.is_used.load(Relaxed) {
                 known.is_used.store(true, Relaxed);
@@ -102,9 +104,9 @@ mod tests {
     #[test]
     fn invented_names_are_bounded_and_forgotten_and_crowd_out_no_tenant_with_a_policy() {
         let topology = Topology::builder("seed").layer("a", ["1", "2", "3"]).build().unwrap();
-        let plan = Plan::new(&topology, &PoolSpec::default(), None, Time::ZERO);
+        let snapshot = Snapshot::new(&topology, &PoolSpec::default(), None, Time::ZERO);
         let tenants = Tenants::new(10);
-        let place = |name: &str| tenants.get_or_place(&Name::parse(name).unwrap(), &plan);
+        let place = |name: &str| tenants.get_or_place(&Name::parse(name).unwrap(), &snapshot);
         let _held = place("held");
         (0..100).for_each(|n| drop(place(&format!("t{n}"))));
         assert_eq!(tenants.active.len(), 10);

@@ -131,7 +131,7 @@ fn load_reports_in_heads_trailers_and_probes_cost_traffic_and_stay_hidden() {
 }
 
 #[test]
-fn gets_are_rescued_from_a_hung_worker_which_keeps_their_slots_and_stays_in_service() {
+fn gets_are_hedged_from_a_hung_worker_which_keeps_their_slots_and_stays_in_service() {
     static HUNG: AtomicUsize = AtomicUsize::new(0);
     let (gate, thaw) = Gate::pair();
     let hanging = Mock::answering(move |request| {

@@ -192,7 +192,7 @@ fn a_tenants_idle_connections_give_way_to_its_own_new_ones_only() {
 }
 
 #[test]
-fn http2_clients_that_accept_no_data_cannot_hold_every_seat() {
+fn http2_clients_that_accept_no_data_cannot_hold_every_permit() {
     let (_worker, router) = start(
         "limits = { connections = 20, connections_per_tenant = 4 }\ntimeouts.body = '1h'",
         "",

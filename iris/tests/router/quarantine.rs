@@ -109,7 +109,7 @@ fn an_operator_confines_a_tenant_to_one_worker_which_others_avoid() {
 }
 
 #[test]
-fn only_tenants_in_good_standing_get_the_fallback_pool_and_only_the_quarantined_get_theirs() {
+fn only_tenants_that_are_normal_get_the_fallback_pool_and_only_the_quarantined_get_theirs() {
     let [mut home, standby, jail] = [(); 3].map(|()| Sample::at(&unused_address(), &[]));
     let others = format!(
         "[pools]\nstandby.layers.a = ['{}']\njail.layers.a = ['{}']\n",

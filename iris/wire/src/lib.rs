@@ -4,9 +4,11 @@
 
 #[cfg(any(test, fuzzing))]
 pub mod checks;
+#[cfg(feature = "worker-reports")]
 pub mod grpc_health;
 pub mod hello;
 pub mod http;
+#[cfg(feature = "worker-reports")]
 pub mod load_report;
 pub mod proxy_protocol;
 #[cfg(test)]

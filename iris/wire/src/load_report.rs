@@ -5,8 +5,7 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 use http::HeaderMap;
 use prost::Message;
 
-pub const TEXT_FIELD: &str = "endpoint-load-metrics";
-pub const BINARY_FIELD: &str = "endpoint-load-metrics-bin";
+pub use crate::http::{BINARY_LOAD_FIELD as BINARY_FIELD, TEXT_LOAD_FIELD as TEXT_FIELD};
 
 /// The part of `xds.data.orca.v3.OrcaLoadReport` that is used. Zero means not reported.
 #[derive(Message)]

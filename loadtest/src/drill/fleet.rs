@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use iris_core::Time;
-use iris_core::sim::{Blow, Scenario};
+use iris_core::sim::{Injection, Scenario};
 use tempfile::TempDir;
 use tokio::time::{Instant, interval, sleep, timeout};
 
@@ -64,17 +64,17 @@ impl<'a> Fleet<'a> {
 
     /// Deals the scenario's blows and restarts the dead, until the scenario ends.
     pub async fn supervise(&mut self, start: Instant) -> Result<()> {
-        let (mut blows, mut pace) =
-            (self.scenario.blows().into_iter().peekable(), interval(SUPERVISION));
+        let (mut injections, mut pace) =
+            (self.scenario.injections().into_iter().peekable(), interval(SUPERVISION));
         while Time::ZERO + start.elapsed() < self.scenario.end() {
             pace.tick().await;
             let now = Time::ZERO + start.elapsed();
-            while let Some((_, worker, blow)) = blows.next_if(|&(at, ..)| at <= now) {
-                self.strike(worker, blow, now);
+            while let Some((_, worker, injection)) = injections.next_if(|&(at, ..)| at <= now) {
+                self.strike(worker, injection, now);
             }
             for worker in 0..self.workers.len() {
                 match self.workers[worker].as_mut().map(Process::has_exited) {
-                    Ok(true) => self.strike(worker, Blow::Crash, now),
+                    Ok(true) => self.strike(worker, Injection::Crash, now),
                     Err(&mut due) if due <= now => self.workers[worker] = Ok(self.spawn(worker)?),
                     _ => {}
                 }
@@ -88,14 +88,14 @@ impl<'a> Fleet<'a> {
         Ok(fs::read_to_string(self.path("log"))?)
     }
 
-    fn strike(&mut self, worker: usize, blow: Blow, now: Time) {
-        let query = match blow {
+    fn strike(&mut self, worker: usize, injection: Injection, now: Time) {
+        let query = match injection {
             _ if self.workers[worker].is_err() => return,
-            Blow::Hang(span) => format!("hang={}ms", span.as_millis()),
-            Blow::Slowdown(factor) => format!("slowdown={factor}"),
-            Blow::Report(cpu) => format!("cpu={cpu}"),
-            Blow::Crash | Blow::Stop => {
-                let restart = if blow == Blow::Stop {
+            Injection::Hang(span) => format!("hang={}ms", span.as_millis()),
+            Injection::Slowdown(factor) => format!("slowdown={factor}"),
+            Injection::Report(cpu) => format!("cpu={cpu}"),
+            Injection::Crash | Injection::Stop => {
+                let restart = if injection == Injection::Stop {
                     self.scenario.fault_span().end
                 } else {
                     now + self.scenario.restart

@@ -8,7 +8,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use hdrhistogram::Histogram;
 use iris_core::Time;
-use iris_core::sim::{Fault, Scenario, Tally};
+use iris_core::sim::{Fault, RequestCounts, Scenario};
 use serde::Serialize;
 use serde_json::Value;
 use tokio::time::Instant;
@@ -90,12 +90,12 @@ pub async fn run(iris: &Path, plan: &Plan, contender: Contender) -> Result<Run> 
     let (endings, supervised) =
         tokio::join!(load::play(plan, proxy.address, tls, start), fleet.supervise(start));
     supervised?;
-    let (mut tally, mut latencies) =
-        (Tally::new(scenario), [Histogram::<u64>::new(3)?, Histogram::new(3)?]);
+    let (mut counts, mut latencies) =
+        (RequestCounts::new(scenario), [Histogram::<u64>::new(3)?, Histogram::new(3)?]);
     let mut calm_failed = 0;
     for (arrival, ending) in endings {
         if let Some(phase) =
-            tally.record(&arrival, ending).filter(|_| arrival.at >= Time::ZERO + WARM_UP)
+            counts.record(&arrival, ending).filter(|_| arrival.at >= Time::ZERO + WARM_UP)
         {
             calm_failed += u64::from(phase == 0 && !ending.is_good);
             latencies[phase].record(ending.latency.as_micros() as u64)?;
@@ -109,10 +109,10 @@ pub async fn run(iris: &Path, plan: &Plan, contender: Contender) -> Result<Run> 
     let reached = seen.iter().filter(|line| line.contains(load::EXTRA)).count() as u64;
     let percent = |part: u64, whole: u64| (whole > 0).then(|| 100.0 * part as f64 / whole as f64);
     let struck = scenario
-        .blows()
+        .injections()
         .first()
         .filter(|_| matches!(scenario.fault, Fault::Worker(_)))
-        .map(|blow| blow.1);
+        .map(|injection| injection.1);
 
     let mut verdicts = None;
     if contender == Contender::Iris {
@@ -141,19 +141,19 @@ pub async fn run(iris: &Path, plan: &Plan, contender: Contender) -> Result<Run> 
     }
     Ok(Run {
         seed: scenario.seed,
-        others_failed_percent: 100.0 * tally.failed_share(),
-        others_failed: tally.others_failed,
-        others_failed_posts: tally.others_failed_posts,
+        others_failed_percent: 100.0 * counts.failed_share(),
+        others_failed: counts.others_failed,
+        others_failed_posts: counts.others_failed_posts,
         calm_failed,
         crashes: fleet.crashes,
         calm_p99_ms,
         fault_p99_ms,
         posts_delivered_twice,
-        reached_workers_percent: percent(reached, tally.extra_sent),
-        served_after_12_s_percent: percent(tally.settled_served, tally.settled_sent),
-        workers_used: tally.extra_by_worker.len(),
-        contested_ratio: tally.contested_ratio(),
-        traffic_kept_percent: struck.map(|worker| 100.0 * tally.traffic_kept(worker)),
+        reached_workers_percent: percent(reached, counts.extra_sent),
+        served_after_12_s_percent: percent(counts.settled_served, counts.settled_sent),
+        workers_used: counts.extra_by_worker.len(),
+        contested_ratio: counts.contested_ratio(),
+        traffic_kept_percent: struck.map(|worker| 100.0 * counts.traffic_kept(worker)),
         verdicts,
     })
 }

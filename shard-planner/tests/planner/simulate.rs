@@ -12,10 +12,10 @@ fn the_defaults_are_the_drills_and_each_seed_is_a_run() {
         let fault = Fault::named("poison").expect("a known fault");
         let outcome = Scenario { seed, fault, ..Scenario::default() }.simulate();
         assert_eq!(run["seed"], seed);
-        assert_eq!(run["failed"], outcome.tally.others_failed);
+        assert_eq!(run["failed"], outcome.counts.others_failed);
         assert_eq!(run["harms"], outcome.harms);
         assert_eq!(run["quarantined"], run["bad_tenants"]);
-        shares.push(outcome.tally.failed_share());
+        shares.push(outcome.counts.failed_share());
     }
     shares.sort_by(f64::total_cmp);
     assert_eq!(shares.len(), 3);

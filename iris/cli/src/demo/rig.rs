@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use iris_config::{Launch, Main};
 use iris_core::Time;
-use iris_core::sim::{Blow, Ending, Scenario, Tally};
+use iris_core::sim::{Ending, Injection, RequestCounts, Scenario};
 use iris_server::process::Server;
 use iris_server::state::Stage;
 use tempfile::TempDir;
@@ -26,7 +26,7 @@ pub(super) struct Rig {
 }
 
 pub(super) struct Damage {
-    pub(super) tally: Tally,
+    pub(super) counts: RequestCounts,
     pub(super) crashes: usize,
 }
 
@@ -52,12 +52,12 @@ impl Rig {
 
     /// It carries the token, unless that is the user's own and may guard other routers.
     pub(super) fn dashboard(&self) -> String {
-        let (keeper, plan) = (&self.server.keeper, self.server.fleet.plan());
-        let admin = &plan.config.admin;
-        let address = keeper.sockets.borrow().address(&admin.key()).unwrap_or(admin.address);
-        match plan.settings.admin_token {
+        let (manager, snapshot) = (&self.server.manager, self.server.state.snapshot());
+        let admin = &snapshot.config.admin;
+        let address = manager.sockets.borrow().address(&admin.key()).unwrap_or(admin.address);
+        match snapshot.settings.admin_token {
             Some(_) => format!("http://{address}/ (sign in with IRIS_ADMIN_TOKEN)"),
-            None => format!("http://{address}/#token={}", keeper.token()),
+            None => format!("http://{address}/#token={}", manager.token()),
         }
     }
 
@@ -65,11 +65,11 @@ impl Rig {
     pub(super) async fn play(
         &mut self,
         scenario: &Scenario,
-        each_second: impl Fn(u64, &[bool], &Tally),
+        each_second: impl Fn(u64, &[bool], &RequestCounts),
     ) -> Damage {
         let (report, mut endings) = unbounded_channel();
         let traffic = traffic::send(scenario, self.server.listeners()[0], report);
-        let mut damage = Damage { tally: Tally::new(scenario), crashes: 0 };
+        let mut damage = Damage { counts: RequestCounts::new(scenario), crashes: 0 };
         let watch = async {
             let (began, mut pace, mut second) = (Instant::now(), interval(SUPERVISION), 0);
             while !(endings.is_closed() && endings.is_empty()) {
@@ -77,16 +77,16 @@ impl Rig {
                 damage.crashes += self.supervise(scenario, Time::ZERO + began.elapsed());
                 while let Ok((arrival, is_good)) = endings.try_recv() {
                     let ending = Ending { is_good, latency: Duration::ZERO, worker: None };
-                    damage.tally.record(&arrival, ending);
+                    damage.counts.record(&arrival, ending);
                 }
-                for event in self.server.fleet.events.after(self.last_event, usize::MAX) {
+                for event in self.server.state.events.after(self.last_event, usize::MAX) {
                     self.last_event = event.id;
                     event.tenant.inspect(|_| say(&format!("        {}", event.text)));
                 }
                 if began.elapsed().as_secs() > second {
                     second += 1;
                     let running: Vec<_> = self.workers.iter().map(Process::is_running).collect();
-                    each_second(second, &running, &damage.tally);
+                    each_second(second, &running, &damage.counts);
                 }
             }
         };
@@ -102,7 +102,10 @@ impl Rig {
     /// Returns how many workers have died since the last call.
     fn supervise(&mut self, scenario: &Scenario, now: Time) -> usize {
         if scenario.fault_span().contains(&now) {
-            let stops = scenario.blows().into_iter().filter(|&(.., blow)| blow == Blow::Stop);
+            let stops = scenario
+                .injections()
+                .into_iter()
+                .filter(|&(.., injection)| injection == Injection::Stop);
             stops.for_each(|(_, worker, _)| self.workers[worker].hold_down());
         }
         self.workers.iter_mut().map(|worker| usize::from(worker.supervise(scenario))).sum()
@@ -114,8 +117,8 @@ impl Damage {
         format!(
             "{} killed, {:.1}% of other tenants' requests failed, {} hurt.",
             counted(self.crashes, "worker"),
-            self.tally.failed_share() * 100.0,
-            counted(self.tally.others_hurt.len(), "other tenant")
+            self.counts.failed_share() * 100.0,
+            counted(self.counts.others_hurt.len(), "other tenant")
         )
     }
 }

@@ -43,7 +43,7 @@ pub(super) async fn tell() -> Result<Rig, Failure> {
     let mut rig = Rig::start(&scenario, "").await?;
     say(&format!("\nNow with IRIS's defaults. Its dashboard is at {}\n", rig.dashboard()));
     let sharded = act(&mut rig, &scenario).await.describe();
-    if let Ok(detail) = show_tenant(&rig.server.fleet, &culprit) {
+    if let Ok(detail) = show_tenant(&rig.server.state, &culprit) {
         say(&format!("\n$ iris explain {culprit}\n{}", explain::describe(&detail)));
     }
     say(&format!("\nWithout shards: {plain}\nWith IRIS:      {sharded}"));
@@ -53,9 +53,9 @@ pub(super) async fn tell() -> Result<Rig, Failure> {
 async fn act(rig: &mut Rig, scenario: &Scenario) -> Damage {
     say("  time  workers (# up, . killed)             other tenants' failed requests");
     let layer = |layer: &[bool]| layer.iter().map(|&runs| if runs { '#' } else { '.' }).collect();
-    rig.play(scenario, |second, running, tally| {
+    rig.play(scenario, |second, running, counts| {
         let map: Vec<String> = running.chunks(scenario.layer_size).map(layer).collect();
-        say(&format!("  {second:2} s  {}  {}", map.join(" "), tally.others_failed));
+        say(&format!("  {second:2} s  {}  {}", map.join(" "), counts.others_failed));
     })
     .await
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use http::{Method, Request, header};
 use iris_core::Time;
 use iris_core::sim::{Arrival, Effect, Scenario};
-use iris_server::net::{Channel, Stream, fetch};
+use iris_server::net::{BufferedStream, Stream, fetch};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::JoinSet;
@@ -28,7 +28,7 @@ pub(super) async fn send(
 }
 
 async fn request(router: SocketAddr, arrival: Arrival) -> Option<bool> {
-    let channel = Channel::new(Stream::Tcp(TcpStream::connect(router).await.ok()?));
+    let channel = BufferedStream::new(Stream::Tcp(TcpStream::connect(router).await.ok()?));
     let request = Request::builder()
         .method(if arrival.is_post { Method::POST } else { Method::GET })
         .uri(target(arrival.effect))

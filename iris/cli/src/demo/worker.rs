@@ -11,7 +11,7 @@ use clap::Args;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use iris_config::{KeyPair, NamedFile};
-use iris_server::net::{self, Channel, Stream};
+use iris_server::net::{self, BufferedStream, Stream};
 use iris_server::process::Interruption;
 use iris_server::tls::{self, Acceptor, Certificate};
 use tokio::net::{TcpListener, UnixListener};
@@ -77,7 +77,7 @@ impl Worker {
             tokio::select! {
                 () = interruption.next() => return Ok(()),
                 stream = listener.accept() => match stream {
-                    Ok(stream) => drop(tokio::spawn(serve(Channel::new(stream), tls.clone(), service.clone()))),
+                    Ok(stream) => drop(tokio::spawn(serve(BufferedStream::new(stream), tls.clone(), service.clone()))),
                     Err(_) => sleep(Duration::from_millis(50)).await,
                 },
             }
@@ -121,7 +121,11 @@ impl Listener {
     }
 }
 
-async fn serve(mut channel: Channel, tls: Arc<Tls>, service: Arc<Service>) -> io::Result<()> {
+async fn serve(
+    mut channel: BufferedStream,
+    tls: Arc<Tls>,
+    service: Arc<Service>,
+) -> io::Result<()> {
     if let Some((acceptor, certificate)) = &*tls {
         (channel, _) = acceptor.accept(channel, certificate).await?;
     }

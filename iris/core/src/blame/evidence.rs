@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::ledger::{SIMULTANEOUS, Visit};
+use crate::attempt_log::{Attempt, SIMULTANEOUS};
 use crate::{Harm, Pool, Tenant, Time};
 
 /// How far back from the harm each window reaches: requests in flight, and those just finished too.
@@ -44,7 +44,7 @@ pub(super) struct Presence {
 }
 
 /// One tenant's requests across the fleet.
-struct Tally {
+struct Attendance {
     tenant: Arc<Tenant>,
     /// By live worker.
     spread: BTreeMap<usize, PerWindow<u32>>,
@@ -54,8 +54,10 @@ struct Tally {
     newest: (Time, bool),
 }
 
-fn windows_of(visit: &Visit, at: Time) -> PerWindow<u32> {
-    WINDOWS.map(|reach| u32::from(visit.start <= at && visit.end >= at - reach))
+fn windows_of(attempt: &Attempt, at: Time) -> PerWindow<u32> {
+    WINDOWS.map(|footprint_with_growth| {
+        u32::from(attempt.start <= at && attempt.end >= at - footprint_with_growth)
+    })
 }
 
 fn add(sum: &mut PerWindow<u32>, more: PerWindow<u32>) {
@@ -77,29 +79,29 @@ impl Incident {
         earlier: &[Self],
     ) -> Self {
         let (mut tallies, mut here) = (BTreeMap::new(), PerWindow::default());
-        for visit in pool.workers()[worker].condition.lock().ledger.visits() {
-            add(&mut here, windows_of(visit, at));
-            if windows_of(visit, at)[RECENT] > 0 {
-                let tally = || Tally {
-                    tenant: visit.tenant.clone(),
+        for attempt in pool.workers()[worker].stats.lock().attempt_log.attempts() {
+            add(&mut here, windows_of(attempt, at));
+            if windows_of(attempt, at)[RECENT] > 0 {
+                let tally = || Attendance {
+                    tenant: attempt.tenant.clone(),
                     spread: BTreeMap::new(),
                     recent: 0,
                     newest: (Time::ZERO, false),
                 };
-                let tally = tallies.entry(visit.tenant.id).or_insert_with(tally);
-                tally.newest = tally.newest.max((visit.start, visit.is_retry));
+                let tally = tallies.entry(attempt.tenant.id).or_insert_with(tally);
+                tally.newest = tally.newest.max((attempt.start, attempt.is_retry));
             }
         }
 
         let (mut live, mut all_recent) = (vec![false; pool.workers().len()], 0);
         for (number, other) in pool.workers().iter().enumerate() {
-            let ledger = &other.condition.lock().ledger;
+            let attempt_log = &other.stats.lock().attempt_log;
             live[number] =
-                number == worker || ledger.lost.map_or(other.in_service(), |lost| lost > at);
-            for visit in ledger.visits() {
-                let windows = windows_of(visit, at);
+                number == worker || attempt_log.lost.map_or(other.in_service(), |lost| lost > at);
+            for attempt in attempt_log.attempts() {
+                let windows = windows_of(attempt, at);
                 all_recent += windows[RECENT];
-                if let Some(tally) = tallies.get_mut(&visit.tenant.id) {
+                if let Some(tally) = tallies.get_mut(&attempt.tenant.id) {
                     tally.recent += windows[RECENT];
                     if live[number] {
                         add(tally.spread.entry(number).or_default(), windows);
@@ -108,7 +110,7 @@ impl Incident {
             }
         }
 
-        let scene = Scene {
+        let scene = IncidentContext {
             worker,
             size: pool.members().count(),
             live_count: live.iter().filter(|&&is| is).count(),
@@ -141,7 +143,7 @@ impl Incident {
 }
 
 /// The fleet at the moment of a harm.
-struct Scene {
+struct IncidentContext {
     worker: usize,
     live: Vec<bool>,
     live_count: usize,
@@ -151,9 +153,9 @@ struct Scene {
     all_recent: u32,
 }
 
-impl Scene {
+impl IncidentContext {
     /// `harmed` names a worker once for each earlier harm to it.
-    fn weigh(&self, tally: Tally, harmed: impl Iterator<Item = usize> + Clone) -> Presence {
+    fn weigh(&self, tally: Attendance, harmed: impl Iterator<Item = usize> + Clone) -> Presence {
         // Each earlier harm makes a worker as likely to die as half of the fleet together.
         let per_harm = self.size as f32 / 2.0;
         let hazard =

@@ -1,21 +1,21 @@
 //! Finding the tenant whose requests crash or hang workers, and confining it.
 //!
-//! `evidence` weighs one harm, `docket` adds up the recent ones, `pins` runs the experiment on
-//! suspects, and `court` passes verdicts and lets them lapse. `docs/isolation.md` has the method.
+//! `evidence` weighs one harm, `incident_log` adds up the recent ones, `pins` runs the experiment on
+//! suspects, and `blame` passes verdicts and lets them lapse. `docs/isolation.md` has the method.
 
-mod court;
-mod docket;
+mod case;
 mod evidence;
-mod moves;
-mod orders;
+mod incidents;
+mod manual;
+mod migrate;
 pub(crate) mod pins;
-mod sentence;
+mod tick;
 
 use std::time::Duration;
 
-pub(crate) use court::Court;
+pub(crate) use tick::Blame;
 
-use crate::{Harm, Standing, Time};
+use crate::{Harm, TenantState, Time};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
@@ -95,7 +95,7 @@ pub struct Verdict {
 /// Where a tenant stands, and why.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Case {
-    pub standing: Standing,
+    pub state: TenantState,
     pub verdict: Option<Verdict>,
     pub withheld: Option<Withheld>,
     /// When its standing will improve if nothing more happens.

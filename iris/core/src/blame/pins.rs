@@ -4,7 +4,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::docket::Docket;
+use super::incidents::IncidentLog;
 use crate::{Harm, Pool, Rng, Tenant, Time};
 
 /// A suspect is moved on only while this many of its workers are left, or it would kill them all.
@@ -33,7 +33,7 @@ pub(super) fn are_all_responsive(pool: &Pool, tenant: &Tenant) -> bool {
 
 /// Pins a suspect to enough workers for its load, chosen at random among the best: those that are
 /// live, are no other tenant's pin, and have come to harm least.
-pub(super) fn choose(pool: &Pool, tenant: &Tenant, docket: &Docket, rng: &mut Rng) {
+pub(super) fn choose(pool: &Pool, tenant: &Tenant, incident_log: &IncidentLog, rng: &mut Rng) {
     let places = tenant.active_places();
     let worker = |place: usize| &pool.workers()[places[place].worker()];
     let live = (0..places.len()).filter(|&place| worker(place).is_responsive()).count();
@@ -47,7 +47,8 @@ pub(super) fn choose(pool: &Pool, tenant: &Tenant, docket: &Docket, rng: &mut Rn
     order.sort_by_key(|&place| {
         let others =
             worker(place).pins.load(Relaxed) - u32::from(places[place].repels.load(Relaxed));
-        let harms = docket.incidents.iter().filter(|i| i.worker == places[place].worker()).count();
+        let harms =
+            incident_log.incidents.iter().filter(|i| i.worker == places[place].worker()).count();
         (!worker(place).is_responsive(), others, harms)
     });
 
@@ -56,7 +57,8 @@ pub(super) fn choose(pool: &Pool, tenant: &Tenant, docket: &Docket, rng: &mut Rn
     let wanted = tenant.in_flight().div_ceil(half_a_worker.unwrap_or(8)) as usize;
     order.truncate(wanted.min(places.len() / 2).min(live).max(1));
     // Only other tenants' requests can show that a worker hangs, so they must keep coming.
-    let needs_witnesses = docket.attended(tenant.id).last().is_some_and(|i| i.harm == Harm::Hang);
+    let needs_witnesses =
+        incident_log.attended(tenant.id).last().is_some_and(|i| i.harm == Harm::Hang);
     set(pool, tenant, &order, !needs_witnesses);
 }
 
@@ -64,7 +66,7 @@ pub(super) fn choose(pool: &Pool, tenant: &Tenant, docket: &Docket, rng: &mut Rn
 pub(super) fn is_trial(pool: &Pool, tenant: &Tenant, harmed: usize, at: Time) -> bool {
     let is_control = |number: usize| {
         let worker = &pool.workers()[number];
-        let returned = worker.condition.lock().returned;
+        let returned = worker.stats.lock().returned;
         worker.is_responsive()
             && returned.is_none_or(|returned| at.since(returned) >= PROVEN)
             && tenant.pins().all(|pin| pin != number)

@@ -3,23 +3,23 @@
 //! The world drives each router's [`Pool`] as the proxy does: it routes, queues, retries, rescues,
 //! probes and ticks. Only sockets and worker processes are modelled.
 
+mod counts;
 mod machine;
 mod scenario;
-mod tally;
 mod world;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use scenario::{Arrival, Blow, Effect, Fault, Scenario};
-pub use tally::{Ending, Tally};
+pub use counts::{Ending, RequestCounts};
+pub use scenario::{Arrival, Effect, Fault, Injection, Scenario};
 
 use crate::{Event, LayerSpec, Pool, PoolSpec, Time, WorkerSpec};
 
 #[derive(Clone, Debug, Default)]
-pub struct Outcome {
-    pub tally: Tally,
+pub struct SimulationResult {
+    pub counts: RequestCounts,
     /// Other tenants' 99th percentile of latency, before the fault and during it.
     pub p99: [Duration; 2],
     /// Crashes and hangs.
@@ -29,7 +29,7 @@ pub struct Outcome {
     pub events: Vec<(Time, usize, Event)>,
 }
 
-impl Outcome {
+impl SimulationResult {
     /// The tenants that any router quarantined.
     pub fn quarantined(&self) -> BTreeSet<Arc<str>> {
         let name = |(.., event): &(Time, usize, Event)| match event {
@@ -55,12 +55,12 @@ impl Scenario {
         PoolSpec { layers, other_routers: routers - 1, ..PoolSpec::default() }
     }
 
-    pub fn simulate(&self) -> Outcome {
+    pub fn simulate(&self) -> SimulationResult {
         self.simulate_with(&self.pool_spec(), |_| ())
     }
 
     /// `progress` is told the virtual time now and then.
-    pub fn simulate_with(&self, spec: &PoolSpec, progress: impl FnMut(Time)) -> Outcome {
+    pub fn simulate_with(&self, spec: &PoolSpec, progress: impl FnMut(Time)) -> SimulationResult {
         let pools: Vec<_> =
             (0..self.routers).map(|_| Pool::new(&self.placement_seed(), spec)).collect();
         world::World::new(self, &pools).run(progress)

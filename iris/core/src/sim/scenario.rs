@@ -25,7 +25,7 @@ pub enum Effect {
 
 /// What befalls a worker from outside.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Blow {
+pub enum Injection {
     /// It restarts.
     Crash,
     /// It stays down until the fault ends.
@@ -47,7 +47,7 @@ pub enum Fault {
         effect: Effect,
     },
     /// One worker suffers this.
-    Worker(Blow),
+    Worker(Injection),
     LayerLost,
     /// So many crashes a second, among this share of the workers.
     RandomCrashes {
@@ -76,8 +76,8 @@ impl Fault {
         ("three-hogs", Self::tenants(3, 150.0, Effect::Slow(millis(2000)))),
         ("storm", Self::tenants(1, 600.0, Effect::Error)),
         ("big-tenant", Self::tenants(1, 400.0, Effect::Ordinary)),
-        ("slow-worker", Self::Worker(Blow::Slowdown(5))),
-        ("busy-worker", Self::Worker(Blow::Report(0.95))),
+        ("slow-worker", Self::Worker(Injection::Slowdown(5))),
+        ("busy-worker", Self::Worker(Injection::Report(0.95))),
         ("layer-lost", Self::LayerLost),
         ("random-crashes", Self::RandomCrashes { rate: 2.0, share: 1.0 }),
         ("flaky-workers", Self::RandomCrashes { rate: 2.0, share: 0.125 }),
@@ -238,19 +238,19 @@ impl Scenario {
     }
 
     /// What befalls which worker when, in order of time.
-    pub fn blows(&self) -> Vec<(Time, usize, Blow)> {
+    pub fn injections(&self) -> Vec<(Time, usize, Injection)> {
         let (span, workers, mut rng) = (self.fault_span(), self.workers(), self.rng(3));
         let every = |interval: Duration| {
             std::iter::successors(Some(span.start), move |&at| Some(at + interval))
                 .take_while(move |&at| at < span.end)
         };
-        let mut blows: Vec<_> = match self.fault {
+        let mut injections: Vec<_> = match self.fault {
             Fault::None | Fault::Tenants { .. } | Fault::BadDeploy { .. } => Vec::new(),
-            Fault::Worker(blow) => vec![(span.start, rng.usize(..workers), blow)],
+            Fault::Worker(injection) => vec![(span.start, rng.usize(..workers), injection)],
             Fault::LayerLost => {
                 let first = rng.usize(..self.layers) * self.layer_size;
                 (first..first + self.layer_size)
-                    .map(|worker| (span.start, worker, Blow::Stop))
+                    .map(|worker| (span.start, worker, Injection::Stop))
                     .collect()
             }
             Fault::RandomCrashes { rate, share } => {
@@ -263,22 +263,22 @@ impl Scenario {
                         victims.iter_mut().filter(|(_, back)| *back <= at).collect();
                     let (worker, back) = rng.choice(&mut running)?;
                     *back = at + self.restart + millis(200);
-                    Some((at, *worker, Blow::Crash))
+                    Some((at, *worker, Injection::Crash))
                 };
                 every(Duration::from_secs_f64(1.0 / rate)).filter_map(strike).collect()
             }
             Fault::RollingRestart(interval) => every(interval)
                 .zip((0..workers).cycle())
-                .map(|(at, worker)| (at, worker, Blow::Crash))
+                .map(|(at, worker)| (at, worker, Injection::Crash))
                 .collect(),
             Fault::Dependency(interval) => (every(interval)
-                .zip([Blow::Hang(millis(3000)), Blow::Crash].into_iter().cycle()))
-            .flat_map(|(at, blow)| (0..workers).map(move |worker| (at, worker, blow)))
-            .map(|(at, worker, blow)| (at + millis(rng.u64(..1000)), worker, blow))
+                .zip([Injection::Hang(millis(3000)), Injection::Crash].into_iter().cycle()))
+            .flat_map(|(at, injection)| (0..workers).map(move |worker| (at, worker, injection)))
+            .map(|(at, worker, injection)| (at + millis(rng.u64(..1000)), worker, injection))
             .collect(),
         };
-        blows.sort_by_key(|&(at, ..)| at);
-        blows
+        injections.sort_by_key(|&(at, ..)| at);
+        injections
     }
 
     /// Each purpose has its own stream, so that changing one leaves the others as they were.

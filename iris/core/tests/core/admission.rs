@@ -56,7 +56,7 @@ fn streams_do_not_put_a_tenant_over_its_share_of_slots() {
     let _held = fill(&pool, &tenant(&pool, "hog", 1));
     let chat = tenant(&pool, "chat", 1);
     let _open: Vec<_> =
-        (0..50).map(|_| pool.route(&chat, Work::Stream, at(0), rng).lease()).collect();
+        (0..50).map(|_| pool.select(&chat, Work::Stream, at(0), rng).lease()).collect();
     assert_eq!(ask(&pool, &chat).ticket().redeem().err(), Some(Refusal::NoRoom));
 }
 
@@ -66,8 +66,8 @@ fn a_rate_limit_allows_one_periods_burst_and_refills_evenly() {
     let rate_limit = Some(Rate { requests: 10, period: Duration::from_secs(1) });
     let limited = pool.tenant("limited", TenantPolicy { rate_limit, ..TenantPolicy::new(1) });
     let passed = [0, 50, 100, 600, 60_000].map(|time| {
-        let mut route = || pool.route(&limited, Work::Request, at(0) + millis(time), rng);
-        let refusals: Vec<_> = (0..100).filter_map(|_| route().refusal()).collect();
+        let mut select = || pool.select(&limited, Work::Request, at(0) + millis(time), rng);
+        let refusals: Vec<_> = (0..100).filter_map(|_| select().refusal()).collect();
         assert!(refusals.iter().all(|&refusal| refusal == Refusal::RateLimit));
         100 - refusals.len()
     });
@@ -80,7 +80,7 @@ fn the_in_flight_limit_counts_requests_streams_and_waiters() {
     let policy = TenantPolicy { max_in_flight: Some(3), ..TenantPolicy::new(1) };
     let limited = pool.tenant("limited", policy);
     let _held = (ask(&pool, &limited).lease(), ask(&pool, &limited).ticket());
-    let stream = pool.route(&limited, Work::Stream, at(0), rng).lease();
+    let stream = pool.select(&limited, Work::Stream, at(0), rng).lease();
     assert_eq!(ask(&pool, &limited).refusal(), Some(Refusal::InFlightLimit));
     drop(stream);
     assert_eq!(ask(&pool, &limited).refusal(), None);

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use iris_core::{
-    Event, Failure, Lease, Pool, PoolSpec, Probe, Rng, Route, Standing, TICK, Tenant, Time, Work,
+    Event, Failure, Lease, Pool, PoolSpec, Probe, Rng, Selection, TICK, Tenant, TenantState, Time,
+    Work,
 };
 
 use crate::{Routed, at, millis, spec, tenant};
@@ -54,13 +55,13 @@ impl<'a> Bench<'a> {
         self.pool.record_probe(worker, probe, self.now);
     }
 
-    pub fn route(&mut self, tenant: &Arc<Tenant>) -> Route<'a> {
-        self.pool.route(tenant, Work::Request, self.now, &mut self.rng)
+    pub fn select(&mut self, tenant: &Arc<Tenant>) -> Selection<'a> {
+        self.pool.select(tenant, Work::Request, self.now, &mut self.rng)
     }
 
     #[track_caller]
     pub fn send(&mut self, tenant: &Arc<Tenant>) -> Lease<'a> {
-        let mut lease = self.route(tenant).lease();
+        let mut lease = self.select(tenant).lease();
         lease.sent(self.now, true);
         lease
     }
@@ -121,17 +122,17 @@ impl<'a> Bench<'a> {
 
     /// Returns the crashes that it took.
     #[track_caller]
-    pub fn poison_until(&mut self, tenant: &Arc<Tenant>, standing: Standing) -> usize {
+    pub fn poison_until(&mut self, tenant: &Arc<Tenant>, state: TenantState) -> usize {
         let reaches = |_: &usize| {
             self.poison(tenant);
-            tenant.standing() == standing
+            tenant.state() == state
         };
         (1..=12).find(reaches).expect("that standing within twelve crashes")
     }
 
     /// The workers that a hundred requests go to, one after the other.
     pub fn workers_used(&mut self, tenant: &Arc<Tenant>) -> Vec<usize> {
-        let mut used: Vec<_> = (0..100).map(|_| self.route(tenant).lease().worker()).collect();
+        let mut used: Vec<_> = (0..100).map(|_| self.select(tenant).lease().worker()).collect();
         used.sort_unstable();
         used.dedup();
         used

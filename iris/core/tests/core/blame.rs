@@ -1,6 +1,6 @@
 //! From crashes to suspects and verdicts.
 
-use iris_core::{Event, Harm, Mode, Pool, Probe, Route, Standing, TenantPolicy, Withheld};
+use iris_core::{Event, Harm, Mode, Pool, Probe, Selection, TenantPolicy, TenantState, Withheld};
 
 use crate::bench::{Bench, fleet};
 use crate::{Routed, millis, pool, tenant};
@@ -9,8 +9,8 @@ use crate::{Routed, millis, pool, tenant};
 fn a_poison_tenant_is_suspected_tried_and_quarantined_alone() {
     let pool = fleet(16, |_| ());
     let (mut bench, bad) = (Bench::new(&pool, 40), tenant(&pool, "bad", 2));
-    assert_eq!(bench.poison_until(&bad, Standing::Suspect), 2);
-    let crashes = 2 + bench.poison_until(&bad, Standing::Quarantined);
+    assert_eq!(bench.poison_until(&bad, TenantState::Suspect), 2);
+    let crashes = 2 + bench.poison_until(&bad, TenantState::Quarantined);
     assert!((4..=6).contains(&crashes));
     let about_bad = [
         Event::Suspected { tenant: "bad".into() },
@@ -29,12 +29,12 @@ fn a_poison_tenant_is_suspected_tried_and_quarantined_alone() {
 fn a_suspect_is_kept_to_its_pin_and_cleared_after_ten_quiet_seconds() {
     let pool = fleet(16, |_| ());
     let (mut bench, unlucky) = (Bench::new(&pool, 40), tenant(&pool, "unlucky", 2));
-    bench.poison_until(&unlucky, Standing::Suspect);
+    bench.poison_until(&unlucky, TenantState::Suspect);
     assert_eq!(bench.workers_used(&unlucky), unlucky.pins().collect::<Vec<_>>());
     bench.pass(millis(8000));
-    assert_eq!(unlucky.standing(), Standing::Suspect);
+    assert_eq!(unlucky.state(), TenantState::Suspect);
     bench.pass(millis(500));
-    assert_eq!((unlucky.standing(), unlucky.pins().count()), (Standing::Normal, 0));
+    assert_eq!((unlucky.state(), unlucky.pins().count()), (TenantState::Normal, 0));
     assert!(bench.rulings().contains(&Event::Cleared { tenant: "unlucky".into() }));
 }
 
@@ -42,13 +42,16 @@ fn a_suspect_is_kept_to_its_pin_and_cleared_after_ten_quiet_seconds() {
 fn a_suspect_leaves_a_pin_that_is_out_of_service_and_overflows_a_full_one() {
     let pool = fleet(16, |_| ());
     let (mut bench, unlucky) = (Bench::new(&pool, 40), tenant(&pool, "unlucky", 2));
-    bench.poison_until(&unlucky, Standing::Suspect);
+    bench.poison_until(&unlucky, TenantState::Suspect);
     let pin = unlucky.pins().next().unwrap();
     pool.workers()[pin].set_drained(true);
-    let _line: Vec<_> = (0..20).map(|_| bench.route(&unlucky).ticket()).collect();
+    let _line: Vec<_> = (0..20).map(|_| bench.select(&unlucky).ticket()).collect();
     bench.tick();
     assert_eq!((unlucky.in_flight(), unlucky.queued()), (13, 7));
-    assert!(matches!(bench.route(&unlucky), Route::To(_)), "the line must not hold it to the pin");
+    assert!(
+        matches!(bench.select(&unlucky), Selection::To(_)),
+        "the line must not hold it to the pin"
+    );
 }
 
 /// The suspect of a hang repels nobody, so its pin is not among those that a worker counts.
@@ -107,7 +110,7 @@ fn the_only_user_is_never_pinned_or_quarantined() {
     let (mut bench, bad) = (Bench::new(&pool, 0), tenant(&pool, "bad", 2));
     for worker in bad.footprint().cycle().take(32) {
         bench.poison_at(worker, &bad);
-        assert!(bad.standing() != Standing::Quarantined && bad.pins().count() == 0);
+        assert!(bad.state() != TenantState::Quarantined && bad.pins().count() == 0);
     }
 }
 
@@ -116,13 +119,13 @@ fn a_culprit_over_the_cap_is_spared_only_until_there_is_room() {
     let pool = fleet(16, |spec| spec.quarantine.max_share = 0.0);
     let mut bench = Bench::new(&pool, 40);
     let (first, second) = (tenant(&pool, "first", 2), tenant(&pool, "second", 2));
-    bench.poison_until(&first, Standing::Quarantined);
+    bench.poison_until(&first, TenantState::Quarantined);
     (0..10).for_each(|_| _ = bench.poison(&second));
     assert_eq!(pool.case(&second, bench.now).withheld, Some(Withheld::Capped));
     assert_eq!(second.pins().count(), 0);
 
     assert!(pool.release(&first));
-    assert_eq!(bench.poison_until(&second, Standing::Quarantined), 1);
+    assert_eq!(bench.poison_until(&second, TenantState::Quarantined), 1);
     assert!(pool.case(&second, bench.now).evidence.exhibits.len() >= 3);
 }
 
@@ -135,7 +138,7 @@ fn behind_a_supervisor_a_reset_alone_convicts_if_workers_have_one_slot() {
         let lease = bench.send(&bad);
         bench.reset(lease);
         bench.pass(millis(1500));
-        bad.standing() == Standing::Quarantined
+        bad.state() == TenantState::Quarantined
     };
     assert!((1..=8).find(convicts).is_some());
     assert!(pool.workers().iter().all(|worker| worker.in_service()));
@@ -151,7 +154,7 @@ fn behind_a_supervisor_a_tenant_that_resets_its_neighbours_too_is_convicted() {
         let neighbour = bench.send_to(lease.worker(), &tenant(&pool, &format!("n{n}"), 8));
         [lease, neighbour].into_iter().for_each(|lease| bench.reset(lease));
         bench.pass(millis(1500));
-        bad.standing() == Standing::Quarantined
+        bad.state() == TenantState::Quarantined
     };
     assert!((1..=8).find(convicts).is_some());
     assert_eq!(pool.accused().len(), 1);

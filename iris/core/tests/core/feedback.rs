@@ -43,7 +43,7 @@ fn a_busy_worker_loses_traffic_unless_all_are_busy() {
     let mut percent_once_busy = |worker: usize| {
         pool.workers()[worker].report_load(0.95, bench.now);
         bench.tick();
-        (0..10_000).filter(|_| bench.route(&acme).lease().worker() == 0).count() / 100
+        (0..10_000).filter(|_| bench.select(&acme).lease().worker() == 0).count() / 100
     };
     assert!((6..=8).contains(&percent_once_busy(0)));
     assert!((48..=51).contains(&percent_once_busy(1)));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use iris_core::{
-    Failure, Lease, Pool, Probe, Rng, Route, Standing, Strategy, Tenant, Ticket, Work,
+    Failure, Lease, Pool, Probe, Rng, Selection, Strategy, Tenant, TenantState, Ticket, Work,
 };
 use proptest::prelude::{prop_assert, prop_assert_eq, proptest};
 
@@ -30,8 +30,8 @@ impl<'a> Chaos<'a> {
         let worker = rng.usize(..pool.workers().len());
         match rng.u8(..if self.is_calm { 40 } else { 56 }) {
             0..20 => {
-                let route = pool.route(&tenant, Work::Request, now, rng);
-                self.follow(tenant, route);
+                let selection = pool.select(&tenant, Work::Request, now, rng);
+                self.follow(tenant, selection);
             }
             20..34 if !self.held.is_empty() => {
                 let (_, mut lease) = self.held.remove(0);
@@ -48,14 +48,14 @@ impl<'a> Chaos<'a> {
                 if rng.bool() {
                     pool.record_probe(lease.worker(), Probe::Refused, now);
                 }
-                if let Ok(route) = lease.retry(failures[rng.usize(..4)], now, rng) {
-                    self.follow(tenant, route);
+                if let Ok(selection) = lease.retry(failures[rng.usize(..4)], now, rng) {
+                    self.follow(tenant, selection);
                 }
             }
             45..47 if !self.held.is_empty() => {
                 let (tenant, lease) = &mut self.held[0];
-                if let Some((tenant, lease)) = lease.rescue(rng).map(|new| (tenant.clone(), new)) {
-                    self.follow(tenant, Route::To(lease));
+                if let Some((tenant, lease)) = lease.hedge(rng).map(|new| (tenant.clone(), new)) {
+                    self.follow(tenant, Selection::To(lease));
                 }
             }
             47..52 => (0..2).for_each(|_| self.bench.probe(worker, Probe::Passed)),
@@ -72,17 +72,17 @@ impl<'a> Chaos<'a> {
         assert!(pool.workers().iter().all(|worker| worker.requests() <= 2));
     }
 
-    fn follow(&mut self, tenant: Arc<Tenant>, route: Route<'a>) {
-        match route {
-            Route::To(lease) => {
+    fn follow(&mut self, tenant: Arc<Tenant>, selection: Selection<'a>) {
+        match selection {
+            Selection::To(lease) => {
                 assert!(self.bench.pool.workers()[lease.worker()].in_service());
-                if tenant.standing() == Standing::Quarantined {
+                if tenant.state() == TenantState::Quarantined {
                     assert_eq!(tenant.footprint().next(), Some(lease.worker()));
                 }
                 self.hold(tenant, lease);
             }
-            Route::Wait(ticket) => self.waiting.push((tenant, ticket)),
-            Route::Refuse(_) => {}
+            Selection::Wait(ticket) => self.waiting.push((tenant, ticket)),
+            Selection::Refuse(_) => {}
         }
     }
 
@@ -146,7 +146,7 @@ proptest! {
             bench.tick();
         }
         for tenant in &bench.bystanders {
-            prop_assert_eq!((tenant.standing(), tenant.queued()), (Standing::Normal, 0));
+            prop_assert_eq!((tenant.state(), tenant.queued()), (TenantState::Normal, 0));
             prop_assert_eq!(fill(&pool, tenant).len(), 2 * tenant.footprint().len());
         }
     }
@@ -166,7 +166,7 @@ proptest! {
             let tenant = &tenants[rng.usize(..3)];
             let mut own = tenant.footprint().map(|worker| &pool.workers()[worker]);
             let possible = own.any(|worker| worker.in_service() && worker.requests() < 2);
-            let lease = pool.route(tenant, Work::Request, at(second), rng).served();
+            let lease = pool.select(tenant, Work::Request, at(second), rng).served();
             prop_assert_eq!(lease.is_some(), possible);
             prop_assert!(lease.iter().all(|lease| pool.workers()[lease.worker()].in_service()));
             held.extend(lease);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use iris_core::{Event, Pool, Probe, Route, Standing, Strategy, Tenant};
+use iris_core::{Event, Pool, Probe, Selection, Strategy, Tenant, TenantState};
 
 use crate::bench::{Bench, fleet};
 use crate::{Routed, fill, millis, spec, tenant};
@@ -13,9 +13,9 @@ fn load(bench: &mut Bench<'_>, tenant: &Arc<Tenant>, count: usize, seconds: u32,
     for _ in 0..seconds {
         let mut held = Vec::new();
         for _ in 0..count {
-            match bench.route(tenant) {
-                Route::Wait(ticket) => assert!(ticket.redeem().is_err()),
-                route => held.extend(route.served()),
+            match bench.select(tenant) {
+                Selection::Wait(ticket) => assert!(ticket.redeem().is_err()),
+                selection => held.extend(selection.served()),
             }
         }
         for lease in &mut held {
@@ -118,13 +118,13 @@ fn a_suspect_does_not_shrink_away_from_its_pin() {
     let (mut bench, big) = (Bench::new(&pool, 40), tenant(&pool, "big", 2));
     load(&mut bench, &big, 40, 10, true);
     bench.pass(millis(5000));
-    bench.poison_until(&big, Standing::Suspect);
+    bench.poison_until(&big, TenantState::Suspect);
     let drain =
         |drained| big.footprint().take(8).for_each(|w| pool.workers()[w].set_drained(drained));
     drain(true);
     bench.tick();
     drain(false);
-    while big.standing() == Standing::Suspect {
+    while big.state() == TenantState::Suspect {
         assert!(big.pins().all(|pin| big.footprint().skip(8).any(|worker| worker == pin)));
         bench.pass(millis(500));
     }

@@ -37,12 +37,12 @@ fn a_tenant_that_keeps_a_worker_busy_cannot_take_it_out() {
     let tenant = tenant(&pool, "slow", 1);
     after(&pool, &[Passed]);
 
-    let filling = pool.route(&tenant, Work::Request, at(0), rng).lease();
+    let filling = pool.select(&tenant, Work::Request, at(0), rng).lease();
     assert_eq!(after(&pool, &[Unanswered; 10]), Health::Up);
     drop(filling);
 
     for second in 1..=10 {
-        let mut lease = pool.route(&tenant, Work::Request, at(second), rng).lease();
+        let mut lease = pool.select(&tenant, Work::Request, at(second), rng).lease();
         lease.sent(at(second), true);
         lease.answered(at(second), true);
         drop(lease);
@@ -59,8 +59,8 @@ fn a_returning_worker_ramps_up() {
     let tenant = tenant(&pool, "acme", 2);
     let mut percent_at = |second| {
         pool.tick(at(second), rng);
-        let mut route = || pool.route(&tenant, Work::Request, at(second), rng).lease().worker();
-        (0..10_000).filter(|_| route() == 0).count() / 100
+        let mut select = || pool.select(&tenant, Work::Request, at(second), rng).lease().worker();
+        (0..10_000).filter(|_| select() == 0).count() / 100
     };
     after(&pool, &[Refused, Passed]);
     assert_eq!(percent_at(0), 0, "one pass is not enough");
@@ -75,5 +75,5 @@ fn a_ramping_worker_takes_everything_when_it_is_the_only_one() {
     let (pool, rng) = (pool(1, 1, None), &mut Rng::with_seed(1));
     let tenant = tenant(&pool, "acme", 1);
     after(&pool, &[Refused, Passed, Passed]);
-    assert!((0..100).all(|_| pool.route(&tenant, Work::Request, at(0), rng).served().is_some()));
+    assert!((0..100).all(|_| pool.select(&tenant, Work::Request, at(0), rng).served().is_some()));
 }

@@ -11,17 +11,17 @@ mod health;
 mod placement;
 mod quarantine;
 mod queue;
+mod reconfigure;
 mod routing;
 mod sidecar;
 mod stall;
-mod succession;
 mod throttle;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use iris_core::{
-    LayerSpec, Lease, Pool, PoolSpec, Refusal, Rng, Route, Tenant, TenantPolicy, Ticket, Time,
+    LayerSpec, Lease, Pool, PoolSpec, Refusal, Rng, Selection, Tenant, TenantPolicy, Ticket, Time,
     Work, WorkerSpec,
 };
 use proptest::test_runner::{Config, RngSeed};
@@ -55,8 +55,8 @@ fn tenant(pool: &Pool, name: &str, shard_size: usize) -> Arc<Tenant> {
 }
 
 /// For tests in which neither time nor the choice of worker matters.
-fn ask<'a>(pool: &'a Pool, tenant: &Arc<Tenant>) -> Route<'a> {
-    pool.route(tenant, Work::Request, at(0), &mut Rng::with_seed(1))
+fn ask<'a>(pool: &'a Pool, tenant: &Arc<Tenant>) -> Selection<'a> {
+    pool.select(tenant, Work::Request, at(0), &mut Rng::with_seed(1))
 }
 
 /// Takes slots until the tenant would have to wait.
@@ -81,18 +81,18 @@ trait Routed<'a>: Sized {
     }
 }
 
-impl<'a> Routed<'a> for Route<'a> {
+impl<'a> Routed<'a> for Selection<'a> {
     fn served(self) -> Option<Lease<'a>> {
-        if let Route::To(lease) = self { Some(lease) } else { None }
+        if let Selection::To(lease) = self { Some(lease) } else { None }
     }
 
     #[track_caller]
     fn ticket(self) -> Ticket<'a> {
-        let Route::Wait(ticket) = self else { panic!("the request does not wait") };
+        let Selection::Wait(ticket) = self else { panic!("the request does not wait") };
         ticket
     }
 
     fn refusal(self) -> Option<Refusal> {
-        if let Route::Refuse(refusal) = self { Some(refusal) } else { None }
+        if let Selection::Refuse(refusal) = self { Some(refusal) } else { None }
     }
 }

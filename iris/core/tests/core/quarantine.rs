@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use iris_core::Standing::{Normal, Probation, Quarantined};
+use iris_core::TenantState::{Normal, Probation, Quarantined};
 use iris_core::{
     Event, Evidence, Failure, GaveUp, Mode, Pool, Probe, Refusal, Tenant, TenantPolicy, Verdict,
 };
@@ -20,12 +20,12 @@ fn convicted(pool: &Pool) -> (Bench<'_>, Arc<Tenant>) {
 
 /// The seconds for which the tenant's standing stays as it is, if it does nothing.
 fn seconds_left(bench: &mut Bench<'_>, tenant: &Tenant) -> f32 {
-    let (start, standing) = (bench.now, tenant.standing());
+    let (start, state) = (bench.now, tenant.state());
     let end = bench.pool.case(tenant, start).improves_at.unwrap();
     bench.pass(end.since(start) - millis(1));
-    assert_eq!(tenant.standing(), standing);
+    assert_eq!(tenant.state(), state);
     bench.pass(millis(1));
-    assert_ne!(tenant.standing(), standing);
+    assert_ne!(tenant.state(), state);
     end.since(start).as_secs_f32()
 }
 
@@ -40,7 +40,7 @@ fn quarantine_is_the_first_worker_of_the_footprint_with_no_retry_and_no_way_out(
     let _held = crate::fill(&pool, &bad);
     assert_eq!(bad.in_flight(), pool.workers()[cell].requests());
     bench.probe(cell, Probe::Refused);
-    assert_eq!(bench.route(&bad).refusal(), Some(Refusal::NoLiveWorker));
+    assert_eq!(bench.select(&bad).refusal(), Some(Refusal::NoLiveWorker));
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn each_harm_in_quarantine_bars_for_twice_as_long_up_to_a_limit() {
     for span in [4, 8, 16, 32, 64, 128, 256, 256].map(Duration::from_secs) {
         bench.poison(&bad);
         bench.pass(span - RESTART - millis(1));
-        assert_eq!(bench.route(&bad).refusal(), Some(Refusal::Barred));
+        assert_eq!(bench.select(&bad).refusal(), Some(Refusal::Barred));
         bench.pass(millis(1));
         assert_eq!(bench.rulings(), [Event::Barred { tenant: "bad".into(), span }]);
     }
@@ -75,13 +75,13 @@ fn a_quiet_spell_leads_to_probation_and_then_to_release() {
     let pool = fleet(16, |_| ());
     let (mut bench, bad) = convicted(&pool);
     assert_eq!(seconds_left(&mut bench, &bad), 30.0 - RESTART.as_secs_f32());
-    assert_eq!((bad.standing(), bench.workers_used(&bad).len()), (Probation, 2));
+    assert_eq!((bad.state(), bench.workers_used(&bad).len()), (Probation, 2));
     assert_eq!(seconds_left(&mut bench, &bad), 30.0);
     let tenant = bad.name().clone();
     let steps =
         [Event::Probation { tenant: tenant.clone() }, Event::Released { tenant, manual: false }];
     assert_eq!(bench.rulings(), steps);
-    assert!(bad.standing() == Normal && pool.accused().is_empty());
+    assert!(bad.state() == Normal && pool.accused().is_empty());
     bench.pass(Duration::from_secs(3601));
     assert_eq!(Arc::strong_count(&bad), 1, "the pool has let go of it");
 }
@@ -117,7 +117,7 @@ fn a_release_lifts_the_bar_and_drops_the_evidence() {
     assert!(pool.release(&bad));
     assert_eq!(bench.workers_used(&bad).len(), 2);
     let case = pool.case(&bad, bench.now);
-    assert_eq!((case.standing, case.verdict, case.evidence.exhibits), (Normal, None, Vec::new()));
+    assert_eq!((case.state, case.verdict, case.evidence.exhibits), (Normal, None, Vec::new()));
     bench.tick();
     assert_eq!(bench.events.last(), Some(&Event::Released { tenant: "bad".into(), manual: true }));
 }
@@ -130,14 +130,10 @@ fn a_manual_quarantine_holds_in_any_mode_until_it_expires_and_has_no_probation()
     pool.quarantine(&exempt, Some(bench.now + millis(5000)));
     pool.quarantine(&tenant(&pool, "for-good", 2), None);
     assert_eq!(bench.workers_used(&exempt).len(), 1);
-    assert_eq!((seconds_left(&mut bench, &exempt), exempt.standing()), (5.0, Normal));
+    assert_eq!((seconds_left(&mut bench, &exempt), exempt.state()), (5.0, Normal));
     bench.now = bench.now + Duration::from_secs(1_000_000);
     bench.tick();
-    assert_eq!(
-        tenant(&pool, "for-good", 2).standing(),
-        Quarantined,
-        "though nobody held its state"
-    );
+    assert_eq!(tenant(&pool, "for-good", 2).state(), Quarantined, "though nobody held its state");
 }
 
 #[test]
@@ -162,29 +158,32 @@ fn only_a_manual_verdict_is_restored_against_the_config() {
         (Mode::Enforce, false, false, Normal),
         (Mode::Off, false, true, Quarantined),
     ];
-    for (mode, quarantine, manual, standing) in cases {
+    for (mode, quarantine, manual, state) in cases {
         let pool = fleet(16, |spec| spec.quarantine.mode = mode);
         let bad = pool.tenant("bad", TenantPolicy { quarantine, ..TenantPolicy::new(2) });
         let verdict = Verdict { manual, on_probation: !manual, expires: None, relapses: 0 };
         pool.restore(&bad, &verdict, Evidence::default(), crate::at(0));
-        assert_eq!(bad.standing(), standing);
+        assert_eq!(bad.state(), state);
     }
 }
 
 #[test]
-fn with_a_quarantine_pool_the_tenant_is_exiled_and_barred_for_harm_done_there() {
+fn with_a_quarantine_pool_the_tenant_goes_there_and_barred_for_harm_done_there() {
     let pool = fleet(16, |spec| spec.quarantine.has_pool = true);
     let (mut bench, bad) = convicted(&pool);
-    assert_eq!((bench.route(&bad).refusal(), bad.pins().count()), (Some(Refusal::Exiled), 0));
+    assert_eq!(
+        (bench.select(&bad).refusal(), bad.pins().count()),
+        (Some(Refusal::UseQuarantinePool), 0)
+    );
     for name in ["bad", "t0"] {
-        pool.note_harm_in_exile(name, bench.now);
+        pool.note_harm_in_quarantine_pool(name, bench.now);
     }
-    assert_eq!(bench.route(&bad).refusal(), Some(Refusal::Barred));
+    assert_eq!(bench.select(&bad).refusal(), Some(Refusal::Barred));
     bench.pass(millis(4000));
-    assert_eq!(bench.route(&bad).refusal(), Some(Refusal::Exiled));
+    assert_eq!(bench.select(&bad).refusal(), Some(Refusal::UseQuarantinePool));
     assert_eq!(bench.rulings(), [Event::Barred { tenant: "bad".into(), span: millis(4000) }]);
     assert_eq!(seconds_left(&mut bench, &bad), 30.0);
-    assert!(bench.route(&bad).served().is_some());
+    assert!(bench.select(&bad).served().is_some());
 }
 
 #[test]
@@ -200,7 +199,7 @@ fn an_adopted_verdict_makes_no_event_only_grows_and_yields_to_orders_and_the_mod
 
     assert!(pool.adopt(&bad, true, bench.now + millis(2000), 0));
     assert!(!pool.adopt(&bad, false, bench.now + millis(9000), 0));
-    assert_eq!((seconds_left(&mut bench, &bad), bad.standing()), (2.0, Normal));
+    assert_eq!((seconds_left(&mut bench, &bad), bad.state()), (2.0, Normal));
 
     let observing = fleet(16, |spec| spec.quarantine.mode = Mode::Observe);
     let bad = tenant(&observing, "bad", 2);

@@ -7,7 +7,7 @@ use std::sync::{Arc, Barrier};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use iris_core::{Pool, Probe, Refusal, Rng, Route, TenantPolicy, Ticket, Work};
+use iris_core::{Pool, Probe, Refusal, Rng, Selection, TenantPolicy, Ticket, Work};
 
 use crate::{Routed, ask, at, fill, millis, pool, spec, tenant};
 
@@ -63,8 +63,8 @@ fn tenants_that_both_wait_share_a_worker_by_weight() {
             for tenant in &tenants {
                 while tenant.queued() < 3 {
                     match ask(&pool, tenant) {
-                        Route::To(lease) => held.push_back(lease),
-                        route => waiting.push(route.ticket()),
+                        Selection::To(lease) => held.push_back(lease),
+                        selection => waiting.push(selection.ticket()),
                     }
                 }
             }
@@ -97,8 +97,8 @@ fn a_configured_wait_is_kept_and_none_refuses_at_once() {
         let acme = tenant(&pool, "acme", 1);
         let _held = fill(&pool, &acme);
         match ask(&pool, &acme) {
-            Route::Refuse(refusal) => Err(refusal),
-            route => Ok(route.ticket().deadline()),
+            Selection::Refuse(refusal) => Err(refusal),
+            selection => Ok(selection.ticket().deadline()),
         }
     };
     assert_eq!(with_wait(millis(70)), Ok(at(0) + millis(70)));
@@ -172,14 +172,14 @@ fn no_wake_up_is_lost_when_a_slot_is_freed_as_a_request_joins() {
             }
         });
         let round = |_: &usize| {
-            let (wakes, mut route, mut sleeps) = (Arc::new(Wakes::default()), None, false);
+            let (wakes, mut selection, mut sleeps) = (Arc::new(Wakes::default()), None, false);
             in_step(&mut || {
-                route = Some(ask(&pool, &waiter));
+                selection = Some(ask(&pool, &waiter));
                 let waker = wakes.clone().into();
-                sleeps = matches!(&route, Some(Route::Wait(ticket)) if !ticket.is_granted(&waker));
+                sleeps = matches!(&selection, Some(Selection::Wait(ticket)) if !ticket.is_granted(&waker));
             });
             let has_slot = waiter.in_flight() == 1;
-            drop(route);
+            drop(selection);
             barrier.wait();
             has_slot && wakes.0.load(SeqCst) == u32::from(sleeps)
         };
@@ -194,15 +194,15 @@ fn threads_that_wait_give_up_and_tick_leak_nothing() {
     let tenants = ["a", "b", "c"].map(|name| tenant(&pool, name, 2));
     let holders = [0, 0].map(AtomicU32::new);
     let contend = |seed| {
-        let (rng, mut routes) = (&mut Rng::with_seed(seed), VecDeque::new());
+        let (rng, mut selections) = (&mut Rng::with_seed(seed), VecDeque::new());
         for step in 0..10_000 {
-            routes.push_back(pool.route(&tenants[rng.usize(..3)], Work::Request, at(0), rng));
-            if routes.len() < 4 {
+            selections.push_back(pool.select(&tenants[rng.usize(..3)], Work::Request, at(0), rng));
+            if selections.len() < 4 {
                 continue;
             }
-            let lease = match routes.pop_front().unwrap() {
-                Route::Wait(ticket) if rng.bool() => ticket.redeem().ok(),
-                route => route.served(),
+            let lease = match selections.pop_front().unwrap() {
+                Selection::Wait(ticket) if rng.bool() => ticket.redeem().ok(),
+                selection => selection.served(),
             };
             if let Some(mut lease) = lease {
                 assert!(holders[lease.worker()].fetch_add(1, SeqCst) < 2);

@@ -7,7 +7,7 @@ use iris_core::{Failure, GaveUp, Lease, Pool, Refusal, Rng, Tenant, Work};
 use crate::{Routed, ask, at, pool, tenant};
 
 fn request<'a>(pool: &'a Pool, tenant: &Arc<Tenant>, rng: &mut Rng) -> Lease<'a> {
-    pool.route(tenant, Work::Request, at(0), rng).lease()
+    pool.select(tenant, Work::Request, at(0), rng).lease()
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn streams_take_no_slot() {
     let tenant = tenant(&pool, "acme", 1);
     let mut upgraded = request(&pool, &tenant, rng);
     upgraded.become_stream();
-    let held = (request(&pool, &tenant, rng), pool.route(&tenant, Work::Stream, at(0), rng));
+    let held = (request(&pool, &tenant, rng), pool.select(&tenant, Work::Stream, at(0), rng));
     let worker = &pool.workers()[0];
     assert_eq!((worker.requests(), worker.streams()), (1, 2));
     drop((upgraded, held));
@@ -87,7 +87,7 @@ fn the_budget_is_a_fifth_of_the_tenants_own_requests_after_a_burst() {
         let mut retry = || {
             request(&pool, tenant, rng)
                 .retry(failure, at(0), rng)
-                .is_ok_and(|route| route.served().is_some())
+                .is_ok_and(|selection| selection.served().is_some())
         };
         (0..requests).filter(|_| retry()).count()
     };
@@ -106,7 +106,9 @@ fn a_busy_tenant_can_retry_all_that_a_lost_layer_held() {
     let lost: Vec<_> = held.into_iter().filter(|lease| lease.worker() < 8).collect();
     assert!(lost.len() > 80);
     assert!(lost.into_iter().all(|lease| {
-        lease.retry(Failure::Replayable, at(0), rng).is_ok_and(|route| route.served().is_some())
+        lease
+            .retry(Failure::Replayable, at(0), rng)
+            .is_ok_and(|selection| selection.served().is_some())
     }));
 }
 
@@ -117,7 +119,7 @@ fn threads_never_take_more_slots_than_there_are() {
     let contend = |seed| {
         let rng = &mut Rng::with_seed(seed);
         for _ in 0..20_000 {
-            if let Some(_lease) = pool.route(&tenant, Work::Request, at(0), rng).served() {
+            if let Some(_lease) = pool.select(&tenant, Work::Request, at(0), rng).served() {
                 assert!(holding.fetch_add(1, Ordering::SeqCst) < 2);
                 holding.fetch_sub(1, Ordering::SeqCst);
             }

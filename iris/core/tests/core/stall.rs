@@ -32,7 +32,7 @@ fn a_stalled_worker_is_avoided_until_it_answers() {
     let pool = pool(1, 2, None);
     let (mut bench, tenants) = seasoned(&pool);
     let [first, _second] = stall(&mut bench, &tenants);
-    let _busier: Vec<_> = (0..20).map(|_| bench.route(&tenants[0]).lease()).collect();
+    let _busier: Vec<_> = (0..20).map(|_| bench.select(&tenants[0]).lease()).collect();
     assert_eq!(pool.workers()[1].requests(), 20);
     bench.answer(first, millis(10));
     assert_eq!(bench.workers_used(&tenants[0]), [0]);
@@ -40,22 +40,22 @@ fn a_stalled_worker_is_avoided_until_it_answers() {
 }
 
 #[test]
-fn one_tenants_overdue_requests_are_no_stall_and_are_rescued_only_once_the_worker_is_down() {
+fn one_tenants_overdue_requests_are_no_stall_and_are_hedged_only_once_the_worker_is_down() {
     let pool = pool(1, 2, None);
     let (mut bench, [slow, _]) = seasoned(&pool);
     let mut stuck: Vec<_> = (0..5).map(|_| bench.send_to(0, &slow)).collect();
     bench.pass(millis(10_000));
     assert!(!pool.workers()[0].is_stalled());
-    assert!(stuck[0].rescue(&mut bench.rng).is_none());
+    assert!(stuck[0].hedge(&mut bench.rng).is_none());
     (0..3).for_each(|_| bench.probe(0, Probe::Failed));
-    assert_eq!(stuck[0].rescue(&mut bench.rng).unwrap().worker(), 1);
+    assert_eq!(stuck[0].hedge(&mut bench.rng).unwrap().worker(), 1);
 }
 
 #[test]
 fn uploads_are_never_overdue() {
     let pool = pool(1, 1, None);
     let (mut bench, tenants) = seasoned(&pool);
-    let mut uploads = tenants.each_ref().map(|tenant| bench.route(tenant).lease());
+    let mut uploads = tenants.each_ref().map(|tenant| bench.select(tenant).lease());
     assert!(uploads.iter_mut().all(|upload| upload.sent(bench.now, false).is_none()));
     bench.pass(millis(10_000));
     assert!(!pool.workers()[0].is_stalled());
@@ -68,17 +68,17 @@ fn a_stall_takes_no_worker_out_of_service() {
     let mut stuck = stall(&mut bench, &tenants);
     assert_eq!(pool.workers()[0].health(), Health::Up);
     assert_eq!(bench.workers_used(&tenants[0]), [0]);
-    assert!(stuck[0].rescue(&mut bench.rng).is_none(), "there is nowhere better");
+    assert!(stuck[0].hedge(&mut bench.rng).is_none(), "there is nowhere better");
 }
 
 #[test]
-fn a_rescued_request_holds_both_slots_and_spends_the_retry_budget() {
+fn a_hedged_request_holds_both_slots_and_spends_the_retry_budget() {
     let pool = pool(1, 2, None);
     let (mut bench, tenants) = seasoned(&pool);
     let mut stuck: Vec<_> = (0..40).map(|_| bench.send_to(0, &tenants[0])).collect();
     let _witnesses = stall(&mut bench, &tenants);
-    let rescued: Vec<_> = stuck.iter_mut().filter_map(|s| s.rescue(&mut bench.rng)).collect();
-    assert_eq!(rescued.len(), 20 + 40 / 5);
+    let hedged: Vec<_> = stuck.iter_mut().filter_map(|s| s.hedge(&mut bench.rng)).collect();
+    assert_eq!(hedged.len(), 20 + 40 / 5);
     assert_eq!([0, 1].map(|worker| pool.workers()[worker].requests()), [42, 28]);
 }
 

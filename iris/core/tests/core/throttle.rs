@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use iris_core::{Pool, Refusal, Rng, Route, Tenant, TenantPolicy, Work};
+use iris_core::{Pool, Refusal, Rng, Selection, Tenant, TenantPolicy, Work};
 
 use crate::{Routed, add_user, at, millis, pool, spec, tenant};
 
@@ -13,13 +13,13 @@ fn passed(pool: &Pool, tenant: &Arc<Tenant>, seconds: Range<u64>, rate: u64, goo
     let all = seconds.start * rate..seconds.end * rate;
     let passes = |n: &u64| {
         let now = at(0) + millis(n * 1000 / rate);
-        match pool.route(tenant, Work::Request, now, rng) {
-            Route::To(mut lease) => {
+        match pool.select(tenant, Work::Request, now, rng) {
+            Selection::To(mut lease) => {
                 lease.answered(now, rng.u32(..100) < good);
                 true
             }
-            route => {
-                assert_eq!(route.refusal(), Some(Refusal::Throttled));
+            selection => {
+                assert_eq!(selection.refusal(), Some(Refusal::Throttled));
                 false
             }
         }

@@ -34,8 +34,8 @@ fn the_same_seed_gives_the_same_result() {
 #[test]
 fn without_a_fault_nothing_fails_and_nothing_is_decided() {
     for (_, outcome) in Runs::new(&drill("none"), 5).0 {
-        assert!(outcome.tally.others_sent > 7000);
-        assert_eq!((outcome.tally.others_failed, outcome.events), (0, Vec::new()));
+        assert!(outcome.counts.others_sent > 7000);
+        assert_eq!((outcome.counts.others_failed, outcome.events), (0, Vec::new()));
     }
 }
 
@@ -86,7 +86,7 @@ fn three_hogs() {
 #[test]
 fn hogs_share_workers_by_weight() {
     let runs = contained(Scenario { culprit_weight: 2, ..drill("three-hogs") }, 0.1);
-    let ratio = runs.median(|_, outcome| outcome.tally.contested_ratio().unwrap());
+    let ratio = runs.median(|_, outcome| outcome.counts.contested_ratio().unwrap());
     at_most("distance of the shares from 2:1", (ratio - 2.0).abs(), 0.3);
 }
 
@@ -98,17 +98,17 @@ fn hog_with_capacity_unknown() {
 #[test]
 fn storm() {
     let runs = contained(drill("storm"), 0.0);
-    let reached = runs.median(|_, o| o.tally.extra_answered as f64 / o.tally.extra_sent as f64);
+    let reached = runs.median(|_, o| o.counts.extra_answered as f64 / o.counts.extra_sent as f64);
     at_most("share that reached a worker", reached, 0.2);
 }
 
 #[test]
 fn big_tenant() {
     let runs = contained(Scenario { phases: seconds([5, 15, 45]), ..drill("big-tenant") }, 0.1);
-    let served = runs.median(|_, o| o.tally.settled_served as f64 / o.tally.settled_sent as f64);
+    let served = runs.median(|_, o| o.counts.settled_served as f64 / o.counts.settled_sent as f64);
     at_most("share unserved after 12 s", 1.0 - served, 0.05);
     for (scenario, outcome) in &runs.0 {
-        assert!((9..=16).contains(&outcome.tally.extra_by_worker.len()));
+        assert!((9..=16).contains(&outcome.counts.extra_by_worker.len()));
         let culprit = Scenario::tenant_name(scenario.culprits()[0]);
         let last_size = outcome.events.iter().rev().find_map(|(.., event)| match event {
             Event::Resized { tenant, to, .. } if **tenant == culprit => Some(*to),
@@ -121,7 +121,8 @@ fn big_tenant() {
 #[test]
 fn slow_worker_and_busy_worker() {
     for fault in ["slow-worker", "busy-worker"] {
-        let kept = contained(drill(fault), 0.1).median(|s, o| o.tally.traffic_kept(s.blows()[0].1));
+        let kept =
+            contained(drill(fault), 0.1).median(|s, o| o.counts.traffic_kept(s.injections()[0].1));
         at_most("traffic kept", kept, 0.5);
     }
 }
@@ -133,8 +134,8 @@ fn a_lost_layer_fails_only_posts_in_flight() {
         let in_flight = start - scenario.service..start;
         let posts = scenario.arrivals().filter(|a| a.is_post && in_flight.contains(&a.at)).count();
         assert_eq!(outcome.harms, 8);
-        assert_eq!(outcome.tally.others_failed, outcome.tally.others_failed_posts);
-        assert!(outcome.tally.others_failed <= posts as u64);
+        assert_eq!(outcome.counts.others_failed, outcome.counts.others_failed_posts);
+        assert!(outcome.counts.others_failed <= posts as u64);
     }
 }
 

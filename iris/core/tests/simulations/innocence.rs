@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use iris_core::sim::{Blow, Fault, Scenario};
+use iris_core::sim::{Fault, Injection, Scenario};
 
 use crate::{Runs, quick, seconds};
 
@@ -25,7 +25,10 @@ fn fleets() -> [Scenario; 6] {
 fn crashes(fault: Fault) -> u64 {
     let runs = fleets().into_iter().flat_map(|fleet| Runs::new(&Scenario { fault, ..fleet }, 1).0);
     let counts = runs.map(|(scenario, outcome)| {
-        let hangs = scenario.blows().into_iter().filter(|(.., blow)| matches!(blow, Blow::Hang(_)));
+        let hangs = scenario
+            .injections()
+            .into_iter()
+            .filter(|(.., injection)| matches!(injection, Injection::Hang(_)));
         outcome.harms - hangs.count() as u64
     });
     let count = counts.sum();

@@ -7,10 +7,10 @@ mod shapes;
 
 use std::time::Duration;
 
-use iris_core::sim::{Fault, Outcome, Scenario};
+use iris_core::sim::{Fault, Scenario, SimulationResult};
 
 /// One scenario under the seeds from 1 up.
-struct Runs(Vec<(Scenario, Outcome)>);
+struct Runs(Vec<(Scenario, SimulationResult)>);
 
 impl Runs {
     /// Every run of every test must keep the two promises that no fault excuses.
@@ -28,7 +28,7 @@ impl Runs {
         Self((1..=seeds).map(run).collect())
     }
 
-    fn median(&self, figure: impl Fn(&Scenario, &Outcome) -> f64) -> f64 {
+    fn median(&self, figure: impl Fn(&Scenario, &SimulationResult) -> f64) -> f64 {
         let mut figures: Vec<_> = self.0.iter().map(|(s, outcome)| figure(s, outcome)).collect();
         figures.sort_by(f64::total_cmp);
         figures[figures.len() / 2]
@@ -36,12 +36,12 @@ impl Runs {
 
     /// Of other tenants' requests.
     fn percent_failed(&self) -> f64 {
-        self.median(|_, outcome| outcome.tally.failed_share() * 100.0)
+        self.median(|_, outcome| outcome.counts.failed_share() * 100.0)
     }
 
     /// The runs in which every culprit was quarantined.
     fn convictions(&self) -> usize {
-        let convicts = |(scenario, outcome): &&(Scenario, Outcome)| {
+        let convicts = |(scenario, outcome): &&(Scenario, SimulationResult)| {
             let quarantined = outcome.quarantined().len();
             quarantined > 0 && quarantined == scenario.culprits().len()
         };

@@ -7,31 +7,31 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use iris_config::provider::{Ruling, RulingKind};
+use iris_config::provider::{QuarantineUpdate, QuarantineUpdateKind};
 use iris_config::time::{parse_timestamp, timestamp};
 use iris_core::Time;
 use serde::{Deserialize, Serialize};
 
 /// Of verdicts, and again of operators' orders, so that no tenant can crowd an order out.
-const MAX_RULINGS: usize = 500;
+const MAX_UPDATES: usize = 500;
 
-/// With `MAX_RULINGS`, this keeps a ConfigMap under its limit of 1 MiB.
+/// With `MAX_UPDATES`, this keeps a ConfigMap under its limit of 1 MiB.
 const MAX_TEXT: usize = 900;
 
 /// Each router that sees the same harm would extend the verdict to about the same time.
-const NO_NEWS: Duration = Duration::from_secs(2);
+const SAME_EXPIRY: Duration = Duration::from_secs(2);
 
 /// A ConfigMap's `data`: a ruling for each pool and tenant.
 pub type Data = BTreeMap<String, String>;
 
-type Rulings = BTreeMap<String, Ruling>;
+type QuarantineUpdates = BTreeMap<String, QuarantineUpdate>;
 
 /// Routers of different releases read each other's. Add only optional fields.
 #[derive(Serialize, Deserialize)]
 struct Text {
     pool: String,
     tenant: String,
-    kind: RulingKind,
+    kind: QuarantineUpdateKind,
     time: String,
     expires: String,
     #[serde(default)]
@@ -39,66 +39,74 @@ struct Text {
 }
 
 #[derive(Default)]
-pub struct Book {
-    shared: Rulings,
+pub struct SharedState {
+    shared: QuarantineUpdates,
     /// This router's own, not yet seen in `shared`.
-    pending: Rulings,
+    pending: QuarantineUpdates,
 }
 
-impl Book {
+impl SharedState {
     /// Takes a ruling of this router.
-    pub fn add(&mut self, mut ruling: Ruling) {
-        let key = key(&ruling);
+    pub fn add(&mut self, mut update: QuarantineUpdate) {
+        let key = key(&update);
         if let Some(known) = self.pending.get(&key).or(self.shared.get(&key)) {
-            let is_live = ruling.time < known.expires;
+            let is_live = update.time < known.expires;
             let is_covered = match known.kind {
-                RulingKind::Manual => is_live,
-                RulingKind::Found => is_live && ruling.expires <= known.expires + NO_NEWS,
+                QuarantineUpdateKind::Manual => is_live,
+                QuarantineUpdateKind::Found => {
+                    is_live && update.expires <= known.expires + SAME_EXPIRY
+                }
                 // Or the others would never hear of the release.
-                RulingKind::Released => self.pending.contains_key(&key),
+                QuarantineUpdateKind::Released => self.pending.contains_key(&key),
             };
-            if ruling.kind == RulingKind::Found && is_covered {
+            if update.kind == QuarantineUpdateKind::Found && is_covered {
                 return;
             }
             // It answers what is known here, so it is later even if this clock is slow.
-            ruling.time = ruling.time.max(known.time + Duration::from_millis(1));
+            update.time = update.time.max(known.time + Duration::from_millis(1));
         }
         // As it will be read back, with times rounded.
-        let Some(ruling) = write(&ruling).and_then(|text| read(&text)) else { return };
-        self.pending.insert(key, ruling);
+        let Some(update) = write(&update).and_then(|text| read(&text)) else { return };
+        self.pending.insert(key, update);
         trim(&mut self.pending);
     }
 
     /// Takes what the API server holds now, and returns what to put in force, in order.
-    pub fn update(&mut self, data: &Data, now: Time) -> Vec<Ruling> {
-        let all = data.values().filter_map(|text| read(text)).map(|ruling| (key(&ruling), ruling));
-        let mut shared: Rulings = all.filter(|(_, ruling)| now < ruling.expires).collect();
+    pub fn update(&mut self, data: &Data, now: Time) -> Vec<QuarantineUpdate> {
+        let all = data.values().filter_map(|text| read(text)).map(|update| (key(&update), update));
+        let mut shared: QuarantineUpdates =
+            all.filter(|(_, update)| now < update.expires).collect();
         trim(&mut shared);
         let mut news = Vec::new();
-        for (key, ruling) in &shared {
+        for (key, update) in &shared {
             let before = self.shared.get(key);
-            if self.pending.get(key).is_some_and(|own| supersedes(own, ruling)) {
+            if self.pending.get(key).is_some_and(|own| supersedes(own, update)) {
                 continue;
             }
-            if self.pending.remove(key).is_none() && before == Some(ruling) {
+            if self.pending.remove(key).is_none() && before == Some(update) {
                 continue;
             }
             // No verdict replaces an order, so a release in between was missed.
-            if ruling.kind == RulingKind::Found
-                && before.is_some_and(|b| b.kind == RulingKind::Manual)
+            if update.kind == QuarantineUpdateKind::Found
+                && before.is_some_and(|b| b.kind == QuarantineUpdateKind::Manual)
             {
-                news.push(Ruling { kind: RulingKind::Released, ..ruling.clone() });
+                news.push(QuarantineUpdate {
+                    kind: QuarantineUpdateKind::Released,
+                    ..update.clone()
+                });
             }
-            news.push(ruling.clone());
+            news.push(update.clone());
         }
         self.shared = shared;
         news
     }
 
     /// The shared quarantines that nothing here has overtaken.
-    pub fn quarantines(&self) -> impl Iterator<Item = &Ruling> {
+    pub fn quarantines(&self) -> impl Iterator<Item = &QuarantineUpdate> {
         let settled = self.shared.iter().filter(|(key, _)| !self.pending.contains_key(*key));
-        settled.map(|(_, ruling)| ruling).filter(|ruling| ruling.kind != RulingKind::Released)
+        settled
+            .map(|(_, update)| update)
+            .filter(|update| update.kind != QuarantineUpdateKind::Released)
     }
 
     pub fn has_pending(&self) -> bool {
@@ -109,54 +117,58 @@ impl Book {
     pub fn draft(&mut self, now: Time) -> Option<Data> {
         let mut all = self.shared.clone();
         all.extend(self.pending.clone());
-        all.retain(|_, ruling| now < ruling.expires);
+        all.retain(|_, update| now < update.expires);
         trim(&mut all);
         self.pending.retain(|key, _| all.contains_key(key));
-        let texts = all.into_iter().filter_map(|(key, ruling)| Some((key, write(&ruling)?)));
+        let texts = all.into_iter().filter_map(|(key, update)| Some((key, write(&update)?)));
         self.has_pending().then(|| texts.collect())
     }
 }
 
-fn supersedes(own: &Ruling, theirs: &Ruling) -> bool {
+fn supersedes(own: &QuarantineUpdate, theirs: &QuarantineUpdate) -> bool {
     match (own.kind, theirs.kind) {
-        (RulingKind::Found, RulingKind::Manual) => false,
-        (RulingKind::Found, RulingKind::Found) => theirs.expires + NO_NEWS < own.expires,
-        (RulingKind::Manual, RulingKind::Found) => true,
+        (QuarantineUpdateKind::Found, QuarantineUpdateKind::Manual) => false,
+        (QuarantineUpdateKind::Found, QuarantineUpdateKind::Found) => {
+            theirs.expires + SAME_EXPIRY < own.expires
+        }
+        (QuarantineUpdateKind::Manual, QuarantineUpdateKind::Found) => true,
         _ => theirs.time < own.time,
     }
 }
 
 /// Names can hold characters that a key cannot.
-fn key(ruling: &Ruling) -> String {
-    let name = format!("{}\0{}", ruling.pool, ruling.tenant);
+fn key(update: &QuarantineUpdate) -> String {
+    let name = format!("{}\0{}", update.pool, update.tenant);
     format!("{:032x}", xxhash_rust::xxh3::xxh3_128(name.as_bytes()))
 }
 
 /// Keeps the newest, and quarantines before releases.
-fn trim(rulings: &mut Rulings) {
-    if rulings.len() <= MAX_RULINGS {
+fn trim(updates: &mut QuarantineUpdates) {
+    if updates.len() <= MAX_UPDATES {
         return;
     }
-    let mut all: Vec<_> = std::mem::take(rulings).into_iter().collect();
-    all.sort_by_key(|(_, ruling)| (ruling.kind == RulingKind::Released, Reverse(ruling.time)));
+    let mut all: Vec<_> = std::mem::take(updates).into_iter().collect();
+    all.sort_by_key(|(_, update)| {
+        (update.kind == QuarantineUpdateKind::Released, Reverse(update.time))
+    });
     let (found, orders): (Vec<_>, Vec<_>) =
-        all.into_iter().partition(|(_, ruling)| ruling.kind == RulingKind::Found);
-    rulings.extend([found, orders].into_iter().flat_map(|some| some.into_iter().take(MAX_RULINGS)));
+        all.into_iter().partition(|(_, update)| update.kind == QuarantineUpdateKind::Found);
+    updates.extend([found, orders].into_iter().flat_map(|some| some.into_iter().take(MAX_UPDATES)));
 }
 
-fn write(ruling: &Ruling) -> Option<String> {
-    let Ruling { pool, tenant, kind, time, expires, relapses } = ruling.clone();
+fn write(update: &QuarantineUpdate) -> Option<String> {
+    let QuarantineUpdate { pool, tenant, kind, time, expires, relapses } = update.clone();
     let (time, expires) = (timestamp(time), timestamp(expires));
     let text = serde_json::to_string(&Text { pool, tenant, kind, time, expires, relapses });
     text.ok().filter(|text| text.len() <= MAX_TEXT)
 }
 
-fn read(text: &str) -> Option<Ruling> {
+fn read(text: &str) -> Option<QuarantineUpdate> {
     let Text { pool, tenant, kind, time, expires, relapses } = serde_json::from_str(text).ok()?;
     let (time, expires) = (parse_timestamp(&time)?, parse_timestamp(&expires)?);
     // People can edit a ConfigMap, and the name goes into logs and look-ups.
     let is_name = !tenant.is_empty() && tenant.bytes().all(|b| b.is_ascii_graphic());
-    (is_name && text.len() <= MAX_TEXT).then_some(Ruling {
+    (is_name && text.len() <= MAX_TEXT).then_some(QuarantineUpdate {
         pool,
         tenant,
         kind,

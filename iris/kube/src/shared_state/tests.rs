@@ -1,40 +1,40 @@
-use super::RulingKind::{Found, Manual, Released};
+use super::QuarantineUpdateKind::{Found, Manual, Released};
 use super::*;
 
 fn at(seconds: u64) -> Time {
     Time::ZERO + Duration::from_secs(seconds)
 }
 
-fn ruling(tenant: &str, kind: RulingKind, time: u64) -> Ruling {
+fn update(tenant: &str, kind: QuarantineUpdateKind, time: u64) -> QuarantineUpdate {
     let (pool, tenant) = ("web".to_owned(), tenant.to_owned());
-    Ruling { pool, tenant, kind, time: at(time), expires: at(time + 100), relapses: 0 }
+    QuarantineUpdate { pool, tenant, kind, time: at(time), expires: at(time + 100), relapses: 0 }
 }
 
-fn holding(kind: RulingKind, time: u64) -> Data {
-    let mut book = Book::default();
-    book.add(ruling("a", kind, time));
-    book.draft(at(time)).unwrap()
+fn holding(kind: QuarantineUpdateKind, time: u64) -> Data {
+    let mut shared = SharedState::default();
+    shared.add(update("a", kind, time));
+    shared.draft(at(time)).unwrap()
 }
 
-fn kinds(book: &mut Book, data: &Data) -> Vec<RulingKind> {
-    book.update(data, at(50)).iter().map(|ruling| ruling.kind).collect()
+fn kinds(shared: &mut SharedState, data: &Data) -> Vec<QuarantineUpdateKind> {
+    shared.update(data, at(50)).iter().map(|update| update.kind).collect()
 }
 
 #[test]
-fn a_ruling_is_written_until_it_is_seen_and_never_by_another_router() {
-    let (mut own, mut other) = (Book::default(), Book::default());
-    own.add(Ruling { time: at(1) + Duration::from_nanos(7), ..ruling("a", Found, 1) });
+fn a_quarantine_update_is_written_until_it_is_seen_and_never_by_another_router() {
+    let (mut own, mut other) = (SharedState::default(), SharedState::default());
+    own.add(QuarantineUpdate { time: at(1) + Duration::from_nanos(7), ..update("a", Found, 1) });
     let data = own.draft(at(1)).unwrap();
     assert_eq!(own.draft(at(2)).as_ref(), Some(&data));
-    for book in [&mut own, &mut other] {
-        assert_eq!(kinds(book, &data), [Found]);
-        assert_eq!((kinds(book, &data), book.draft(at(50))), (vec![], None));
-        assert_eq!((kinds(book, &Data::new()), book.draft(at(50))), (vec![], None));
+    for shared in [&mut own, &mut other] {
+        assert_eq!(kinds(shared, &data), [Found]);
+        assert_eq!((kinds(shared, &data), shared.draft(at(50))), (vec![], None));
+        assert_eq!((kinds(shared, &Data::new()), shared.draft(at(50))), (vec![], None));
     }
 }
 
 #[test]
-fn of_two_rulings_that_cross_the_later_holds_but_no_verdict_replaces_an_order() {
+fn of_two_quarantine_updates_that_cross_the_later_holds_but_no_verdict_replaces_an_order() {
     for (own, theirs, own_holds) in [
         ((Manual, 1), (Released, 2), false),
         ((Released, 2), (Manual, 1), true),
@@ -45,61 +45,61 @@ fn of_two_rulings_that_cross_the_later_holds_but_no_verdict_replaces_an_order() 
         ((Found, 2), (Found, 1), false),
         ((Found, 9), (Found, 1), true),
     ] {
-        let mut book = Book::default();
-        book.add(ruling("a", own.0, own.1));
-        let adopted = kinds(&mut book, &holding(theirs.0, theirs.1));
-        assert_eq!((adopted.is_empty(), book.has_pending()), (own_holds, own_holds), "{own:?}");
+        let mut shared = SharedState::default();
+        shared.add(update("a", own.0, own.1));
+        let adopted = kinds(&mut shared, &holding(theirs.0, theirs.1));
+        assert_eq!((adopted.is_empty(), shared.has_pending()), (own_holds, own_holds), "{own:?}");
     }
 }
 
 #[test]
 fn a_release_holds_even_if_its_clock_is_behind() {
-    let (mut book, data) = (Book::default(), holding(Manual, 40));
-    book.update(&data, at(1));
-    book.add(ruling("a", Released, 1));
-    assert_eq!(kinds(&mut book, &data), []);
-    assert_eq!(kinds(&mut Book::default(), &book.draft(at(1)).unwrap()), [Released]);
+    let (mut shared, data) = (SharedState::default(), holding(Manual, 40));
+    shared.update(&data, at(1));
+    shared.add(update("a", Released, 1));
+    assert_eq!(kinds(&mut shared, &data), []);
+    assert_eq!(kinds(&mut SharedState::default(), &shared.draft(at(1)).unwrap()), [Released]);
 }
 
 #[test]
 fn a_missed_release_is_made_up_for() {
-    let mut book = Book::default();
-    book.update(&holding(Manual, 1), at(1));
-    assert_eq!(kinds(&mut book, &holding(Found, 9)), [Released, Found]);
+    let mut shared = SharedState::default();
+    shared.update(&holding(Manual, 1), at(1));
+    assert_eq!(kinds(&mut shared, &holding(Found, 9)), [Released, Found]);
 }
 
 #[test]
 fn what_has_expired_or_cannot_be_read_is_ignored_and_goes_with_the_next_write() {
-    let (mut book, mut data) = (Book::default(), holding(Manual, 1));
+    let (mut shared, mut data) = (SharedState::default(), holding(Manual, 1));
     data.insert("note".into(), "{\"pool\": 1}".into());
-    let good = write(&ruling("name", Manual, 100)).unwrap();
+    let good = write(&update("name", Manual, 100)).unwrap();
     for (n, name) in ["", "a\\nb", &"x".repeat(MAX_TEXT)].into_iter().enumerate() {
         data.insert(n.to_string(), good.replace("name", name));
     }
-    assert_eq!(book.update(&data, at(101)), []);
-    book.add(ruling("b", Found, 101));
-    assert_eq!(book.draft(at(101)).unwrap().len(), 1);
-    assert_eq!(book.draft(at(201)), None);
+    assert_eq!(shared.update(&data, at(101)), []);
+    shared.add(update("b", Found, 101));
+    assert_eq!(shared.draft(at(101)).unwrap().len(), 1);
+    assert_eq!(shared.draft(at(201)), None);
 }
 
 #[test]
 fn a_flood_of_verdicts_fits_a_config_map_and_displaces_no_order() {
-    let mut book = Book::default();
-    book.add(ruling("ordered", Manual, 0));
-    for n in 0..MAX_RULINGS + 20 {
-        book.add(ruling(&format!("{n:\"<253}"), Found, 1));
-        book.add(ruling(&format!("r{n:\"<252}"), Released, 1));
+    let mut shared = SharedState::default();
+    shared.add(update("ordered", Manual, 0));
+    for n in 0..MAX_UPDATES + 20 {
+        shared.add(update(&format!("{n:\"<253}"), Found, 1));
+        shared.add(update(&format!("r{n:\"<252}"), Released, 1));
     }
-    let data = book.draft(at(1)).unwrap();
-    assert_eq!(data.len(), 2 * MAX_RULINGS);
+    let data = shared.draft(at(1)).unwrap();
+    assert_eq!(data.len(), 2 * MAX_UPDATES);
     assert!(data.len() * (32 + MAX_TEXT) < 1 << 20);
     assert!(data.values().any(|text| text.contains("ordered")));
 }
 
 /// Every later release must pass this with the text unchanged.
 #[test]
-fn a_ruling_of_the_first_release_is_read() {
+fn a_quarantine_update_of_the_first_release_is_read() {
     let text = r#"{"pool":"web","tenant":"a","kind":"manual","time":"1970-01-01T00:00:01.000Z",
         "expires":"1970-01-01T00:01:41.000Z","relapses":0,"added_later":true}"#;
-    assert_eq!(read(text), Some(ruling("a", Manual, 1)));
+    assert_eq!(read(text), Some(update("a", Manual, 1)));
 }

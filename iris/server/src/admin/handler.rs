@@ -21,8 +21,8 @@ use super::metrics::Exporter;
 use super::readiness::Readiness;
 use super::response::{Response, TEXT, failure, json, respond, with};
 use super::routes::{self, Route};
-use crate::control::{Arrival, Keeper};
-use crate::state::{Fleet, Stage};
+use crate::control::{Arrival, ConfigManager};
+use crate::state::{ServerState, Stage};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// Batches that are read and queued at once. Further ones wait unread, which bounds their memory.
@@ -31,7 +31,7 @@ const BATCHES: usize = 2;
 type Turn = Arc<Mutex<()>>;
 
 pub(super) struct Handler {
-    pub(super) keeper: Arc<Keeper>,
+    pub(super) manager: Arc<ConfigManager>,
     restarts: u64,
     readiness: Readiness,
     meter: Meter,
@@ -44,9 +44,9 @@ pub(super) struct Handler {
 }
 
 impl Handler {
-    pub(super) fn new(keeper: Arc<Keeper>, arrival: Arrival, restarts: u64) -> Self {
+    pub(super) fn new(manager: Arc<ConfigManager>, arrival: Arrival, restarts: u64) -> Self {
         Self {
-            keeper,
+            manager,
             restarts,
             readiness: Readiness::new(arrival),
             meter: Meter::default(),
@@ -64,10 +64,10 @@ impl Handler {
         is_known: &AtomicBool,
     ) -> Response {
         let (head, body) = request.into_parts();
-        let has_token = guard::shows_token(&head.headers, &self.keeper.token());
+        let has_token = guard::shows_token(&head.headers, &self.manager.token());
         is_known.fetch_or(has_token, Relaxed);
         let response = self.screen(&head, has_token, body).await.unwrap_or_else(failure);
-        match self.keeper.fleet.stage() {
+        match self.manager.server.stage() {
             Stage::Succeeded => with(response, header::CONNECTION, "close"),
             _ => response,
         }
@@ -103,43 +103,43 @@ impl Handler {
         query: Query,
         body: Incoming,
     ) -> Result<Response, Error> {
-        let (keeper, restarts) = (self.keeper.clone(), self.restarts);
+        let (manager, restarts) = (self.manager.clone(), self.restarts);
         match route {
             Route::File(asset) => Ok(respond(StatusCode::OK, asset.media_type, asset.text)),
             Route::Live => Ok(respond(StatusCode::OK, TEXT, "live\n")),
-            Route::Ready => Ok(match self.readiness.lack(&keeper) {
+            Route::Ready => Ok(match self.readiness.lack(&manager) {
                 Some(lack) => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, lack),
                 None => respond(StatusCode::OK, TEXT, "ready\n"),
             }),
             Route::Metrics => {
                 let mut exporter = self.exporter.clone().lock_owned().await;
-                let export = move || exporter.export(&keeper, restarts).map_err(Error::bug);
+                let export = move || exporter.export(&manager, restarts).map_err(Error::bug);
                 Ok(respond(StatusCode::OK, prometheus::TEXT_FORMAT, aside(export).await?))
             }
-            Route::Config => self.show(move |_| api::show_config(&keeper, restarts, query)).await,
-            Route::Reload => aside(move || json(&api::reload(&keeper, query)?)).await,
-            Route::RollBack => aside(move || json(&api::roll_back(&keeper, query)?)).await,
-            Route::Rebuild => aside(move || json(&api::rebuild(&keeper, query)?)).await,
-            Route::Events => self.show(|fleet| api::list_events(fleet, query)).await,
-            Route::Traffic => json(&self.meter.read(&keeper.fleet, query).await?),
+            Route::Config => self.show(move |_| api::show_config(&manager, restarts, query)).await,
+            Route::Reload => aside(move || json(&api::reload(&manager, query)?)).await,
+            Route::RollBack => aside(move || json(&api::roll_back(&manager, query)?)).await,
+            Route::Rebuild => aside(move || json(&api::rebuild(&manager, query)?)).await,
+            Route::Events => self.show(|server| api::list_events(server, query)).await,
+            Route::Traffic => json(&self.meter.read(&manager.server, query).await?),
             Route::Workers => {
                 query.finish()?;
-                self.show(|fleet| Ok(api::list_workers(fleet))).await
+                self.show(|server| Ok(api::list_workers(server))).await
             }
             Route::Drain => {
-                self.order(&self.drain_turn, move |fleet| api::drain(fleet, &name, query)).await
+                self.order(&self.drain_turn, move |server| api::drain(server, &name, query)).await
             }
             Route::Undrain => {
-                self.order(&self.api_turn, move |fleet| api::undrain(fleet, &name, query)).await
+                self.order(&self.api_turn, move |server| api::undrain(server, &name, query)).await
             }
-            Route::Tenants => self.show(|fleet| api::list_tenants(fleet, query)).await,
+            Route::Tenants => self.show(|server| api::list_tenants(server, query)).await,
             Route::Import => {
                 let _turn = self.batches.acquire().await.map_err(Error::bug)?;
-                json(&api::import(&keeper, read(body, api::MAX_BATCH).await?, query).await?)
+                json(&api::import(&manager, read(body, api::MAX_BATCH).await?, query).await?)
             }
             Route::Tenant => {
                 query.finish()?;
-                self.show(move |fleet| api::show_tenant(fleet, &name)).await
+                self.show(move |server| api::show_tenant(server, &name)).await
             }
             Route::PutTenant => {
                 self.change(name, TenantChange::Put(read(body, MAX_TENANT_SIZE).await?), query)
@@ -151,10 +151,11 @@ impl Handler {
             }
             Route::DeleteTenant => self.change(name, TenantChange::Delete, query).await,
             Route::Quarantine => {
-                self.order(&self.api_turn, move |fleet| api::quarantine(fleet, &name, query)).await
+                self.order(&self.api_turn, move |server| api::quarantine(server, &name, query))
+                    .await
             }
             Route::Release => {
-                self.order(&self.api_turn, move |fleet| api::release(fleet, &name, query)).await
+                self.order(&self.api_turn, move |server| api::release(server, &name, query)).await
             }
         }
     }
@@ -165,7 +166,7 @@ impl Handler {
         change: TenantChange,
         query: Query,
     ) -> Result<Response, Error> {
-        let (existed, changed) = api::change_tenant(&self.keeper, name, change, query).await?;
+        let (existed, changed) = api::change_tenant(&self.manager, name, change, query).await?;
         let mut response = json(&changed)?;
         *response.status_mut() = if existed { StatusCode::OK } else { StatusCode::CREATED };
         Ok(response)
@@ -175,15 +176,15 @@ impl Handler {
     async fn order<T: Serialize>(
         &self,
         turn: &Turn,
-        give: impl FnOnce(&Fleet) -> Result<T, Error> + Send + 'static,
+        give: impl FnOnce(&ServerState) -> Result<T, Error> + Send + 'static,
     ) -> Result<Response, Error> {
-        self.keeper.check_open()?;
+        self.manager.check_open()?;
         self.in_turn(turn, give).await
     }
 
     async fn show<T: Serialize>(
         &self,
-        look: impl FnOnce(&Fleet) -> Result<T, Error> + Send + 'static,
+        look: impl FnOnce(&ServerState) -> Result<T, Error> + Send + 'static,
     ) -> Result<Response, Error> {
         self.in_turn(&self.api_turn, look).await
     }
@@ -191,12 +192,12 @@ impl Handler {
     async fn in_turn<T: Serialize>(
         &self,
         turn: &Turn,
-        work: impl FnOnce(&Fleet) -> Result<T, Error> + Send + 'static,
+        work: impl FnOnce(&ServerState) -> Result<T, Error> + Send + 'static,
     ) -> Result<Response, Error> {
-        let (turn, fleet) = (turn.clone().lock_owned().await, self.keeper.fleet.clone());
+        let (turn, server) = (turn.clone().lock_owned().await, self.manager.server.clone());
         aside(move || {
             let _turn = turn;
-            json(&work(&fleet)?)
+            json(&work(&server)?)
         })
         .await
     }

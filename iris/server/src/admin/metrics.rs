@@ -6,8 +6,8 @@ use std::sync::Arc;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, Result, TextEncoder};
 
 use super::api::{self, TenantState, Worker};
-use crate::control::Keeper;
-use crate::state::{Counts, Plan};
+use crate::control::ConfigManager;
+use crate::state::{Counts, Snapshot};
 use crate::telemetry;
 
 /// Clients can invent tenants, so only the busiest get series of their own.
@@ -29,21 +29,26 @@ struct Series {
 }
 
 impl Exporter {
-    pub(super) fn export(&mut self, keeper: &Keeper, restarts: u64) -> Result<String> {
-        let (fleet, plan, status) = (&keeper.fleet, keeper.fleet.plan(), keeper.status());
-        let queued = self.update(&plan);
+    pub(super) fn export(&mut self, manager: &ConfigManager, restarts: u64) -> Result<String> {
+        let (server, snapshot, status) =
+            (&manager.server, manager.server.snapshot(), manager.status());
+        let queued = self.update(&snapshot);
         let scrape = Scrape(Registry::new());
-        let dropped = fleet.access_log.dropped_lines();
+        let dropped = server.access_log.dropped_lines();
         for (name, help, value) in [
             (
                 "iris_connections_open",
                 "Client connections and further HTTP/2 streams.",
-                fleet.seats.taken() as u64,
+                server.permits.taken() as u64,
             ),
-            ("iris_connections_limit", "The most that may be open.", fleet.seats.total() as u64),
-            ("iris_tenants_active", "Tenants with recent traffic.", plan.active_tenants() as u64),
+            ("iris_connections_limit", "The most that may be open.", server.permits.total() as u64),
+            (
+                "iris_tenants_active",
+                "Tenants with recent traffic.",
+                snapshot.active_tenants() as u64,
+            ),
             ("iris_requests_queued", "Requests that wait for a slot.", queued),
-            ("iris_routers", "Routers that share the workers.", plan.routers as u64),
+            ("iris_routers", "Routers that share the workers.", snapshot.routers as u64),
             ("iris_tenants_listed", "Listed tenants.", status.tenants),
             (
                 "iris_tenants_rejected",
@@ -53,7 +58,7 @@ impl Exporter {
             (
                 "iris_tenant_cache_bytes",
                 "The estimated size of loaded tenants.",
-                fleet.catalog.cached_bytes(),
+                server.catalog.cached_bytes(),
             ),
             ("iris_host_clashes", "Hosts that several tenants claim.", status.clashes.len() as u64),
             ("iris_config_generation", "The generation in force.", status.generation),
@@ -76,7 +81,7 @@ impl Exporter {
             scrape.add(name, help, [], [([], value as f64)])?;
         }
 
-        let workers = api::list_workers(fleet).workers;
+        let workers = api::list_workers(server).workers;
         let per_worker = |name, help, value: fn(&Worker) -> f64| {
             let rows =
                 workers.iter().map(|w| ([&*w.name.pool, &*w.name.layer, &*w.name.id], value(w)));
@@ -93,7 +98,7 @@ impl Exporter {
             w.failures as f64
         })?;
 
-        let states = api::tenant_states(&plan);
+        let states = api::tenant_states(&snapshot);
         let count = |state| states.values().filter(|(found, _)| *found == state).count() as f64;
         let accused = [
             ("suspect", TenantState::Suspect),
@@ -112,14 +117,14 @@ impl Exporter {
         per_tenant("iris_tenant_errors_total", "Those that failed or got a 5xx.", |c| c.errors)?;
 
         TextEncoder::new()
-            .encode_to_string(&[fleet.metrics.registry.gather(), scrape.0.gather()].concat())
+            .encode_to_string(&[server.metrics.registry.gather(), scrape.0.gather()].concat())
     }
 
     /// Every request goes into exactly one series, and no series ever falls. Returns how many are queued.
-    fn update(&mut self, plan: &Plan) -> u64 {
+    fn update(&mut self, snapshot: &Snapshot) -> u64 {
         let mut queued = 0;
-        self.other += plan.take_departed();
-        for (_, tenant) in plan.all_tenants() {
+        self.other += snapshot.take_departed();
+        for (_, tenant) in snapshot.all_tenants() {
             queued += u64::from(tenant.routing.queued());
             match tenant.usage.take_unreported() {
                 fresh if &**tenant.name() == OTHER => self.other += fresh,

@@ -25,8 +25,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
-use crate::control::{Arrival, Keeper};
-use crate::net::{Channel, Stream};
+use crate::control::{Arrival, ConfigManager};
+use crate::net::{BufferedStream, Stream};
 use crate::tls::{self, Acceptor};
 
 /// Beyond this, the oldest connection that has not shown the token is closed: a sidecar shares loopback
@@ -42,18 +42,23 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub fn new(keeper: Arc<Keeper>, arrival: Arrival, restarts: u64) -> io::Result<Arc<Self>> {
-        let handler = Arc::new(Handler::new(keeper, arrival, restarts));
+    pub fn new(
+        manager: Arc<ConfigManager>,
+        arrival: Arrival,
+        restarts: u64,
+    ) -> io::Result<Arc<Self>> {
+        let handler = Arc::new(Handler::new(manager, arrival, restarts));
         Ok(Arc::new(Self { handler, acceptor: Acceptor::new(&[tls::HTTP1])? }))
     }
 
     /// Accepts from whichever socket is in force. Never returns.
     pub async fn run(self: Arc<Self>) {
-        let (keeper, mut sockets) = (&self.handler.keeper, self.handler.keeper.sockets.subscribe());
+        let (manager, mut sockets) =
+            (&self.handler.manager, self.handler.manager.sockets.subscribe());
         let (mut tasks, mut by_age) =
             (JoinSet::new(), VecDeque::<(AbortHandle, Arc<AtomicBool>)>::new());
         loop {
-            let key = keeper.fleet.plan().config.admin.key();
+            let key = manager.server.snapshot().config.admin.key();
             let socket = sockets
                 .borrow_and_update()
                 .share(&key, (0, 1))
@@ -96,8 +101,8 @@ impl Admin {
         stream: TcpStream,
         is_known: Arc<AtomicBool>,
     ) -> io::Result<()> {
-        let mut channel = Channel::new(Stream::Tcp(stream));
-        let certificate = self.handler.keeper.fleet.plan().settings.credentials.admin.clone();
+        let mut channel = BufferedStream::new(Stream::Tcp(stream));
+        let certificate = self.handler.manager.server.snapshot().settings.credentials.admin.clone();
         if let Some(certificate) = certificate {
             (channel, _) =
                 timeout(HEAD_TIMEOUT, self.acceptor.accept(channel, &certificate)).await??;

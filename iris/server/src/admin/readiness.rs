@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::control::{Arrival, Keeper};
+use crate::control::{Arrival, ConfigManager};
 use crate::state::Stage;
 
 pub(super) struct Readiness {
@@ -19,16 +19,16 @@ impl Readiness {
     }
 
     /// Why the router should get no traffic, if there is a reason.
-    pub(super) fn lack(&self, keeper: &Keeper) -> Option<&'static str> {
-        let fleet = &keeper.fleet;
+    pub(super) fn lack(&self, manager: &ConfigManager) -> Option<&'static str> {
+        let server = &manager.server;
         match self.was_ready.load(Relaxed) {
-            _ if fleet.stage() == Stage::Stopping => Some("draining\n"),
-            _ if keeper.has_lost_store() => Some("the store has lost tenants\n"),
-            false if self.awaits_files && !keeper.is_reconciled() => {
+            _ if server.stage() == Stage::Stopping => Some("draining\n"),
+            _ if manager.has_lost_store() => Some("the store has lost tenants\n"),
+            false if self.awaits_files && !manager.is_reconciled() => {
                 Some("waiting for the config files\n")
             }
-            false if !fleet.is_discovered() => Some("waiting for discovery\n"),
-            false if !fleet.plan().is_probed() => Some("waiting for first probes\n"),
+            false if !server.is_discovered() => Some("waiting for discovery\n"),
+            false if !server.snapshot().is_probed() => Some("waiting for first probes\n"),
             _ => {
                 self.was_ready.store(true, Relaxed);
                 None

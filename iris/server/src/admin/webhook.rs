@@ -8,9 +8,9 @@ use http::{Request, Uri, header};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use crate::net::{Channel, Stream, fetch};
-use crate::state::{Fleet, Settings};
-use crate::telemetry::{Event, Throttle};
+use crate::net::{BufferedStream, Stream, fetch};
+use crate::state::{ServerState, Settings};
+use crate::telemetry::{Event, LogRateLimit};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -18,21 +18,21 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(500), Duration::from_secs(2)];
 
 /// It reads from the bounded list of events, so a slow receiver misses some and delays nothing.
-pub async fn run(fleet: Arc<Fleet>) {
-    static FAILED: Throttle = Throttle::new();
+pub async fn run(server: Arc<ServerState>) {
+    static FAILED: LogRateLimit = LogRateLimit::new();
 
     let mut last = 0;
     loop {
-        let Some(event) = fleet.events.after(last, 1).pop() else {
-            fleet.events.fresh.notified().await;
+        let Some(event) = server.events.after(last, 1).pop() else {
+            server.events.fresh.notified().await;
             continue;
         };
-        let (missed, settings) = (event.id - last - 1, fleet.plan().settings.clone());
+        let (missed, settings) = (event.id - last - 1, server.snapshot().settings.clone());
         last = event.id;
         let Some(webhook) = &settings.config.webhook else { continue };
-        fleet.metrics.webhook_losses.inc_by(missed);
+        server.metrics.webhook_losses.inc_by(missed);
         if let Err(error) = deliver(&settings, &webhook.0, &event).await {
-            fleet.metrics.webhook_losses.inc();
+            server.metrics.webhook_losses.inc();
             if FAILED.allows() {
                 tracing::warn!(error, "the webhook did not take an event");
             }
@@ -61,7 +61,7 @@ async fn post(
     let (at, tls) = (url.authority().ok_or("no host")?, &settings.credentials.webhook);
     let port = at.port_u16().unwrap_or(if tls.is_some() { 443 } else { 80 });
     let socket = TcpStream::connect((at.host().trim_matches(['[', ']']), port)).await?;
-    let mut channel = Channel::new(Stream::Tcp(socket));
+    let mut channel = BufferedStream::new(Stream::Tcp(socket));
     if let Some(tls) = tls {
         channel = tls.connect(at.host(), channel).await?;
     }

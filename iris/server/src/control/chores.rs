@@ -8,11 +8,11 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use super::stamp::Stamp;
-use super::{Keeper, Refusal};
+use super::{ChangeError, ConfigManager};
 use crate::store::Run;
 use crate::store::db::{self, Store};
 use crate::sys;
-use crate::telemetry::Throttle;
+use crate::telemetry::LogRateLimit;
 
 const TICK: Duration = Duration::from_millis(100);
 const WATCH_INTERVAL: Duration = Duration::from_millis(400);
@@ -26,7 +26,7 @@ const RUN_INTERVAL: Duration = Duration::from_secs(1);
 const WARM_INTERVAL: Duration = Duration::from_secs(30);
 const WARM_TENANTS: usize = 1000;
 
-impl Keeper {
+impl ConfigManager {
     pub fn start_chores(self: &Arc<Self>) -> io::Result<()> {
         let (watcher, janitor) = (self.clone(), self.clone());
         sys::spawn_humbly("iris-watch", move || watcher.watch())?;
@@ -35,26 +35,26 @@ impl Keeper {
 
     /// Loads the tenants that were busiest in the last run.
     pub fn warm_up(&self) {
-        self.fleet
+        self.server
             .state_dir
             .warm_names()
             .iter()
             .take(WARM_TENANTS)
-            .for_each(|name| self.fleet.catalog.warm(name));
+            .for_each(|name| self.server.catalog.warm(name));
     }
 
     pub(super) fn save_warm_names(&self) {
-        let plan = self.fleet.plan();
-        let mut listed: Vec<_> = plan
+        let snapshot = self.server.snapshot();
+        let mut listed: Vec<_> = snapshot
             .all_tenants()
             .map(|(_, tenant)| tenant)
-            .filter(|tenant| tenant.terms.is_some())
+            .filter(|tenant| tenant.limits.is_some())
             .collect();
         listed.sort_by_cached_key(|tenant| Reverse(tenant.usage.counts().requests));
         let names: Vec<_> =
             listed.iter().take(WARM_TENANTS).map(|tenant| tenant.name().clone()).collect();
         if !names.is_empty() {
-            let _ = self.fleet.state_dir.set_warm_names(&names);
+            let _ = self.server.state_dir.set_warm_names(&names);
         }
     }
 
@@ -77,7 +77,7 @@ impl Keeper {
                 // What comes of it is logged there.
                 let _ = self.reconcile(false);
             }
-            let (began, is_watching) = (Instant::now(), self.fleet.plan().config.reload.watch);
+            let (began, is_watching) = (Instant::now(), self.server.snapshot().config.reload.watch);
             let look = || self.watched.lock().stamps.iter().filter_map(Stamp::changed).collect();
             let changed: Vec<_> = if is_watching { look() } else { Vec::new() };
             wait = match changed.is_empty() {
@@ -105,30 +105,32 @@ impl Keeper {
         while self.rest(if checked.is_some() { TICK } else { Duration::ZERO }) {
             self.bake();
             match self.noting_damage(self.end_trial_if_due()) {
-                Ok(()) | Err(Refusal::Busy(_)) => {}
+                Ok(()) | Err(ChangeError::Busy(_)) => {}
                 Err(refusal) => {
                     tracing::error!(error = %refusal.explain(), "cannot end the search for a crash's cause")
                 }
             }
             if is_due(noted, RUN_INTERVAL) {
-                self.fleet.state_dir.note_run(&Run::now(self.started));
+                self.server.state_dir.note_run(&Run::now(self.started));
                 noted = Some(Instant::now());
             }
             let is_damaged = self.findings.lock().damage.is_some();
             if !is_damaged {
-                let _ =
-                    self.noting_damage(self.pen().and_then(|mut pen| Ok(pen.store.check_file()?)));
+                let _ = self.noting_damage(
+                    self.write_state()
+                        .and_then(|mut write_state| Ok(write_state.store.check_file()?)),
+                );
             }
             if is_due(checked, CHECK_INTERVAL)
-                || (!is_damaged && self.fleet.catalog.needs_survey() && is_due(checked, TICK * 10))
+                || (!is_damaged && self.server.catalog.needs_scan() && is_due(checked, TICK * 10))
             {
                 self.check_store(is_due(checked, CHECK_INTERVAL));
                 checked = Some(Instant::now());
             }
-            if let Some(damage) = self.fleet.catalog.take_damage().filter(|_| !is_damaged) {
+            if let Some(damage) = self.server.catalog.take_damage().filter(|_| !is_damaged) {
                 let text = format!("the store is damaged, and will be rebuilt: {damage}");
                 tracing::error!(kind = "store_damaged", "{text}");
-                self.fleet.announce_change("store_damaged", None, text);
+                self.server.announce_change("store_damaged", None, text);
                 self.findings.lock().damage = Some(damage);
             } else if is_damaged && is_due(rebuilt, REBUILD_INTERVAL) {
                 if let Err(refusal) = self.rebuild() {
@@ -145,32 +147,38 @@ impl Keeper {
 
     /// The pages come first: their checksums are checked from the root down, so no bad one is followed.
     fn check_store(&self, with_pages: bool) {
-        static FAILED: Throttle = Throttle::new();
+        static FAILED: LogRateLimit = LogRateLimit::new();
         let pages =
-            if with_pages { Store::verify_pages(self.fleet.state_dir.path()) } else { Ok(()) };
-        match pages.and_then(|()| self.fleet.catalog.survey()) {
-            Err(db::Error::Damaged(damage)) => self.fleet.catalog.report_damage(damage),
+            if with_pages { Store::verify_pages(self.server.state_dir.path()) } else { Ok(()) };
+        match pages.and_then(|()| self.server.catalog.scan()) {
+            Err(db::Error::Damaged(damage)) => self.server.catalog.report_damage(damage),
             Err(error) if FAILED.allows() => tracing::warn!(%error, "cannot check the store"),
             _ => {}
         }
     }
 
     fn bake(&self) {
-        let Some(mut pen) = self.pen().ok().filter(|pen| pen.trial_began.is_none()) else { return };
-        let bake = self.fleet.plan().config.reload.bake;
-        let done = pen.baking.iter().take_while(|(_, since)| since.elapsed() >= bake).count();
-        let Some(&(generation, _)) = done.checked_sub(1).and_then(|last| pen.baking.get(last))
+        let Some(mut write_state) =
+            self.write_state().ok().filter(|write_state| write_state.trial_began.is_none())
         else {
             return;
         };
-        let marked = self.commit(&mut pen, None, |writer| {
+        let bake = self.server.snapshot().config.reload.bake;
+        let done =
+            write_state.baking.iter().take_while(|(_, since)| since.elapsed() >= bake).count();
+        let Some(&(generation, _)) =
+            done.checked_sub(1).and_then(|last| write_state.baking.get(last))
+        else {
+            return;
+        };
+        let marked = self.commit(&mut write_state, None, |writer| {
             writer.head.good = writer.head.good.max(generation);
             writer.head.crashes = 0;
             Ok(())
         });
-        pen.baking.drain(..done);
+        write_state.baking.drain(..done);
         if self.noting_damage(marked).is_err() {
-            pen.baking.push_front((generation, Instant::now()));
+            write_state.baking.push_front((generation, Instant::now()));
         }
     }
 }

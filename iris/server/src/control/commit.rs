@@ -5,24 +5,24 @@ use std::time::Instant;
 use iris_config::{Config, NamedFile};
 
 use super::prepare::Prepared;
-use super::{Keeper, Pen, Refusal};
+use super::{ChangeError, ConfigManager, WriteState};
 use crate::store::AdminFiles;
 use crate::store::db::{self, Record, Touched, Writer};
 use crate::telemetry;
 
 pub(super) type Changes = std::collections::BTreeMap<String, Option<Record>>;
 
-impl Keeper {
+impl ConfigManager {
     pub(super) fn commit<T>(
         &self,
-        pen: &mut Pen,
+        write_state: &mut WriteState,
         prepared: Option<Prepared>,
         work: impl FnOnce(&mut Writer<'_>) -> db::Result<T>,
-    ) -> Result<T, Refusal> {
-        let plan = self.fleet.plan();
+    ) -> Result<T, ChangeError> {
+        let snapshot = self.server.snapshot();
         let config =
-            prepared.as_ref().map_or(&plan.config, |prepared| &prepared.settings.config).reload;
-        let ((made, newest), touched) = pen.store.write(|writer| {
+            prepared.as_ref().map_or(&snapshot.config, |prepared| &prepared.settings.config).reload;
+        let ((made, newest), touched) = write_state.store.write(|writer| {
             let before = writer.head.generation;
             let made = work(writer)?;
             // The first has nothing to fall back on.
@@ -36,27 +36,27 @@ impl Keeper {
                     .filter(|&newest| newest > before.max(writer.head.good)),
             ))
         })?;
-        pen.baking.extend(newest.map(|generation| (generation, Instant::now())));
-        self.publish(pen, Some(&touched), prepared).map(|()| made)
+        write_state.baking.extend(newest.map(|generation| (generation, Instant::now())));
+        self.publish(write_state, Some(&touched), prepared).map(|()| made)
     }
 
     /// `touched` is `None` if anything may have changed.
     pub(super) fn publish(
         &self,
-        pen: &mut Pen,
+        write_state: &mut WriteState,
         touched: Option<&Touched>,
         prepared: Option<Prepared>,
-    ) -> Result<(), Refusal> {
-        let view = pen.store.view()?;
+    ) -> Result<(), ChangeError> {
+        let view = write_state.store.view()?;
         let Some(Prepared { bundle, settings, sockets, access_log, token }) = prepared else {
-            self.fleet.publish(view, touched, None);
+            self.server.publish(view, touched, None);
             return Ok(());
         };
         let config = settings.config.clone();
         telemetry::configure_logging(config.log.format, config.log.level);
-        access_log.into_iter().for_each(|sink| self.fleet.access_log.switch_to(sink));
-        (pen.installed, *self.token.lock()) = (Some(bundle), token);
-        self.fleet.publish(view, touched, Some(settings));
+        access_log.into_iter().for_each(|sink| self.server.access_log.switch_to(sink));
+        (write_state.installed, *self.token.lock()) = (Some(bundle), token);
+        self.server.publish(view, touched, Some(settings));
         self.sockets.send_replace(sockets);
         self.note_admin(&config);
         Ok(())
@@ -68,7 +68,7 @@ impl Keeper {
         let absolute = |file: Option<&NamedFile>| std::path::absolute(&file?.path).ok();
         let cert = absolute(config.admin.certificate.as_ref().map(|pair| &pair.cert));
         let files = AdminFiles { token: absolute(config.admin.token_file.as_ref()), cert };
-        if let Err(error) = self.fleet.state_dir.set_admin(address, &files) {
+        if let Err(error) = self.server.state_dir.set_admin(address, &files) {
             tracing::warn!(%error, "cannot write the admin address to state_dir; commands will need --admin");
         }
     }

@@ -10,7 +10,7 @@ use iris_config::Source;
 
 use super::commit::Changes;
 use super::revert::{Revert, is_in_force, restored};
-use super::{Arrival, Keeper, Pen, Refusal};
+use super::{Arrival, ChangeError, ConfigManager, WriteState};
 use crate::store::Run;
 use crate::store::db::{
     self, Bisection, Cause, Head, Record, SETTINGS, Step, Suspect, View, Writer,
@@ -18,19 +18,23 @@ use crate::store::db::{
 
 type Suspects = Vec<(String, Suspect)>;
 
-impl Keeper {
-    pub(super) fn judge_last_run(&self, pen: &mut Pen, arrival: Arrival) -> Result<(), Refusal> {
-        let view = self.fleet.catalog.view();
+impl ConfigManager {
+    pub(super) fn judge_last_run(
+        &self,
+        write_state: &mut WriteState,
+        arrival: Arrival,
+    ) -> Result<(), ChangeError> {
+        let view = self.server.catalog.view();
         let head = view.head()?;
         if head.good >= head.generation && head.bisection.is_none() {
             return Ok(());
         }
-        pen.baking.push_back((head.generation, Instant::now()));
-        pen.trial_began = head.bisection.as_ref().map(|_| Instant::now());
+        write_state.baking.push_back((head.generation, Instant::now()));
+        write_state.trial_began = head.bisection.as_ref().map(|_| Instant::now());
 
-        let last_run = self.fleet.state_dir.last_run();
+        let last_run = self.server.state_dir.last_run();
         let this_run = Run::now(self.started);
-        self.fleet.state_dir.note_run(&this_run);
+        self.server.state_dir.note_run(&this_run);
         let has_crashed = match arrival {
             Arrival::AfterCrash => true,
             Arrival::Upgrade => false,
@@ -45,41 +49,41 @@ impl Keeper {
         let (mut bisection, suspects) = match head.bisection {
             Some(bisection) => (bisection, view.suspects()?),
             None if head.crashes == 0 => {
-                pen.store.write(|writer| {
+                write_state.store.write(|writer| {
                     writer.head.crashes = 1;
                     Ok(())
                 })?;
-                return self.publish(pen, Some(&Default::default()), None);
+                return self.publish(write_state, Some(&Default::default()), None);
             }
             None => gather_suspects(&view, &head)?,
         };
-        if suspects.is_empty() && pen.trial_began.is_none() {
+        if suspects.is_empty() && write_state.trial_began.is_none() {
             return Ok(());
         }
         let step = bisection.note_crash(last_run.map_or(Duration::MAX, |last| last.uptime()));
-        self.take_step(pen, bisection, suspects, step).map(drop)
+        self.take_step(write_state, bisection, suspects, step).map(drop)
     }
 
     /// Goes on with a bisection, if the router has outlived its trial.
-    pub(super) fn end_trial_if_due(&self) -> Result<(), Refusal> {
+    pub(super) fn end_trial_if_due(&self) -> Result<(), ChangeError> {
         // A reading of the files that began before the step would release its holds.
         let Some(mut watched) = self.watched.try_lock() else { return Ok(()) };
-        let mut pen = self.pen()?;
-        let Some(began) = pen.trial_began else { return Ok(()) };
-        let view = self.fleet.catalog.view();
+        let mut write_state = self.write_state()?;
+        let Some(began) = write_state.trial_began else { return Ok(()) };
+        let view = self.server.catalog.view();
         let Some(mut bisection) = view.head()?.bisection else {
-            pen.trial_began = None;
+            write_state.trial_began = None;
             return Ok(());
         };
-        if began.elapsed() < bisection.trial_time(self.fleet.plan().config.reload.bake) {
+        if began.elapsed() < bisection.trial_time(self.server.snapshot().config.reload.bake) {
             return Ok(());
         }
 
         // If this fails, it is tried again after another trial.
-        pen.trial_began = Some(Instant::now());
+        write_state.trial_began = Some(Instant::now());
         let step = bisection.note_survival();
-        let changed = self.take_step(&mut pen, bisection, view.suspects()?, step)?;
-        drop(pen);
+        let changed = self.take_step(&mut write_state, bisection, view.suspects()?, step)?;
+        drop(write_state);
         self.renew(&mut watched, changed);
         Ok(())
     }
@@ -87,12 +91,12 @@ impl Keeper {
     /// Puts in force the versions that the bisection asks for. Returns the names that changed.
     fn take_step(
         &self,
-        pen: &mut Pen,
+        write_state: &mut WriteState,
         bisection: Bisection,
         suspects: Suspects,
         step: Step,
-    ) -> Result<Vec<String>, Refusal> {
-        let view = self.fleet.catalog.view();
+    ) -> Result<Vec<String>, ChangeError> {
+        let view = self.server.catalog.view();
         let mut wanted = Changes::new();
         for (name, suspect) in &suspects {
             let current = view.record(name)?;
@@ -101,14 +105,14 @@ impl Keeper {
         }
         // Settings that other tenants have come to need cannot be taken back.
         let Revert { changes, prepared, .. } =
-            self.prepare_revert(pen, wanted.clone()).or_else(|refusal| {
+            self.prepare_revert(write_state, wanted.clone()).or_else(|refusal| {
                 wanted.remove(SETTINGS).ok_or(refusal)?;
-                self.prepare_revert(pen, wanted)
+                self.prepare_revert(write_state, wanted)
             })?;
 
         let is_over = matches!(step, Step::Done | Step::NoneGuilty);
         let changed = changes.keys().cloned().collect();
-        let (made, holds) = self.commit(pen, prepared, |writer| {
+        let (made, holds) = self.commit(write_state, prepared, |writer| {
             let is_alone = only_trials_follow(writer, bisection.generation)?;
             let made = writer.apply(changes, Cause::Crash, None, None)?;
             let mut holds = Vec::new();
@@ -127,7 +131,7 @@ impl Keeper {
             writer.head.bisection = (!is_over).then_some(bisection);
             Ok((made, holds))
         })?;
-        pen.trial_began = (!is_over).then(Instant::now);
+        write_state.trial_began = (!is_over).then(Instant::now);
 
         self.note_holds(holds);
         made.iter().for_each(|made| self.announce(made));

@@ -9,7 +9,7 @@ use super::commit::Changes;
 use super::found::Found;
 use super::status::Findings;
 use super::taster::Trial;
-use super::{Clash, Keeper, Pen, Refusal, Rejection};
+use super::{ChangeError, Clash, ConfigManager, Rejection, WriteState};
 use crate::store::db::{Cause, Generation, Kind, Record, SETTINGS, View};
 
 /// One reload tells of no more tenants than this, one by one.
@@ -27,43 +27,43 @@ pub struct Reloaded {
     pub clashes: Vec<Clash>,
 }
 
-impl Keeper {
+impl ConfigManager {
     /// For an operator's order. `force` also applies what was rolled back.
-    pub fn reload(&self, force: bool) -> Result<Reloaded, Refusal> {
+    pub fn reload(&self, force: bool) -> Result<Reloaded, ChangeError> {
         self.check_open()?;
         self.reopen_access_log();
         self.reconcile(force)
     }
 
-    pub(super) fn reconcile(&self, force: bool) -> Result<Reloaded, Refusal> {
+    pub(super) fn reconcile(&self, force: bool) -> Result<Reloaded, ChangeError> {
         let watched = &mut *self.watched.lock();
         if force {
             watched.deadly.clear();
         }
         let (began, read) = (Instant::now(), self.read_files(watched));
-        let are_files_at_fault = matches!(read, Err(Refusal::Invalid(_)));
+        let are_files_at_fault = matches!(read, Err(ChangeError::Invalid(_)));
         let outcome = read.and_then(|mut found| {
-            let (change, held) = self.apply_files(&mut *self.pen()?, &mut found, force)?;
+            let (change, held) = self.apply_files(&mut *self.write_state()?, &mut found, force)?;
             Ok((found, change, held))
         });
         watched.retry = match &outcome {
-            Err(Refusal::Busy(_)) if !self.fleet.is_draining() => Some(began),
-            Err(_) if !are_files_at_fault && self.fleet.plan().config.reload.watch => {
+            Err(ChangeError::Busy(_)) if !self.server.is_draining() => Some(began),
+            Err(_) if !are_files_at_fault && self.server.snapshot().config.reload.watch => {
                 Some(Instant::now() + RETRY.max(began.elapsed() * 20))
             }
             _ => None,
         };
         let left_out = match &outcome {
             Ok((found, _, held)) => held.iter().chain(found.rejected.keys()).cloned().collect(),
-            Err(Refusal::Busy(_)) => Vec::new(),
+            Err(ChangeError::Busy(_)) => Vec::new(),
             Err(_) => {
                 let filed =
-                    self.fleet.catalog.view().names(Kind::Filed, usize::MAX).unwrap_or_default();
+                    self.server.catalog.view().names(Kind::Filed, usize::MAX).unwrap_or_default();
                 filed.into_iter().chain([SETTINGS.to_owned()]).collect()
             }
         };
         self.renew(watched, left_out);
-        self.refresh_token(&self.pen.lock());
+        self.refresh_token(&self.write_state.lock());
         let (found, change, held) =
             self.noting_damage(outcome).inspect_err(|refusal| self.note_failure(refusal))?;
         self.note_success(found, change.as_ref(), held.clone());
@@ -79,11 +79,11 @@ impl Keeper {
     /// Returns the generation that it made, and the names that it held back.
     fn apply_files(
         &self,
-        pen: &mut Pen,
+        write_state: &mut WriteState,
         found: &mut Found,
         force: bool,
-    ) -> Result<(Option<Generation>, Vec<String>), Refusal> {
-        let view = self.fleet.catalog.view();
+    ) -> Result<(Option<Generation>, Vec<String>), ChangeError> {
+        let view = self.server.catalog.view();
         let stored = view.record(SETTINGS)?.map(|record| record.config);
         let changed = std::mem::take(&mut found.changed);
         let mut wanted: std::collections::BTreeMap<_, _> =
@@ -147,12 +147,14 @@ impl Keeper {
         taken_over.retain(|name| changes.contains_key(name));
 
         self.refuse_to_strand(&view, stored.as_ref(), &settings, &changes)?;
-        let prepared = self.prepare(pen, &settings)?;
+        let prepared = self.prepare(write_state, &settings)?;
         if changes.is_empty() && released.is_empty() {
-            pen.store.touch();
-            return self.publish(pen, Some(&Default::default()), prepared).map(|()| (None, held));
+            write_state.store.touch();
+            return self
+                .publish(write_state, Some(&Default::default()), prepared)
+                .map(|()| (None, held));
         }
-        let change = self.commit(pen, prepared, |writer| {
+        let change = self.commit(write_state, prepared, |writer| {
             for name in &released {
                 writer.set_hold(name, None)?;
                 writer.supersede(name)?;
@@ -168,10 +170,12 @@ impl Keeper {
         Ok((change, held))
     }
 
-    fn note_failure(&self, refusal: &Refusal) {
+    fn note_failure(&self, refusal: &ChangeError) {
         let mut findings = self.findings.lock();
         findings.is_reconciled = true;
-        if matches!(refusal, Refusal::Busy(_)) || self.fleet.plan().config.listeners.is_empty() {
+        if matches!(refusal, ChangeError::Busy(_))
+            || self.server.snapshot().config.listeners.is_empty()
+        {
             return;
         }
         let errors = refusal.clone().explain();
@@ -186,7 +190,7 @@ impl Keeper {
             help = errors.0.first().map(|error| error.help()),
             "{text}"
         );
-        self.fleet.announce_change("config_rejected", None, text);
+        self.server.announce_change("config_rejected", None, text);
         findings.errors = errors.0;
     }
 
@@ -196,7 +200,7 @@ impl Keeper {
         change: Option<&Generation>,
         held: Vec<String>,
     ) {
-        let (mut findings, view) = (self.findings.lock(), self.fleet.catalog.view());
+        let (mut findings, view) = (self.findings.lock(), self.server.catalog.view());
         warnings.extend(self.awaiting_restart());
         for warning in warnings.iter().filter(|warning| !findings.warnings.contains(warning)) {
             tracing::warn!(help = warning.help(), "{}", warning.message());

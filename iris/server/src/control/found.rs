@@ -7,7 +7,7 @@ use iris_config::{Bundle, Diagnostic, Invalid, Location, Problem, Source};
 use super::stamp::Stamp;
 use super::taster::{Death, Job, Limits, Note};
 use super::tasting::unborn;
-use super::{Keeper, Refusal};
+use super::{ChangeError, ConfigManager};
 use crate::store::db::Record;
 
 const MAX_WARNINGS: usize = 100;
@@ -35,9 +35,9 @@ pub(super) struct Found {
     pub(super) rejected: BTreeMap<String, Invalid>,
 }
 
-impl Keeper {
-    pub(super) fn read_files(&self, watched: &mut Watched) -> Result<Found, Refusal> {
-        let (view, main) = (self.fleet.catalog.view(), &self.launch.main);
+impl ConfigManager {
+    pub(super) fn read_files(&self, watched: &mut Watched) -> Result<Found, ChangeError> {
+        let (view, main) = (self.server.catalog.view(), &self.launch.main);
         let size = main.path().and_then(|path| path.metadata().ok()).map_or(0, |file| file.len());
         let limits = Limits::for_settings(size as usize);
         watched

@@ -4,10 +4,11 @@
 mod chores;
 mod commit;
 mod crashes;
+mod events;
 mod files;
 mod found;
-mod news;
 mod prepare;
+mod references;
 mod renewal;
 mod repair;
 mod revert;
@@ -15,7 +16,6 @@ mod rollback;
 mod stamp;
 mod start;
 mod status;
-mod stranding;
 pub mod taster;
 mod tasting;
 mod token;
@@ -40,18 +40,18 @@ use tokio::sync::watch;
 pub use writes::{Edit, Operation};
 
 use crate::net::Sockets;
-use crate::state::Fleet;
+use crate::state::ServerState;
 use crate::store::db::{self, Store};
 
 /// The one that changes the store and the plan.
-pub struct Keeper {
-    pub fleet: Arc<Fleet>,
+pub struct ConfigManager {
+    pub server: Arc<ServerState>,
     pub sockets: watch::Sender<Sockets>,
     launch: Launch,
     threads: usize,
     started: SystemTime,
     taster: Taster,
-    pen: Mutex<Pen>,
+    write_state: Mutex<WriteState>,
     /// Held while files are read, which may be slow and needs no pen.
     watched: Mutex<found::Watched>,
     findings: Mutex<status::Findings>,
@@ -64,7 +64,7 @@ pub struct Keeper {
 }
 
 /// Whoever holds it may make a change.
-struct Pen {
+struct WriteState {
     store: Store,
     /// The settings in force.
     installed: Option<Bundle>,
@@ -76,7 +76,7 @@ struct Pen {
 
 /// Why a change was not made.
 #[derive(Clone, Debug)]
-pub enum Refusal {
+pub enum ChangeError {
     Invalid(Invalid),
     /// It is sound, but goes against what is there.
     Conflict(Diagnostic),
@@ -92,23 +92,23 @@ fn problem(cause: impl Into<String>, help: &str) -> Diagnostic {
     Problem::new(cause, help).at(None)
 }
 
-fn not_now() -> Refusal {
-    Refusal::Busy(problem("the router is being upgraded or stopped", "try again in a moment"))
+fn not_now() -> ChangeError {
+    ChangeError::Busy(problem("the router is being upgraded or stopped", "try again in a moment"))
 }
 
-impl From<Invalid> for Refusal {
+impl From<Invalid> for ChangeError {
     fn from(invalid: Invalid) -> Self {
         Self::Invalid(invalid)
     }
 }
 
-impl From<db::Error> for Refusal {
+impl From<db::Error> for ChangeError {
     fn from(error: db::Error) -> Self {
         Self::Store(error)
     }
 }
 
-impl Refusal {
+impl ChangeError {
     pub fn explain(self) -> Invalid {
         match self {
             Self::Invalid(invalid) => invalid,
@@ -129,39 +129,39 @@ impl Refusal {
     }
 }
 
-impl Keeper {
+impl ConfigManager {
     /// Waits for the change in progress. Further ones are refused until [`Self::resume`].
     pub fn pause(&self) {
         self.is_paused.store(true, Relaxed);
-        drop(self.pen.lock());
+        drop(self.write_state.lock());
         self.save_warm_names();
-        if let Err(error) = self.fleet.save_verdicts() {
+        if let Err(error) = self.server.save_verdicts() {
             tracing::error!(%error, "cannot save verdicts in state_dir");
         }
-        self.fleet.set_saves_verdicts(false);
+        self.server.set_saves_verdicts(false);
     }
 
     pub fn resume(&self) {
-        self.fleet.set_saves_verdicts(true);
+        self.server.set_saves_verdicts(true);
         self.is_paused.store(false, Relaxed);
     }
 
     /// For an orderly end.
     pub fn close(&self) {
-        if let Ok(mut pen) = self.pen() {
-            if pen.store.is_unlinked()
-                && let Err(error) = self.write_back(&mut pen)
+        if let Ok(mut write_state) = self.write_state() {
+            if write_state.store.is_unlinked()
+                && let Err(error) = self.write_back(&mut write_state)
             {
                 tracing::error!(%error, "cannot write the removed store back");
             }
-            if self.fleet.catalog.view().head().is_ok_and(|head| head.crashes > 0) {
-                let _ = self.commit(&mut pen, None, |writer| {
+            if self.server.catalog.view().head().is_ok_and(|head| head.crashes > 0) {
+                let _ = self.commit(&mut write_state, None, |writer| {
                     writer.head.crashes = 0;
                     Ok(())
                 });
             }
-            self.fleet.state_dir.note_orderly_stop();
-            drop(pen);
+            self.server.state_dir.note_orderly_stop();
+            drop(write_state);
             self.pause();
         }
         self.is_closed.store(true, Relaxed);
@@ -171,35 +171,40 @@ impl Keeper {
     pub fn let_go(&self) {
         self.is_paused.store(true, Relaxed);
         self.is_closed.store(true, Relaxed);
-        self.pen.lock().store.close_writer();
+        self.write_state.lock().store.close_writer();
         self.sockets.send_replace(Sockets::default());
     }
 
     /// As bound, in the order of the config.
     pub fn listeners(&self) -> Vec<SocketAddr> {
-        let (plan, sockets) = (self.fleet.plan(), self.sockets.borrow());
-        plan.config.listeners.iter().filter_map(|listener| sockets.address(&listener.key)).collect()
+        let (snapshot, sockets) = (self.server.snapshot(), self.sockets.borrow());
+        snapshot
+            .config
+            .listeners
+            .iter()
+            .filter_map(|listener| sockets.address(&listener.key))
+            .collect()
     }
 
     pub fn admin_address(&self) -> SocketAddr {
-        let admin = &self.fleet.plan().config.admin;
+        let admin = &self.server.snapshot().config.admin;
         self.sockets.borrow().address(&admin.key()).unwrap_or(admin.address)
     }
 
     /// Fails while changes are paused.
-    pub fn check_open(&self) -> Result<(), Refusal> {
+    pub fn check_open(&self) -> Result<(), ChangeError> {
         if self.is_paused.load(Relaxed) { Err(not_now()) } else { Ok(()) }
     }
 
-    fn pen(&self) -> Result<MutexGuard<'_, Pen>, Refusal> {
-        let pen = self.pen.lock();
-        self.check_open().map(|()| pen)
+    fn write_state(&self) -> Result<MutexGuard<'_, WriteState>, ChangeError> {
+        let write_state = self.write_state.lock();
+        self.check_open().map(|()| write_state)
     }
 
     /// Damage that any work comes upon leads to a rebuild.
-    fn noting_damage<T>(&self, outcome: Result<T, Refusal>) -> Result<T, Refusal> {
-        if let Err(Refusal::Store(db::Error::Damaged(damage))) = &outcome {
-            self.fleet.catalog.report_damage(damage.clone());
+    fn noting_damage<T>(&self, outcome: Result<T, ChangeError>) -> Result<T, ChangeError> {
+        if let Err(ChangeError::Store(db::Error::Damaged(damage))) = &outcome {
+            self.server.catalog.report_damage(damage.clone());
         }
         outcome
     }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use iris_config::{Bundle, Config};
 
-use super::{Keeper, Pen, Refusal, problem};
+use super::{ChangeError, ConfigManager, WriteState, problem};
 use crate::net::Sockets;
 use crate::state::Settings;
 use crate::telemetry::{AccessLog, Sink};
@@ -20,14 +20,18 @@ pub(super) struct Prepared {
     pub(super) token: String,
 }
 
-impl Keeper {
+impl ConfigManager {
     /// `None` if these settings are in force already.
-    pub(super) fn prepare(&self, pen: &Pen, bundle: &Bundle) -> Result<Option<Prepared>, Refusal> {
-        if pen.installed.as_ref() == Some(bundle) {
+    pub(super) fn prepare(
+        &self,
+        write_state: &WriteState,
+        bundle: &Bundle,
+    ) -> Result<Option<Prepared>, ChangeError> {
+        if write_state.installed.as_ref() == Some(bundle) {
             return Ok(None);
         }
         // They would open the listeners again.
-        if self.fleet.is_draining() {
+        if self.server.is_draining() {
             return Err(super::not_now());
         }
         self.prepare_parsed(bundle, self.launch.config(bundle)?).map(Some)
@@ -38,10 +42,10 @@ impl Keeper {
         &self,
         bundle: &Bundle,
         config: Config,
-    ) -> Result<Prepared, Refusal> {
-        if self.fleet.identifier.is_some() && config.seed.is_public() {
+    ) -> Result<Prepared, ChangeError> {
+        if self.server.identifier.is_some() && config.seed.is_public() {
             let help = "set seed, or IRIS_SEED, to identify tenants with a closure";
-            return Err(Refusal::Conflict(problem(NO_SEED, help)));
+            return Err(ChangeError::Conflict(problem(NO_SEED, help)));
         }
         let settings = Settings::load(config)?;
         let (config, token) = (&settings.config, self.token_for(&settings)?);
@@ -51,13 +55,13 @@ impl Keeper {
 
     /// So that a rotated file is let go.
     pub(super) fn reopen_access_log(&self) {
-        match open_access_log(&self.fleet.plan().config) {
-            Ok(sink) => sink.into_iter().for_each(|sink| self.fleet.access_log.switch_to(sink)),
+        match open_access_log(&self.server.snapshot().config) {
+            Ok(sink) => sink.into_iter().for_each(|sink| self.server.access_log.switch_to(sink)),
             Err(refusal) => tracing::error!("{}", refusal.explain()),
         }
     }
 
-    fn open_sockets(&self, config: &Config) -> Result<Sockets, Refusal> {
+    fn open_sockets(&self, config: &Config) -> Result<Sockets, ChangeError> {
         let old = self.sockets.borrow().clone();
         let listeners = config
             .listeners
@@ -76,23 +80,23 @@ impl Keeper {
     }
 }
 
-fn cannot_listen(address: SocketAddr, error: &io::Error, setting: &str) -> Refusal {
+fn cannot_listen(address: SocketAddr, error: &io::Error, setting: &str) -> ChangeError {
     let remedy = match error.kind() {
         io::ErrorKind::AddrInUse => "stop the program that holds this port",
         io::ErrorKind::PermissionDenied => "grant CAP_NET_BIND_SERVICE for ports below 1024",
         _ => "check that this machine has that address",
     };
-    Refusal::System(problem(
+    ChangeError::System(problem(
         format!("cannot listen on {address}: {error}"),
         &format!("{remedy}, or change {setting}"),
     ))
 }
 
-fn open_access_log(config: &Config) -> Result<Option<Sink>, Refusal> {
+fn open_access_log(config: &Config) -> Result<Option<Sink>, ChangeError> {
     let open = |path: &std::path::PathBuf| {
         AccessLog::open(path).map_err(|error| {
             let cause = format!("cannot write to {}: {error}", path.display());
-            Refusal::System(problem(
+            ChangeError::System(problem(
                 cause,
                 "set log.access to a file in a writable folder, or to \"-\"",
             ))

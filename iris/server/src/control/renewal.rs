@@ -11,18 +11,18 @@ use super::commit::Changes;
 use super::found::Watched;
 use super::taster::{Death, FileSet, Job, Limits, Note, Trial};
 use super::tasting::unborn;
-use super::{Keeper, Refusal};
+use super::{ChangeError, ConfigManager};
 use crate::store::db::{Cause, Record, SETTINGS};
 
 /// The contents of one name's files.
 type Contents = BTreeMap<String, String>;
 
-impl Keeper {
+impl ConfigManager {
     /// What fails keeps the contents that it has, and is tried again when one of its files changes.
     pub(super) fn renew(&self, watched: &mut Watched, names: Vec<String>) {
         let renewed = self.read_renewals(watched, names).and_then(|read| self.apply_renewals(read));
         match self.noting_damage(renewed) {
-            Ok(()) | Err(Refusal::Busy(_)) => {}
+            Ok(()) | Err(ChangeError::Busy(_)) => {}
             Err(refusal) => tracing::warn!(error = %refusal.explain(), "cannot renew certificates"),
         }
     }
@@ -32,8 +32,8 @@ impl Keeper {
         &self,
         watched: &mut Watched,
         names: Vec<String>,
-    ) -> Result<Vec<(String, Contents)>, Refusal> {
-        let view = self.fleet.catalog.view();
+    ) -> Result<Vec<(String, Contents)>, ChangeError> {
+        let view = self.server.catalog.view();
         let mut sets = Vec::new();
         for name in names.into_iter().filter(|name| !watched.deadly.contains_key(name)) {
             let Some(record) = view.record(&name)? else { continue };
@@ -74,17 +74,17 @@ impl Keeper {
             Source::File => Some(
                 self.launch.main.path().and_then(Path::parent).unwrap_or(Path::new("")).to_owned(),
             ),
-            Source::Dir => self.fleet.plan().config.tenancy.dir().map(Path::to_owned),
+            Source::Dir => self.server.snapshot().config.tenancy.dir().map(Path::to_owned),
             Source::Api => None,
         }
     }
 
-    fn apply_renewals(&self, read: Vec<(String, Contents)>) -> Result<(), Refusal> {
+    fn apply_renewals(&self, read: Vec<(String, Contents)>) -> Result<(), ChangeError> {
         if read.is_empty() {
             return Ok(());
         }
-        let pen = &mut *self.pen()?;
-        let view = self.fleet.catalog.view();
+        let write_state = &mut *self.write_state()?;
+        let view = self.server.catalog.view();
         let stored = view.record(SETTINGS)?.map(|record| record.config).unwrap_or_default();
         let mut changes = Changes::new();
         let mut prepared = None;
@@ -98,7 +98,9 @@ impl Keeper {
                 trials.push(Trial { name, old: Some(old.config), new: Some((old.source, new)) });
                 continue;
             }
-            match self.taste(Some(&stored), &new, Vec::new()).and_then(|_| self.prepare(pen, &new))
+            match self
+                .taste(Some(&stored), &new, Vec::new())
+                .and_then(|_| self.prepare(write_state, &new))
             {
                 Ok(ready) => {
                     prepared = ready;
@@ -120,8 +122,9 @@ impl Keeper {
             }
         }
         if !changes.is_empty() {
-            let made = self
-                .commit(pen, prepared, |writer| writer.apply(changes, Cause::Files, None, None))?;
+            let made = self.commit(write_state, prepared, |writer| {
+                writer.apply(changes, Cause::Files, None, None)
+            })?;
             made.iter().for_each(|made| self.announce(made));
         }
         Ok(())

@@ -7,7 +7,7 @@ use iris_config::Invalid;
 
 use super::taster::{Death, Job, Limits, Note, Taster};
 use super::tasting::unborn;
-use super::{Keeper, Pen, Refusal};
+use super::{ChangeError, ConfigManager, WriteState};
 use crate::store::db::{self, Rebuilt, Store};
 use crate::telemetry::timestamp;
 
@@ -21,7 +21,7 @@ const BYTES_PER_SECOND: u64 = 1 << 20;
 const MEMORY: usize = 2 << 30;
 
 /// The caller holds the folder's lock, and writes nothing meanwhile.
-pub fn rebuild_in(folder: &Path, taster: Taster) -> Result<Rebuilt, Refusal> {
+pub fn rebuild_in(folder: &Path, taster: Taster) -> Result<Rebuilt, ChangeError> {
     let time = match taster {
         Taster::Process => Duration::from_secs(60 + Store::size(folder) / BYTES_PER_SECOND),
         // It cannot be killed, and must not write beside a second attempt.
@@ -44,29 +44,29 @@ pub fn rebuild_in(folder: &Path, taster: Taster) -> Result<Rebuilt, Refusal> {
         Ok(Err(Invalid(errors))) | Err(Death::Died(_, Invalid(errors))) => Err(errors
             .into_iter()
             .next()
-            .map_or_else(|| unborn(&std::io::ErrorKind::BrokenPipe.into()), Refusal::System)),
+            .map_or_else(|| unborn(&std::io::ErrorKind::BrokenPipe.into()), ChangeError::System)),
         Err(Death::Unborn(error)) => Err(unborn(&error)),
     }
 }
 
-impl Keeper {
+impl ConfigManager {
     /// Tenants are served from the old store meanwhile.
-    pub fn rebuild(&self) -> Result<Rebuilt, Refusal> {
-        let folder = self.fleet.state_dir.path();
+    pub fn rebuild(&self) -> Result<Rebuilt, ChangeError> {
+        let folder = self.server.state_dir.path();
         let report = {
-            let pen = &mut *self.pen()?;
-            let report = if pen.store.is_unlinked() {
-                self.write_back(pen)?
+            let write_state = &mut *self.write_state()?;
+            let report = if write_state.store.is_unlinked() {
+                self.write_back(write_state)?
             } else {
-                pen.store.close_writer();
+                write_state.store.close_writer();
                 let report = rebuild_in(folder, self.taster)?;
-                pen.store = Store::open(folder)?;
+                write_state.store = Store::open(folder)?;
                 report
             };
-            self.publish(pen, None, None)?;
+            self.publish(write_state, None, None)?;
             report
         };
-        self.fleet.catalog.take_damage();
+        self.server.catalog.take_damage();
         self.note_rebuild(report.clone());
         // The files have the right version of what they own. If they are broken, that is told there.
         let _ = self.reconcile(false);
@@ -74,8 +74,8 @@ impl Keeper {
     }
 
     /// For an operator who has added the missing tenants again, or does without them.
-    pub fn accept_loss(&self) -> Result<(), Refusal> {
-        let accepted = self.commit(&mut *self.pen()?, None, |writer| {
+    pub fn accept_loss(&self) -> Result<(), ChangeError> {
+        let accepted = self.commit(&mut *self.write_state()?, None, |writer| {
             writer.head.is_incomplete = false;
             Ok(())
         });
@@ -84,27 +84,27 @@ impl Keeper {
 
     /// Whether a restart would come up without tenants that the API acknowledged, or this run has.
     pub fn has_lost_store(&self) -> bool {
-        let is_missing = || Store::size(self.fleet.state_dir.path()) == 0;
+        let is_missing = || Store::size(self.server.state_dir.path()) == 0;
         self.is_incomplete() || (self.findings.lock().damage.is_some() && is_missing())
     }
 
     fn is_incomplete(&self) -> bool {
-        self.fleet.catalog.view().head().is_ok_and(|head| head.is_incomplete)
+        self.server.catalog.view().head().is_ok_and(|head| head.is_incomplete)
     }
 
     pub(super) fn tell_if_incomplete(&self) {
         if self.is_incomplete() {
             let text = format!("{INCOMPLETE}; {INCOMPLETE_HELP}");
             tracing::error!(kind = "store_incomplete", "{text}");
-            self.fleet.announce_change("store_incomplete", None, text);
+            self.server.announce_change("store_incomplete", None, text);
         }
     }
 
     /// A file that was removed or replaced is still open here, and whole.
-    pub(super) fn write_back(&self, pen: &mut Pen) -> db::Result<Rebuilt> {
-        self.fleet.state_dir.create()?;
-        let kept = pen.store.write_back()?;
-        let head = pen.store.view()?.head()?;
+    pub(super) fn write_back(&self, write_state: &mut WriteState) -> db::Result<Rebuilt> {
+        self.server.state_dir.create()?;
+        let kept = write_state.store.write_back()?;
+        let head = write_state.store.view()?.head()?;
         Ok(Rebuilt {
             time: timestamp(SystemTime::now()),
             tenants: head.tenants,
@@ -121,7 +121,7 @@ impl Keeper {
             Some(_) => tracing::error!(kind = "store_rebuilt", "{text}"),
             None => tracing::info!(kind = "store_rebuilt", "{text}"),
         }
-        self.fleet.announce_change("store_rebuilt", None, text);
+        self.server.announce_change("store_rebuilt", None, text);
         self.tell_if_incomplete();
         let findings = &mut *self.findings.lock();
         findings.damage = None;

@@ -5,7 +5,7 @@ use iris_config::Invalid;
 use super::commit::Changes;
 use super::prepare::Prepared;
 use super::taster::Trial;
-use super::{Keeper, Pen, Refusal};
+use super::{ChangeError, ConfigManager, WriteState};
 use crate::store::db::{Record, SETTINGS};
 
 /// Tasted, and ready to be committed.
@@ -16,13 +16,13 @@ pub(super) struct Revert {
     pub(super) rejected: Vec<Invalid>,
 }
 
-impl Keeper {
+impl ConfigManager {
     pub(super) fn prepare_revert(
         &self,
-        pen: &Pen,
+        write_state: &WriteState,
         mut changes: Changes,
-    ) -> Result<Revert, Refusal> {
-        let view = self.fleet.catalog.view();
+    ) -> Result<Revert, ChangeError> {
+        let view = self.server.catalog.view();
         let stored = view.record(SETTINGS)?.map(|record| record.config);
         let restored = changes.get(SETTINGS).cloned().flatten().map(|record| record.config);
         let settings = restored.or(stored.clone()).unwrap_or_default();
@@ -43,7 +43,7 @@ impl Keeper {
         }
 
         self.refuse_to_strand(&view, stored.as_ref(), &settings, &changes)?;
-        Ok(Revert { changes, prepared: self.prepare(pen, &settings)?, rejected })
+        Ok(Revert { changes, prepared: self.prepare(write_state, &settings)?, rejected })
     }
 }
 

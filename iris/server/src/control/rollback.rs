@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::commit::Changes;
 use super::revert::{Revert, is_in_force, restored};
-use super::{Keeper, Pen, Refusal, problem};
+use super::{ChangeError, ConfigManager, WriteState, problem};
 use crate::store::db::{Cause, Generation, Record, View};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,18 +36,18 @@ struct RollbackPlan {
     redoes: bool,
 }
 
-impl Keeper {
-    pub fn roll_back(&self, undo: Undo) -> Result<Rollback, Refusal> {
+impl ConfigManager {
+    pub fn roll_back(&self, undo: Undo) -> Result<Rollback, ChangeError> {
         // A reading of the files that began before the rollback would release its holds.
         let watched = &mut *self.watched.lock();
-        let (rollback, names) = self.noting_damage(self.undo(&mut *self.pen()?, undo))?;
+        let (rollback, names) = self.noting_damage(self.undo(&mut *self.write_state()?, undo))?;
         self.renew(watched, names);
         Ok(rollback)
     }
 
     /// Says what [`Self::roll_back`] would do, and changes nothing.
-    pub fn preview_rollback(&self, undo: Undo) -> Result<Rollback, Refusal> {
-        let view = self.fleet.catalog.view();
+    pub fn preview_rollback(&self, undo: Undo) -> Result<Rollback, ChangeError> {
+        let view = self.server.catalog.view();
         let plan = self.noting_damage(RollbackPlan::of(&view, undo))?;
         let mut change =
             Generation::new(view.head()?.generation + 1, Cause::Rollback, plan.restores);
@@ -59,11 +59,15 @@ impl Keeper {
     }
 
     /// Also returns the names that it changed.
-    fn undo(&self, pen: &mut Pen, undo: Undo) -> Result<(Rollback, Vec<String>), Refusal> {
-        let view = self.fleet.catalog.view();
+    fn undo(
+        &self,
+        write_state: &mut WriteState,
+        undo: Undo,
+    ) -> Result<(Rollback, Vec<String>), ChangeError> {
+        let view = self.server.catalog.view();
         let newest = view.head()?.generation;
         let RollbackPlan { changes, undoes, restores, redoes } = RollbackPlan::of(&view, undo)?;
-        let Revert { changes, prepared, rejected } = self.prepare_revert(pen, changes)?;
+        let Revert { changes, prepared, rejected } = self.prepare_revert(write_state, changes)?;
         rejected.into_iter().try_for_each(Err)?;
 
         // Or the next look at the files would undo this.
@@ -77,7 +81,7 @@ impl Keeper {
 
         let names = changes.keys().cloned().collect();
         let only = undoes.as_ref().map(|undone| undone.generation);
-        let change = self.commit(pen, prepared, |writer| {
+        let change = self.commit(write_state, prepared, |writer| {
             holds.iter().try_for_each(|(name, digest)| writer.set_hold(name, Some(*digest)))?;
             let made = writer.apply(changes, Cause::Rollback, restores, None)?;
             writer.edits().retain(|&edit| match undo {
@@ -105,7 +109,7 @@ impl Keeper {
 }
 
 impl RollbackPlan {
-    fn of(view: &View, undo: Undo) -> Result<Self, Refusal> {
+    fn of(view: &View, undo: Undo) -> Result<Self, ChangeError> {
         match undo {
             Undo::After(target) => Self::back_to(view, target),
             Undo::Only(generation) => Self::without(view, generation),
@@ -118,12 +122,12 @@ impl RollbackPlan {
                 }
                 let help =
                     "`iris rollback --list` shows the generations, and `--only` undoes any of them";
-                Err(Refusal::NotFound(problem("there is no change to the files to undo", help)))
+                Err(ChangeError::NotFound(problem("there is no change to the files to undo", help)))
             }
         }
     }
 
-    fn back_to(view: &View, target: u64) -> Result<Self, Refusal> {
+    fn back_to(view: &View, target: u64) -> Result<Self, ChangeError> {
         let newest = view.head()?.generation;
         if target == 0 || target > newest {
             return Err(no_such_generation());
@@ -144,7 +148,7 @@ impl RollbackPlan {
         Ok(plan)
     }
 
-    fn without(view: &View, generation: u64) -> Result<Self, Refusal> {
+    fn without(view: &View, generation: u64) -> Result<Self, ChangeError> {
         if generation <= 1 || generation > view.head()?.generation {
             return Err(no_such_generation());
         }
@@ -169,14 +173,14 @@ fn is_rollback(generation: &Generation) -> bool {
     matches!(generation.cause, Cause::Rollback | Cause::Crash)
 }
 
-fn no_such_generation() -> Refusal {
+fn no_such_generation() -> ChangeError {
     let help = "`iris rollback --list` shows the generations";
-    Refusal::NotFound(problem("there is no such generation to go back to", help))
+    ChangeError::NotFound(problem("there is no such generation to go back to", help))
 }
 
-fn kept(view: &View, number: u64) -> Result<Generation, Refusal> {
+fn kept(view: &View, number: u64) -> Result<Generation, ChangeError> {
     view.generation(number)?.ok_or_else(|| {
         let help = "`iris rollback --list` shows those that are; reload.generations says how many";
-        Refusal::NotFound(problem(format!("generation {number} is not kept"), help))
+        ChangeError::NotFound(problem(format!("generation {number} is not kept"), help))
     })
 }

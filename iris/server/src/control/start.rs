@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::repair::rebuild_in;
-use super::{Keeper, Pen, Refusal, Taster, writes};
+use super::{ChangeError, ConfigManager, Taster, WriteState, writes};
 use crate::net::Sockets;
-use crate::state::Fleet;
+use crate::state::ServerState;
 use crate::store::StateDir;
 use crate::store::db::{self, Rebuilt, SETTINGS, Store};
 use crate::{sys, telemetry};
@@ -35,7 +35,7 @@ pub fn open_store(
     folder: &StateDir,
     arrival: Arrival,
     taster: Taster,
-) -> Result<(Store, Option<Rebuilt>), Refusal> {
+) -> Result<(Store, Option<Rebuilt>), ChangeError> {
     let open = || {
         Store::open(folder.path()).and_then(|store| store.view()?.record(SETTINGS).map(|_| store))
     };
@@ -48,9 +48,9 @@ pub fn open_store(
     }
 }
 
-impl Keeper {
+impl ConfigManager {
     pub fn new(
-        fleet: Arc<Fleet>,
+        server: Arc<ServerState>,
         store: Store,
         launch: Launch,
         sockets: Sockets,
@@ -58,14 +58,14 @@ impl Keeper {
         taster: Taster,
     ) -> io::Result<Arc<Self>> {
         let (writes, waiting) = mpsc::sync_channel(writes::MAX_WAITING);
-        let keeper = Arc::new(Self {
-            fleet,
+        let manager = Arc::new(Self {
+            server,
             sockets: watch::Sender::new(sockets),
             launch,
             threads,
             started: SystemTime::now(),
             taster,
-            pen: Mutex::new(Pen {
+            write_state: Mutex::new(WriteState {
                 store,
                 installed: None,
                 baking: Default::default(),
@@ -78,16 +78,16 @@ impl Keeper {
             is_paused: false.into(),
             is_closed: false.into(),
         });
-        let weak = Arc::downgrade(&keeper);
+        let weak = Arc::downgrade(&manager);
         sys::spawn_humbly("iris-writes", move || writes::serve(&weak, &waiting))?;
-        Ok(keeper)
+        Ok(manager)
     }
 
     /// After an upgrade's start, changes wait for [`Self::resume`].
-    pub fn begin(&self, arrival: Arrival, rebuilt: Option<Rebuilt>) -> Result<(), Refusal> {
+    pub fn begin(&self, arrival: Arrival, rebuilt: Option<Rebuilt>) -> Result<(), ChangeError> {
         let stored = || {
-            Ok::<_, Refusal>(
-                self.fleet.catalog.view().record(SETTINGS)?.map(|record| record.config),
+            Ok::<_, ChangeError>(
+                self.server.catalog.view().record(SETTINGS)?.map(|record| record.config),
             )
         };
         let parsed = stored()?.and_then(|bundle| Some((self.launch.config(&bundle).ok()?, bundle)));
@@ -101,24 +101,26 @@ impl Keeper {
         }
         let is_from_flags = matches!(self.launch.main, Main::Text(_)) && arrival == Arrival::Fresh;
         let installed = {
-            let pen = &mut *self.pen.lock();
-            if let Err(refusal) = self.noting_damage(self.judge_last_run(pen, arrival)) {
+            let write_state = &mut *self.write_state.lock();
+            if let Err(refusal) = self.noting_damage(self.judge_last_run(write_state, arrival)) {
                 tracing::error!(error = %refusal.explain(), "a change that has not baked stays in force");
             }
             stored()?.filter(|_| !is_from_flags).map(|stored| {
                 let prepared = match parsed {
-                    Some((config, bundle)) if bundle == stored && pen.installed.is_none() => {
+                    Some((config, bundle))
+                        if bundle == stored && write_state.installed.is_none() =>
+                    {
                         Some(self.prepare_parsed(&stored, config)?)
                     }
-                    _ => self.prepare(pen, &stored)?,
+                    _ => self.prepare(write_state, &stored)?,
                 };
-                self.publish(pen, Some(&Default::default()), prepared)
+                self.publish(write_state, Some(&Default::default()), prepared)
             })
         };
         match installed {
             Some(outcome) if arrival == Arrival::Upgrade => {
                 self.is_paused.store(true, std::sync::atomic::Ordering::Relaxed);
-                self.fleet.set_saves_verdicts(false);
+                self.server.set_saves_verdicts(false);
                 outcome
             }
             Some(Ok(())) => Ok(()),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use iris_config::{Diagnostic, Invalid, Problem};
 use serde::{Deserialize, Serialize};
 
-use super::Keeper;
+use super::ConfigManager;
 use crate::store::db::{Generation, Kind, Rebuilt, SETTINGS, View};
 
 /// Of each list.
@@ -84,7 +84,7 @@ impl Clash {
     }
 }
 
-impl Keeper {
+impl ConfigManager {
     pub fn is_reconciled(&self) -> bool {
         self.findings.lock().is_reconciled
     }
@@ -98,7 +98,7 @@ impl Keeper {
     }
 
     pub fn status(&self) -> Status {
-        let view = self.fleet.catalog.view();
+        let view = self.server.catalog.view();
         let head = view.head().unwrap_or_default();
         let clashes = view.names(Kind::Clash, MAX_SHOWN).unwrap_or_default();
         let numbers = (1..=head.generation).rev().take(GENERATIONS_SHOWN as usize);
@@ -121,7 +121,7 @@ impl Keeper {
             generation: head.generation,
             last_good: head.good,
             tenants: head.tenants,
-            state_dir: std::path::absolute(self.fleet.state_dir.path()).unwrap_or_default(),
+            state_dir: std::path::absolute(self.server.state_dir.path()).unwrap_or_default(),
             errors: findings.errors.clone(),
             warnings: findings.warnings.clone(),
             rejected_count: findings.rejected.len(),
@@ -139,9 +139,9 @@ impl Keeper {
     pub(super) fn awaiting_restart(&self) -> Vec<Diagnostic> {
         let now = self.launch.preamble();
         let resolved = |path: &std::path::Path| path.canonicalize().ok();
-        let configured = self.fleet.plan().config.state_dir.clone();
-        let has_moved =
-            configured.is_some_and(|path| resolved(&path) != resolved(self.fleet.state_dir.path()));
+        let configured = self.server.snapshot().config.state_dir.clone();
+        let has_moved = configured
+            .is_some_and(|path| resolved(&path) != resolved(self.server.state_dir.path()));
         let keys = [
             (
                 now.threads.is_some_and(|count| count.get() != self.threads),

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use iris_config::{Bundle, Invalid};
 
 use super::taster::{Death, Job, Limits, Note, Trial};
-use super::{Keeper, Refusal, problem};
+use super::{ChangeError, ConfigManager, problem};
 use crate::store::db::Record;
 
 /// About how much one taster is given.
@@ -13,20 +13,20 @@ const JOB_SIZE: usize = 4 << 20;
 
 pub(super) type Tasted = Result<Option<Record>, Invalid>;
 
-pub(super) fn unborn(error: &std::io::Error) -> Refusal {
+pub(super) fn unborn(error: &std::io::Error) -> ChangeError {
     let help =
         "check that /proc is mounted, and the limits on processes and memory; nothing was changed";
-    Refusal::System(problem(format!("cannot start the config taster: {error}"), help))
+    ChangeError::System(problem(format!("cannot start the config taster: {error}"), help))
 }
 
-impl Keeper {
+impl ConfigManager {
     /// One result for each trial, in order. `stored` are the settings that `settings` would replace.
     pub(super) fn taste(
         &self,
         stored: Option<&Bundle>,
         settings: &Bundle,
         trials: Vec<Trial>,
-    ) -> Result<Vec<Tasted>, Refusal> {
+    ) -> Result<Vec<Tasted>, ChangeError> {
         let size = |trial: &Trial| {
             100 + trial
                 .new

@@ -5,25 +5,25 @@
 
 use iris_config::{Config, NamedFile, admin_token};
 
-use super::{Keeper, Pen};
+use super::{ConfigManager, WriteState};
 use crate::state::Settings;
 use crate::store::db;
 
-impl Keeper {
+impl ConfigManager {
     pub fn token(&self) -> String {
         self.token.lock().clone()
     }
 
     /// Makes one up if there is none.
     pub(super) fn token_for(&self, settings: &Settings) -> db::Result<String> {
-        let state = &self.fleet.state_dir;
+        let state = &self.server.state_dir;
         let configured = on_disk(&settings.config).or_else(|| settings.admin_token.clone());
         let known = configured.or_else(|| state.admin_token());
         Ok(known.map_or_else(|| state.generate_admin_token(), Ok)?)
     }
 
-    pub(super) fn refresh_token(&self, _pen: &Pen) {
-        if let Some(token) = on_disk(&self.fleet.plan().config) {
+    pub(super) fn refresh_token(&self, _write_state: &WriteState) {
+        if let Some(token) = on_disk(&self.server.snapshot().config) {
             *self.token.lock() = token;
         }
     }

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use super::prepare::NO_SEED;
 use super::taster::Trial;
-use super::{Clash, Keeper, Refusal, problem};
+use super::{ChangeError, Clash, ConfigManager, problem};
 use crate::store::db::{Cause, Kind, Record, SETTINGS, View};
 
 pub(super) const MAX_WAITING: usize = 128;
@@ -32,7 +32,7 @@ pub enum Operation {
 pub(super) struct Order {
     edits: Vec<Edit>,
     keep: Option<Duration>,
-    reply: oneshot::Sender<Result<Written, Refusal>>,
+    reply: oneshot::Sender<Result<Written, ChangeError>>,
 }
 
 impl Order {
@@ -50,19 +50,19 @@ pub struct Written {
     /// `None` if nothing changed.
     pub generation: Option<u64>,
     /// For each edit, whether the tenant was there before.
-    pub outcomes: Vec<Result<bool, Refusal>>,
+    pub outcomes: Vec<Result<bool, ChangeError>>,
     pub clashes: Vec<Clash>,
 }
 
-impl Keeper {
+impl ConfigManager {
     /// The edits that pass make one generation, which is kept for at least `keep`.
     pub async fn write(
         &self,
         edits: Vec<Edit>,
         keep: Option<Duration>,
-    ) -> Result<Written, Refusal> {
+    ) -> Result<Written, ChangeError> {
         let busy = || {
-            Refusal::Busy(problem(
+            ChangeError::Busy(problem(
                 "too many changes are waiting",
                 "try again in a moment, or send them in batches",
             ))
@@ -72,9 +72,9 @@ impl Keeper {
         written.await.unwrap_or_else(|_| Err(busy()))
     }
 
-    fn write_batch(&self, orders: &mut [Order]) -> Result<Vec<Written>, Refusal> {
-        let pen = &mut *self.pen()?;
-        let view = self.fleet.catalog.view();
+    fn write_batch(&self, orders: &mut [Order]) -> Result<Vec<Written>, ChangeError> {
+        let write_state = &mut *self.write_state()?;
+        let view = self.server.catalog.view();
         let settings = view.record(SETTINGS)?.map(|record| record.config).unwrap_or_default();
         // What earlier edits of the batch have made of a name is not in the view yet.
         let mut exists = HashMap::new();
@@ -85,7 +85,7 @@ impl Keeper {
                 Operation::Put(config) => Some(config),
                 Operation::Patch(keys) => {
                     let base = old.as_ref().map(|old| old.config.clone()).unwrap_or_default();
-                    Some(base.patched(keys).map_err(|error| Refusal::Invalid(error.into()))?)
+                    Some(base.patched(keys).map_err(|error| ChangeError::Invalid(error.into()))?)
                 }
                 Operation::Delete => None,
             };
@@ -94,7 +94,7 @@ impl Keeper {
             trials.push(Trial { name: name.clone(), old: old.map(|old| old.config), new });
             Ok((name, existed))
         };
-        let admitted: Vec<Vec<Result<_, Refusal>>> = orders
+        let admitted: Vec<Vec<Result<_, ChangeError>>> = orders
             .iter_mut()
             .map(|order| {
                 order.edits.drain(..).map(|edit| self.noting_damage(admit(edit))).collect()
@@ -117,14 +117,14 @@ impl Keeper {
             return Ok(all_written);
         }
 
-        let made = self.commit(pen, None, |writer| {
+        let made = self.commit(write_state, None, |writer| {
             let each = all_changes.iter().zip(&*orders);
             each.map(|(changes, order)| {
                 writer.apply(changes.iter().cloned(), Cause::Api, None, order.keep)
             })
             .collect::<Result<Vec<_>, _>>()
         })?;
-        let view = self.fleet.catalog.view();
+        let view = self.server.catalog.view();
         let has_clashes = !view.names(Kind::Clash, 1)?.is_empty();
         for ((written, made), changes) in all_written.iter_mut().zip(made).zip(all_changes) {
             written.generation = made.as_ref().map(|made| made.generation);
@@ -140,38 +140,38 @@ impl Keeper {
     }
 
     /// The tenant's last acknowledged record, if the API may change it.
-    fn owned(&self, view: &View, name: &str, is_put: bool) -> Result<Option<Record>, Refusal> {
-        let config = &self.fleet.plan().config;
+    fn owned(&self, view: &View, name: &str, is_put: bool) -> Result<Option<Record>, ChangeError> {
+        let config = &self.server.snapshot().config;
         if is_put && !config.admin.tenant_writes {
             let cause =
                 "this router takes no tenants by the API, since admin.tenant_writes is false";
             let help = "list the tenant in the config, or give state_dir a volume that lasts; \
                         in the Helm chart, set persistence.enabled";
-            return Err(Refusal::Conflict(problem(cause, help)));
+            return Err(ChangeError::Conflict(problem(cause, help)));
         }
         if is_put && config.seed.is_public() {
-            return Err(Refusal::Conflict(problem(
+            return Err(ChangeError::Conflict(problem(
                 NO_SEED,
                 "set seed, or IRIS_SEED, before adding tenants",
             )));
         }
         if !is_tenant_name(name) {
-            return Err(Refusal::Invalid(not_a_tenant_name(name).at(None).into()));
+            return Err(ChangeError::Invalid(not_a_tenant_name(name).at(None).into()));
         }
         match view.acknowledged(name)? {
             Some(record) if record.source != Source::Api => {
                 let cause = format!("tenant {name:?} is owned by {}", record.source.describe());
-                Err(Refusal::Conflict(problem(cause, "change it there")))
+                Err(ChangeError::Conflict(problem(cause, "change it there")))
             }
             record => Ok(record),
         }
     }
 }
 
-pub(super) fn serve(keeper: &Weak<Keeper>, waiting: &Receiver<Order>) {
+pub(super) fn serve(manager: &Weak<ConfigManager>, waiting: &Receiver<Order>) {
     let mut deferred = None;
-    while let Some((first, keeper)) =
-        deferred.take().or_else(|| waiting.recv().ok()).zip(keeper.upgrade())
+    while let Some((first, manager)) =
+        deferred.take().or_else(|| waiting.recv().ok()).zip(manager.upgrade())
     {
         let (mut edits, mut orders) = (first.edits.len(), vec![first]);
         while edits < BATCH
@@ -184,7 +184,7 @@ pub(super) fn serve(keeper: &Weak<Keeper>, waiting: &Receiver<Order>) {
             edits += order.edits.len();
             orders.push(order);
         }
-        match keeper.noting_damage(keeper.write_batch(&mut orders)) {
+        match manager.noting_damage(manager.write_batch(&mut orders)) {
             Ok(written) => orders
                 .into_iter()
                 .zip(written)

@@ -21,10 +21,10 @@ pub const BULK: usize = BUFFER_SIZE / 4;
 
 /// As an [`AsyncRead`] it yields the inbox first, so it can be handed to TLS or HTTP/2 after a look
 /// at the first bytes. As an [`AsyncWrite`] it bypasses the outbox, unless it is told to gather.
-pub struct Channel {
+pub struct BufferedStream {
     pub stream: Stream,
-    pub inbox: Buffer,
-    pub outbox: Buffer,
+    pub read_buf: Buffer,
+    pub write_buf: Buffer,
     /// Spliced bytes, which go out ahead of the outbox. Never empty.
     pipe: Option<Pipe>,
     writes: Writes,
@@ -39,34 +39,34 @@ enum Writes {
     Gathered,
 }
 
-impl Channel {
+impl BufferedStream {
     pub fn new(stream: Stream) -> Self {
-        let (inbox, outbox) = Default::default();
-        Self { stream, inbox, outbox, pipe: None, writes: Writes::AtOnce }
+        let (read_buf, write_buf) = Default::default();
+        Self { stream, read_buf, write_buf, pipe: None, writes: Writes::AtOnce }
     }
 
     /// Reads once into the inbox. Zero bytes mean that the peer has finished sending. It takes
     /// little, since a body that can be spliced may follow.
     pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        self.stream.poll_read_into(cx, &mut self.inbox, BULK)
+        self.stream.poll_read_into(cx, &mut self.read_buf, BULK)
     }
 
     /// Like [`Self::poll_fill`], and takes all that fits.
     pub fn poll_fill_up(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        self.stream.poll_read_into(cx, &mut self.inbox, usize::MAX)
+        self.stream.poll_read_into(cx, &mut self.read_buf, usize::MAX)
     }
 
     /// The bytes that are still to be written.
     pub fn queued(&self) -> usize {
-        self.outbox.len() + self.pipe.as_ref().map_or(0, Pipe::len)
+        self.write_buf.len() + self.pipe.as_ref().map_or(0, Pipe::len)
     }
 
     pub fn discard_queued(&mut self) {
-        (self.pipe, self.outbox) = Default::default();
+        (self.pipe, self.write_buf) = Default::default();
     }
 
     pub fn can_splice_from(&self, source: &Self) -> bool {
-        !self.stream.is_tls() && !source.stream.is_tls() && source.inbox.is_empty()
+        !self.stream.is_tls() && !source.stream.is_tls() && source.read_buf.is_empty()
     }
 
     /// Reads up to `limit` bytes from `source`, whose inbox must be empty, straight into this queue.
@@ -79,7 +79,7 @@ impl Channel {
     ) -> Poll<io::Result<usize>> {
         let may_splice = self.queued() == 0 && self.can_splice_from(source);
         let Some(mut pipe) = may_splice.then(Pipe::borrow).flatten() else {
-            return source.stream.poll_read_into(cx, &mut self.outbox, limit);
+            return source.stream.poll_read_into(cx, &mut self.write_buf, limit);
         };
         let size = ready!(pipe.poll_fill(&source.stream, limit.min(PIPE_SIZE), cx))?;
         self.pipe = (size > 0).then_some(pipe);
@@ -92,14 +92,14 @@ impl Channel {
             ready!(pipe.poll_drain(&self.stream, cx))?;
             self.pipe = None;
         }
-        while !self.outbox.is_empty() {
-            let slices = [io::IoSlice::new(self.outbox.bytes())];
+        while !self.write_buf.is_empty() {
+            let slices = [io::IoSlice::new(self.write_buf.bytes())];
             match ready!(self.stream.poll_send(cx, &slices, self.writes == Writes::Corked))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                written => self.outbox.consume(written),
+                written => self.write_buf.consume(written),
             }
         }
-        self.outbox.rest();
+        self.write_buf.rest();
         Pin::new(&mut self.stream).poll_flush(cx)
     }
 
@@ -141,7 +141,7 @@ impl Channel {
         timer.set_deadline(deadline);
         let mut is_open = matches!(timer.race(|cx| self.poll_finish(cx)).await, Some(Ok(())));
         while is_open && Instant::now() < deadline {
-            self.inbox = Buffer::default();
+            self.read_buf = Buffer::default();
             timer.set(silence);
             is_open = match timer.race(|cx| self.poll_fill_up(cx)).await {
                 Some(read) => matches!(read, Ok(1..)),
@@ -154,7 +154,7 @@ impl Channel {
     /// error there is left for the next read.
     pub fn has_input(&self) -> bool {
         let in_kernel = || ioctl_fionread(&self.stream).is_ok_and(|size| size > 0);
-        !self.inbox.is_empty() || (!self.stream.is_tls() && in_kernel())
+        !self.read_buf.is_empty() || (!self.stream.is_tls() && in_kernel())
     }
 
     /// Whether an idle connection is still open and silent. The runtime's knowledge is one turn of
@@ -167,28 +167,28 @@ impl Channel {
     }
 }
 
-impl AsyncRead for Channel {
+impl AsyncRead for BufferedStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.inbox.is_empty() {
+        if self.read_buf.is_empty() {
             if self.writes == Writes::Gathered {
                 ready!(self.poll_send(cx))?;
             }
             return Pin::new(&mut self.stream).poll_read(cx, buffer);
         }
-        let size = self.inbox.len().min(buffer.remaining());
-        buffer.put_slice(self.inbox.take(size, 0..size));
-        if self.inbox.is_empty() {
-            self.inbox = Buffer::default();
+        let size = self.read_buf.len().min(buffer.remaining());
+        buffer.put_slice(self.read_buf.take(size, 0..size));
+        if self.read_buf.is_empty() {
+            self.read_buf = Buffer::default();
         }
         Poll::Ready(Ok(()))
     }
 }
 
-impl AsyncWrite for Channel {
+impl AsyncWrite for BufferedStream {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -206,7 +206,7 @@ impl AsyncWrite for Channel {
         if writes != Writes::Gathered {
             return self.stream.poll_send(cx, slices, writes == Writes::Corked);
         }
-        slices.iter().for_each(|slice| self.outbox.tail().extend_from_slice(slice));
+        slices.iter().for_each(|slice| self.write_buf.tail().extend_from_slice(slice));
         Poll::Ready(Ok(slices.iter().map(|slice| slice.len()).sum()))
     }
 

@@ -8,7 +8,7 @@ use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::task::JoinSet;
 
-use super::Channel;
+use super::BufferedStream;
 
 pub struct Fetched {
     pub status: StatusCode,
@@ -20,7 +20,7 @@ pub struct Fetched {
 
 /// Speaks the HTTP version that `request` has. The caller bounds the time.
 pub async fn fetch(
-    channel: Channel,
+    channel: BufferedStream,
     request: Request<Full<Bytes>>,
     limit: usize,
 ) -> hyper::Result<Fetched> {

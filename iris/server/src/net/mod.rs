@@ -12,7 +12,7 @@ mod timer;
 
 pub use boxed::boxed;
 pub use buffer::{BUFFER_SIZE, Buffer};
-pub use channel::{BULK, Channel};
+pub use channel::{BULK, BufferedStream};
 pub use clock::{clocked, now};
 pub use fetch::{Fetched, fetch};
 pub use listen::{Sockets, listen};

@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWrite, Interest, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsStream;
 
-use super::{Buffer, Channel};
+use super::{Buffer, BufferedStream};
 use crate::sys;
 
 /// A read is never offered less room than this.
@@ -22,7 +22,7 @@ pub enum Stream {
     Tcp(TcpStream),
     Unix(UnixStream),
     /// Over a channel, since the hello has been read into its inbox before TLS starts.
-    Tls(Box<TlsStream<Channel>>),
+    Tls(Box<TlsStream<BufferedStream>>),
 }
 
 macro_rules! delegate {
@@ -36,7 +36,7 @@ macro_rules! delegate {
 }
 
 impl Stream {
-    pub fn tls(stream: impl Into<TlsStream<Channel>>) -> Self {
+    pub fn tls(stream: impl Into<TlsStream<BufferedStream>>) -> Self {
         Self::Tls(Box::new(stream.into()))
     }
 

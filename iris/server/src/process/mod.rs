@@ -17,7 +17,7 @@ pub use signals::Interruption;
 pub use supervisor::supervise;
 pub use upgrade::order_upgrade;
 
-use crate::control::Refusal;
+use crate::control::ChangeError;
 
 /// `iris run` starts itself again with the same arguments, and one of these roles in this variable.
 const ROLE: &str = "IRIS_ROLE";
@@ -31,9 +31,9 @@ pub fn is_serving_role() -> bool {
     std::env::var_os(ROLE).is_some_and(|role| role == SERVING)
 }
 
-pub fn cannot_start(error: &std::io::Error) -> Refusal {
+pub fn cannot_start(error: &std::io::Error) -> ChangeError {
     let help = "check the limits on open files, threads and memory";
-    Refusal::System(Problem::new(format!("cannot start: {error}"), help).at(None))
+    ChangeError::System(Problem::new(format!("cannot start: {error}"), help).at(None))
 }
 
 /// `ps` would show "exe", after the link that the process was started through.

@@ -15,11 +15,11 @@ use tokio::time::{sleep, timeout};
 
 use super::{Host, cannot_start};
 use crate::admin::{Admin, webhook};
-use crate::control::{Arrival, Keeper, Refusal, open_store};
+use crate::control::{Arrival, ChangeError, ConfigManager, open_store};
 use crate::net::Sockets;
 use crate::provider::{self, probe};
 use crate::proxy::{Acceptors, Proxy};
-use crate::state::{Fleet, Seats, Stage};
+use crate::state::{ConnectionLimiter, ServerState, Stage};
 use crate::store::StateDir;
 use crate::store::db::Store;
 use crate::telemetry::Metrics;
@@ -44,8 +44,8 @@ pub struct Inheritance {
 
 /// Probes and the admin server run on the runtime that started it, and traffic on threads of its own.
 pub struct Server {
-    pub fleet: Arc<Fleet>,
-    pub keeper: Arc<Keeper>,
+    pub state: Arc<ServerState>,
+    pub manager: Arc<ConfigManager>,
     pub(super) lock: File,
     /// Each thread reports how many connections it cut at the deadline.
     threads: Vec<oneshot::Receiver<usize>>,
@@ -53,12 +53,16 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn start(launch: Launch, from: Inheritance) -> Result<Self, Refusal> {
+    pub async fn start(launch: Launch, from: Inheritance) -> Result<Self, ChangeError> {
         Self::start_in(Host::Iris, launch, from).await
     }
 
     /// Whatever can fail does so before the first connection is accepted.
-    pub async fn start_in(host: Host, launch: Launch, from: Inheritance) -> Result<Self, Refusal> {
+    pub async fn start_in(
+        host: Host,
+        launch: Launch,
+        from: Inheritance,
+    ) -> Result<Self, ChangeError> {
         let Inheritance { sockets, lock, arrival, restarts } = from;
         let (state_dir, lock) = claim_state_dir(&launch, lock)?;
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
@@ -69,38 +73,43 @@ impl Server {
 
         let (store, rebuilt) = open_store(&state_dir, arrival, taster)?;
         let metrics = Metrics::new().map_err(|error| cannot_start(&io::Error::other(error)))?;
-        let seats = Seats::new(threads, host.descriptors());
-        let fleet =
-            Arc::new(Fleet::new(store.view()?, state_dir, seats, metrics, host.into_identifier()));
-        let keeper = Keeper::new(fleet.clone(), store, launch, sockets, threads, taster)
+        let permits = ConnectionLimiter::new(threads, host.descriptors());
+        let state = Arc::new(ServerState::new(
+            store.view()?,
+            state_dir,
+            permits,
+            metrics,
+            host.into_identifier(),
+        ));
+        let manager = ConfigManager::new(state.clone(), store, launch, sockets, threads, taster)
             .map_err(|error| cannot_start(&error))?;
-        keeper.begin(arrival, rebuilt)?;
+        manager.begin(arrival, rebuilt)?;
         let mut background = JoinSet::new();
         // First, since saved evidence names workers.
-        provider::start(&fleet, &mut background);
-        fleet.restore_verdicts().map_err(|error| {
+        provider::start(&state, &mut background);
+        state.restore_verdicts().map_err(|error| {
             let cause = format!("cannot read the saved verdicts: {error}");
-            Refusal::System(Problem::new(cause, "check the permissions of state_dir").at(None))
+            ChangeError::System(Problem::new(cause, "check the permissions of state_dir").at(None))
         })?;
-        let mut server = Self { fleet, keeper, lock, threads: Vec::new(), background };
+        let mut server = Self { state, manager, lock, threads: Vec::new(), background };
         if let Err(error) = server.run(threads, arrival, restarts, is_edited).await {
             // An embedding program goes on, so the threads that did start must end.
             server.stop_accepting(Stage::Succeeded);
-            server.keeper.let_go();
+            server.manager.let_go();
             return Err(cannot_start(&error));
         }
         Ok(server)
     }
 
     pub fn listeners(&self) -> Vec<SocketAddr> {
-        self.keeper.listeners()
+        self.manager.listeners()
     }
 
     /// Stops accepting. `stage` says whether another process goes on.
     pub fn stop_accepting(&self, stage: Stage) {
-        self.fleet.start_draining(stage);
-        let admin = self.fleet.plan().config.admin.key();
-        self.keeper.sockets.send_modify(|sockets| {
+        self.state.start_draining(stage);
+        let admin = self.state.snapshot().config.admin.key();
+        self.manager.sockets.send_modify(|sockets| {
             sockets.0.retain(|key, _| *key == admin && stage == Stage::Stopping)
         });
     }
@@ -108,15 +117,15 @@ impl Server {
     /// Waits for open requests until `timeouts.drain` has passed.
     pub async fn drain(self) {
         let mut cut = 0;
-        if self.fleet.stage() == Stage::Succeeded {
+        if self.state.stage() == Stage::Succeeded {
             sleep(LAST_ANSWERS).await;
         }
         for thread in self.threads {
             cut += thread.await.unwrap_or(0);
         }
-        let keeper = self.keeper.clone();
-        let _ = spawn_blocking(move || keeper.close()).await;
-        self.fleet.access_log.close();
+        let manager = self.manager.clone();
+        let _ = spawn_blocking(move || manager.close()).await;
+        self.state.access_log.close();
         if cut > 0 {
             tracing::warn!(connections = cut, "closed connections that outlasted timeouts.drain");
         }
@@ -129,37 +138,42 @@ impl Server {
         restarts: u64,
         is_edited: bool,
     ) -> io::Result<()> {
-        let (fleet, keeper) = (&self.fleet, &self.keeper);
-        fleet.catalog.start_loaders()?;
-        keeper.start_chores()?;
-        self.background.spawn(probe::run(fleet.clone()));
-        self.background.spawn(webhook::run(fleet.clone()));
-        fleet.start_upkeep(&mut self.background);
+        let (state, manager) = (&self.state, &self.manager);
+        state.catalog.start_loaders()?;
+        manager.start_chores()?;
+        self.background.spawn(probe::run(state.clone()));
+        self.background.spawn(webhook::run(state.clone()));
+        state.start_background(&mut self.background);
         if arrival == Arrival::Upgrade {
-            let keeper = keeper.clone();
-            spawn_blocking(move || keeper.warm_up()).await?;
-            let _ = timeout(DISCOVERY_TIME, until(|| fleet.is_discovered())).await;
-            until(|| fleet.plan().is_probed()).await;
+            let manager = manager.clone();
+            spawn_blocking(move || manager.warm_up()).await?;
+            let _ = timeout(DISCOVERY_TIME, until(|| state.is_discovered())).await;
+            until(|| state.snapshot().is_probed()).await;
         } else if is_edited {
-            let _ = timeout(HEAD_START, until(|| keeper.is_reconciled())).await;
+            let _ = timeout(HEAD_START, until(|| manager.is_reconciled())).await;
         }
 
         let acceptors = Arc::new(Acceptors::new()?);
         for thread in 0..threads {
-            let (fleet, acceptors, sockets) =
-                (fleet.clone(), acceptors.clone(), keeper.sockets.subscribe());
+            let (state, acceptors, sockets) =
+                (state.clone(), acceptors.clone(), manager.sockets.subscribe());
             self.threads.push(
-                start_thread(Proxy { fleet, acceptors, sockets, thread: (thread, threads) })
-                    .await?,
+                start_thread(Proxy {
+                    server: state,
+                    acceptors,
+                    sockets,
+                    thread: (thread, threads),
+                })
+                .await?,
             );
         }
-        self.background.spawn(Admin::new(keeper.clone(), arrival, restarts)?.run());
-        let config = fleet.plan().config.clone();
+        self.background.spawn(Admin::new(manager.clone(), arrival, restarts)?.run());
+        let config = state.snapshot().config.clone();
         for (address, listener) in self.listeners().iter().zip(&config.listeners) {
             tracing::info!(%address, protocol = listener.protocol.name(), "listening");
         }
-        let admin = keeper.admin_address();
-        tracing::info!(%admin, threads, max_connections = fleet.seats.total(), pid = std::process::id(), "serving");
+        let admin = manager.admin_address();
+        tracing::info!(%admin, threads, max_connections = state.permits.total(), pid = std::process::id(), "serving");
         Ok(())
     }
 }
@@ -170,9 +184,9 @@ async fn until(condition: impl Fn() -> bool) {
     }
 }
 
-fn claim_state_dir(launch: &Launch, lock: Option<File>) -> Result<(StateDir, File), Refusal> {
+fn claim_state_dir(launch: &Launch, lock: Option<File>) -> Result<(StateDir, File), ChangeError> {
     let unusable = |cause| {
-        Refusal::System(
+        ChangeError::System(
             Problem::new(cause, "set state_dir to a writable folder that is this router's alone")
                 .at(None),
         )
@@ -182,7 +196,7 @@ fn claim_state_dir(launch: &Launch, lock: Option<File>) -> Result<(StateDir, Fil
     if !folder.as_ref().is_ok_and(|folder| Store::exists(folder.path()))
         && launch.main.path().is_some_and(|path| !path.is_file())
     {
-        return Err(Refusal::Invalid(launch.main.missing().into()));
+        return Err(ChangeError::Invalid(launch.main.missing().into()));
     }
     let folder = folder.map_err(|error| unusable(format!("cannot choose a state_dir: {error}")))?;
     if let Some(lock) = lock {

@@ -17,7 +17,7 @@ use super::control::{Desk, Holdings, Line, Message, Serving, receive_on};
 use super::server::Inheritance;
 use super::upgrade::NOT_NOW;
 use super::{Interruption, LOCKED_DIR, ROLE, STAND_IN, Server, cannot_start};
-use crate::control::{Arrival, Keeper, Refusal};
+use crate::control::{Arrival, ChangeError, ConfigManager};
 use crate::state::Stage;
 use crate::sys;
 
@@ -25,7 +25,7 @@ use crate::sys;
 const CALL_TIME: Duration = Duration::from_secs(2);
 
 /// Serves until it is stopped or succeeded. Standard input is the line to the supervisor.
-pub async fn serve(launch: Launch) -> Result<(), Refusal> {
+pub async fn serve(launch: Launch) -> Result<(), ChangeError> {
     super::take_name();
     let failed = |error| cannot_start(&error);
     let (mut interruption, reloads) =
@@ -57,8 +57,8 @@ pub async fn serve(launch: Launch) -> Result<(), Refusal> {
         post.open_desk();
     }
     post.report();
-    let (mut sockets, mut tasks) = (post.server.keeper.sockets.subscribe(), JoinSet::new());
-    tasks.spawn(reload_when_asked(post.server.keeper.clone(), reloads.clone()));
+    let (mut sockets, mut tasks) = (post.server.manager.sockets.subscribe(), JoinSet::new());
+    tasks.spawn(reload_when_asked(post.server.manager.clone(), reloads.clone()));
     let mut callers = JoinSet::new();
 
     let stage = loop {
@@ -83,7 +83,7 @@ pub async fn serve(launch: Launch) -> Result<(), Refusal> {
                 Some(Message::Reload) => reloads.notify_one(),
                 Some(Message::Wait) => {
                     is_on_trial = false;
-                    post.server.keeper.resume();
+                    post.server.manager.resume();
                     post.next_call = Some(Instant::now() + CALL_TIME);
                 }
                 Some(Message::Adopt { .. }) => post.next_call = None,
@@ -119,12 +119,12 @@ pub async fn serve(launch: Launch) -> Result<(), Refusal> {
     Ok(())
 }
 
-async fn reload_when_asked(keeper: Arc<Keeper>, asked: Arc<Notify>) {
+async fn reload_when_asked(manager: Arc<ConfigManager>, asked: Arc<Notify>) {
     loop {
         asked.notified().await;
-        let keeper = keeper.clone();
+        let manager = manager.clone();
         // What comes of it is logged there.
-        let _ = spawn_blocking(move || keeper.reload(false)).await;
+        let _ = spawn_blocking(move || manager.reload(false)).await;
     }
 }
 
@@ -159,7 +159,7 @@ struct Post {
 
 impl Post {
     fn state_dir(&self) -> PathBuf {
-        self.server.fleet.state_dir.path().to_owned()
+        self.server.state.state_dir.path().to_owned()
     }
 
     fn open_desk(&mut self) {
@@ -168,7 +168,7 @@ impl Post {
     }
 
     fn report(&self) {
-        let log = self.server.fleet.plan().config.log.clone();
+        let log = self.server.state.snapshot().config.log.clone();
         let (pid, state_dir) = (std::process::id(), self.state_dir());
         let serving = Message::Serving(Serving {
             pid,
@@ -176,7 +176,7 @@ impl Post {
             restarts: self.restarts,
             log: (log.format, log.level),
         });
-        let sockets = self.server.keeper.sockets.borrow().clone();
+        let sockets = self.server.manager.sockets.borrow().clone();
         self.supervisor
             .iter()
             .for_each(|line| line.send_holdings(&sockets, Some(&self.server.lock), &serving));
@@ -189,7 +189,7 @@ impl Post {
         self.next_call.get_or_insert_with(|| {
             let text = "the supervisor has died; serving goes on under a new one";
             tracing::warn!(kind = "supervisor_lost", "{text}");
-            self.server.fleet.announce_change("supervisor_lost", None, text.to_owned());
+            self.server.state.announce_change("supervisor_lost", None, text.to_owned());
             Instant::now()
         });
     }
@@ -229,8 +229,8 @@ impl Post {
             let refusal = Message::Upgraded(Err(NOT_NOW.to_owned()));
             return caller.into_iter().for_each(|caller| caller.send(&refusal));
         };
-        let keeper = self.server.keeper.clone();
-        let _ = spawn_blocking(move || keeper.pause()).await;
+        let manager = self.server.manager.clone();
+        let _ = spawn_blocking(move || manager.pause()).await;
         supervisor.send(&Message::Upgrade(binary));
         self.upgrade = Some(caller);
     }
@@ -239,8 +239,8 @@ impl Post {
         let Some(caller) = self.upgrade.take() else { return };
         let text = format!("the upgrade failed, and the old process stays: {cause}");
         tracing::error!(kind = "upgrade_failed", "{text}");
-        self.server.fleet.announce_change("upgrade_failed", None, text);
-        self.server.keeper.resume();
+        self.server.state.announce_change("upgrade_failed", None, text);
+        self.server.manager.resume();
         // The new process may have taken its name.
         self.open_desk();
         caller.into_iter().for_each(|caller| caller.send(&Message::Upgraded(Err(cause.clone()))));

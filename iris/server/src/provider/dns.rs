@@ -11,56 +11,57 @@ use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig};
 use hickory_resolver::net::NetError;
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::proto::rr::{Name, RData, RecordType};
-use iris_config::provider::{Look, MAX_WORKERS, Member, explain};
+use iris_config::provider::{MAX_WORKERS, Member, Update, explain};
 use iris_config::{Dns, DnsName};
-use iris_core::Membership;
+use iris_core::Readiness;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use super::errors::Trouble;
-use crate::state::Fleet;
+use super::errors::ErrorReporter;
+use crate::state::ServerState;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const TARGETS_AT_ONCE: usize = 16;
 
 /// A worker's address, by its id.
-type Found = HashMap<String, SocketAddr>;
+type Resolved = HashMap<String, SocketAddr>;
 
 struct Layer<'a> {
     name: &'a str,
     query: &'a DnsName,
-    found: Found,
-    trouble: Trouble,
+    found: Resolved,
+    errors: ErrorReporter,
 }
 
-pub async fn follow(fleet: &Fleet, config: &Dns, looks: mpsc::Sender<Look>) {
+pub async fn follow(server: &ServerState, config: &Dns, updates: mpsc::Sender<Update>) {
     let mut layers = Vec::new();
     for (name, query) in &config.names {
-        let trouble = Trouble::new(fleet, format!("DNS {query}"));
-        layers.push(Layer { name, query, found: Found::new(), trouble });
+        let errors = ErrorReporter::new(server, format!("DNS {query}"));
+        layers.push(Layer { name, query, found: Resolved::new(), errors });
     }
     let (mut kept, mut after_gap) = (None, true);
     loop {
         match kept.take().map_or_else(|| resolver(config), Ok) {
             Ok(resolver) => {
-                let answers = join_all(layers.iter_mut().map(|layer| layer.look(&resolver))).await;
-                let mut look = Look { after_gap, ..Look::default() };
+                let answers =
+                    join_all(layers.iter_mut().map(|layer| layer.update(&resolver))).await;
+                let mut update = Update { after_gap, ..Update::default() };
                 for (layer, answer) in layers.iter().zip(answers) {
                     match answer {
-                        Some(members) => look.listed.extend(members),
-                        None => look.unknown_layers.push(layer.name.to_owned()),
+                        Some(members) => update.listed.extend(members),
+                        None => update.unknown_layers.push(layer.name.to_owned()),
                     }
                 }
                 // After a failure, the system's name servers may have changed.
-                kept = look.unknown_layers.is_empty().then_some(resolver);
-                if !look.listed.is_empty() {
+                kept = update.unknown_layers.is_empty().then_some(resolver);
+                if !update.listed.is_empty() {
                     after_gap = false;
-                    let _ = looks.send(look).await;
+                    let _ = updates.send(update).await;
                 }
             }
             Err(error) => {
                 let cause = format!("cannot read the system's name servers: {}", explain(error));
-                layers.iter_mut().for_each(|layer| layer.trouble.failed(&cause));
+                layers.iter_mut().for_each(|layer| layer.errors.failed(&cause));
             }
         }
         sleep(config.interval).await;
@@ -89,7 +90,7 @@ fn resolver(config: &Dns) -> Result<TokioResolver, NetError> {
 }
 
 impl Layer<'_> {
-    async fn look(&mut self, resolver: &TokioResolver) -> Option<Vec<Member>> {
+    async fn update(&mut self, resolver: &TokioResolver) -> Option<Vec<Member>> {
         let found =
             self.find(resolver).await.map_err(explain).and_then(|found| match found.len() {
                 // More often a registry that has lost its data than a service without workers.
@@ -97,17 +98,17 @@ impl Layer<'_> {
                 1..=MAX_WORKERS => Ok(found),
                 count => Err(format!("{count} workers are more than {MAX_WORKERS}")),
             });
-        self.found = found.inspect_err(|cause| self.trouble.failed(cause)).ok()?;
+        self.found = found.inspect_err(|cause| self.errors.failed(cause)).ok()?;
         let member = |(id, &address): (&String, _)| Member {
             layer: self.name.to_owned(),
             id: id.clone(),
             address,
-            condition: Membership::Ready,
+            readiness: Readiness::Ready,
         };
         Some(self.found.iter().map(member).collect())
     }
 
-    async fn find(&mut self, resolver: &TokioResolver) -> Result<Found, NetError> {
+    async fn find(&mut self, resolver: &TokioResolver) -> Result<Resolved, NetError> {
         let (DnsName::Host(name, _) | DnsName::Srv(name)) = self.query;
         // No search list: a time-out would pass on to the next domain, and another service.
         let name = Name::from_ascii(format!("{name}."))?;
@@ -115,10 +116,10 @@ impl Layer<'_> {
             return self.find_targets(resolver, name).await;
         };
         let found = addresses(resolver, name).await?.into_iter().map(|ip| (ip, port).into());
-        let found: Found =
+        let found: Resolved =
             found.map(|address: SocketAddr| (address.to_string(), address)).collect();
         if !found.is_empty() {
-            self.trouble.passed();
+            self.errors.passed();
         }
         Ok(found)
     }
@@ -127,7 +128,7 @@ impl Layer<'_> {
         &mut self,
         resolver: &TokioResolver,
         name: Name,
-    ) -> Result<Found, NetError> {
+    ) -> Result<Resolved, NetError> {
         let mut services = Vec::new();
         for record in records(resolver, name, RecordType::SRV).await? {
             match record {
@@ -142,7 +143,7 @@ impl Layer<'_> {
         let targets: HashMap<_, _> =
             stream::iter(targets).map(resolve).buffer_unordered(TARGETS_AT_ONCE).collect().await;
 
-        let (mut found, mut failure) = (Found::new(), None);
+        let (mut found, mut failure) = (Resolved::new(), None);
         for srv in services {
             let host = srv.target.to_lowercase().to_ascii();
             let id = format!("{}:{}", host.trim_end_matches('.'), srv.port);
@@ -157,9 +158,9 @@ impl Layer<'_> {
             found.extend(address.map(|address| (id, address)));
         }
         match failure {
-            Some(cause) => self.trouble.failed(&cause),
+            Some(cause) => self.errors.failed(&cause),
             None if found.is_empty() => {}
-            None => self.trouble.passed(),
+            None => self.errors.passed(),
         }
         Ok(found)
     }

@@ -2,20 +2,20 @@
 
 use prometheus::IntCounter;
 
-use crate::state::Fleet;
-use crate::telemetry::Throttle;
+use crate::state::ServerState;
+use crate::telemetry::LogRateLimit;
 
-pub struct Trouble {
+pub struct ErrorReporter {
     source: String,
     errors: IntCounter,
-    throttle: Throttle,
+    throttle: LogRateLimit,
     is_reported: bool,
 }
 
-impl Trouble {
-    pub fn new(fleet: &Fleet, source: String) -> Self {
-        let errors = fleet.metrics.discovery_errors.with_label_values(&[&source]);
-        Self { source, errors, throttle: Throttle::new(), is_reported: false }
+impl ErrorReporter {
+    pub fn new(server: &ServerState, source: String) -> Self {
+        let errors = server.metrics.discovery_errors.with_label_values(&[&source]);
+        Self { source, errors, throttle: LogRateLimit::new(), is_reported: false }
     }
 
     pub fn failed(&mut self, cause: &str) {

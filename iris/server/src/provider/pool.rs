@@ -4,42 +4,42 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use iris_config::provider::Look;
+use iris_config::provider::Update;
 use iris_config::{Discovery, WorkerSource};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::dns;
-use super::ranks::{Entry, Ranks};
+use super::ranks::{RankedMember, Ranks};
 use super::saved::Sets;
-use crate::state::Fleet;
+use crate::state::ServerState;
 
 /// Each change places every active tenant anew, so a burst of them is applied as one.
 const CHANGE_GAP: Duration = Duration::from_millis(100);
 
 /// Discovery ends when this is dropped.
-pub struct Followed {
+pub struct PoolDiscovery {
     config: watch::Sender<Discovery>,
     _task: JoinSet<()>,
 }
 
-struct Follower {
-    fleet: Arc<Fleet>,
+struct DiscoveryTask {
+    server: Arc<ServerState>,
     sets: Sets,
     pool: String,
     ranks: Ranks,
     /// Where the workers in `ranks` were found.
     source: String,
     /// What the fleet has been told.
-    applied: Option<Vec<Entry>>,
+    applied: Option<Vec<RankedMember>>,
 }
 
-impl Followed {
-    pub fn start(fleet: Arc<Fleet>, sets: Sets, pool: String, config: &Discovery) -> Self {
+impl PoolDiscovery {
+    pub fn start(server: Arc<ServerState>, sets: Sets, pool: String, config: &Discovery) -> Self {
         let source = config.source.to_string();
         let ranks = sets.ranks(&pool, &source);
-        let mut follower = Follower { fleet, sets, pool, ranks, source, applied: None };
+        let mut follower = DiscoveryTask { server, sets, pool, ranks, source, applied: None };
         follower.apply();
         let (config, mut task) = (watch::Sender::new(config.clone()), JoinSet::new());
         let mut configs = config.subscribe();
@@ -63,18 +63,18 @@ impl Followed {
     }
 }
 
-impl Follower {
+impl DiscoveryTask {
     async fn follow(&mut self, config: &Discovery) {
-        let (fleet, (sender, mut looks)) = (self.fleet.clone(), mpsc::channel(1));
-        let mut source = pin!(look(&fleet, &config.source, sender));
+        let (server, (sender, mut updates)) = (self.server.clone(), mpsc::channel(1));
+        let mut source = pin!(follow_source(&server, &config.source, sender));
         let (mut is_stale, mut next_change) = (true, Instant::now());
         loop {
-            let expiry = self.ranks.next_expiry().map(|until| until.since(fleet.now()));
+            let expiry = self.ranks.next_expiry().map(|until| until.since(server.now()));
             tokio::select! {
                 () = &mut source => return,
-                Some(look) = looks.recv() => {
-                    let is_down = |member: &_| fleet.has_lost(&self.pool, member);
-                    self.ranks.update(look, fleet.now(), config.grace, is_down);
+                Some(update) = updates.recv() => {
+                    let is_down = |member: &_| server.has_lost(&self.pool, member);
+                    self.ranks.update(update, server.now(), config.grace, is_down);
                     (self.source, is_stale) = (config.source.to_string(), true);
                 }
                 () = sleep_until(next_change), if is_stale => {
@@ -82,7 +82,7 @@ impl Follower {
                     (is_stale, next_change) = (false, Instant::now() + CHANGE_GAP);
                 }
                 () = sleep(expiry.unwrap_or_default()), if expiry.is_some() => {
-                    self.ranks.expire(fleet.now());
+                    self.ranks.expire(server.now());
                     is_stale = true;
                 }
             }
@@ -90,13 +90,13 @@ impl Follower {
     }
 
     fn apply(&mut self) {
-        self.ranks.expire(self.fleet.now());
+        self.ranks.expire(self.server.now());
         let Some(entries) = self.ranks.entries() else { return };
         let entries: Vec<_> = entries.cloned().collect();
         self.sets.put(&self.pool, &self.source, &entries);
         if self.applied.as_ref() != Some(&entries) {
             let members = entries.iter().map(|entry| entry.member.clone()).collect();
-            self.fleet.set_members(&self.pool, members);
+            self.server.set_members(&self.pool, members);
             let vanished = entries.iter().filter(|entry| entry.until.is_some()).count();
             let workers = entries.len() - vanished;
             tracing::info!(pool = self.pool, workers, vanished, "discovered workers");
@@ -105,11 +105,11 @@ impl Follower {
     }
 }
 
-async fn look(fleet: &Fleet, source: &WorkerSource, looks: mpsc::Sender<Look>) {
+async fn follow_source(server: &ServerState, source: &WorkerSource, updates: mpsc::Sender<Update>) {
     match source {
-        WorkerSource::Dns(config) => dns::follow(fleet, config, looks).await,
+        WorkerSource::Dns(config) => dns::follow(server, config, updates).await,
         #[cfg(feature = "kubernetes")]
-        WorkerSource::Service(service) => super::kubernetes::follow(fleet, service, looks).await,
+        WorkerSource::Service(service) => super::kubernetes::follow(server, service, updates).await,
         // No config with one is accepted.
         #[cfg(not(feature = "kubernetes"))]
         WorkerSource::Service(_) => {}

@@ -15,7 +15,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::net::{Fetched, fetch};
-use crate::state::{DialError, Endpoint, Fleet, Opener, Pool, Security};
+use crate::state::{DialError, Endpoint, Opener, Pool, Security, ServerState};
 
 /// Each wait is within this share of the interval, so that routers and workers fall out of step.
 const JITTER: f64 = 0.2;
@@ -29,17 +29,17 @@ const NAME_LIFETIME: Duration = Duration::from_secs(5);
 const MAX_BODY: usize = 16 * 1024;
 
 /// Keeps a prober for each worker of the plan in force. Never returns.
-pub async fn run(fleet: Arc<Fleet>) {
-    let (mut plans, mut tasks) = (fleet.plans(), JoinSet::new());
+pub async fn run(server: Arc<ServerState>) {
+    let (mut snapshots, mut tasks) = (server.snapshots(), JoinSet::new());
     let mut probers = HashMap::<u64, AbortHandle>::new();
     loop {
         let mut earlier = std::mem::take(&mut probers);
-        for pool in &plans.borrow_and_update().clone().pools {
+        for pool in &snapshots.borrow_and_update().clone().pools {
             for worker in pool.routing.members() {
                 let endpoint = &pool.endpoints[worker];
                 let start = || {
                     tasks.spawn(watch(
-                        fleet.clone(),
+                        server.clone(),
                         pool.config.name.clone(),
                         worker,
                         endpoint.clone(),
@@ -53,41 +53,45 @@ pub async fn run(fleet: Arc<Fleet>) {
         }
         earlier.values().for_each(AbortHandle::abort);
         while tasks.try_join_next().is_some() {}
-        let _ = plans.changed().await;
+        let _ = snapshots.changed().await;
     }
 }
 
 /// Returns once its worker has left.
 async fn watch(
-    fleet: Arc<Fleet>,
+    server: Arc<ServerState>,
     pool: String,
     worker: usize,
     endpoint: Arc<Endpoint>,
 ) -> Option<()> {
-    let (mut plans, mut resolved) = (fleet.plans(), Instant::now());
+    let (mut snapshots, mut resolved) = (server.snapshots(), Instant::now());
     let is_down = || endpoint.problem.lock().is_some();
     loop {
-        let plan = plans.borrow_and_update().clone();
+        let snapshot = snapshots.borrow_and_update().clone();
         let is_ours =
             |pool: &&Pool| pool.endpoints.get(worker).is_some_and(|e| e.serial == endpoint.serial);
-        let current = plan.pool(&pool).filter(is_ours)?;
+        let current = snapshot.pool(&pool).filter(is_ours)?;
         let probing = &current.config.probing;
         if is_down() || resolved.elapsed() >= NAME_LIFETIME {
             let _ = timeout(probing.timeout, current.resolve(worker)).await;
             resolved = Instant::now();
         }
-        if let Some((found, cause)) = Box::pin(probe(&fleet, current, worker)).await {
-            fleet.record_probe(current, worker, found, &cause);
+        if let Some((found, cause)) = Box::pin(probe(&server, current, worker)).await {
+            server.record_probe(current, worker, found, &cause);
         }
         endpoint.probed.store(true, Relaxed);
-        drop(plan);
+        drop(snapshot);
 
         let (probed, stretch) = (Instant::now(), 1.0 + JITTER * (2.0 * fastrand::f64() - 1.0));
         // A reload may change the interval, but is no reason to probe.
         let due = async {
-            let interval = || fleet.plan().pool(&pool).map(|pool| pool.config.probing.interval);
+            let interval =
+                || server.snapshot().pool(&pool).map(|pool| pool.config.probing.interval);
             while let Some(interval) = interval() {
-                if timeout_at(probed + interval.mul_f64(stretch), plans.changed()).await.is_err() {
+                if timeout_at(probed + interval.mul_f64(stretch), snapshots.changed())
+                    .await
+                    .is_err()
+                {
                     break;
                 }
             }
@@ -108,7 +112,7 @@ async fn watch(
 }
 
 /// `None` if the probe tells nothing about the worker.
-async fn probe(fleet: &Fleet, pool: &Pool, worker: usize) -> Option<(Probe, String)> {
+async fn probe(server: &ServerState, pool: &Pool, worker: usize) -> Option<(Probe, String)> {
     let dialled = pool.dial(worker, Default::default, Security::OfPool, Opener::Either).await;
     let is_heard_from = pool.endpoints[worker].heard_from.swap(false, Relaxed);
     let channel = match dialled {
@@ -128,7 +132,7 @@ async fn probe(fleet: &Fleet, pool: &Pool, worker: usize) -> Option<(Probe, Stri
         let request = request.map_err(|error| error.to_string())?;
         let answer = fetch(channel, request, MAX_BODY).await.map_err(|error| error.to_string())?;
         if let Some(utilization) = load_report::utilization_in(&answer.fields) {
-            pool.routing.workers()[worker].report_load(utilization, fleet.now());
+            pool.routing.workers()[worker].report_load(utilization, server.now());
         }
         judge(&probing.kind, &answer)
     };

@@ -6,23 +6,23 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use iris_config::provider::{Look, MAX_WORKERS, Member};
-use iris_core::{Membership, Time};
+use iris_config::provider::{MAX_WORKERS, Member, Update};
+use iris_core::{Readiness, Time};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
+pub struct RankedMember {
     pub member: Member,
     /// It has vanished after a crash, and keeps its rank until then.
     pub until: Option<Time>,
 }
 
 /// By layer and id, so the order in which a source lists workers changes nothing.
-type Entries = BTreeMap<(String, String), Entry>;
+type RankedMembers = BTreeMap<(String, String), RankedMember>;
 
 #[derive(Default)]
 pub struct Ranks {
     /// `None` before the first look.
-    entries: Option<Entries>,
+    entries: Option<RankedMembers>,
 }
 
 fn key(member: &Member) -> (String, String) {
@@ -30,55 +30,55 @@ fn key(member: &Member) -> (String, String) {
 }
 
 impl Ranks {
-    pub fn restored(entries: impl Iterator<Item = Entry>) -> Self {
+    pub fn restored(entries: impl Iterator<Item = RankedMember>) -> Self {
         let entries = entries.take(MAX_WORKERS).map(|entry| (key(&entry.member), entry));
         Self { entries: Some(entries.collect()) }
     }
 
-    pub fn entries(&self) -> Option<impl Iterator<Item = &Entry>> {
-        self.entries.as_ref().map(Entries::values)
+    pub fn entries(&self) -> Option<impl Iterator<Item = &RankedMember>> {
+        self.entries.as_ref().map(RankedMembers::values)
     }
 
     /// `is_down` gives the router's own finding, for a worker that vanishes without a word.
     pub fn update(
         &mut self,
-        look: Look,
+        update: Update,
         now: Time,
         grace: Duration,
         is_down: impl Fn(&Member) -> bool,
     ) {
         let is_first = self.entries.is_none();
-        let (mut old, mut new) = (self.entries.take().unwrap_or_default(), Entries::new());
-        for member in look.listed {
+        let (mut old, mut new) = (self.entries.take().unwrap_or_default(), RankedMembers::new());
+        for member in update.listed {
             let key = key(&member);
-            let had_rank = |entry: Entry| entry.member.condition != Membership::Terminating;
+            let had_rank = |entry: RankedMember| entry.member.readiness != Readiness::Terminating;
             // One that is still starting gets no rank, or a rolling update could fill a shard with
             // such. At the first look, it cannot be told from one that has crashed.
             if old.remove(&key).is_some_and(had_rank)
-                || member.condition != Membership::Unready
+                || member.readiness != Readiness::Unready
                 || is_first
             {
-                new.entry(key).or_insert(Entry { member, until: None });
+                new.entry(key).or_insert(RankedMember { member, until: None });
             }
         }
-        for member in &look.stopped {
+        for member in &update.stopped {
             let key = key(member);
-            if old.get(&key).is_some_and(|entry| entry.member.condition != Membership::Unready) {
+            if old.get(&key).is_some_and(|entry| entry.member.readiness != Readiness::Unready) {
                 old.remove(&key);
             }
         }
         for (key, mut entry) in old {
-            if entry.until.is_none() && !look.unknown_layers.contains(&entry.member.layer) {
-                let has_crashed = match entry.member.condition {
-                    Membership::Unready => true,
+            if entry.until.is_none() && !update.unknown_layers.contains(&entry.member.layer) {
+                let has_crashed = match entry.member.readiness {
+                    Readiness::Unready => true,
                     // A whole rolling update can fit in a gap, and its old workers are all down.
-                    Membership::Ready => !look.after_gap && is_down(&entry.member),
-                    Membership::Terminating => false,
+                    Readiness::Ready => !update.after_gap && is_down(&entry.member),
+                    Readiness::Terminating => false,
                 };
                 if !has_crashed {
                     continue;
                 }
-                (entry.member.condition, entry.until) = (Membership::Unready, Some(now + grace));
+                (entry.member.readiness, entry.until) = (Readiness::Unready, Some(now + grace));
             }
             if new.len() < MAX_WORKERS {
                 new.insert(key, entry);
@@ -101,44 +101,44 @@ impl Ranks {
 
 #[cfg(test)]
 mod tests {
-    use super::Membership::{Ready, Terminating, Unready};
+    use super::Readiness::{Ready, Terminating, Unready};
     use super::*;
 
     const GRACE: Duration = Duration::from_secs(60);
 
-    fn worker(condition: Membership) -> Member {
-        Member { layer: "a".into(), id: "w".into(), address: ([10, 0, 0, 1], 80).into(), condition }
+    fn worker(readiness: Readiness) -> Member {
+        Member { layer: "a".into(), id: "w".into(), address: ([10, 0, 0, 1], 80).into(), readiness }
     }
 
-    fn listed(condition: Membership) -> Look {
-        Look { listed: vec![worker(condition)], ..Look::default() }
+    fn listed(readiness: Readiness) -> Update {
+        Update { listed: vec![worker(readiness)], ..Update::default() }
     }
 
-    fn stopped() -> Look {
-        Look { stopped: vec![worker(Terminating)], ..Look::default() }
+    fn stopped() -> Update {
+        Update { stopped: vec![worker(Terminating)], ..Update::default() }
     }
 
-    fn gone() -> Look {
-        Look::default()
+    fn gone() -> Update {
+        Update::default()
     }
 
-    fn after<const N: usize>(looks: [Look; N], is_down: bool) -> Ranks {
+    fn after<const N: usize>(updates: [Update; N], is_down: bool) -> Ranks {
         let mut ranks = Ranks::default();
-        looks.into_iter().for_each(|look| ranks.update(look, Time::ZERO, GRACE, |_| is_down));
+        updates.into_iter().for_each(|update| ranks.update(update, Time::ZERO, GRACE, |_| is_down));
         ranks
     }
 
-    fn condition(ranks: &Ranks) -> Option<Membership> {
-        ranks.entries().unwrap().next().map(|entry| entry.member.condition)
+    fn readiness(ranks: &Ranks) -> Option<Readiness> {
+        ranks.entries().unwrap().next().map(|entry| entry.member.readiness)
     }
 
     #[test]
     fn a_worker_gets_its_rank_when_first_ready_and_keeps_it_while_unready() {
-        assert_eq!(condition(&after([gone(), listed(Unready), listed(Unready)], false)), None);
-        assert_eq!(condition(&after([listed(Ready), listed(Unready)], false)), Some(Unready));
-        assert_eq!(condition(&after([listed(Unready)], false)), Some(Unready));
+        assert_eq!(readiness(&after([gone(), listed(Unready), listed(Unready)], false)), None);
+        assert_eq!(readiness(&after([listed(Ready), listed(Unready)], false)), Some(Unready));
+        assert_eq!(readiness(&after([listed(Unready)], false)), Some(Unready));
         // A StatefulSet's new pod has the name of the old one.
-        assert_eq!(condition(&after([listed(Terminating), listed(Unready)], false)), None);
+        assert_eq!(readiness(&after([listed(Terminating), listed(Unready)], false)), None);
     }
 
     #[test]
@@ -149,31 +149,31 @@ mod tests {
             after([listed(Ready), gone()], true),
         ] {
             ranks.update(gone(), Time::ZERO + GRACE / 2, GRACE, |_| true);
-            assert_eq!(condition(&ranks), Some(Unready));
+            assert_eq!(readiness(&ranks), Some(Unready));
             assert_eq!(ranks.next_expiry(), Some(Time::ZERO + GRACE));
             ranks.expire(Time::ZERO + GRACE);
-            assert_eq!(condition(&ranks), None);
+            assert_eq!(readiness(&ranks), None);
         }
     }
 
     #[test]
     fn a_worker_that_returns_in_its_grace_time_stays() {
         let ranks = after([listed(Ready), gone(), listed(Ready)], true);
-        assert_eq!((condition(&ranks), ranks.next_expiry()), (Some(Ready), None));
+        assert_eq!((readiness(&ranks), ranks.next_expiry()), (Some(Ready), None));
     }
 
     #[test]
     fn a_graceful_end_frees_the_rank_even_if_the_router_saw_the_worker_stop() {
-        assert_eq!(condition(&after([listed(Ready), listed(Terminating), gone()], true)), None);
-        assert_eq!(condition(&after([listed(Ready), stopped()], true)), None);
-        assert_eq!(condition(&after([listed(Ready), gone()], false)), None);
+        assert_eq!(readiness(&after([listed(Ready), listed(Terminating), gone()], true)), None);
+        assert_eq!(readiness(&after([listed(Ready), stopped()], true)), None);
+        assert_eq!(readiness(&after([listed(Ready), gone()], false)), None);
     }
 
     #[test]
     fn nothing_is_concluded_from_what_was_not_seen() {
-        let resumed = Look { after_gap: true, ..gone() };
-        assert_eq!(condition(&after([listed(Ready), resumed], true)), None);
-        let failed = Look { unknown_layers: vec!["a".into()], ..gone() };
-        assert_eq!(condition(&after([listed(Ready), failed], true)), Some(Ready));
+        let resumed = Update { after_gap: true, ..gone() };
+        assert_eq!(readiness(&after([listed(Ready), resumed], true)), None);
+        let failed = Update { unknown_layers: vec!["a".into()], ..gone() };
+        assert_eq!(readiness(&after([listed(Ready), failed], true)), Some(Ready));
     }
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use iris_config::provider::Member;
 use iris_config::time::{parse_timestamp, timestamp};
-use iris_core::Membership;
+use iris_core::Readiness;
 use tokio::sync::watch;
 
-use super::ranks::{Entry, Ranks};
-use crate::state::{Fleet, Saver, Stage};
+use super::ranks::{RankedMember, Ranks};
+use crate::state::{Saver, ServerState, Stage};
 use crate::store::members::{self as stored, Saved};
 
 #[derive(Clone)]
@@ -16,8 +16,8 @@ pub struct Sets(watch::Sender<Saved>);
 
 impl Sets {
     /// Discovery can find it all again, so a bad file is no reason not to start.
-    pub fn load(fleet: &Fleet) -> Self {
-        let saved = fleet.state_dir.load_members().inspect_err(|error| {
+    pub fn load(server: &ServerState) -> Self {
+        let saved = server.state_dir.load_members().inspect_err(|error| {
             tracing::error!(%error, "starting without the workers saved in members.json");
         });
         Self(watch::Sender::new(saved.unwrap_or_default()))
@@ -30,7 +30,7 @@ impl Sets {
         set.map(|set| Ranks::restored(set.workers.iter().filter_map(read))).unwrap_or_default()
     }
 
-    pub fn put(&self, pool: &str, source: &str, entries: &[Entry]) {
+    pub fn put(&self, pool: &str, source: &str, entries: &[RankedMember]) {
         let workers = entries.iter().map(write).collect();
         let set = stored::Pool { source: source.to_owned(), workers };
         self.0.send_if_modified(|sets| sets.insert(pool.to_owned(), set.clone()) != Some(set));
@@ -41,13 +41,13 @@ impl Sets {
     }
 
     /// Until another process takes over the file.
-    pub fn keep_saved(&self, fleet: Arc<Fleet>) -> impl Future<Output = ()> + use<> {
+    pub fn keep_saved(&self, server: Arc<ServerState>) -> impl Future<Output = ()> + use<> {
         let saver = Saver::new("cannot save the discovered workers in state_dir");
         let mut sets = self.0.subscribe();
         async move {
-            while sets.changed().await.is_ok() && fleet.stage() != Stage::Succeeded {
-                let (fleet, saved) = (fleet.clone(), sets.borrow_and_update().clone());
-                if !saver.attempt(move || fleet.state_dir.save_members(&saved)).await {
+            while sets.changed().await.is_ok() && server.stage() != Stage::Succeeded {
+                let (server, saved) = (server.clone(), sets.borrow_and_update().clone());
+                if !saver.attempt(move || server.state_dir.save_members(&saved)).await {
                     sets.mark_changed();
                 }
             }
@@ -55,23 +55,23 @@ impl Sets {
     }
 }
 
-fn write(entry: &Entry) -> stored::Worker {
-    let Member { layer, id, address, condition } = entry.member.clone();
-    let condition = match condition {
-        Membership::Ready => stored::Condition::Ready,
-        Membership::Unready => stored::Condition::Unready,
-        Membership::Terminating => stored::Condition::Terminating,
+fn write(entry: &RankedMember) -> stored::Worker {
+    let Member { layer, id, address, readiness } = entry.member.clone();
+    let readiness = match readiness {
+        Readiness::Ready => stored::StoredReadiness::Ready,
+        Readiness::Unready => stored::StoredReadiness::Unready,
+        Readiness::Terminating => stored::StoredReadiness::Terminating,
     };
-    stored::Worker { layer, id, address, condition, until: entry.until.map(timestamp) }
+    stored::Worker { layer, id, address, readiness, until: entry.until.map(timestamp) }
 }
 
-fn read(worker: &stored::Worker) -> Option<Entry> {
-    let stored::Worker { layer, id, address, condition, until } = worker.clone();
-    let condition = match condition {
-        stored::Condition::Ready => Membership::Ready,
-        stored::Condition::Unready => Membership::Unready,
-        stored::Condition::Terminating => Membership::Terminating,
+fn read(worker: &stored::Worker) -> Option<RankedMember> {
+    let stored::Worker { layer, id, address, readiness, until } = worker.clone();
+    let readiness = match readiness {
+        stored::StoredReadiness::Ready => Readiness::Ready,
+        stored::StoredReadiness::Unready => Readiness::Unready,
+        stored::StoredReadiness::Terminating => Readiness::Terminating,
     };
     let until = if let Some(text) = until { Some(parse_timestamp(&text)?) } else { None };
-    Some(Entry { member: Member { layer, id, address, condition }, until })
+    Some(RankedMember { member: Member { layer, id, address, readiness }, until })
 }

@@ -12,7 +12,7 @@ use super::connection;
 use super::reason::Reason;
 use super::site::Post;
 use crate::sys;
-use crate::telemetry::Throttle;
+use crate::telemetry::LogRateLimit;
 
 /// The socket stays readable while `accept` fails, so trying again at once would spin.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
@@ -29,7 +29,7 @@ impl Doorway {
     }
 
     pub(super) async fn run(self: Rc<Self>) {
-        static FAILED: Throttle = Throttle::new();
+        static FAILED: LogRateLimit = LogRateLimit::new();
         loop {
             match self.socket.accept().await {
                 Ok((stream, peer)) => self.admit(stream, peer),
@@ -62,19 +62,19 @@ impl Doorway {
     }
 
     fn admit(&self, stream: TcpStream, peer: SocketAddr) {
-        static FULL: Throttle = Throttle::new();
+        static FULL: LogRateLimit = LogRateLimit::new();
         let post = self.post.borrow().clone().renewed();
         self.post.replace(post.clone());
         let local = &post.local;
-        local.fleet.metrics.connections.inc();
-        let Some(seat) = local.seat() else {
-            local.fleet.metrics.count_error(Reason::ConnectionLimit.label());
+        local.server.metrics.connections.inc();
+        let Some(permit) = local.permit() else {
+            local.server.metrics.count_error(Reason::ConnectionLimit.label());
             if FULL.allows() {
-                let limit = local.fleet.seats.total();
+                let limit = local.server.permits.total();
                 tracing::warn!(limit, "refusing connections: limits.connections is reached");
             }
             return;
         };
-        local.roster.spawn(|ticket| connection::serve(post.clone(), ticket, seat, stream, peer));
+        local.roster.spawn(|ticket| connection::serve(post.clone(), ticket, permit, stream, peer));
     }
 }

@@ -4,16 +4,16 @@ use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use iris_config::{Directory, Identity, Listener};
+use iris_config::{Directory, Listener, TenantRef};
 
 use super::connection::Connection;
 use super::reason::Reason;
 use super::record::Record;
 use super::site::Site;
-use crate::state::{Answer, Entry, Lookup, Miss, Plan, Tenant, Wanted};
+use crate::state::{Loaded, LoadedTenant, Lookup, Miss, OwnedKey, Snapshot, Tenant};
 use crate::tls::Certificate;
 
-pub(super) type Who<'a> = Identity<'a, Arc<Entry>>;
+pub(super) type Who<'a> = TenantRef<'a, Arc<LoadedTenant>>;
 
 pub(super) struct Call {
     connection: Rc<Connection>,
@@ -22,7 +22,7 @@ pub(super) struct Call {
 
 /// Why a tenant was not identified.
 pub(super) enum Halt {
-    Cold(Wanted),
+    Cold(OwnedKey),
     Refused(Reason),
 }
 
@@ -57,37 +57,37 @@ impl Call {
         Self { connection: connection.clone(), site }
     }
 
-    pub(super) fn plan(&self) -> &Arc<Plan> {
-        &self.site.plan
+    pub(super) fn snapshot(&self) -> &Arc<Snapshot> {
+        &self.site.snapshot
     }
 
     pub(super) fn listener(&self) -> &Listener {
         self.site.listener()
     }
 
-    pub(super) fn directory<'a>(&'a self, fetched: &'a [Answer]) -> Directory<'a, Lookup<'a>> {
-        let index = Lookup { catalog: &self.fleet().catalog, fetched };
-        Directory { tenancy: &self.plan().config.tenancy, index }
+    pub(super) fn directory<'a>(&'a self, fetched: &'a [Loaded]) -> Directory<'a, Lookup<'a>> {
+        let index = Lookup { catalog: &self.server().catalog, fetched };
+        Directory { tenancy: &self.snapshot().config.tenancy, index }
     }
 
     /// The tenant's state in its own pool, or else in the listener's.
     pub(super) fn place(&self, who: &Who<'_>, record: &mut Record) -> Result<Arc<Tenant>, Reason> {
         record.pool = match who.listed().and_then(|tenant| tenant.pool.as_deref()) {
-            Some(own) => self.plan().config.find_pool(own).ok_or(Reason::TenantUnavailable)?,
+            Some(own) => self.snapshot().config.find_pool(own).ok_or(Reason::TenantUnavailable)?,
             None => self.listener().pool,
         };
         let tenant = match who {
-            Identity::Listed(entry) => self.plan().listed_tenant(entry, record.pool),
-            Identity::Unlisted(name) => self.plan().tenant(name, None, record.pool),
+            TenantRef::Listed(entry) => self.snapshot().listed_tenant(entry, record.pool),
+            TenantRef::Unlisted(name) => self.snapshot().tenant(name, None, record.pool),
         };
         Ok(record.tenant.insert(tenant).clone())
     }
 
     pub(super) fn certificate_for(&self, who: Option<&Who<'_>>) -> Option<Certificate> {
         let own = match who {
-            Some(Identity::Listed(entry)) => entry.certificate.as_ref(),
+            Some(TenantRef::Listed(entry)) => entry.certificate.as_ref(),
             _ => None,
         };
-        own.or(self.plan().settings.credentials.defaults[self.site.position].as_ref()).cloned()
+        own.or(self.snapshot().settings.credentials.defaults[self.site.position].as_ref()).cloned()
     }
 }

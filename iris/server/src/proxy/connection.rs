@@ -13,15 +13,15 @@ use super::reason::Reason;
 use super::roster::Ticket;
 use super::site::{Post, Site};
 use super::{Local, http, opening};
-use crate::net::{Channel, Stream, boxed};
-use crate::state::{Fleet, Seat, Tenant};
+use crate::net::{BufferedStream, Stream, boxed};
+use crate::state::{ConnectionPermit, ServerState, Tenant};
 use crate::tls::Certificate;
 
 pub(super) struct Connection {
     post: Rc<Post>,
     pub(super) ticket: Ticket,
     /// Lent to one request at a time.
-    pub(super) seat: Cell<Option<Seat>>,
+    pub(super) permit: Cell<Option<ConnectionPermit>>,
     /// With the PROXY protocol, the source that its header names.
     pub(super) peer: SocketAddr,
     pub(super) peer_ip: Box<str>,
@@ -45,17 +45,17 @@ impl Drop for Connection {
 pub(super) fn serve(
     post: Rc<Post>,
     ticket: Ticket,
-    seat: Seat,
+    permit: ConnectionPermit,
     stream: TcpStream,
     peer: SocketAddr,
 ) -> impl Future<Output = ()> {
     let site = post.site();
-    let (listener, pools) = (site.listener(), &site.plan.config.pools);
+    let (listener, pools) = (site.listener(), &site.snapshot.config.pools);
     let wants_destination = pools.iter().any(|pool| pool.proxy_protocol.is_some());
     let has_opening = listener.protocol != Protocol::Http || listener.proxy_protocol;
     let connection = Rc::new(Connection {
         ticket,
-        seat: Cell::new(Some(seat)),
+        permit: Cell::new(Some(permit)),
         peer,
         peer_ip: peer.ip().to_canonical().to_string().into(),
         destination: wants_destination.then(|| stream.local_addr().ok()).flatten(),
@@ -66,7 +66,7 @@ pub(super) fn serve(
         post,
     });
     async move {
-        let (mut connection, mut channel) = (connection, Channel::new(Stream::Tcp(stream)));
+        let (mut connection, mut channel) = (connection, BufferedStream::new(Stream::Tcp(stream)));
         if has_opening {
             match boxed(|| opening::serve(connection, channel)).await {
                 Some(http1) => (connection, channel) = http1,
@@ -82,8 +82,8 @@ impl Connection {
         &self.post.local
     }
 
-    pub(super) fn fleet(&self) -> &Fleet {
-        &self.post.local.fleet
+    pub(super) fn server(&self) -> &ServerState {
+        &self.post.local.server
     }
 
     pub(super) fn site(&self) -> Rc<Site> {
@@ -91,21 +91,25 @@ impl Connection {
     }
 
     pub(super) fn timeouts(&self) -> Timeouts {
-        self.site().plan.config.timeouts
+        self.site().snapshot.config.timeouts
     }
 
     /// Whether the router or its listener is going away.
     pub(super) fn must_close(&self) -> bool {
-        self.fleet().is_draining() || self.post.is_retired()
+        self.server().is_draining() || self.post.is_retired()
     }
 
     /// Counts a seat against a tenant. At its limit, its own idle connections make room.
-    pub(super) fn admit(&self, seat: Option<&mut Seat>, tenant: &Tenant) -> Result<(), Reason> {
-        let (seat, owner) =
-            (seat.ok_or(Reason::ConnectionLimit)?, std::sync::Arc::as_ptr(&tenant.usage).addr());
+    pub(super) fn admit(
+        &self,
+        permit: Option<&mut ConnectionPermit>,
+        tenant: &Tenant,
+    ) -> Result<(), Reason> {
+        let (permit, owner) =
+            (permit.ok_or(Reason::ConnectionLimit)?, std::sync::Arc::as_ptr(&tenant.usage).addr());
         self.ticket.set_owner(None);
         let is_granted =
-            seat.assign(tenant, 0) || seat.assign(tenant, self.local().evict(Some(owner)));
+            permit.assign(tenant, 0) || permit.assign(tenant, self.local().evict(Some(owner)));
         // A proxy's connection carries other tenants too, so it is not one tenant's to evict.
         self.ticket.set_owner((is_granted && !self.trusted.get()).then_some(owner));
         is_granted.then_some(()).ok_or(Reason::TenantConnectionLimit)

@@ -8,16 +8,16 @@ use iris_wire::http::{Error, Request};
 
 use super::call::{Call, Halt, Who};
 use super::reason::Reason;
-use crate::state::{Answer, Identifier, Identity, Incoming};
+use crate::state::{Identifier, Identity, Incoming, Loaded};
 
 pub(super) fn request<'a>(
     call: &Call,
     request: &Request<'_>,
     host: Option<&'a Host>,
-    fetched: &[Answer],
+    fetched: &[Loaded],
 ) -> Result<Who<'a>, Halt> {
     let by_config = || request_by_config(call, request, host, fetched);
-    let Some(identifier) = &call.fleet().identifier else { return by_config() };
+    let Some(identifier) = &call.server().identifier else { return by_config() };
     match ask(identifier, call, Some(request), host, fetched)? {
         Some(who) => Ok(who),
         None => Ok(set_apart(call, by_config()?)),
@@ -25,8 +25,8 @@ pub(super) fn request<'a>(
 }
 
 /// `None` if the tenant is unknown, or will be known only with the first request.
-pub(super) fn connection<'a>(call: &'a Call, fetched: &[Answer]) -> Result<Option<Who<'a>>, Halt> {
-    let Some(identifier) = &call.fleet().identifier else {
+pub(super) fn connection<'a>(call: &'a Call, fetched: &[Loaded]) -> Result<Option<Who<'a>>, Halt> {
+    let Some(identifier) = &call.server().identifier else {
         return connection_by_config(call, fetched);
     };
     // In HTTPS it is asked about each request, and the name only picks a certificate.
@@ -42,7 +42,7 @@ fn request_by_config<'a>(
     call: &Call,
     request: &Request<'_>,
     host: Option<&'a Host>,
-    fetched: &[Answer],
+    fetched: &[Loaded],
 ) -> Result<Who<'a>, Halt> {
     let directory = call.directory(fetched);
     if call.trusted.get() {
@@ -69,7 +69,7 @@ fn request_by_config<'a>(
     }
 }
 
-fn connection_by_config<'a>(call: &'a Call, fetched: &[Answer]) -> Result<Option<Who<'a>>, Halt> {
+fn connection_by_config<'a>(call: &'a Call, fetched: &[Loaded]) -> Result<Option<Who<'a>>, Halt> {
     let (directory, client) = (call.directory(fetched), call.peer.ip());
     Ok(match (call.listener().protocol, call.server_name.as_deref()) {
         (Protocol::Tcp, None) => Some(directory.by_address(client)?),
@@ -85,7 +85,7 @@ fn ask(
     call: &Call,
     request: Option<&Request<'_>>,
     host: Option<&Host>,
-    fetched: &[Answer],
+    fetched: &[Loaded],
 ) -> Result<Option<Who<'static>>, Halt> {
     let (client, is_trusted) = (call.peer, call.trusted.get());
     let incoming = Incoming { client, is_trusted, host: host.map(Host::as_str), request };
@@ -106,7 +106,7 @@ fn set_apart<'a>(call: &Call, who: Who<'a>) -> Who<'a> {
     let looks_named = |name: &str| is_tenant_name(name) && !name.contains(['.', ':']);
     match who {
         Who::Unlisted(name)
-            if looks_named(&name) && !call.plan().config.tenancy.has_named_tenants() =>
+            if looks_named(&name) && !call.snapshot().config.tenancy.has_named_tenants() =>
         {
             Who::Unlisted(format!("{UNLISTED}{name}").into())
         }

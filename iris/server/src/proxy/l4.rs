@@ -12,12 +12,12 @@ use super::record::Record;
 use super::relay::relay;
 use super::roster::Phase;
 use super::trip::Trip;
-use crate::net::{Channel, Timer, boxed};
+use crate::net::{BufferedStream, Timer, boxed};
 use crate::state::{Opener, Security, Tenant};
 
 pub(super) async fn serve(
     call: &Call,
-    mut client: Channel,
+    mut client: BufferedStream,
     tenant: Arc<Tenant>,
     mut record: Record,
 ) {
@@ -28,7 +28,7 @@ pub(super) async fn serve(
 
 async fn forward(
     call: &Call,
-    client: &mut Channel,
+    client: &mut BufferedStream,
     tenant: Arc<Tenant>,
     record: &mut Record,
 ) -> Result<(), Reason> {

@@ -1,4 +1,4 @@
-//! The data path. Each serving thread runs its own copy, and shares only the [`Fleet`].
+//! The data path. Each serving thread runs its own copy, and shares only the [`ServerState`].
 
 mod accept;
 mod call;
@@ -34,7 +34,7 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, sleep};
 
 use crate::net::Sockets;
-use crate::state::{Fleet, Seat, Stage};
+use crate::state::{ConnectionPermit, ServerState, Stage};
 
 /// At shutdown, a connection this quiet is closed. A busier one gets one more answer, with
 /// `Connection: close`, so that no request crosses the close on the wire.
@@ -46,7 +46,7 @@ const DOOR_RETRY: Duration = Duration::from_millis(250);
 
 /// One serving thread. It must be run inside a local runtime.
 pub struct Proxy {
-    pub fleet: Arc<Fleet>,
+    pub server: Arc<ServerState>,
     pub acceptors: Arc<Acceptors>,
     pub sockets: watch::Receiver<Sockets>,
     /// Its number, and how many there are.
@@ -55,7 +55,7 @@ pub struct Proxy {
 
 /// What the connections of one thread share.
 struct Local {
-    fleet: Arc<Fleet>,
+    server: Arc<ServerState>,
     acceptors: Arc<Acceptors>,
     rng: RefCell<Rng>,
     roster: Rc<Roster>,
@@ -91,11 +91,11 @@ impl Proxy {
             idle_links: http::IdleLinks::default(),
             last_client_number: Cell::new(0),
             stream_tasks: Rc::default(),
-            fleet: self.fleet.clone(),
+            server: self.server.clone(),
             acceptors: self.acceptors.clone(),
         });
         let pooling = local.clone();
-        spawn_local(async move { pooling.idle_links.maintain(&pooling.fleet).await });
+        spawn_local(async move { pooling.idle_links.maintain(&pooling.server).await });
 
         let mut doors = Vec::new();
         let follow_sockets = async {
@@ -107,14 +107,14 @@ impl Proxy {
             }
         };
         tokio::select! {
-            () = local.fleet.reaches(|stage| stage != Stage::Serving) => {}
+            () = local.server.reaches(|stage| stage != Stage::Serving) => {}
             () = follow_sockets => {}
         }
         // A successor takes what waits there.
-        doors.into_iter().for_each(|door| door.close(local.fleet.stage() == Stage::Stopping));
+        doors.into_iter().for_each(|door| door.close(local.server.stage() == Stage::Stopping));
         drop(self);
 
-        let deadline = Instant::now() + local.fleet.plan().config.timeouts.drain;
+        let deadline = Instant::now() + local.server.snapshot().config.timeouts.drain;
         local.roster.wake_all();
         while local.roster.len() > 0 && Instant::now() < deadline {
             sleep(DRAIN_TICK).await;
@@ -125,8 +125,9 @@ impl Proxy {
 
     /// Makes `doors` this thread's share of the sockets in force.
     fn open_doors(&mut self, local: &Rc<Local>, doors: &mut Vec<Door>) -> io::Result<()> {
-        let (sockets, plan) = (self.sockets.borrow_and_update().clone(), self.fleet.plan());
-        let listeners = plan.config.listeners.iter().enumerate();
+        let (sockets, snapshot) =
+            (self.sockets.borrow_and_update().clone(), self.server.snapshot());
+        let listeners = snapshot.config.listeners.iter().enumerate();
         let wanted: Vec<_> = listeners
             .flat_map(|(position, listener)| {
                 sockets.share(&listener.key, self.thread).map(move |s| (position, s))
@@ -138,7 +139,7 @@ impl Proxy {
         for (position, socket) in wanted {
             if !doors.iter().any(|door| Arc::ptr_eq(socket, &door.socket)) {
                 let doorway =
-                    Doorway::new(Post::new(local.clone(), plan.clone(), position), socket)?;
+                    Doorway::new(Post::new(local.clone(), snapshot.clone(), position), socket)?;
                 doors.push(Door {
                     socket: socket.clone(),
                     task: spawn_local(doorway.clone().run()),
@@ -154,8 +155,8 @@ impl Proxy {
 
 impl Local {
     /// A free seat, or that of a connection which has long done nothing.
-    fn seat(&self) -> Option<Seat> {
-        let take = || self.fleet.seats.take(self.roster.leaving());
+    fn permit(&self) -> Option<ConnectionPermit> {
+        let take = || self.server.permits.take(self.roster.leaving());
         take().or_else(|| {
             self.evict(None);
             take()
@@ -170,7 +171,7 @@ impl Local {
     /// Returns how many connections were closed.
     fn evict(&self, owner: Option<usize>) -> usize {
         let evicted = self.roster.evict(owner);
-        self.fleet.metrics.evictions.inc_by(evicted as u64);
+        self.server.metrics.evictions.inc_by(evicted as u64);
         evicted
     }
 }

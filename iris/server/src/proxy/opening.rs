@@ -13,7 +13,7 @@ use super::connection::Connection;
 use super::reason::Reason;
 use super::record::Record;
 use super::{http, identify, l4, rules};
-use crate::net::{Channel, Timer, boxed};
+use crate::net::{BufferedStream, Timer, boxed};
 use crate::state::Tenant;
 use crate::tls::Certificate;
 
@@ -36,8 +36,8 @@ type Opening<T> = Result<T, Option<Reason>>;
 /// Gives the connection back if it speaks HTTP/1.
 pub(super) async fn serve(
     mut connection: Rc<Connection>,
-    channel: Channel,
-) -> Option<(Rc<Connection>, Channel)> {
+    channel: BufferedStream,
+) -> Option<(Rc<Connection>, BufferedStream)> {
     let mut record = Record::new(connection.site().listener().protocol.name());
     let (limit, mut call) = (connection.timeouts().handshake, None);
     let opening = boxed(|| open(&mut connection, channel, &mut call, &mut record));
@@ -62,10 +62,10 @@ pub(super) async fn serve(
 /// `call` is the one under whose plan `record` names a tenant.
 async fn open(
     connection: &mut Rc<Connection>,
-    mut channel: Channel,
+    mut channel: BufferedStream,
     call: &mut Option<Call>,
     record: &mut Record,
-) -> Opening<(Channel, Next, Option<Certificate>)> {
+) -> Opening<(BufferedStream, Next, Option<Certificate>)> {
     let site = connection.site();
     let (protocol, unshared) = (site.listener().protocol, Rc::get_mut(connection).ok_or(None)?);
     if site.listener().proxy_protocol {
@@ -76,7 +76,7 @@ async fn open(
         Protocol::Tcp => {}
         _ => {
             let hello =
-                read_hello(protocol, site.plan.config.limits.hello_size, &mut channel).await?;
+                read_hello(protocol, site.snapshot.config.limits.hello_size, &mut channel).await?;
             unshared.server_name = hello.server_name.map(Box::new);
         }
     }
@@ -87,7 +87,7 @@ async fn open(
         match identify::connection(call, &fetched) {
             Ok(who) => break (call, who),
             Err(Halt::Refused(reason)) => return Err(Some(reason)),
-            Err(Halt::Cold(wanted)) => fetched.push(call.fleet().catalog.fetch(wanted).await),
+            Err(Halt::Cold(wanted)) => fetched.push(call.server().catalog.fetch(wanted).await),
         }
     };
     let tenant = who.as_ref().map(|who| admit(call, who, record)).transpose()?;
@@ -114,16 +114,16 @@ fn admit(call: &Call, who: &Who<'_>, record: &mut Record) -> Result<Arc<Tenant>,
     if call.listener().protocol != Protocol::Https {
         rules::screen_connection(call, who, record)?;
     }
-    let mut seat = call.seat.take();
-    call.admit(seat.as_mut(), &tenant)?;
-    call.seat.set(seat);
+    let mut permit = call.permit.take();
+    call.admit(permit.as_mut(), &tenant)?;
+    call.permit.set(permit);
     Ok(tenant)
 }
 
 async fn read_proxy_header(
     connection: &mut Connection,
     listener: &Listener,
-    channel: &mut Channel,
+    channel: &mut BufferedStream,
 ) -> Opening<()> {
     if !connection.trusted.get() && !listener.trusted_proxies.is_empty() {
         return Err(Some(Reason::BadProxyHeader));
@@ -131,7 +131,7 @@ async fn read_proxy_header(
     let parse =
         |bytes: &[u8]| proxy_protocol::Header::parse(bytes).map_err(|_| Reason::BadProxyHeader);
     let (header, size) = read(channel, parse).await?;
-    channel.inbox.consume(size);
+    channel.read_buf.consume(size);
     connection.server_name = header.authority.map(Box::new);
     if let Some(addresses) = header.addresses {
         // An L4 proxy passes on whatever headers its client sends, so trust goes by the source.
@@ -146,12 +146,12 @@ async fn read_proxy_header(
 async fn read_hello(
     protocol: Protocol,
     limit: usize,
-    channel: &mut Channel,
+    channel: &mut BufferedStream,
 ) -> Opening<hello::Hello> {
     let mut reader = hello::Reader::default();
     let hello =
         read(channel, |bytes| reader.read(bytes, limit).map_err(|_| Reason::BadHello)).await;
-    let looks_like_http = channel.inbox.bytes().first().is_some_and(u8::is_ascii_uppercase);
+    let looks_like_http = channel.read_buf.bytes().first().is_some_and(u8::is_ascii_uppercase);
     if looks_like_http && protocol == Protocol::Https {
         part_with(channel, NOT_TLS).await;
     }
@@ -159,20 +159,20 @@ async fn read_hello(
 }
 
 async fn read<T>(
-    channel: &mut Channel,
+    channel: &mut BufferedStream,
     mut parse: impl FnMut(&[u8]) -> Result<Option<T>, Reason>,
 ) -> Opening<T> {
     loop {
-        if let Some(value) = parse(channel.inbox.bytes())? {
+        if let Some(value) = parse(channel.read_buf.bytes())? {
             return Ok(value);
         }
         if !matches!(poll_fn(|cx| channel.poll_fill(cx)).await, Ok(1..)) {
-            return Err((!channel.inbox.is_empty()).then_some(Reason::ClientLeft));
+            return Err((!channel.read_buf.is_empty()).then_some(Reason::ClientLeft));
         }
     }
 }
 
-async fn part_with(channel: &mut Channel, words: &[u8]) {
-    channel.outbox.tail().extend_from_slice(words);
+async fn part_with(channel: &mut BufferedStream, words: &[u8]) {
+    channel.write_buf.tail().extend_from_slice(words);
     let _ = poll_fn(|cx| channel.poll_finish(cx)).await;
 }

@@ -131,7 +131,7 @@ impl From<Refusal> for Reason {
             Refusal::RateLimit => Self::RateLimit,
             Refusal::InFlightLimit => Self::InFlightLimit,
             Refusal::Throttled => Self::Throttled,
-            Refusal::Barred | Refusal::Exiled => Self::Quarantined,
+            Refusal::Barred | Refusal::UseQuarantinePool => Self::Quarantined,
         }
     }
 }

@@ -9,7 +9,7 @@ use super::call::Call;
 use super::reason::Reason;
 use crate::net;
 use crate::state::Tenant;
-use crate::telemetry::{Entry, timestamp};
+use crate::telemetry::{AccessLogLine, timestamp};
 
 pub(super) struct Record {
     pub(super) started: Instant,
@@ -55,14 +55,14 @@ impl Record {
     }
 
     pub(super) fn report(&self, call: &Call, outcome: Result<(), Reason>) {
-        let (fleet, reason) = (call.fleet(), outcome.err());
+        let (server, reason) = (call.server(), outcome.err());
         let seconds = (net::now() - self.started).as_secs_f64();
         if let Some(reason) = reason.filter(|reason| reason.is_error()) {
-            fleet.metrics.count_error(reason.label());
+            server.metrics.count_error(reason.label());
         }
         if let Some(tenant) = &self.tenant {
             tenant.usage.count(reason.map_or(self.status >= Some(500), Reason::fails_tenant));
-            let metrics = &call.plan().pools[self.pool].metrics;
+            let metrics = &call.snapshot().pools[self.pool].metrics;
             if let Some(status) = self.status {
                 metrics.count_response(status, seconds);
             }
@@ -70,17 +70,17 @@ impl Record {
                 metrics.retries.inc_by(self.attempts as u64 - 1);
             }
         }
-        if call.plan().config.log.access.is_some() {
+        if call.snapshot().config.log.access.is_some() {
             self.log(call, reason.map_or("ok", Reason::label), seconds);
         }
     }
 
     fn log(&self, call: &Call, reason: &str, seconds: f64) {
-        let (pools, request) = (&call.plan().pools, self.request.as_deref());
+        let (pools, request) = (&call.snapshot().pools, self.request.as_deref());
         let worker = self.worker.map(|(pool, worker)| (&pools[pool], worker));
         let pool = worker.map(|(pool, _)| pool).or(self.tenant.as_ref().map(|_| &pools[self.pool]));
         let server_name = call.server_name.as_deref().map(|name| name.as_str());
-        let entry = Entry {
+        let entry = AccessLogLine {
             time: timestamp(SystemTime::now()),
             client: &call.peer_ip,
             protocol: self.protocol,
@@ -100,6 +100,6 @@ impl Record {
             bytes_out: self.bytes_out,
             duration_ms: (seconds * 1e6).round() / 1e3,
         };
-        call.fleet().access_log.write(&entry, call.plan().config.log.format);
+        call.server().access_log.write(&entry, call.snapshot().config.log.format);
     }
 }

@@ -6,13 +6,13 @@ use std::task::{Context, Poll, ready};
 use super::reason::Reason;
 use super::record::Record;
 use super::trip::Trip;
-use crate::net::{BUFFER_SIZE, BULK, Channel, Timer};
+use crate::net::{BUFFER_SIZE, BULK, BufferedStream, Timer};
 
 /// Relays until both sides have finished. Each side's FIN is passed on by itself.
 pub(super) async fn relay(
     trip: &mut Trip<'_>,
-    client: &mut Channel,
-    worker: &mut Channel,
+    client: &mut BufferedStream,
+    worker: &mut BufferedStream,
     timer: &mut Timer,
     record: &mut Record,
 ) -> Result<(), Reason> {
@@ -42,7 +42,7 @@ pub(super) async fn relay(
         }
         match downward {
             Poll::Ready(Err(Failed::Source)) => {
-                trip.doubt_worker();
+                trip.request_probe();
                 return Poll::Ready(Err(Reason::WorkerClosed));
             }
             Poll::Ready(Err(Failed::Sink)) => return Poll::Ready(Err(Reason::ClientLeft)),
@@ -51,7 +51,7 @@ pub(super) async fn relay(
         }
         let (wait, reason) = match (up.is_over, down.is_over) {
             (true, true) => return Poll::Ready(Ok(())),
-            (_, true) => (trip.call.plan().config.timeouts.body, Reason::ClientTimeout),
+            (_, true) => (trip.call.snapshot().config.timeouts.body, Reason::ClientTimeout),
             _ => (trip.pool.config.timeouts.stream, Reason::StreamTimeout),
         };
         let moved = Some((up.progress(ends.worker), down.progress(ends.client), down.is_over));
@@ -68,8 +68,8 @@ pub(super) async fn relay(
 
 /// However the relay ends, a side that did not get all that the other sent gets a reset.
 struct Ends<'a> {
-    client: &'a mut Channel,
-    worker: &'a mut Channel,
+    client: &'a mut BufferedStream,
+    worker: &'a mut BufferedStream,
     client_has_all: bool,
     worker_has_all: bool,
 }
@@ -102,10 +102,10 @@ struct Flow {
 }
 
 impl Flow {
-    fn new(from: &mut Channel, to: &mut Channel) -> Self {
-        let early = std::mem::take(&mut from.inbox);
+    fn new(from: &mut BufferedStream, to: &mut BufferedStream) -> Self {
+        let early = std::mem::take(&mut from.read_buf);
         if !early.is_empty() {
-            to.outbox.tail().extend_from_slice(early.bytes());
+            to.write_buf.tail().extend_from_slice(early.bytes());
         }
         Self {
             read: early.len() as u64,
@@ -117,15 +117,15 @@ impl Flow {
     }
 
     /// Changes whenever bytes have moved.
-    fn progress(&self, to: &Channel) -> (u64, usize) {
+    fn progress(&self, to: &BufferedStream) -> (u64, usize) {
         (self.read, to.queued())
     }
 
     /// Ready once only.
     fn poll(
         &mut self,
-        from: &mut Channel,
-        to: &mut Channel,
+        from: &mut BufferedStream,
+        to: &mut BufferedStream,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Failed>> {
         if self.is_over {
@@ -138,15 +138,15 @@ impl Flow {
 
     fn poll_to_end(
         &mut self,
-        from: &mut Channel,
-        to: &mut Channel,
+        from: &mut BufferedStream,
+        to: &mut BufferedStream,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Failed>> {
         while !self.source_ended {
             ready!(to.poll_send(cx)).map_err(|_| Failed::Sink)?;
             let read = match self.in_bulk {
                 true => to.poll_splice(cx, from, usize::MAX),
-                false => from.stream.poll_read_into(cx, &mut to.outbox, BUFFER_SIZE),
+                false => from.stream.poll_read_into(cx, &mut to.write_buf, BUFFER_SIZE),
             };
             let size = match ready!(read) {
                 Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => 0,

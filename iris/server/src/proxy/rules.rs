@@ -9,7 +9,7 @@ use iris_wire::http::{Framing, Request};
 use super::call::{Call, Who};
 use super::reason::Reason;
 use super::record::Record;
-use crate::telemetry::Throttle;
+use crate::telemetry::LogRateLimit;
 
 /// Rules that match a request if its body, of a length not yet known, turns out large enough.
 #[derive(Default)]
@@ -83,7 +83,7 @@ fn rules<'a>(
     call: &'a Call,
     identity: &'a Who<'_>,
 ) -> impl Iterator<Item = &'a Arc<Rule>> + use<'a> {
-    call.plan()
+    call.snapshot()
         .config
         .rules
         .iter()
@@ -91,9 +91,9 @@ fn rules<'a>(
 }
 
 fn apply(rule: &Rule, call: &Call, record: &mut Record) -> Result<(), Reason> {
-    static MATCHED: Throttle = Throttle::new();
+    static MATCHED: LogRateLimit = LogRateLimit::new();
     let action = if rule.action == Action::Block { "block" } else { "log" };
-    call.fleet().metrics.count_rule_match(&rule.name, action);
+    call.server().metrics.count_rule_match(&rule.name, action);
     record.rule = Some(rule.name.clone());
     if rule.action == Action::Block {
         return Err(Reason::Blocked);

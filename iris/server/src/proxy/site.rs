@@ -8,7 +8,7 @@ use std::sync::Arc;
 use iris_config::{Listener, Protocol};
 
 use super::Local;
-use crate::state::Plan;
+use crate::state::Snapshot;
 use crate::tls::{self, Acceptor};
 
 /// They outlive reloads, so that clients can go on resuming their sessions.
@@ -36,20 +36,20 @@ impl Acceptors {
 
 /// A listener under one plan. Requests share it without touching what other threads count.
 pub(super) struct Site {
-    pub(super) plan: Arc<Plan>,
+    pub(super) snapshot: Arc<Snapshot>,
     pub(super) position: usize,
 }
 
 impl Site {
     pub(super) fn listener(&self) -> &Listener {
-        &self.plan.config.listeners[self.position]
+        &self.snapshot.config.listeners[self.position]
     }
 
     /// The listener at the same address in another plan.
-    fn in_plan(&self, plan: Arc<Plan>) -> Option<Self> {
+    fn in_snapshot(&self, snapshot: Arc<Snapshot>) -> Option<Self> {
         let position =
-            plan.config.listeners.iter().position(|other| other.key == self.listener().key)?;
-        Some(Self { plan, position })
+            snapshot.config.listeners.iter().position(|other| other.key == self.listener().key)?;
+        Some(Self { snapshot, position })
     }
 }
 
@@ -62,8 +62,8 @@ pub(super) struct Post {
 }
 
 impl Post {
-    pub(super) fn new(local: Rc<Local>, plan: Arc<Plan>, position: usize) -> Rc<Self> {
-        let site = RefCell::new(Rc::new(Site { plan, position }));
+    pub(super) fn new(local: Rc<Local>, snapshot: Arc<Snapshot>, position: usize) -> Rc<Self> {
+        let site = RefCell::new(Rc::new(Site { snapshot, position }));
         Rc::new(Self { local, site, is_retired: false.into() })
     }
 
@@ -79,19 +79,21 @@ impl Post {
 
     /// For a new connection.
     pub(super) fn renewed(self: Rc<Self>) -> Rc<Self> {
-        let next =
-            self.is_retired().then(|| self.site().in_plan(self.local.fleet.plan())).flatten();
-        next.map(|Site { plan, position }| Self::new(self.local.clone(), plan, position))
+        let next = self
+            .is_retired()
+            .then(|| self.site().in_snapshot(self.local.server.snapshot()))
+            .flatten();
+        next.map(|Site { snapshot, position }| Self::new(self.local.clone(), snapshot, position))
             .unwrap_or(self)
     }
 
     fn catch_up(&self) {
-        let (mut site, fleet) = (self.site.borrow_mut(), &self.local.fleet);
-        if fleet.is_current(&site.plan) || self.is_retired.get() {
+        let (mut site, server) = (self.site.borrow_mut(), &self.local.server);
+        if server.is_current(&site.snapshot) || self.is_retired.get() {
             return;
         }
         match site
-            .in_plan(fleet.plan())
+            .in_snapshot(server.snapshot())
             .filter(|next| next.listener().protocol == site.listener().protocol)
         {
             Some(next) => *site = Rc::new(next),

@@ -7,16 +7,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use iris_core::{
-    Affinity, Detached, Failure, Lease, Probe, Refusal, Route, Standing, Ticket, Time, Work,
+    Affinity, Detached, Failure, Lease, Probe, Refusal, Selection, TenantState, Ticket, Time, Work,
 };
 
 use super::call::Call;
 use super::http::Reuse;
 use super::reason::Reason;
 use super::record::Record;
-use crate::net::Channel;
+use crate::net::BufferedStream;
 use crate::state::{DialError, Endpoint, Opener, Pool, Security, Tenant};
-use crate::telemetry::Throttle;
+use crate::telemetry::LogRateLimit;
 
 /// Ready when the client has gone, so that it gives up its place in the queue.
 pub(super) type Gone<'a> = &'a mut dyn FnMut(&mut Context<'_>) -> Poll<()>;
@@ -54,9 +54,9 @@ impl<'a> Trip<'a> {
         gone: Gone<'_>,
     ) -> Result<Self, Reason> {
         let course = Course { work, pool: record.pool, tenant, leg: Leg::Home };
-        match course.route(call) {
-            Route::To(lease) => Ok(course.arrive(call, lease, record)),
-            route => Box::pin(course.follow(call, route, record, gone)).await,
+        match course.select(call) {
+            Selection::To(lease) => Ok(course.arrive(call, lease, record)),
+            selection => Box::pin(course.follow(call, selection, record, gone)).await,
         }
     }
 
@@ -73,16 +73,16 @@ impl<'a> Trip<'a> {
         } else {
             failure
         };
-        let route = lease.retry(failure, now, &mut call.local().rng.borrow_mut());
-        call.fleet().hurry.notify_one();
-        let next = course.follow(call, route.map_err(|_| reason)?, record, gone).await;
+        let selection = lease.retry(failure, now, &mut call.local().rng.borrow_mut());
+        call.server().tick_now.notify_one();
+        let next = course.follow(call, selection.map_err(|_| reason)?, record, gone).await;
         next.map_err(|refusal| if reason == Reason::ConnectFailed { refusal } else { reason })
     }
 
     /// Moves an overdue request to a sound worker, if its own is in trouble. Returns the old lease.
-    pub(super) fn rescue(&mut self, record: &mut Record) -> Option<Detached> {
+    pub(super) fn hedge(&mut self, record: &mut Record) -> Option<Detached> {
         let rng = &mut self.call.local().rng.borrow_mut();
-        let relief = (self.course.leg != Leg::Quarantine).then(|| self.lease.rescue(rng))??;
+        let relief = (self.course.leg != Leg::Quarantine).then(|| self.lease.hedge(rng))??;
         let abandoned = std::mem::replace(&mut self.lease, relief).detach();
         self.note_in(record);
         Some(abandoned)
@@ -101,8 +101,8 @@ impl<'a> Trip<'a> {
         &self,
         security: Security,
         opener: Opener,
-    ) -> Result<Channel, (Failure, Reason)> {
-        static EXHAUSTED: Throttle = Throttle::new();
+    ) -> Result<BufferedStream, (Failure, Reason)> {
+        static EXHAUSTED: LogRateLimit = LogRateLimit::new();
         let (local, worker) = (self.call.local(), self.lease.worker());
         let dial = || self.pool.dial(worker, || self.call.origin(), security, opener);
         let mut dialled = dial().await;
@@ -121,7 +121,12 @@ impl<'a> Trip<'a> {
                     return (Failure::Unsent, Reason::RouterExhausted);
                 }
                 DialError::Refused => {
-                    local.fleet.record_probe(self.pool, worker, Probe::Refused, &error.to_string());
+                    local.server.record_probe(
+                        self.pool,
+                        worker,
+                        Probe::Refused,
+                        &error.to_string(),
+                    );
                     (Failure::Refused, Reason::ConnectFailed)
                 }
                 DialError::Busy | DialError::Other(_) => (Failure::Unsent, Reason::ConnectFailed),
@@ -131,7 +136,7 @@ impl<'a> Trip<'a> {
                 DialError::Dns(_) => (Failure::Unsent, Reason::DnsFailed),
                 DialError::Tls(_) => (Failure::Unsent, Reason::WorkerTlsFailed),
             };
-            self.doubt_worker();
+            self.request_probe();
             setback
         })
     }
@@ -150,8 +155,8 @@ impl<'a> Trip<'a> {
         }
     }
 
-    pub(super) fn doubt_worker(&self) {
-        self.pool.doubt(self.lease.worker());
+    pub(super) fn request_probe(&self) {
+        self.pool.request_probe(self.lease.worker());
     }
 
     pub(super) fn report_load(&self, utilization: Option<f32>) {
@@ -161,7 +166,7 @@ impl<'a> Trip<'a> {
     }
 
     pub(super) fn now(&self) -> Time {
-        self.call.fleet().now()
+        self.call.server().now()
     }
 
     pub(super) fn pool_position(&self) -> usize {
@@ -176,8 +181,8 @@ impl<'a> Trip<'a> {
 }
 
 impl Course {
-    fn route<'a>(&self, call: &'a Call) -> Route<'a> {
-        let pool = &call.plan().pools[self.pool];
+    fn select<'a>(&self, call: &'a Call) -> Selection<'a> {
+        let pool = &call.snapshot().pools[self.pool];
         let reuse = Reuse::new(call, pool, &self.tenant);
         let has_link = |worker| reuse.has_link(worker);
         let affinity = match self.work {
@@ -188,11 +193,17 @@ impl Course {
         };
 
         let rng = &mut call.local().rng.borrow_mut();
-        pool.routing.route_with(&self.tenant.routing, self.work, affinity, call.fleet().now(), rng)
+        pool.routing.select_with(
+            &self.tenant.routing,
+            self.work,
+            affinity,
+            call.server().now(),
+            rng,
+        )
     }
 
     fn arrive<'a>(self, call: &'a Call, lease: Lease<'a>, record: &mut Record) -> Trip<'a> {
-        let trip = Trip { call, pool: &call.plan().pools[self.pool], lease, course: self };
+        let trip = Trip { call, pool: &call.snapshot().pools[self.pool], lease, course: self };
         trip.note_in(record);
         trip
     }
@@ -200,43 +211,43 @@ impl Course {
     async fn follow<'a>(
         mut self,
         call: &'a Call,
-        mut route: Route<'a>,
+        mut selection: Selection<'a>,
         record: &mut Record,
         gone: Gone<'_>,
     ) -> Result<Trip<'a>, Reason> {
         loop {
-            let decided = match route {
-                Route::To(lease) => Ok(lease),
-                Route::Wait(ticket) => match wait(call, ticket, gone).await? {
+            let decided = match selection {
+                Selection::To(lease) => Ok(lease),
+                Selection::Wait(ticket) => match wait(call, ticket, gone).await? {
                     // The verdict came while it waited.
-                    _ if self.is_exiled(call) => Err(Refusal::Exiled),
+                    _ if self.needs_quarantine_pool(call) => Err(Refusal::UseQuarantinePool),
                     decided => decided,
                 },
-                Route::Refuse(refusal) => Err(refusal),
+                Selection::Refuse(refusal) => Err(refusal),
             };
             match decided {
                 Ok(lease) => return Ok(self.arrive(call, lease, record)),
                 Err(refusal) => self = self.detour(call, refusal).ok_or(refusal)?,
             }
-            route = self.route(call);
+            selection = self.select(call);
         }
     }
 
-    fn is_exiled(&self, call: &Call) -> bool {
-        let has_pool = call.plan().config.pools[self.pool].quarantine_pool.is_some();
-        self.leg == Leg::Home && has_pool && self.tenant.routing.standing() == Standing::Quarantined
+    fn needs_quarantine_pool(&self, call: &Call) -> bool {
+        let has_pool = call.snapshot().config.pools[self.pool].quarantine_pool.is_some();
+        self.leg == Leg::Home && has_pool && self.tenant.routing.state() == TenantState::Quarantined
     }
 
     /// The other pool that takes a request which its own has refused, if there is one.
     fn detour(&self, call: &Call, refusal: Refusal) -> Option<Self> {
-        let (plan, routing) = (call.plan(), &self.tenant.routing);
-        let home = &plan.pools[self.pool];
+        let (snapshot, routing) = (call.snapshot(), &self.tenant.routing);
+        let home = &snapshot.pools[self.pool];
         let is_all_dead =
             || routing.footprint().all(|worker| !home.routing.workers()[worker].in_service());
         let (pool, leg) = match refusal {
             _ if self.leg != Leg::Home => return None,
-            Refusal::Exiled => (home.config.quarantine_pool?, Leg::Quarantine),
-            Refusal::NoLiveWorker if routing.standing() == Standing::Normal && is_all_dead() => {
+            Refusal::UseQuarantinePool => (home.config.quarantine_pool?, Leg::Quarantine),
+            Refusal::NoLiveWorker if routing.state() == TenantState::Normal && is_all_dead() => {
                 (home.config.fallback_pool?, Leg::Fallback)
             }
             _ => return None,
@@ -244,7 +255,7 @@ impl Course {
         Some(Self {
             work: self.work,
             pool,
-            tenant: plan.tenant(self.tenant.name(), self.tenant.terms, pool),
+            tenant: snapshot.tenant(self.tenant.name(), self.tenant.limits, pool),
             leg,
         })
     }
@@ -255,7 +266,7 @@ async fn wait<'a>(
     ticket: Ticket<'a>,
     gone: Gone<'_>,
 ) -> Result<Result<Lease<'a>, Refusal>, Reason> {
-    let mut deadline = pin!(tokio::time::sleep(ticket.deadline().since(call.fleet().now())));
+    let mut deadline = pin!(tokio::time::sleep(ticket.deadline().since(call.server().now())));
     let waited = poll_fn(|cx| {
         if gone(cx).is_ready() {
             Poll::Ready(Err(Reason::ClientLeft))

@@ -14,7 +14,7 @@ use tokio::net::{TcpStream, UnixStream, lookup_host};
 use tokio::time::{Instant, timeout_at};
 
 use super::Pool;
-use crate::net::{Channel, Stream};
+use crate::net::{BufferedStream, Stream};
 use crate::sys;
 
 /// As much as Linux lets a worker's socket queue by default.
@@ -76,17 +76,17 @@ impl Pool {
         origin: impl FnOnce() -> Header,
         security: Security,
         opener: Opener,
-    ) -> Result<Channel, DialError> {
+    ) -> Result<BufferedStream, DialError> {
         let deadline = Instant::now() + self.config.timeouts.connect;
         let connect = async {
-            let mut channel = Channel::new(self.connect(worker, opener).await?);
+            let mut channel = BufferedStream::new(self.connect(worker, opener).await?);
             if let Some(version) = self.config.proxy_protocol {
                 let header = match version {
                     ProxyVersion::V1 => origin().to_v1(),
                     ProxyVersion::V2 => origin().to_v2(),
                 };
                 let header = header.map_err(|_| io::Error::other("unwritable PROXY header"))?;
-                channel.outbox.tail().extend(header);
+                channel.write_buf.tail().extend(header);
                 poll_fn(|cx| channel.poll_send(cx)).await?;
             }
             Ok(channel)

@@ -7,7 +7,7 @@ use iris_config::{self as config, Address, Config};
 use iris_core::{Health, LayerSpec, PoolSpec, WorkerSpec};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Fleet, Plan};
+use super::{ServerState, Snapshot};
 use crate::store::verdicts::WorkerName;
 
 #[derive(Default)]
@@ -19,14 +19,14 @@ pub struct Overlay {
     pub(super) awaited_drains: Vec<WorkerName>,
 }
 
-impl Fleet {
+impl ServerState {
     /// These join the layers that the config lists for the pool, now and after reloads.
     pub fn set_members(&self, pool: &str, members: Vec<Member>) {
         let overlay = &mut *self.overlay.lock();
         let known = overlay.members.entry(pool.to_owned()).or_default();
         if *known != members {
             *known = members;
-            self.replan(overlay, self.plan().settings.clone());
+            self.publish_snapshot(overlay, self.snapshot().settings.clone());
         }
     }
 
@@ -37,8 +37,8 @@ impl Fleet {
 
     /// Whether every pool with discovery has had a first or saved set.
     pub fn is_discovered(&self) -> bool {
-        let (overlay, plan) = (self.overlay.lock(), self.plan());
-        let mut pools = plan.config.pools.iter().filter(|pool| pool.discovery.is_some());
+        let (overlay, snapshot) = (self.overlay.lock(), self.snapshot());
+        let mut pools = snapshot.config.pools.iter().filter(|pool| pool.discovery.is_some());
         pools.all(|pool| overlay.members.contains_key(&pool.name))
     }
 
@@ -49,8 +49,9 @@ impl Fleet {
             layer: member.layer.clone(),
             id: member.id.clone(),
         };
-        let plan = self.plan();
-        plan.worker(&name)
+        let snapshot = self.snapshot();
+        snapshot
+            .worker(&name)
             .is_some_and(|worker| worker.health() == Health::Down && !worker.is_drained())
     }
 
@@ -58,7 +59,7 @@ impl Fleet {
     pub fn set_routers(&self, count: Option<usize>) {
         let overlay = &mut *self.overlay.lock();
         if std::mem::replace(&mut overlay.routers, count) != count {
-            self.replan(overlay, self.plan().settings.clone());
+            self.publish_snapshot(overlay, self.snapshot().settings.clone());
         }
     }
 }
@@ -81,7 +82,7 @@ impl Overlay {
         for member in found.into_iter().flatten() {
             if taken.insert((&member.layer, &member.id)) {
                 let spec = WorkerSpec {
-                    condition: member.condition,
+                    readiness: member.readiness,
                     ..WorkerSpec::new(member.id.clone(), pool.worker_capacity)
                 };
                 layers.entry(&member.layer).or_default().push((spec, Address::Ip(member.address)));
@@ -107,7 +108,7 @@ impl Overlay {
     }
 
     /// A drain goes by the worker's name, and ends when that leaves the pool.
-    pub(super) fn carry_drains(&mut self, old: &Plan, new: &Plan) {
+    pub(super) fn carry_drains(&mut self, old: &Snapshot, new: &Snapshot) {
         for name in old.pools.iter().flat_map(|pool| pool.drained()) {
             new.drain(&name);
         }

@@ -1,17 +1,17 @@
 //! The state of a running router, shared by its threads: its plan, its tenants and its seats.
 
+mod background;
 mod catalog;
+mod connections;
 mod dial;
+mod events;
 mod identifier;
 mod members;
-mod news;
-mod plan;
 mod pool;
-mod rulings;
 mod saver;
-mod seats;
+mod sharing;
+mod snapshot;
 mod tenants;
-mod upkeep;
 mod usage;
 mod verdicts;
 
@@ -20,19 +20,19 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::SystemTime;
 
-pub use catalog::{Answer, Catalog, Direct, Entry, Lookup, Miss, Wanted};
+pub use catalog::{Catalog, Direct, Loaded, LoadedTenant, Lookup, Miss, OwnedKey};
+pub use connections::{ConnectionLimiter, ConnectionPermit};
 pub use dial::{DialError, Opener, Security};
+pub use events::describe_withheld;
 pub use identifier::{Identifier, Identity, Incoming};
-use iris_config::provider::Ruling;
+use iris_config::provider::QuarantineUpdate;
 use iris_config::time::on_core_clock;
 use iris_core::Time;
 pub use members::Overlay;
-pub use news::describe_withheld;
 use parking_lot::Mutex;
-pub use plan::{Plan, Settings};
 pub use pool::{Endpoint, Eviction, Pool};
 pub use saver::Saver;
-pub use seats::{Seat, Seats};
+pub use snapshot::{Settings, Snapshot};
 pub use tenants::Tenant;
 use tokio::sync::{Notify, broadcast, mpsc, watch};
 use tokio::time::Instant;
@@ -44,9 +44,9 @@ use crate::telemetry::{AccessLog, Events, Metrics};
 
 const PENDING_EVICTIONS: usize = 256;
 
-pub struct Fleet {
+pub struct ServerState {
     pub catalog: Arc<Catalog>,
-    pub seats: Arc<Seats>,
+    pub permits: Arc<ConnectionLimiter>,
     pub metrics: Metrics,
     pub events: Events,
     pub access_log: AccessLog,
@@ -54,18 +54,18 @@ pub struct Fleet {
     /// Only an embedding program has one.
     pub identifier: Option<Identifier>,
     /// Asks for the pools' next tick at once: with a poison tenant, each millisecond can cost a worker.
-    pub hurry: Notify,
+    pub tick_now: Notify,
     pub evictions: broadcast::Sender<Eviction>,
-    plan: watch::Sender<Arc<Plan>>,
+    snapshot: watch::Sender<Arc<Snapshot>>,
     /// That of the plan, so that a request can tell at no cost whether its thread has the latest.
-    edition: AtomicU64,
+    version: AtomicU64,
     /// Held while the plan is replaced, and while an order is given to its pools.
     overlay: Mutex<Overlay>,
     /// Whether this process is the one that saves verdicts. Held while it does.
     saves: Mutex<bool>,
     unsaved: Notify,
     /// Leads to the other routers, if quarantines are shared.
-    rulings: Mutex<Option<mpsc::Sender<Ruling>>>,
+    updates: Mutex<Option<mpsc::Sender<QuarantineUpdate>>>,
     started: (Instant, Time),
     stage: watch::Sender<Stage>,
     draining: AtomicBool,
@@ -79,55 +79,55 @@ pub enum Stage {
     Stopping,
 }
 
-impl Fleet {
+impl ServerState {
     /// It has no listeners and no pools until settings are published.
     pub fn new(
         view: View,
         state_dir: StateDir,
-        seats: Seats,
+        permits: ConnectionLimiter,
         metrics: Metrics,
         identifier: Option<Identifier>,
     ) -> Self {
-        let plan = Plan::new(Settings::blank().into(), &Overlay::default(), None, &metrics);
+        let snapshot = Snapshot::new(Settings::blank().into(), &Overlay::default(), None, &metrics);
         Self {
-            catalog: Catalog::new(view, plan.config.clone(), metrics.tenant_loads.clone()),
-            seats: Arc::new(seats),
+            catalog: Catalog::new(view, snapshot.config.clone(), metrics.tenant_loads.clone()),
+            permits: Arc::new(permits),
             metrics,
             events: Events::default(),
             access_log: AccessLog::default(),
             state_dir,
             identifier,
-            hurry: Notify::new(),
+            tick_now: Notify::new(),
             evictions: broadcast::Sender::new(PENDING_EVICTIONS),
-            edition: plan.edition.into(),
-            plan: watch::Sender::new(Arc::new(plan)),
+            version: snapshot.version.into(),
+            snapshot: watch::Sender::new(Arc::new(snapshot)),
             overlay: Mutex::default(),
             saves: Mutex::new(true),
             unsaved: Notify::new(),
-            rulings: Mutex::default(),
+            updates: Mutex::default(),
             started: (Instant::now(), on_core_clock(SystemTime::now())),
             stage: watch::Sender::new(Stage::Serving),
             draining: AtomicBool::new(false),
         }
     }
 
-    pub fn plan(&self) -> Arc<Plan> {
-        self.plan.borrow().clone()
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.borrow().clone()
     }
 
-    pub fn plans(&self) -> watch::Receiver<Arc<Plan>> {
-        self.plan.subscribe()
+    pub fn snapshots(&self) -> watch::Receiver<Arc<Snapshot>> {
+        self.snapshot.subscribe()
     }
 
-    pub fn is_current(&self, plan: &Plan) -> bool {
-        plan.edition == self.edition.load(Acquire)
+    pub fn is_current(&self, snapshot: &Snapshot) -> bool {
+        snapshot.version == self.version.load(Acquire)
     }
 
     /// For quarantines, releases and drains, which must not go to a plan that is being replaced.
     /// It must be quick.
-    pub fn order<T>(&self, give: impl FnOnce(&Plan) -> T) -> T {
+    pub fn with_snapshot_locked<T>(&self, give: impl FnOnce(&Snapshot) -> T) -> T {
         let _steady = self.overlay.lock();
-        give(&self.plan())
+        give(&self.snapshot())
     }
 
     /// Puts a commit in force. No tenant of it is loaded before its settings apply.
@@ -136,8 +136,8 @@ impl Fleet {
         let config = settings.as_ref().map(|settings| settings.config.clone());
         self.catalog.publish(view, touched, config, || {
             if let Some(settings) = settings {
-                self.seats.configure(&settings.config);
-                self.replan(&mut self.overlay.lock(), Arc::new(settings));
+                self.permits.configure(&settings.config);
+                self.publish_snapshot(&mut self.overlay.lock(), Arc::new(settings));
             }
         });
     }
@@ -172,11 +172,11 @@ impl Fleet {
         let _ = self.stage.subscribe().wait_for(|&stage| is_it(stage)).await;
     }
 
-    fn replan(&self, overlay: &mut Overlay, settings: Arc<Settings>) {
-        let old = self.plan();
-        let plan = Arc::new(Plan::new(settings, overlay, Some(&old), &self.metrics));
-        overlay.carry_drains(&old, &plan);
-        self.plan.send_replace(plan.clone());
-        self.edition.store(plan.edition, Release);
+    fn publish_snapshot(&self, overlay: &mut Overlay, settings: Arc<Settings>) {
+        let old = self.snapshot();
+        let snapshot = Arc::new(Snapshot::new(settings, overlay, Some(&old), &self.metrics));
+        overlay.carry_drains(&old, &snapshot);
+        self.snapshot.send_replace(snapshot.clone());
+        self.version.store(snapshot.version, Release);
     }
 }

@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
-use super::plan::serial;
+use super::snapshot::serial;
 use super::tenants::Tenants;
-use super::usage::Census;
+use super::usage::TenantTotals;
 use super::{Overlay, Settings};
 use crate::net;
 use crate::telemetry::PoolMetrics;
@@ -103,13 +103,13 @@ impl Pool {
         position: usize,
         overlay: &Overlay,
         earlier: Option<&Self>,
-        census: &Arc<Census>,
+        totals: &Arc<TenantTotals>,
         metrics: PoolMetrics,
     ) -> Self {
         let (config, seed) = (&settings.config.pools[position], settings.config.seed.expose());
         let (spec, addresses) = overlay.apply(&settings.config, config);
         let routing = match earlier {
-            Some(earlier) => earlier.routing.succeed(seed, &spec),
+            Some(earlier) => earlier.routing.reconfigure(seed, &spec),
             None => iris_core::Pool::new(seed, &spec),
         };
         let mut endpoints = earlier.map(|pool| pool.endpoints.clone()).unwrap_or_default();
@@ -128,7 +128,7 @@ impl Pool {
             routing,
             endpoints,
             tenants: earlier
-                .map_or_else(|| Tenants::new(census).into(), |pool| pool.tenants.clone()),
+                .map_or_else(|| Tenants::new(totals).into(), |pool| pool.tenants.clone()),
             metrics,
             connector: settings.credentials.connectors[position].clone(),
             settings_serial: settings.serial,
@@ -141,7 +141,7 @@ impl Pool {
     }
 
     /// Traffic met a failure that a tenant could have provoked, so a probe must decide.
-    pub fn doubt(&self, worker: usize) {
+    pub fn request_probe(&self, worker: usize) {
         self.endpoints[worker].failures.fetch_add(1, Relaxed);
         self.endpoints[worker].probe_now.notify_one();
     }

@@ -6,18 +6,18 @@ use std::time::Duration;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use crate::telemetry::Throttle;
+use crate::telemetry::LogRateLimit;
 
 const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Saver {
     complaint: &'static str,
-    throttle: Throttle,
+    throttle: LogRateLimit,
 }
 
 impl Saver {
     pub fn new(complaint: &'static str) -> Self {
-        Self { complaint, throttle: Throttle::new() }
+        Self { complaint, throttle: LogRateLimit::new() }
     }
 
     /// Returns whether it is done. If not, it has waited until another try is due.

@@ -4,29 +4,29 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use super::plan::serial;
+use super::snapshot::serial;
 
 /// What is counted for a tenant in a pool, across changes to both.
 pub struct Usage {
     /// No other tenant has it, and it is never zero.
     pub serial: u64,
-    pub(super) seats: AtomicUsize,
-    counted: Tally,
+    pub(super) permits: AtomicUsize,
+    counted: AtomicCounts,
     /// How much of `counted` has gone into metrics.
-    reported: Tally,
+    reported: AtomicCounts,
     used: AtomicBool,
-    census: Arc<Census>,
+    totals: Arc<TenantTotals>,
 }
 
 /// Of all pools.
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct TenantTotals {
     pub(super) active: AtomicUsize,
     /// What tenants had not reported when they were forgotten.
-    departed: Tally,
+    departed: AtomicCounts,
 }
 
-impl Census {
+impl TenantTotals {
     pub(super) fn active(&self) -> usize {
         self.active.load(Relaxed)
     }
@@ -52,12 +52,12 @@ impl std::ops::AddAssign for Counts {
 }
 
 #[derive(Default)]
-struct Tally {
+struct AtomicCounts {
     requests: AtomicU64,
     errors: AtomicU64,
 }
 
-impl Tally {
+impl AtomicCounts {
     fn get(&self) -> Counts {
         Counts { requests: self.requests.load(Relaxed), errors: self.errors.load(Relaxed) }
     }
@@ -76,16 +76,16 @@ impl Tally {
 }
 
 impl Usage {
-    pub(super) fn new(census: &Arc<Census>) -> Arc<Self> {
-        let (seats, counted, reported) = Default::default();
+    pub(super) fn new(totals: &Arc<TenantTotals>) -> Arc<Self> {
+        let (permits, counted, reported) = Default::default();
         let serial = serial();
         Arc::new(Self {
             serial,
-            seats,
+            permits,
             counted,
             reported,
             used: true.into(),
-            census: census.clone(),
+            totals: totals.clone(),
         })
     }
 
@@ -105,7 +105,7 @@ impl Usage {
     }
 
     pub fn connections(&self) -> usize {
-        self.seats.load(Relaxed)
+        self.permits.load(Relaxed)
     }
 
     /// Whether it was used since the last call.
@@ -122,6 +122,6 @@ impl Usage {
 
 impl Drop for Usage {
     fn drop(&mut self) {
-        self.census.departed.add(self.take_unreported());
+        self.totals.departed.add(self.take_unreported());
     }
 }

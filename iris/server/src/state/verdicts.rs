@@ -3,10 +3,10 @@
 use std::io;
 
 use iris_config::time::{parse_timestamp, timestamp};
-use iris_config::{Index as _, Key, Terms};
+use iris_config::{Index as _, Key, TenantLimits};
 use iris_core::{Evidence, Exhibit, Harm, Verdict, Worker};
 
-use super::{Direct, Fleet, Plan, Pool};
+use super::{Direct, Pool, ServerState, Snapshot};
 use crate::store::verdicts::{self as stored, Saved, WorkerName};
 
 impl Pool {
@@ -70,7 +70,7 @@ impl Pool {
     }
 }
 
-impl Plan {
+impl Snapshot {
     pub(super) fn worker(&self, name: &WorkerName) -> Option<&Worker> {
         let pool = self.pool(&name.pool)?;
         Some(&pool.routing.workers()[pool.find_worker(name)?])
@@ -82,10 +82,10 @@ impl Plan {
     }
 }
 
-impl Fleet {
+impl ServerState {
     /// `None` if the tenant is not listed, or does not load. It may read the store.
-    pub fn terms_of(&self, name: &str) -> Option<Terms> {
-        Direct(&self.catalog).find(Key::Name(name)).ok().flatten().map(|entry| entry.listed.terms)
+    pub fn limits_of(&self, name: &str) -> Option<TenantLimits> {
+        Direct(&self.catalog).find(Key::Name(name)).ok().flatten().map(|entry| entry.listed.limits)
     }
 
     pub fn restore_verdicts(&self) -> io::Result<()> {
@@ -93,12 +93,14 @@ impl Fleet {
         for saved in &verdicts {
             let &stored::Verdict { manual, on_probation, relapses, .. } = saved;
             let expires = saved.expires.as_deref().and_then(parse_timestamp);
-            let (verdict, terms) =
-                (Verdict { manual, on_probation, expires, relapses }, self.terms_of(&saved.tenant));
-            self.order(|plan| {
-                let position = plan.config.find_pool(&saved.pool)?;
+            let (verdict, limits) = (
+                Verdict { manual, on_probation, expires, relapses },
+                self.limits_of(&saved.tenant),
+            );
+            self.with_snapshot_locked(|snapshot| {
+                let position = snapshot.config.find_pool(&saved.pool)?;
                 let (pool, tenant) =
-                    (&plan.pools[position], plan.tenant(&saved.tenant, terms, position));
+                    (&snapshot.pools[position], snapshot.tenant(&saved.tenant, limits, position));
                 pool.routing.restore(
                     &tenant.routing,
                     &verdict,
@@ -109,7 +111,7 @@ impl Fleet {
             });
         }
         let overlay = &mut *self.overlay.lock();
-        drained.retain(|name| !self.plan().drain(name));
+        drained.retain(|name| !self.snapshot().drain(name));
         overlay.awaited_drains = drained;
         Ok(())
     }
@@ -127,8 +129,8 @@ impl Fleet {
             return Err(io::Error::other("another process is taking over"));
         }
         // The evidence may name workers of any plan but a later one.
-        self.order(|plan| {
-            for pool in &plan.pools {
+        self.with_snapshot_locked(|snapshot| {
+            for pool in &snapshot.pools {
                 saved.drained.extend(pool.drained());
                 saved.verdicts.extend(pool.routing.accused().iter().filter_map(|tenant| {
                     let case = pool.routing.case(tenant, self.now());

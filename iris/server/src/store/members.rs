@@ -35,16 +35,17 @@ pub struct Worker {
     pub layer: String,
     pub id: String,
     pub address: SocketAddr,
-    pub condition: Condition,
+    #[serde(rename = "condition")]
+    pub readiness: StoredReadiness,
     /// RFC 3339. The worker has vanished, and keeps its rank until then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<String>,
 }
 
-/// Apart from the core's `Membership`, so that a change there cannot change the format.
+/// Apart from the core's `Readiness`, so that a change there cannot change the format.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Condition {
+pub enum StoredReadiness {
     Ready,
     Unready,
     Terminating,

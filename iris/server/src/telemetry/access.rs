@@ -14,7 +14,7 @@ use tracing_appender::non_blocking::{NonBlocking, WorkerGuard};
 use super::log::in_background;
 
 #[derive(Serialize)]
-pub struct Entry<'a> {
+pub struct AccessLogLine<'a> {
     pub time: String,
     pub client: &'a str,
     pub protocol: &'a str,
@@ -90,7 +90,7 @@ impl AccessLog {
     }
 
     /// Never waits: with the queue full, the line is dropped and counted.
-    pub fn write(&self, entry: &Entry<'_>, format: LogFormat) {
+    pub fn write(&self, entry: &AccessLogLine<'_>, format: LogFormat) {
         let line = match format {
             LogFormat::Json => serde_json::to_string(entry),
             LogFormat::Text => serde_json::to_value(entry).map(|entry| as_pairs(&entry)),

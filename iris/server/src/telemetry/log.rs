@@ -87,7 +87,7 @@ fn log_to(writer: impl for<'a> MakeWriter<'a> + Clone + Send + Sync + 'static) {
     let _ = tracing::subscriber::set_global_default(subscriber);
 
     std::panic::set_hook(Box::new(|panic| {
-        static LINES: Throttle = Throttle::new();
+        static LINES: LogRateLimit = LogRateLimit::new();
         if EXPECTS_PANICS.get() {
             return;
         }
@@ -110,9 +110,9 @@ fn write_field(line: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> 
 }
 
 /// For a line that clients can provoke: lets one through now and then.
-pub struct Throttle(Mutex<Option<Instant>>);
+pub struct LogRateLimit(Mutex<Option<Instant>>);
 
-impl Throttle {
+impl LogRateLimit {
     const PAUSE: Duration = Duration::from_secs(10);
 
     pub const fn new() -> Self {

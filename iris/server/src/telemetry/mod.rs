@@ -5,10 +5,11 @@ mod events;
 mod log;
 mod metrics;
 
-pub use access::{AccessLog, Entry, Sink};
+pub use access::{AccessLog, AccessLogLine, Sink};
 pub use events::{Event, Events};
 pub use iris_config::time::format_system_time as timestamp;
 pub use log::{
-    Throttle, configure_logging, expecting_panics, panics, start_logging, start_logging_directly,
+    LogRateLimit, configure_logging, expecting_panics, panics, start_logging,
+    start_logging_directly,
 };
 pub use metrics::{Metrics, PoolMetrics};

@@ -12,7 +12,7 @@ use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme
 use tokio_rustls::TlsConnector;
 
 use super::{HTTP1, HTTP2, PROVIDER, pem};
-use crate::net::{Channel, Stream};
+use crate::net::{BufferedStream, Stream};
 
 #[derive(Clone)]
 pub struct Connector(TlsConnector);
@@ -48,9 +48,9 @@ impl Connector {
         Ok(Self(Arc::new(config).into()))
     }
 
-    pub async fn connect(&self, host: &str, channel: Channel) -> io::Result<Channel> {
+    pub async fn connect(&self, host: &str, channel: BufferedStream) -> io::Result<BufferedStream> {
         let name = server_name(host).ok_or_else(|| io::Error::other("invalid TLS server name"))?;
-        Ok(Channel::new(Stream::tls(self.0.connect(name.to_owned(), channel).await?)))
+        Ok(BufferedStream::new(Stream::tls(self.0.connect(name.to_owned(), channel).await?)))
     }
 }
 

@@ -15,7 +15,7 @@ use tokio_rustls::TlsAcceptor;
 use webpki::EndEntityCert;
 
 use super::{HTTP2, PROVIDER, client, pem};
-use crate::net::{Channel, Stream};
+use crate::net::{BufferedStream, Stream};
 
 /// For TLS 1.2 clients that resume by session id. All others carry a ticket.
 const CACHED_SESSIONS: usize = 4096;
@@ -89,9 +89,9 @@ impl Acceptor {
     /// Returns the secured channel, and whether the client chose HTTP/2.
     pub async fn accept(
         &self,
-        mut channel: Channel,
+        mut channel: BufferedStream,
         certificate: &Certificate,
-    ) -> io::Result<(Channel, bool)> {
+    ) -> io::Result<(BufferedStream, bool)> {
         channel.gather();
         let handshake =
             TlsAcceptor::from(self.config_for(certificate)).accept(channel).into_fallible();
@@ -108,7 +108,7 @@ impl Acceptor {
         let has_request = !session.wants_read();
         channel.release(has_request && session.protocol_version() == Some(TLSv1_3)).await?;
         let http2 = session.alpn_protocol() == Some(HTTP2);
-        Ok((Channel::new(Stream::tls(stream)), http2))
+        Ok((BufferedStream::new(Stream::tls(stream)), http2))
     }
 
     fn config_for(&self, Certificate(certificate): &Certificate) -> Arc<ServerConfig> {

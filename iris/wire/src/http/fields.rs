@@ -5,7 +5,6 @@ use std::mem::MaybeUninit;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::{Error, Framing};
-use crate::load_report;
 
 pub type Field<'a> = httparse::Header<'a>;
 
@@ -13,6 +12,10 @@ pub type Field<'a> = httparse::Header<'a>;
 pub type FieldSlots<'a> = [MaybeUninit<Field<'a>>; MAX_FIELDS];
 
 pub const MAX_FIELDS: usize = 1024;
+
+/// The fields in which a worker reports its load.
+pub const TEXT_LOAD_FIELD: &str = "endpoint-load-metrics";
+pub const BINARY_LOAD_FIELD: &str = "endpoint-load-metrics-bin";
 
 /// Every field is compared with every option of `Connection`, so their number must be small.
 const MAX_CONNECTION_OPTIONS: usize = 32;
@@ -90,8 +93,8 @@ impl Name {
             16 if is("proxy-connection") => Self::HopByHop,
             17 if is("transfer-encoding") => Self::TransferEncoding,
             19 if is("proxy-authorization") => Self::Authorization,
-            21 if is(load_report::TEXT_FIELD) => Self::LoadReport,
-            25 if is(load_report::BINARY_FIELD) => Self::LoadReport,
+            21 if is(TEXT_LOAD_FIELD) => Self::LoadReport,
+            25 if is(BINARY_LOAD_FIELD) => Self::LoadReport,
             _ => Self::Other,
         }
     }

@@ -10,7 +10,10 @@ mod request;
 mod response;
 
 pub use body::{Decoder, Encoder, Event, Framing};
-pub use fields::{Field, FieldSlots, MAX_FIELDS, field_slots, fields_of, header_map, put_field};
+pub use fields::{
+    BINARY_LOAD_FIELD, Field, FieldSlots, MAX_FIELDS, TEXT_LOAD_FIELD, field_slots, fields_of,
+    header_map, put_field,
+};
 pub use forward::{Forwarding, forwardable_trailers};
 pub use request::{Request, Version};
 pub use response::Response;

@@ -4,7 +4,7 @@ use http::StatusCode;
 
 use super::fields::{Hop, Name};
 use super::{Encoder, Error, Field, FieldSlots, Framing, HeadLimits, Version, put_field};
-use crate::{Parsed, load_report};
+use crate::Parsed;
 
 #[derive(Debug)]
 pub struct Response<'a> {
@@ -14,8 +14,7 @@ pub struct Response<'a> {
     pub keeps_alive: bool,
     pub has_date: bool,
     pub is_event_stream: bool,
-    /// How busy the worker says it is.
-    pub utilization: Option<f32>,
+    pub has_load_report: bool,
     reason: &'a str,
     fields: &'a [Field<'a>],
     hop: Hop<'a>,
@@ -53,13 +52,11 @@ impl<'a> Response<'a> {
         answers_head: bool,
     ) -> Result<Self, Error> {
         let (mut hop, mut has_date, mut is_event_stream) = (Hop::default(), false, false);
-        let mut utilization = None;
+        let mut has_load_report = false;
         for field in fields {
             match Name::of(field.name) {
                 Name::Date => has_date = true,
-                Name::LoadReport => {
-                    utilization = load_report::utilization(field.name, field.value).or(utilization)
-                }
+                Name::LoadReport => has_load_report = true,
                 Name::ContentType => {
                     let media_type = field.value.split(|&b| b == b';').next().unwrap_or_default();
                     is_event_stream =
@@ -90,7 +87,7 @@ impl<'a> Response<'a> {
             keeps_alive,
             has_date,
             is_event_stream,
-            utilization,
+            has_load_report,
             reason,
             fields,
             hop,
@@ -109,6 +106,13 @@ impl<'a> Response<'a> {
     /// The length of the body, or of the one that `HEAD` or a 304 leaves out.
     pub fn content_length(&self) -> Option<u64> {
         self.hop.content_length
+    }
+
+    /// How busy the worker says it is.
+    #[cfg(feature = "worker-reports")]
+    pub fn utilization(&self) -> Option<f32> {
+        let mut fields = self.has_load_report.then_some(self.fields)?.iter().rev();
+        fields.find_map(|field| crate::load_report::utilization(field.name, field.value))
     }
 
     pub fn end_to_end_fields(&self) -> impl Iterator<Item = &'a Field<'a>> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use iris_core::Event;
-use iris_core::sim::{Effect, Fault, Outcome, Scenario};
+use iris_core::sim::{Effect, Fault, Scenario, SimulationResult};
 use serde::Serialize;
 
 use crate::report::words::{counted, percent};
@@ -56,23 +56,23 @@ pub(super) struct Phases {
 }
 
 impl Run {
-    pub(super) fn new(scenario: &Scenario, outcome: &Outcome) -> Self {
-        let (tally, [calm, fault]) = (&outcome.tally, outcome.p99.map(|p99| p99.as_secs_f64()));
+    pub(super) fn new(scenario: &Scenario, outcome: &SimulationResult) -> Self {
+        let (counts, [calm, fault]) = (&outcome.counts, outcome.p99.map(|p99| p99.as_secs_f64()));
         let verdict = outcome.events.iter().find(|(.., e)| matches!(e, Event::Quarantined { .. }));
         let to_verdict = verdict.map(|(at, ..)| at.since(scenario.fault_span().start));
         Self {
             seed: scenario.seed,
-            requests: tally.others_sent,
-            failed: tally.others_failed,
+            requests: counts.others_sent,
+            failed: counts.others_failed,
             // Failures just before and after the fault count too, so an overloaded fleet would exceed 1.
-            failed_share: tally.failed_share().min(1.0),
-            tenants_hurt: tally.others_hurt.len(),
+            failed_share: counts.failed_share().min(1.0),
+            tenants_hurt: counts.others_hurt.len(),
             p99_seconds: Phases { calm, fault },
             harms: outcome.harms,
             bad_tenants: scenario.culprits().into_iter().map(Scenario::tenant_name).collect(),
             quarantined: outcome.quarantined().iter().map(ToString::to_string).collect(),
             seconds_to_verdict: to_verdict.as_ref().map(Duration::as_secs_f64),
-            answers: tally.answers.iter().map(|&[_, during]| during as u32).collect(),
+            answers: counts.answers.iter().map(|&[_, during]| during as u32).collect(),
         }
     }
 }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use slab::Slab;
 
 use super::machine::Machine;
-use super::{Arrival, Blow, Effect, Ending, Outcome, Scenario, Tally};
+use super::{Arrival, Effect, Ending, Injection, RequestCounts, Scenario, SimulationResult};
 use crate::{Event, Lease, Pool, Probe, Rng, TICK, Tenant, Ticket, Time};
 
 /// From router to worker, or back.
@@ -42,7 +42,7 @@ enum Step {
     Break(usize),
     Overdue(usize, u64, Duration),
     Redeem(u64),
-    Strike(usize, Blow),
+    Strike(usize, Injection),
     DieLater(usize, u32),
     Probe { router: usize, worker: usize, repeats: bool },
     Tick { router: usize, repeats: bool },
@@ -64,7 +64,7 @@ pub(super) struct World<'a> {
     /// Routers with an extra tick on the agenda.
     hurried: Vec<bool>,
     latencies: [Vec<Duration>; 2],
-    outcome: Outcome,
+    outcome: SimulationResult,
 }
 
 impl<'a> World<'a> {
@@ -84,19 +84,22 @@ impl<'a> World<'a> {
             granted: Arc::default(),
             hurried: vec![false; pools.len()],
             latencies: Default::default(),
-            outcome: Outcome { tally: Tally::new(scenario), ..Outcome::default() },
+            outcome: SimulationResult {
+                counts: RequestCounts::new(scenario),
+                ..SimulationResult::default()
+            },
         }
     }
 
-    pub(super) fn run(mut self, mut progress: impl FnMut(Time)) -> Outcome {
+    pub(super) fn run(mut self, mut progress: impl FnMut(Time)) -> SimulationResult {
         for router in 0..self.pools.len() {
             self.plan(Duration::ZERO, Step::Tick { router, repeats: true });
             for worker in 0..self.machines.len() {
                 self.plan(Duration::ZERO, Step::Probe { router, worker, repeats: true });
             }
         }
-        for (at, worker, blow) in self.scenario.blows() {
-            self.plan(at.since(self.now), Step::Strike(worker, blow));
+        for (at, worker, injection) in self.scenario.injections() {
+            self.plan(at.since(self.now), Step::Strike(worker, injection));
         }
         let mut arrivals = self.scenario.arrivals();
         let mut plan_arrival = |world: &mut Self| {
@@ -121,7 +124,7 @@ impl<'a> World<'a> {
         self.conclude()
     }
 
-    fn conclude(mut self) -> Outcome {
+    fn conclude(mut self) -> SimulationResult {
         let waiting: Vec<_> = self.tickets.values().map(|&(request, _)| request).collect();
         let sent: Vec<_> =
             self.attempts.iter().filter_map(|(_, attempt)| attempt.request).collect();
@@ -146,7 +149,7 @@ impl<'a> World<'a> {
                 self.complete(key, worker)
             }
             Step::Break(key) => self.lose(key),
-            Step::Overdue(key, serial, patience) => self.rescue(key, serial, patience),
+            Step::Overdue(key, serial, overdue_after) => self.hedge(key, serial, overdue_after),
             Step::Redeem(id) => {
                 match self.tickets.remove(&id).map(|(request, ticket)| (request, ticket.redeem())) {
                     Some((request, Ok(lease))) => self.start(request, lease),
@@ -154,9 +157,9 @@ impl<'a> World<'a> {
                     None => {}
                 }
             }
-            Step::Strike(worker, blow) => self.strike(worker, blow),
+            Step::Strike(worker, injection) => self.strike(worker, injection),
             Step::DieLater(worker, life) if self.machines[worker].life == life => {
-                self.strike(worker, Blow::Crash)
+                self.strike(worker, Injection::Crash)
             }
             Step::Complete(..) | Step::DieLater(..) => {}
             Step::Probe { router, worker, repeats } => {
@@ -188,7 +191,7 @@ impl<'a> World<'a> {
     fn end(&mut self, request: Request, is_good: bool, worker: Option<usize>) {
         let latency = self.now.since(request.arrival.at);
         if let Some(phase) =
-            self.outcome.tally.record(&request.arrival, Ending { is_good, latency, worker })
+            self.outcome.counts.record(&request.arrival, Ending { is_good, latency, worker })
         {
             self.latencies[phase].push(latency);
         }

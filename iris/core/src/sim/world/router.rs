@@ -7,8 +7,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::{Attempt, HOP, Request, Step, World};
-use crate::sim::{Arrival, Blow, Effect, Fault, Scenario};
-use crate::{Failure, Lease, Probe, Route, TenantPolicy, Work};
+use crate::sim::{Arrival, Effect, Fault, Injection, Scenario};
+use crate::{Failure, Lease, Probe, Selection, TenantPolicy, Work};
 
 struct Granted(u64, Arc<Mutex<Vec<u64>>>);
 
@@ -42,15 +42,15 @@ impl<'a> World<'a> {
             pool.tenant(&Scenario::tenant_name(arrival.tenant), policy)
         });
         let work = if self.scenario.layer4 { Work::Stream } else { Work::Request };
-        let route = pool.route(tenant, work, self.now, &mut self.rng);
-        self.follow(Request { arrival, router, deliveries: 0 }, route);
+        let selection = pool.select(tenant, work, self.now, &mut self.rng);
+        self.follow(Request { arrival, router, deliveries: 0 }, selection);
     }
 
-    fn follow(&mut self, request: Request, route: Route<'a>) {
-        match route {
-            Route::To(lease) => self.start(request, lease),
-            Route::Refuse(_) => self.end(request, false, None),
-            Route::Wait(ticket) => {
+    fn follow(&mut self, request: Request, selection: Selection<'a>) {
+        match selection {
+            Selection::To(lease) => self.start(request, lease),
+            Selection::Refuse(_) => self.end(request, false, None),
+            Selection::Wait(ticket) => {
                 let id = self.serial + 1;
                 let is_granted =
                     ticket.is_granted(&Waker::from(Arc::new(Granted(id, self.granted.clone()))));
@@ -90,13 +90,15 @@ impl<'a> World<'a> {
         request.deliveries += 1;
         let is_post = request.arrival.is_post;
         self.outcome.posts_delivered_twice += u64::from(is_post && request.deliveries > 1);
-        if let Some(patience) = lease.sent(self.now, !self.scenario.layer4).filter(|_| !is_post) {
-            self.plan(patience, Step::Overdue(key, serial, patience));
+        if let Some(overdue_after) =
+            lease.sent(self.now, !self.scenario.layer4).filter(|_| !is_post)
+        {
+            self.plan(overdue_after, Step::Overdue(key, serial, overdue_after));
         }
         let starts = self.machines[worker].accept(key, self.scenario.slots);
         match effect {
-            Effect::Crash => return self.strike(worker, Blow::Crash),
-            Effect::Hang(span) => self.strike(worker, Blow::Hang(span)),
+            Effect::Crash => return self.strike(worker, Injection::Crash),
+            Effect::Hang(span) => self.strike(worker, Injection::Hang(span)),
             _ => {}
         }
         if starts {
@@ -126,22 +128,22 @@ impl<'a> World<'a> {
             return;
         };
         match lease.retry(failure, self.now, &mut self.rng) {
-            Ok(route) => self.follow(request, route),
+            Ok(selection) => self.follow(request, selection),
             Err(_) => self.end(request, false, None),
         }
     }
 
-    pub(super) fn rescue(&mut self, key: usize, serial: u64, patience: Duration) {
+    pub(super) fn hedge(&mut self, key: usize, serial: u64, overdue_after: Duration) {
         let Some(attempt) = self.attempts.get_mut(key).filter(|attempt| attempt.serial == serial)
         else {
             return;
         };
-        match (attempt.lease.rescue(&mut self.rng), attempt.request) {
+        match (attempt.lease.hedge(&mut self.rng), attempt.request) {
             (Some(lease), Some(request)) => {
                 attempt.request = None;
                 self.start(request, lease);
             }
-            _ => self.plan(patience / 4, Step::Overdue(key, serial, patience)),
+            _ => self.plan(overdue_after / 4, Step::Overdue(key, serial, overdue_after)),
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::{Attempt, HOP, Step, World};
 use crate::sim::machine::Machine;
 use crate::sim::scenario::exponential;
-use crate::sim::{Blow, Effect};
+use crate::sim::{Effect, Injection};
 
 impl World<'_> {
     pub(super) fn work_on(&mut self, key: usize, worker: usize) {
@@ -45,18 +45,18 @@ impl World<'_> {
         }
     }
 
-    pub(super) fn strike(&mut self, worker: usize, blow: Blow) {
+    pub(super) fn strike(&mut self, worker: usize, injection: Injection) {
         let machine = &mut self.machines[worker];
-        let down_until = match blow {
+        let down_until = match injection {
             _ if self.now < machine.down_until => return,
-            Blow::Slowdown(factor) => return machine.slowdown = factor,
-            Blow::Report(utilization) => return machine.utilization = Some(utilization),
-            Blow::Hang(span) => {
+            Injection::Slowdown(factor) => return machine.slowdown = factor,
+            Injection::Report(utilization) => return machine.utilization = Some(utilization),
+            Injection::Hang(span) => {
                 self.outcome.harms += u64::from(machine.hung_until <= self.now);
                 return machine.hung_until = self.now + span;
             }
-            Blow::Crash => self.now + self.scenario.restart,
-            Blow::Stop => self.scenario.fault_span().end,
+            Injection::Crash => self.now + self.scenario.restart,
+            Injection::Stop => self.scenario.fault_span().end,
         };
         self.outcome.harms += 1;
         machine.die(down_until).into_iter().for_each(|key| self.plan(HOP, Step::Break(key)));

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Error, Query, aside};
-use crate::control::{Clash, Edit, Keeper, Operation, Refusal, Rejection};
+use crate::control::{ChangeError, Clash, ConfigManager, Edit, Operation, Rejection};
 
 /// In one request. It makes one generation, and other changes wait for it.
 const MAX_LINES: usize = 10_000;
@@ -49,7 +49,7 @@ pub enum TenantChange {
 
 /// Returns whether the tenant was there before, too.
 pub async fn change_tenant(
-    keeper: &Keeper,
+    manager: &ConfigManager,
     name: String,
     change: TenantChange,
     query: Query,
@@ -69,7 +69,7 @@ pub async fn change_tenant(
         TenantChange::Patch(body) => Operation::Patch(read(body)?),
         TenantChange::Delete => Operation::Delete,
     };
-    let mut written = keeper.write(vec![Edit { name: name.clone(), operation }], None).await?;
+    let mut written = manager.write(vec![Edit { name: name.clone(), operation }], None).await?;
     let existed = written.outcomes.pop().unwrap_or(Ok(false))?;
     if !existed && matches!(change, TenantChange::Delete) {
         return Err(Error::no_tenant(format!("there is no tenant {name:?}")));
@@ -78,7 +78,11 @@ pub async fn change_tenant(
 }
 
 /// Each line stands or falls alone.
-pub async fn import(keeper: &Keeper, body: Bytes, mut query: Query) -> Result<Imported, Error> {
+pub async fn import(
+    manager: &ConfigManager,
+    body: Bytes,
+    mut query: Query,
+) -> Result<Imported, Error> {
     let span = |text: &str| humantime::parse_duration(text).ok().filter(|span| *span <= MAX_KEEP);
     let keep = query.take("keep", "a duration of up to 30 days, such as 1h", span)?;
     query.finish()?;
@@ -96,7 +100,7 @@ pub async fn import(keeper: &Keeper, body: Bytes, mut query: Query) -> Result<Im
         ));
     }
     let (mut edits, mut sent, mut rejected) = (Vec::new(), Vec::new(), Vec::new());
-    let mut reject = |line, tenant, refusal: Refusal| {
+    let mut reject = |line, tenant, refusal: ChangeError| {
         rejected.push(RejectedLine {
             line,
             rejection: Rejection { tenant, errors: refusal.explain().0 },
@@ -111,7 +115,7 @@ pub async fn import(keeper: &Keeper, body: Bytes, mut query: Query) -> Result<Im
             Err(refusal) => reject(line, name, refusal),
         }
     }
-    let written = keeper.write(edits, keep).await?;
+    let written = manager.write(edits, keep).await?;
     let accepted = written.outcomes.iter().flatten().count();
     for ((line, name), outcome) in sent.into_iter().zip(written.outcomes) {
         outcome.err().into_iter().for_each(|refusal| reject(line, name.clone(), refusal));
@@ -126,7 +130,7 @@ fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
 }
 
 /// A name, if it has one, and what to do with it.
-fn read_line(line: &[u8]) -> (String, Result<Operation, Refusal>) {
+fn read_line(line: &[u8]) -> (String, Result<Operation, ChangeError>) {
     let mut keys = match object(line) {
         Ok(keys) => keys,
         Err(refusal) => return (String::new(), Err(refusal)),
@@ -147,11 +151,11 @@ fn read_line(line: &[u8]) -> (String, Result<Operation, Refusal>) {
     (name, operation)
 }
 
-fn whole(keys: Keys) -> Result<Operation, Refusal> {
-    Bundle::from_json(keys).map(Operation::Put).map_err(|error| Refusal::Invalid(error.into()))
+fn whole(keys: Keys) -> Result<Operation, ChangeError> {
+    Bundle::from_json(keys).map(Operation::Put).map_err(|error| ChangeError::Invalid(error.into()))
 }
 
-fn object(text: &[u8]) -> Result<Keys, Refusal> {
+fn object(text: &[u8]) -> Result<Keys, ChangeError> {
     const HELP: &str = "send an object with a tenant's keys, such as {\"hosts\": [\"acme.com\"]}";
     match serde_json::from_slice(without_bom(text)) {
         Ok(Value::Object(keys)) => Ok(keys),
@@ -160,6 +164,6 @@ fn object(text: &[u8]) -> Result<Keys, Refusal> {
     }
 }
 
-fn invalid(cause: impl Into<String>, help: &str) -> Refusal {
-    Refusal::Invalid(Problem::new(cause, help).at(None).into())
+fn invalid(cause: impl Into<String>, help: &str) -> ChangeError {
+    ChangeError::Invalid(Problem::new(cause, help).at(None).into())
 }

@@ -4,7 +4,7 @@ use iris_config::time::timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Query};
-use crate::control::{Keeper, Reloaded, Rollback, Status, Undo};
+use crate::control::{ConfigManager, Reloaded, Rollback, Status, Undo};
 use crate::store::db::Rebuilt;
 
 #[derive(Serialize, Deserialize)]
@@ -18,25 +18,29 @@ pub struct ConfigState {
     pub status: Status,
 }
 
-pub fn show_config(keeper: &Keeper, restarts: u64, query: Query) -> Result<ConfigState, Error> {
+pub fn show_config(
+    manager: &ConfigManager,
+    restarts: u64,
+    query: Query,
+) -> Result<ConfigState, Error> {
     query.finish()?;
     let version = env!("CARGO_PKG_VERSION").to_owned();
     Ok(ConfigState {
         version,
         pid: std::process::id(),
-        started: timestamp(keeper.fleet.started()),
+        started: timestamp(manager.server.started()),
         restarts,
-        status: keeper.status(),
+        status: manager.status(),
     })
 }
 
-pub fn reload(keeper: &Keeper, mut query: Query) -> Result<Reloaded, Error> {
+pub fn reload(manager: &ConfigManager, mut query: Query) -> Result<Reloaded, Error> {
     let force = query.flag("force")?;
     query.finish()?;
-    Ok(keeper.reload(force)?)
+    Ok(manager.reload(force)?)
 }
 
-pub fn roll_back(keeper: &Keeper, mut query: Query) -> Result<Rollback, Error> {
+pub fn roll_back(manager: &ConfigManager, mut query: Query) -> Result<Rollback, Error> {
     let mut number = |name| query.take(name, "a generation's number", |text| text.parse().ok());
     let undo = match (number("to")?, number("only")?) {
         (None, None) => Undo::LastEdit,
@@ -48,14 +52,14 @@ pub fn roll_back(keeper: &Keeper, mut query: Query) -> Result<Rollback, Error> {
     };
     let is_dry_run = query.flag("dry_run")?;
     query.finish()?;
-    Ok(if is_dry_run { keeper.preview_rollback(undo) } else { keeper.roll_back(undo) }?)
+    Ok(if is_dry_run { manager.preview_rollback(undo) } else { manager.roll_back(undo) }?)
 }
 
-pub fn rebuild(keeper: &Keeper, mut query: Query) -> Result<Rebuilt, Error> {
+pub fn rebuild(manager: &ConfigManager, mut query: Query) -> Result<Rebuilt, Error> {
     let accepts_loss = query.flag("accept_loss")?;
     query.finish()?;
     if accepts_loss {
-        keeper.accept_loss()?;
+        manager.accept_loss()?;
     }
-    Ok(keeper.rebuild()?)
+    Ok(manager.rebuild()?)
 }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
 use http::StatusCode;
-use iris_core::Standing;
+use iris_core::TenantState;
 
 use super::workers::{all, describe};
 use super::{Error, Query, Workers, save};
-use crate::state::{Fleet, Plan};
+use crate::state::{ServerState, Snapshot};
 
 /// Stands for every worker of the layer that the query names.
 const ALL: &str = "*";
@@ -18,31 +18,32 @@ const NAMES_SHOWN: usize = 5;
 type Chosen = BTreeSet<(usize, usize)>;
 
 /// `id` is a worker's id or address. Returns the workers that it stands for.
-pub fn drain(fleet: &Fleet, id: &str, mut query: Query) -> Result<Workers, Error> {
-    let (plan, force) = (fleet.plan(), query.flag("force")?);
-    let chosen = choose(&plan, id, query)?;
+pub fn drain(server: &ServerState, id: &str, mut query: Query) -> Result<Workers, Error> {
+    let (snapshot, force) = (server.snapshot(), query.flag("force")?);
+    let chosen = choose(&snapshot, id, query)?;
     if !force {
-        refuse_to_strand(fleet, &plan, &chosen)?;
+        refuse_to_strand(server, &snapshot, &chosen)?;
     }
-    set_drained(fleet, &plan, chosen, true)
+    set_drained(server, &snapshot, chosen, true)
 }
 
-pub fn undrain(fleet: &Fleet, id: &str, query: Query) -> Result<Workers, Error> {
-    let plan = fleet.plan();
-    set_drained(fleet, &plan, choose(&plan, id, query)?, false)
+pub fn undrain(server: &ServerState, id: &str, query: Query) -> Result<Workers, Error> {
+    let snapshot = server.snapshot();
+    set_drained(server, &snapshot, choose(&snapshot, id, query)?, false)
 }
 
-fn choose(plan: &Plan, id: &str, mut query: Query) -> Result<Chosen, Error> {
+fn choose(snapshot: &Snapshot, id: &str, mut query: Query) -> Result<Chosen, Error> {
     let (pool, layer) = (query.text("pool"), query.text("layer"));
     query.finish()?;
-    let address = |&(pool, worker): &(usize, usize)| &plan.pools[pool].endpoints[worker].address;
+    let address =
+        |&(pool, worker): &(usize, usize)| &snapshot.pools[pool].endpoints[worker].address;
     let is_meant = |found: &(usize, usize)| {
-        let name = plan.pools[found.0].worker_name(found.1);
+        let name = snapshot.pools[found.0].worker_name(found.1);
         (name.id == id || address(found).to_string() == id || (id == ALL && layer.is_some()))
             && pool.as_ref().is_none_or(|pool| *pool == name.pool)
             && layer.as_ref().is_none_or(|layer| *layer == name.layer)
     };
-    let chosen: Chosen = all(plan).filter(is_meant).collect();
+    let chosen: Chosen = all(snapshot).filter(is_meant).collect();
     let Some(first) = chosen.first() else {
         let help = "give an id or address from `iris status --json`, or a layer's name";
         return Err(Error::new(StatusCode::NOT_FOUND, "no worker matches", help));
@@ -55,31 +56,35 @@ fn choose(plan: &Plan, id: &str, mut query: Query) -> Result<Chosen, Error> {
 }
 
 fn set_drained(
-    fleet: &Fleet,
-    plan: &Plan,
+    server: &ServerState,
+    snapshot: &Snapshot,
     chosen: Chosen,
     drained: bool,
 ) -> Result<Workers, Error> {
     let verb = if drained { "drained" } else { "undrained" };
     let (kind, predicate) = (format!("worker_{verb}"), format!("was {verb} by an operator"));
     for &(pool, number) in &chosen {
-        let pool = &plan.pools[pool];
+        let pool = &snapshot.pools[pool];
         let worker = &pool.routing.workers()[number];
         if worker.is_drained() != drained {
             worker.set_drained(drained);
             tracing::info!(pool = pool.config.name, worker = worker.id(), "worker was {verb}");
-            fleet.announce_worker(pool, number, &kind, &predicate);
+            server.announce_worker(pool, number, &kind, &predicate);
         }
     }
-    save(fleet)?;
-    Ok(describe(fleet, plan, chosen))
+    save(server)?;
+    Ok(describe(server, snapshot, chosen))
 }
 
-fn refuse_to_strand(fleet: &Fleet, plan: &Plan, leaving: &Chosen) -> Result<(), Error> {
-    let mut stranded = stranded_in_quarantine(fleet, plan, leaving);
+fn refuse_to_strand(
+    server: &ServerState,
+    snapshot: &Snapshot,
+    leaving: &Chosen,
+) -> Result<(), Error> {
+    let mut stranded = stranded_in_quarantine(server, snapshot, leaving);
     let pools: BTreeSet<_> = leaving.iter().map(|&(position, _)| position).collect();
-    if !pools.into_iter().all(|pool| keeps_a_layer(plan, pool, leaving)) {
-        stranded.append(&mut stranded_at_large(fleet, plan, leaving)?);
+    if !pools.into_iter().all(|pool| keeps_a_layer(snapshot, pool, leaving)) {
+        stranded.append(&mut stranded_at_large(server, snapshot, leaving)?);
     }
     if stranded.is_empty() {
         return Ok(());
@@ -92,15 +97,19 @@ fn refuse_to_strand(fleet: &Fleet, plan: &Plan, leaving: &Chosen) -> Result<(), 
     Err(Error::new(StatusCode::CONFLICT, error, help))
 }
 
-fn stranded_in_quarantine(fleet: &Fleet, plan: &Plan, leaving: &Chosen) -> BTreeSet<String> {
+fn stranded_in_quarantine(
+    server: &ServerState,
+    snapshot: &Snapshot,
+    leaving: &Chosen,
+) -> BTreeSet<String> {
     let mut stranded = BTreeSet::new();
-    fleet.order(|current| {
+    server.with_snapshot_locked(|current| {
         // A later plan may number workers that this one does not have.
-        let pools = plan.pools.iter().enumerate().filter(|_| std::ptr::eq(current, plan));
+        let pools = snapshot.pools.iter().enumerate().filter(|_| std::ptr::eq(current, snapshot));
         for (position, pool) in pools {
             let confined = pool.routing.accused().into_iter().filter(|tenant| {
-                tenant.standing() == Standing::Quarantined
-                    && loses_all(plan, position, tenant.pins(), leaving)
+                tenant.state() == TenantState::Quarantined
+                    && loses_all(snapshot, position, tenant.pins(), leaving)
             });
             stranded.extend(confined.map(|tenant| tenant.name().to_string()));
         }
@@ -110,26 +119,26 @@ fn stranded_in_quarantine(fleet: &Fleet, plan: &Plan, leaving: &Chosen) -> BTree
 
 /// Looks at listed and active tenants. Others, which only a pattern would name, cannot be known.
 fn stranded_at_large(
-    fleet: &Fleet,
-    plan: &Plan,
+    server: &ServerState,
+    snapshot: &Snapshot,
     leaving: &Chosen,
 ) -> Result<BTreeSet<String>, Error> {
     let mut stranded = BTreeSet::new();
     let mut check = |name: &str, position: usize, shard_size: Option<usize>| {
-        let pool = &plan.pools[position];
+        let pool = &snapshot.pools[position];
         let grown =
             pool.tenants.get(name).filter(|tenant| pool.routing.has_placed(&tenant.routing));
         let usual = || {
             pool.routing.placement().footprint(name, shard_size.unwrap_or(pool.config.shard_size))
         };
         let footprint = grown.map_or_else(usual, |tenant| tenant.routing.footprint().collect());
-        stranded.extend(loses_all(plan, position, footprint, leaving).then(|| name.to_owned()));
+        stranded.extend(loses_all(snapshot, position, footprint, leaving).then(|| name.to_owned()));
     };
-    for (position, tenant) in plan.all_tenants().filter(|(_, tenant)| tenant.terms.is_none()) {
+    for (position, tenant) in snapshot.all_tenants().filter(|(_, tenant)| tenant.limits.is_none()) {
         check(tenant.name(), position, None);
     }
-    fleet.catalog.view().each_tenant("", |name, record| {
-        let homes = plan.config.home_pools(record.pool.as_deref());
+    server.catalog.view().each_tenant("", |name, record| {
+        let homes = snapshot.config.home_pools(record.pool.as_deref());
         homes.into_iter().for_each(|position| check(name, position, record.shard_size));
         ControlFlow::Continue(())
     })?;
@@ -137,19 +146,19 @@ fn stranded_at_large(
 }
 
 fn loses_all(
-    plan: &Plan,
+    snapshot: &Snapshot,
     pool: usize,
     workers: impl IntoIterator<Item = usize>,
     leaving: &Chosen,
 ) -> bool {
-    let is_live = |&worker: &usize| plan.pools[pool].routing.workers()[worker].in_service();
+    let is_live = |&worker: &usize| snapshot.pools[pool].routing.workers()[worker].in_service();
     let mut live = workers.into_iter().filter(is_live).peekable();
     live.peek().is_some() && live.all(|worker| leaving.contains(&(pool, worker)))
 }
 
 /// Every tenant has a shard in each layer, so one that stays whole spares the look at them all.
-fn keeps_a_layer(plan: &Plan, position: usize, leaving: &Chosen) -> bool {
-    let (pool, mut whole) = (&plan.pools[position], BTreeMap::new());
+fn keeps_a_layer(snapshot: &Snapshot, position: usize, leaving: &Chosen) -> bool {
+    let (pool, mut whole) = (&snapshot.pools[position], BTreeMap::new());
     for worker in pool.routing.members() {
         let stays =
             pool.routing.workers()[worker].in_service() && !leaving.contains(&(position, worker));

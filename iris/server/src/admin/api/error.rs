@@ -4,7 +4,7 @@ use http::StatusCode;
 use iris_config::Diagnostic;
 use serde::{Deserialize, Serialize};
 
-use crate::control::Refusal;
+use crate::control::ChangeError;
 use crate::state::Miss;
 use crate::store::db;
 
@@ -37,22 +37,22 @@ impl Error {
     }
 }
 
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
+impl From<ChangeError> for Error {
+    fn from(refusal: ChangeError) -> Self {
         use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
         let status = match &refusal {
-            Refusal::Invalid(_) => StatusCode::BAD_REQUEST,
-            Refusal::Conflict(_) => StatusCode::CONFLICT,
-            Refusal::NotFound(_) => StatusCode::NOT_FOUND,
-            Refusal::Busy(_) | Refusal::Store(db::Error::Damaged(_)) => {
+            ChangeError::Invalid(_) => StatusCode::BAD_REQUEST,
+            ChangeError::Conflict(_) => StatusCode::CONFLICT,
+            ChangeError::NotFound(_) => StatusCode::NOT_FOUND,
+            ChangeError::Busy(_) | ChangeError::Store(db::Error::Damaged(_)) => {
                 StatusCode::SERVICE_UNAVAILABLE
             }
-            Refusal::Store(db::Error::Io(error))
+            ChangeError::Store(db::Error::Io(error))
                 if matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge) =>
             {
                 StatusCode::INSUFFICIENT_STORAGE
             }
-            Refusal::System(_) | Refusal::Store(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            ChangeError::System(_) | ChangeError::Store(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         let all = refusal.explain().0;
         let (error, help) = all.first().map_or(("", ""), |first| (first.message(), first.help()));
@@ -66,7 +66,7 @@ impl From<Refusal> for Error {
 
 impl From<db::Error> for Error {
     fn from(error: db::Error) -> Self {
-        Refusal::Store(error).into()
+        ChangeError::Store(error).into()
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Error, Query};
-use crate::state::Fleet;
+use crate::state::ServerState;
 use crate::telemetry::Event;
 
 #[derive(Serialize)]
@@ -11,8 +11,8 @@ pub struct Events {
     events: Vec<Event>,
 }
 
-pub fn list_events(fleet: &Fleet, mut query: Query) -> Result<Events, Error> {
+pub fn list_events(server: &ServerState, mut query: Query) -> Result<Events, Error> {
     let after = query.take("after", "an event's id", |text| text.parse().ok())?;
     query.finish()?;
-    Ok(Events { events: fleet.events.after(after.unwrap_or(0), usize::MAX) })
+    Ok(Events { events: server.events.after(after.unwrap_or(0), usize::MAX) })
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tenants::summary;
 use super::{Error, Query, Tenant, TenantState, tenant_states};
-use crate::state::Fleet;
+use crate::state::ServerState;
 
 const DEFAULT_PAGE: usize = 100;
 const MAX_PAGE: usize = 10_000;
@@ -49,11 +49,11 @@ impl Filter {
     }
 }
 
-pub fn list_tenants(fleet: &Fleet, query: Query) -> Result<Tenants, Error> {
+pub fn list_tenants(server: &ServerState, query: Query) -> Result<Tenants, Error> {
     let filter = Filter::read(query)?;
     let Filter { limit, ref after, ref prefix, only_listed, only_active, .. } = filter;
-    let (plan, view) = (fleet.plan(), fleet.catalog.view());
-    let states = tenant_states(&plan);
+    let (snapshot, view) = (server.snapshot(), server.catalog.view());
+    let states = tenant_states(&snapshot);
     let state = |name: &str| states.get(name).map(|&(state, _)| state).unwrap_or_default();
     let is_wanted = |name: &str| {
         name > after.as_str() && name.starts_with(prefix) && filter.admits(state(name))
@@ -77,8 +77,8 @@ pub fn list_tenants(fleet: &Fleet, query: Query) -> Result<Tenants, Error> {
     if is_normal_wanted && (only_active || !only_listed) {
         // The store has shown the listed ones, and which of them have been removed.
         let is_missing = |is_listed| if is_listed { only_active } else { !only_listed };
-        let active = plan.all_tenants().map(|(_, tenant)| tenant);
-        let active = active.filter(|t| is_missing(t.terms.is_some()) && is_wanted(t.name()));
+        let active = snapshot.all_tenants().map(|(_, tenant)| tenant);
+        let active = active.filter(|t| is_missing(t.limits.is_some()) && is_wanted(t.name()));
         others.extend(active.map(|tenant| tenant.name().clone()));
     }
     others.sort_unstable();
@@ -90,6 +90,6 @@ pub fn list_tenants(fleet: &Fleet, query: Query) -> Result<Tenants, Error> {
     let has_more = found.len() > limit;
     let page = found.into_iter().take(limit);
     let tenants: Vec<_> =
-        page.map(|(name, record)| summary(&plan, &name, state(&name), record)).collect();
+        page.map(|(name, record)| summary(&snapshot, &name, state(&name), record)).collect();
     Ok(Tenants { next: tenants.last().filter(|_| has_more).map(|last| last.name.clone()), tenants })
 }

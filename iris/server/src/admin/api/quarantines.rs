@@ -4,42 +4,48 @@ use std::time::Duration;
 
 use super::tenants::resolve;
 use super::{Error, Query, TenantDetail, save, show_tenant};
-use crate::state::Fleet;
+use crate::state::ServerState;
 
 const MAX_TERM: Duration = Duration::from_secs(365 * 24 * 3600);
 
-pub fn quarantine(fleet: &Fleet, name: &str, mut query: Query) -> Result<TenantDetail, Error> {
+pub fn quarantine(
+    server: &ServerState,
+    name: &str,
+    mut query: Query,
+) -> Result<TenantDetail, Error> {
     let term = |text: &str| humantime::parse_duration(text).ok().filter(|term| *term <= MAX_TERM);
     let term = query.take("for", "a duration of up to a year, such as 30m", term)?;
     query.finish()?;
-    let name = resolve(fleet, name)?;
-    let (pool, terms) =
-        (fleet.catalog.view().record(&name)?.and_then(|record| record.pool), fleet.terms_of(&name));
-    fleet.order(|plan| {
-        for position in plan.config.home_pools(pool.as_deref()) {
-            let tenant = plan.tenant(&name, terms, position);
-            let (pool, expires) = (&plan.pools[position], term.map(|term| fleet.now() + term));
+    let name = resolve(server, name)?;
+    let (pool, limits) = (
+        server.catalog.view().record(&name)?.and_then(|record| record.pool),
+        server.limits_of(&name),
+    );
+    server.with_snapshot_locked(|snapshot| {
+        for position in snapshot.config.home_pools(pool.as_deref()) {
+            let tenant = snapshot.tenant(&name, limits, position);
+            let (pool, expires) = (&snapshot.pools[position], term.map(|term| server.now() + term));
             pool.routing.quarantine(&tenant.routing, expires);
-            fleet.share_order(pool, &name, expires);
+            server.share_order(pool, &name, expires);
         }
     });
-    save(fleet).and_then(|()| show_tenant(fleet, &name))
+    save(server).and_then(|()| show_tenant(server, &name))
 }
 
 /// Releasing a tenant that is normal already is no error.
-pub fn release(fleet: &Fleet, name: &str, query: Query) -> Result<TenantDetail, Error> {
+pub fn release(server: &ServerState, name: &str, query: Query) -> Result<TenantDetail, Error> {
     query.finish()?;
-    let name = resolve(fleet, name)?;
-    let own = fleet.catalog.view().record(&name)?.and_then(|record| record.pool);
-    fleet.order(|plan| {
-        let homes = plan.config.home_pools(own.as_deref());
-        for (position, pool) in plan.pools.iter().enumerate() {
+    let name = resolve(server, name)?;
+    let own = server.catalog.view().record(&name)?.and_then(|record| record.pool);
+    server.with_snapshot_locked(|snapshot| {
+        let homes = snapshot.config.home_pools(own.as_deref());
+        for (position, pool) in snapshot.pools.iter().enumerate() {
             let was_held = pool.accused(&name).is_some_and(|tenant| pool.routing.release(&tenant));
             // Another router may hold a tenant that is normal here.
             if was_held || homes.contains(&position) {
-                fleet.share_release(pool, &name);
+                server.share_release(pool, &name);
             }
         }
     });
-    save(fleet).and_then(|()| show_tenant(fleet, &name))
+    save(server).and_then(|()| show_tenant(server, &name))
 }

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use iris_config::time::timestamp;
-use iris_config::{Directory, Keys, Source, Terms, is_tenant_name};
-use iris_core::Standing;
+use iris_config::{Directory, Keys, Source, TenantLimits, is_tenant_name};
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Worker};
-use crate::state::{Direct, Fleet, Plan, describe_withheld};
+use crate::state::{Direct, ServerState, Snapshot, describe_withheld};
 use crate::store::db::Record;
 use crate::store::verdicts::Evidence;
 
@@ -41,13 +40,13 @@ pub enum TenantState {
     Quarantined,
 }
 
-impl From<Standing> for TenantState {
-    fn from(standing: Standing) -> Self {
-        match standing {
-            Standing::Normal => Self::Normal,
-            Standing::Probation => Self::Probation,
-            Standing::Suspect => Self::Suspect,
-            Standing::Quarantined => Self::Quarantined,
+impl From<iris_core::TenantState> for TenantState {
+    fn from(state: iris_core::TenantState) -> Self {
+        match state {
+            iris_core::TenantState::Normal => Self::Normal,
+            iris_core::TenantState::Probation => Self::Probation,
+            iris_core::TenantState::Suspect => Self::Suspect,
+            iris_core::TenantState::Quarantined => Self::Quarantined,
         }
     }
 }
@@ -94,57 +93,60 @@ pub fn shards(pool: &iris_core::Pool, tenant: &str, shard_size: usize) -> Shards
 }
 
 /// Every tenant that is not normal, with its worst state and the pool where it has that.
-pub fn tenant_states(plan: &Plan) -> BTreeMap<Arc<str>, (TenantState, usize)> {
+pub fn tenant_states(snapshot: &Snapshot) -> BTreeMap<Arc<str>, (TenantState, usize)> {
     let mut states = BTreeMap::<_, (TenantState, usize)>::new();
-    for (position, pool) in plan.pools.iter().enumerate() {
+    for (position, pool) in snapshot.pools.iter().enumerate() {
         for tenant in pool.routing.accused() {
             let worst = states.entry(tenant.name().clone()).or_default();
-            *worst = (*worst).max((tenant.standing().into(), position));
+            *worst = (*worst).max((tenant.state().into(), position));
         }
     }
     states
 }
 
-pub fn show_tenant(fleet: &Fleet, name: &str) -> Result<TenantDetail, Error> {
-    let name = &resolve(fleet, name)?;
-    let (record, terms) = (fleet.catalog.view().record(name)?, fleet.terms_of(name));
-    Ok(fleet.order(|plan| detail(fleet, plan, name, record, terms)))
+pub fn show_tenant(server: &ServerState, name: &str) -> Result<TenantDetail, Error> {
+    let name = &resolve(server, name)?;
+    let (record, limits) = (server.catalog.view().record(name)?, server.limits_of(name));
+    Ok(server.with_snapshot_locked(|snapshot| detail(server, snapshot, name, record, limits)))
 }
 
 fn detail(
-    fleet: &Fleet,
-    plan: &Plan,
+    server: &ServerState,
+    snapshot: &Snapshot,
     name: &str,
     record: Option<Record>,
-    terms: Option<Terms>,
+    limits: Option<TenantLimits>,
 ) -> TenantDetail {
-    let homes = plan.config.home_pools(record.as_ref().and_then(|record| record.pool.as_deref()));
-    let usual =
-        homes.iter().find(|&&pool| plan.pools[pool].tenants.get(name).is_some()).or(homes.first());
-    let (state, position) = tenant_states(plan)
+    let homes =
+        snapshot.config.home_pools(record.as_ref().and_then(|record| record.pool.as_deref()));
+    let usual = homes
+        .iter()
+        .find(|&&pool| snapshot.pools[pool].tenants.get(name).is_some())
+        .or(homes.first());
+    let (state, position) = tenant_states(snapshot)
         .remove(name)
         .unwrap_or((TenantState::Normal, usual.map_or(0, |&pool| pool)));
 
-    let pool = &plan.pools[position];
-    let policy = pool.config.policy_for(terms);
+    let pool = &snapshot.pools[position];
+    let policy = pool.config.policy_for(limits);
     // Looking at a tenant must not make it active.
     let routing = match pool.tenants.get(name) {
         Some(active) => pool.routing.renew(&active.routing, policy),
         None => pool.routing.tenant(name, policy),
     };
-    let case = pool.routing.case(&routing, fleet.now());
+    let case = pool.routing.case(&routing, server.now());
     let exile = pool.config.quarantine_pool.filter(|_| state == TenantState::Quarantined);
     let place = |number| Place {
-        worker: Worker::of(fleet, pool, number),
+        worker: Worker::of(server, pool, number),
         pinned: routing.pins().any(|pin| pin == number),
     };
     TenantDetail {
         settings: record.as_ref().map(|record| record.config.to_public_json()),
-        tenant: summary(plan, name, state, record),
+        tenant: summary(snapshot, name, state, record),
         pool: pool.config.name.clone(),
         layers: shards(&pool.routing, name, policy.shard_size),
         workers: routing.footprint().map(place).collect(),
-        quarantine_pool: exile.map(|jail| plan.pools[jail].config.name.clone()),
+        quarantine_pool: exile.map(|jail| snapshot.pools[jail].config.name.clone()),
         manual: case.verdict.is_some_and(|verdict| verdict.manual),
         spared: case.withheld.map(|why| describe_withheld(why).to_owned()),
         refused_until: case.barred_until.map(timestamp),
@@ -154,32 +156,38 @@ fn detail(
 }
 
 /// The name as the router spells it, if there can be such a tenant.
-pub(super) fn resolve(fleet: &Fleet, given: &str) -> Result<String, Error> {
-    let plan = fleet.plan();
-    let directory = Directory { tenancy: &plan.config.tenancy, index: Direct(&fleet.catalog) };
+pub(super) fn resolve(server: &ServerState, given: &str) -> Result<String, Error> {
+    let snapshot = server.snapshot();
+    let directory = Directory { tenancy: &snapshot.config.tenancy, index: Direct(&server.catalog) };
     let name = directory.spelling_of(given)?;
     // What is left of a tenant that has been removed does not count.
-    let is_active =
-        plan.pools.iter().filter_map(|pool| pool.tenants.get(&name)).any(|t| t.terms.is_none());
-    if is_active || directory.find(&name)?.is_some() || tenant_states(&plan).contains_key(&*name) {
+    let is_active = snapshot
+        .pools
+        .iter()
+        .filter_map(|pool| pool.tenants.get(&name))
+        .any(|t| t.limits.is_none());
+    if is_active
+        || directory.find(&name)?.is_some()
+        || tenant_states(&snapshot).contains_key(&*name)
+    {
         return Ok(name);
     }
     let error = match directory.known_host(&name)? {
         Some(owner) => format!("{name:?} is a host of tenant {:?}", owner.name()),
         None if directory.tenancy.could_name(&name) => return Ok(name),
-        None if fleet.identifier.is_some() && is_tenant_name(&name) => return Ok(name),
+        None if server.identifier.is_some() && is_tenant_name(&name) => return Ok(name),
         None => format!("there is no tenant {name:?}"),
     };
     Err(Error::no_tenant(error))
 }
 
 pub(super) fn summary(
-    plan: &Plan,
+    snapshot: &Snapshot,
     name: &str,
     state: TenantState,
     record: Option<Record>,
 ) -> Tenant {
-    let active: Vec<_> = plan.pools.iter().filter_map(|pool| pool.tenants.get(name)).collect();
+    let active: Vec<_> = snapshot.pools.iter().filter_map(|pool| pool.tenants.get(name)).collect();
     Tenant {
         name: name.to_owned(),
         state,

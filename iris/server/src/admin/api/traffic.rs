@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::tenants::{TenantState, tenant_states};
 use super::{Error, Query, aside};
-use crate::state::{Counts, Fleet, Usage};
+use crate::state::{Counts, ServerState, Usage};
 
 const BUSIEST: usize = 20;
 /// Between the readings.
@@ -56,7 +56,7 @@ struct Reading {
 }
 
 impl Meter {
-    pub async fn read(&self, fleet: &Arc<Fleet>, query: Query) -> Result<Traffic, Error> {
+    pub async fn read(&self, server: &Arc<ServerState>, query: Query) -> Result<Traffic, Error> {
         query.finish()?;
         let asked = Instant::now();
         let mut latest = self.0.lock().await;
@@ -64,30 +64,30 @@ impl Meter {
             return Ok(traffic.clone());
         }
         let began = Instant::now();
-        let (first, first_cost) = timed(fleet, take_readings).await?;
+        let (first, first_cost) = timed(server, take_readings).await?;
         sleep(WINDOW).await;
-        let second = move |fleet: &Fleet| compare(fleet, first, began.elapsed());
-        let (traffic, second_cost) = timed(fleet, second).await?;
+        let second = move |server: &ServerState| compare(server, first, began.elapsed());
+        let (traffic, second_cost) = timed(server, second).await?;
         *latest = Some((traffic.clone(), Instant::now() + (first_cost + second_cost) * REUSE));
         Ok(traffic)
     }
 }
 
 async fn timed<T: Send + 'static>(
-    fleet: &Arc<Fleet>,
-    work: impl FnOnce(&Fleet) -> T + Send + 'static,
+    server: &Arc<ServerState>,
+    work: impl FnOnce(&ServerState) -> T + Send + 'static,
 ) -> Result<(T, Duration), Error> {
-    let fleet = fleet.clone();
+    let server = server.clone();
     aside(move || {
         let began = Instant::now();
-        Ok((work(&fleet), began.elapsed()))
+        Ok((work(&server), began.elapsed()))
     })
     .await
 }
 
-fn take_readings(fleet: &Fleet) -> Vec<Reading> {
-    let plan = fleet.plan();
-    let readings = plan.all_tenants().map(|(_, tenant)| Reading {
+fn take_readings(server: &ServerState) -> Vec<Reading> {
+    let snapshot = server.snapshot();
+    let readings = snapshot.all_tenants().map(|(_, tenant)| Reading {
         name: tenant.name().clone(),
         usage: Arc::downgrade(&tenant.usage),
         counts: tenant.usage.counts(),
@@ -95,7 +95,7 @@ fn take_readings(fleet: &Fleet) -> Vec<Reading> {
     readings.collect()
 }
 
-fn compare(fleet: &Fleet, earlier: Vec<Reading>, span: Duration) -> Traffic {
+fn compare(server: &ServerState, earlier: Vec<Reading>, span: Duration) -> Traffic {
     // A tenant has a reading for each pool that it uses.
     let (mut by_name, mut all) = (foldhash::HashMap::<_, Counts>::default(), Counts::default());
     for Reading { name, usage, counts: before } in earlier {
@@ -114,14 +114,14 @@ fn compare(fleet: &Fleet, earlier: Vec<Reading>, span: Duration) -> Traffic {
     }
     ranked.sort_unstable();
 
-    let plan = fleet.plan();
-    let states = tenant_states(&plan);
+    let snapshot = server.snapshot();
+    let states = tenant_states(&snapshot);
     let rates = |counts: Counts| Rates {
         requests_per_second: counts.requests as f64 / span.as_secs_f64(),
         errors_per_second: counts.errors as f64 / span.as_secs_f64(),
     };
     let busiest = ranked.into_iter().map(|(_, name)| {
-        let active = plan.pools.iter().filter_map(|pool| pool.tenants.get(name));
+        let active = snapshot.pools.iter().filter_map(|pool| pool.tenants.get(name));
         Busy {
             name: name.to_string(),
             state: states.get(name).map(|&(state, _)| state).unwrap_or_default(),
@@ -130,8 +130,8 @@ fn compare(fleet: &Fleet, earlier: Vec<Reading>, span: Duration) -> Traffic {
         }
     });
     Traffic {
-        time: timestamp(fleet.now()),
-        active_tenants: plan.active_tenants(),
+        time: timestamp(server.now()),
+        active_tenants: snapshot.active_tenants(),
         rates: rates(all),
         busiest: busiest.collect(),
     }

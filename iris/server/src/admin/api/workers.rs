@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use iris_core::Health;
 use serde::{Deserialize, Serialize};
 
-use crate::state::{Fleet, Plan, Pool};
+use crate::state::{Pool, ServerState, Snapshot};
 use crate::store::verdicts::WorkerName;
 
 #[derive(Serialize, Deserialize)]
@@ -48,7 +48,7 @@ impl Worker {
         !matches!(self.state, WorkerState::Down | WorkerState::Drained | WorkerState::Unready)
     }
 
-    pub(super) fn of(fleet: &Fleet, pool: &Pool, number: usize) -> Self {
+    pub(super) fn of(server: &ServerState, pool: &Pool, number: usize) -> Self {
         let (worker, endpoint) = (&pool.routing.workers()[number], &pool.endpoints[number]);
         Self {
             name: pool.worker_name(number),
@@ -60,7 +60,7 @@ impl Worker {
                 _ if worker.is_terminating() => WorkerState::Terminating,
                 Health::Unknown => WorkerState::Unknown,
                 Health::Up if worker.is_stalled() => WorkerState::Stalled,
-                Health::Up if pool.routing.is_ramping(number, fleet.now()) => WorkerState::Ramping,
+                Health::Up if pool.routing.is_ramping(number, server.now()) => WorkerState::Ramping,
                 Health::Up => WorkerState::Up,
             },
             problem: endpoint.problem.lock().clone(),
@@ -75,22 +75,22 @@ impl Worker {
 }
 
 /// Each worker as the positions of its pool and of itself.
-pub(super) fn all(plan: &Plan) -> impl Iterator<Item = (usize, usize)> {
-    let pools = plan.pools.iter().enumerate();
+pub(super) fn all(snapshot: &Snapshot) -> impl Iterator<Item = (usize, usize)> {
+    let pools = snapshot.pools.iter().enumerate();
     pools.flat_map(|(position, pool)| pool.routing.members().map(move |worker| (position, worker)))
 }
 
 pub(super) fn describe(
-    fleet: &Fleet,
-    plan: &Plan,
+    server: &ServerState,
+    snapshot: &Snapshot,
     workers: impl IntoIterator<Item = (usize, usize)>,
 ) -> Workers {
     let workers =
-        workers.into_iter().map(|(pool, worker)| Worker::of(fleet, &plan.pools[pool], worker));
+        workers.into_iter().map(|(pool, worker)| Worker::of(server, &snapshot.pools[pool], worker));
     Workers { workers: workers.collect() }
 }
 
-pub fn list_workers(fleet: &Fleet) -> Workers {
-    let plan = &fleet.plan();
-    describe(fleet, plan, all(plan))
+pub fn list_workers(server: &ServerState) -> Workers {
+    let snapshot = &server.snapshot();
+    describe(server, snapshot, all(snapshot))
 }

@@ -13,7 +13,7 @@ use rustix::process::{
 
 use super::{FileSet, Job, Limits, Note, Trial};
 use crate::control::stamp::Stamp;
-use crate::state::{Entry, Overlay, Plan, Settings};
+use crate::state::{LoadedTenant, Overlay, Settings, Snapshot};
 use crate::store::db::{self, Record};
 use crate::telemetry::Metrics;
 use crate::tls::Credentials;
@@ -149,17 +149,18 @@ fn try_all(
     tenants: Vec<Trial>,
     out: &mut Out,
 ) -> Result<(), Invalid> {
-    let plan = |settings: Settings, earlier: Option<&Plan>| {
+    let snapshot = |settings: Settings, earlier: Option<&Snapshot>| {
         let metrics = Metrics::new()
             .map_err(|error| Problem::new(error.to_string(), "this is a bug in IRIS").at(None))?;
-        Ok::<_, Invalid>(Plan::new(Arc::new(settings), &Overlay::default(), earlier, &metrics))
+        Ok::<_, Invalid>(Snapshot::new(Arc::new(settings), &Overlay::default(), earlier, &metrics))
     };
     let load = |bundle| Config::from_bundle(bundle, path);
     if let Some(earlier) = &earlier {
         // The old settings may be the very reason for the change.
-        let old =
-            earlier.as_ref().and_then(|old| plan(Settings::load(load(old).ok()?).ok()?, None).ok());
-        let new = plan(Settings::load(load(settings)?)?, old.as_ref())?;
+        let old = earlier
+            .as_ref()
+            .and_then(|old| snapshot(Settings::load(load(old).ok()?).ok()?, None).ok());
+        let new = snapshot(Settings::load(load(settings)?)?, old.as_ref())?;
         drop(old);
         drop(new);
     }
@@ -183,12 +184,12 @@ fn try_one(
     config: &Config,
     pools: &[iris_core::Pool],
 ) -> Result<Option<Record>, Invalid> {
-    let old = old.and_then(|old| Entry::load(&name, &old, config).ok());
+    let old = old.and_then(|old| LoadedTenant::load(&name, &old, config).ok());
     let Some((source, bundle)) = new else { return Ok(None) };
-    let new = Entry::load(&name, &bundle, config)?;
+    let new = LoadedTenant::load(&name, &bundle, config)?;
     for position in config.home_pools(new.listed.pool.as_deref()) {
-        let policy = |entry: Option<&Entry>| {
-            config.pools[position].policy_for(entry.map(|entry| entry.listed.terms))
+        let policy = |entry: Option<&LoadedTenant>| {
+            config.pools[position].policy_for(entry.map(|entry| entry.listed.limits))
         };
         let placed = pools[position].tenant(&name, policy(old.as_ref().or(Some(&new))));
         drop(pools[position].renew(&placed, policy(Some(&new))));

@@ -10,12 +10,12 @@ use super::end::{Client, Departure, End};
 use super::exchange::Exchange;
 use super::http1::Http1End;
 use super::{client2, head_limits, reply};
-use crate::net::{self, BUFFER_SIZE, Channel, Timer, boxed};
+use crate::net::{self, BUFFER_SIZE, BufferedStream, Timer, boxed};
 use crate::proxy::call::Call;
 use crate::proxy::connection::Connection;
 use crate::proxy::reason::Reason;
 use crate::proxy::roster::Phase;
-use crate::state::{Answer, Wanted};
+use crate::state::{Loaded, OwnedKey};
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2";
 
@@ -43,7 +43,7 @@ enum Then {
 
 pub(in crate::proxy) fn serve(
     connection: Rc<Connection>,
-    channel: Channel,
+    channel: BufferedStream,
 ) -> impl Future<Output = ()> {
     let mut timer = Timer::new(connection.timeouts().head);
     let mut client = Http1Client {
@@ -83,9 +83,9 @@ impl Http1Client {
     fn poll_first_byte(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         let channel = &mut self.end.channel;
         loop {
-            let blank = channel.inbox.bytes().iter().take_while(|b| b"\r\n".contains(b)).count();
-            channel.inbox.consume(blank);
-            if !channel.inbox.is_empty() {
+            let blank = channel.read_buf.bytes().iter().take_while(|b| b"\r\n".contains(b)).count();
+            channel.read_buf.consume(blank);
+            if !channel.read_buf.is_empty() {
                 return Poll::Ready(true);
             }
             if !matches!(ready!(channel.poll_fill(cx)), Ok(1..)) {
@@ -103,7 +103,7 @@ impl Http1Client {
                 Ok(Some(Ok(exchange))) => break exchange,
                 Ok(Some(Err(wanted))) => {
                     self.connection.ticket.enter(Phase::Busy);
-                    fetched.push(Box::pin(self.connection.fleet().catalog.fetch(wanted)).await);
+                    fetched.push(Box::pin(self.connection.server().catalog.fetch(wanted)).await);
                     seen = 0;
                     continue;
                 }
@@ -135,10 +135,10 @@ impl Http1Client {
         &mut self,
         call: &'a Call,
         seen: usize,
-        fetched: &[Answer],
-    ) -> Result<Option<Result<Exchange<'a>, Wanted>>, Error> {
-        let limits = head_limits(&call.plan().config.limits);
-        let bytes = self.end.channel.inbox.bytes();
+        fetched: &[Loaded],
+    ) -> Result<Option<Result<Exchange<'a>, OwnedKey>>, Error> {
+        let limits = head_limits(&call.snapshot().config.limits);
+        let bytes = self.end.channel.read_buf.bytes();
         if !may_complete_head(bytes, seen) && bytes.len() < limits.size {
             return Ok(None);
         }
@@ -154,14 +154,14 @@ impl Http1Client {
         (self.version, self.wants_more) = (request.version, request.keeps_alive());
         self.keep_alive = self.wants_more;
         drop(request);
-        self.end.channel.inbox.consume(size);
+        self.end.channel.read_buf.consume(size);
         Ok(Some(Ok(exchange)))
     }
 
     /// The whole head shares one deadline, however it trickles in.
     async fn read_more_head(&mut self, timer: &mut Timer, seen: &mut usize) -> Option<bool> {
         let channel = &mut self.end.channel;
-        if std::mem::replace(seen, channel.inbox.len()) == 0 {
+        if std::mem::replace(seen, channel.read_buf.len()) == 0 {
             timer.set(self.connection.timeouts().head);
             self.connection.ticket.enter(Phase::Stalled(net::now()));
         }
@@ -170,13 +170,13 @@ impl Http1Client {
 
     fn opens_cleartext_http2(&self) -> bool {
         self.connection.certificate.is_none()
-            && self.end.channel.inbox.bytes().starts_with(HTTP2_PREFACE)
+            && self.end.channel.read_buf.bytes().starts_with(HTTP2_PREFACE)
     }
 
     async fn close(&mut self, timer: &mut Timer) {
         let (now, channel) = (net::now(), &mut self.end.channel);
         let limit = self.connection.timeouts().body;
-        let is_sending = !self.end.decoder.is_done() || !channel.inbox.is_empty();
+        let is_sending = !self.end.decoder.is_done() || !channel.read_buf.is_empty();
         self.connection.ticket.enter(if is_sending {
             Phase::Stalled(now)
         } else {
@@ -207,10 +207,10 @@ impl Client for Http1Client {
     }
 
     fn send_head(&mut self, response: &Response<'_>) -> Result<(), Error> {
-        let outbox = &mut self.end.channel.outbox;
+        let write_buf = &mut self.end.channel.write_buf;
         if response.is_interim() {
             if self.version != Version::Http10 {
-                response.write(outbox.tail(), self.version, true, None);
+                response.write(write_buf.tail(), self.version, true, None);
             }
             return Ok(());
         }
@@ -219,21 +219,25 @@ impl Client for Http1Client {
             && self.end.decoder.is_done()
             && !response.switches_protocols()
             && !self.connection.must_close();
-        self.before_head = outbox.len();
+        self.before_head = write_buf.len();
         let date = reply::date_for(response);
-        (self.end.encoder, self.keep_alive) =
-            response.write(outbox.tail(), self.version, keep_alive, date.as_ref().map(|d| &d[..]));
+        (self.end.encoder, self.keep_alive) = response.write(
+            write_buf.tail(),
+            self.version,
+            keep_alive,
+            date.as_ref().map(|d| &d[..]),
+        );
         Ok(())
     }
 
     fn retract(&mut self) {
-        self.end.channel.outbox.truncate(self.before_head);
+        self.end.channel.write_buf.truncate(self.before_head);
     }
 
     fn poll_departure(&mut self, cx: &mut Context<'_>) -> Poll<Departure> {
         let channel = &mut self.end.channel;
         // What it reads meanwhile is the next request, sent ahead.
-        while self.end.decoder.is_done() && channel.inbox.len() < BUFFER_SIZE {
+        while self.end.decoder.is_done() && channel.read_buf.len() < BUFFER_SIZE {
             match ready!(channel.poll_fill(cx)) {
                 Ok(0) => return Poll::Ready(Departure::HalfClosed),
                 Ok(_) => {}

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::NewStream;
 use super::http2::STREAM_WINDOW;
-use crate::net::{self, BUFFER_SIZE, Channel, Timer};
+use crate::net::{self, BUFFER_SIZE, BufferedStream, Timer};
 use crate::proxy::connection::Connection;
 use crate::proxy::roster::Phase;
 
@@ -37,7 +37,7 @@ struct Session {
 
 pub(in crate::proxy) async fn serve(
     connection: Rc<Connection>,
-    channel: &mut Channel,
+    channel: &mut BufferedStream,
     mut timer: Timer,
 ) {
     let resets = Cell::new((net::now(), 0));
@@ -49,9 +49,9 @@ pub(in crate::proxy) async fn serve(
     channel.linger(&mut timer, LINGER_SILENCE, session.connection.timeouts().body).await;
 }
 
-async fn exchange_frames(session: &Rc<Session>, channel: &mut Channel, timer: &mut Timer) {
+async fn exchange_frames(session: &Rc<Session>, channel: &mut BufferedStream, timer: &mut Timer) {
     let connection = &session.connection;
-    let (limits, timeouts) = (connection.site().plan.config.limits, connection.timeouts());
+    let (limits, timeouts) = (connection.site().snapshot.config.limits, connection.timeouts());
     // A proxy in front mixes tenants on one connection, and none of them may stall another.
     let windows =
         if connection.trusted.get() { limits.http2_streams.0 } else { WINDOWS_PER_CLIENT };
@@ -76,7 +76,7 @@ async fn exchange_frames(session: &Rc<Session>, channel: &mut Channel, timer: &m
             let is_resetting = !is_cut_off && session.resets.get().1 > limits.http2_resets.get();
             if is_resetting {
                 is_cut_off = true;
-                connection.fleet().metrics.count_error("http2_resets");
+                connection.server().metrics.count_error("http2_resets");
             }
             // A proxy's other streams are other tenants', and are allowed to finish.
             if is_resetting && !connection.trusted.get() {

@@ -6,7 +6,7 @@ use http::HeaderMap;
 use iris_wire::http::{Error, Response};
 
 use super::http1::Http1End;
-use crate::net::Channel;
+use crate::net::BufferedStream;
 use crate::proxy::reason::Reason;
 
 pub(super) enum Piece<'a> {
@@ -53,7 +53,7 @@ pub(super) trait End {
     fn as_http1(&mut self) -> Option<&mut Http1End>;
 
     /// The connection, if this exchange has it all to itself.
-    fn channel(&mut self) -> Option<&mut Channel> {
+    fn channel(&mut self) -> Option<&mut BufferedStream> {
         self.as_http1().map(|end| &mut end.channel)
     }
 }

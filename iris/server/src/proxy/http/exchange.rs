@@ -16,7 +16,7 @@ use crate::proxy::call::{Call, Halt, Who};
 use crate::proxy::reason::Reason;
 use crate::proxy::record::{Record, RequestLine};
 use crate::proxy::{identify, rules};
-use crate::state::{Answer, Seat, Wanted};
+use crate::state::{ConnectionPermit, Loaded, OwnedKey};
 
 pub(super) struct Exchange<'a> {
     call: &'a Call,
@@ -25,7 +25,7 @@ pub(super) struct Exchange<'a> {
     is_head: bool,
     /// Where a redirect leads.
     location: Option<Box<str>>,
-    seat: Option<Seat>,
+    permit: Option<ConnectionPermit>,
 }
 
 impl<'a> Exchange<'a> {
@@ -34,8 +34,8 @@ impl<'a> Exchange<'a> {
     pub(super) fn new(
         call: &'a Call,
         request: &Request<'_>,
-        fetched: &[Answer],
-    ) -> Result<Self, Wanted> {
+        fetched: &[Loaded],
+    ) -> Result<Self, OwnedKey> {
         let host = request.host.as_ref().or(call.server_name.as_deref());
         let identity = match identify::request(call, request, host, fetched) {
             Ok(identity) => Ok(identity),
@@ -51,7 +51,7 @@ impl<'a> Exchange<'a> {
             .then(|| request.given_id())
             .flatten()
             .unwrap_or(own_id.as_flattened());
-        if call.plan().config.log.access.is_some() {
+        if call.snapshot().config.log.access.is_some() {
             exchange.record.request = Some(Box::new(RequestLine {
                 id: String::from_utf8_lossy(id).into(),
                 method: request.method.into(),
@@ -69,15 +69,15 @@ impl<'a> Exchange<'a> {
             Version::Http11 => "HTTP/1.1",
             Version::Http2 => "HTTP/2",
         });
-        Self { call, record, request: Err(reason), is_head: false, location: None, seat: None }
+        Self { call, record, request: Err(reason), is_head: false, location: None, permit: None }
     }
 
     pub(super) async fn run(&mut self, client: &mut dyn Client, timer: &mut Timer) {
         let forwarded = self.forward(client, timer).await;
         let outcome = self.deliver(forwarded, client, timer).await;
         self.record.report(self.call, outcome);
-        if let Some(seat) = self.seat.take() {
-            self.call.seat.set(Some(seat));
+        if let Some(permit) = self.permit.take() {
+            self.call.permit.set(Some(permit));
         }
     }
 
@@ -88,10 +88,10 @@ impl<'a> Exchange<'a> {
         host: Option<&Host>,
         request_id: &[u8],
     ) -> Result<Outbound, Reason> {
-        let (call, config) = (self.call, &self.call.plan().config);
+        let (call, config) = (self.call, &self.call.snapshot().config);
         let tenant = call.place(identity, &mut self.record)?;
-        self.seat = call.seat.take().or_else(|| call.local().seat());
-        call.admit(self.seat.as_mut(), &tenant)?;
+        self.permit = call.permit.take().or_else(|| call.local().permit());
+        call.admit(self.permit.as_mut(), &tenant)?;
         let size_watch = rules::screen_request(call, identity, request, &mut self.record)?;
 
         if let Some(port) = call.listener().redirect_to_https {
@@ -134,14 +134,14 @@ impl<'a> Exchange<'a> {
     }
 
     async fn forward(&mut self, client: &mut dyn Client, timer: &mut Timer) -> Result<(), Reason> {
-        let Self { call, record, seat, .. } = self;
+        let Self { call, record, permit, .. } = self;
         let request = self.request.as_mut().map_err(|reason| *reason)?;
         let tenant = record.tenant.clone().ok_or(Reason::UnknownHost)?;
         if !request.is_whole {
             buffer_body(call, request, client, timer).await?;
             request.size_watch.count(request.body.len(), call, record)?;
         }
-        Forward { call, client, request, record, timer, seat: seat.as_ref() }.run(tenant).await
+        Forward { call, client, request, record, timer, permit: permit.as_ref() }.run(tenant).await
     }
 
     /// Sends what is left of the response, or the router's own in its place. It holds no slot.
@@ -169,7 +169,7 @@ impl<'a> Exchange<'a> {
                 return Poll::Ready(flushed.map_err(|_| Reason::ClientLeft));
             }
             if std::mem::take(&mut moved) {
-                timer.set(self.call.plan().config.timeouts.body);
+                timer.set(self.call.snapshot().config.timeouts.body);
                 client.set_stalled(true);
             }
             timer.poll(cx).map(|()| Err(Reason::ClientTimeout))
@@ -190,7 +190,7 @@ async fn buffer_body(
     client: &mut dyn Client,
     timer: &mut Timer,
 ) -> Result<(), Reason> {
-    let config = &call.plan().config;
+    let config = &call.snapshot().config;
     let limit = config.limits.body_buffer;
     if limit == 0 || matches!(request.framing, Framing::Sized(size) if size > limit as u64) {
         return Ok(());

@@ -21,7 +21,7 @@ use crate::proxy::reason::Reason;
 use crate::proxy::record::Record;
 use crate::proxy::relay::relay;
 use crate::proxy::trip::Trip;
-use crate::state::{Opener, Seat, Security, Tenant};
+use crate::state::{ConnectionPermit, Opener, Security, Tenant};
 
 /// Well beyond the first window of a new connection.
 const LARGE_RESPONSE: u64 = 256 * 1024;
@@ -32,7 +32,7 @@ pub(super) struct Forward<'a> {
     pub(super) request: &'a mut Outbound,
     pub(super) record: &'a mut Record,
     pub(super) timer: &'a mut Timer,
-    pub(super) seat: Option<&'a Seat>,
+    pub(super) permit: Option<&'a ConnectionPermit>,
 }
 
 /// How an attempt failed.
@@ -40,7 +40,7 @@ enum Setback {
     /// The worker's connection failed, which another attempt may mend.
     Transport(Failure, Reason),
     /// The trip has moved to another worker already.
-    Rescued,
+    Hedged,
     /// The client failed before the worker answered.
     Orphaned(Reason, Link, Progress),
     Final(Reason),
@@ -55,14 +55,15 @@ impl<'a> Forward<'a> {
             match self.attempt(&mut trip).await {
                 Ok(()) => return Ok(()),
                 Err(Setback::Final(reason)) => return Err(reason),
-                Err(Setback::Rescued) => {}
+                Err(Setback::Hedged) => {}
                 Err(Setback::Transport(failure, reason)) => {
                     let gone = &mut |cx: &mut Context<'_>| has_left(self.client, cx);
                     trip = Box::pin(trip.retry((failure, reason), self.record, gone)).await?;
                 }
                 Err(Setback::Orphaned(reason, link, state)) => {
-                    let (pool, seat) = (trip.pool_position(), self.seat.map(Seat::twin));
-                    self.abandon(pool, trip.lease.detach(), link, &state, seat);
+                    let (pool, permit) =
+                        (trip.pool_position(), self.permit.map(ConnectionPermit::force_clone));
+                    self.abandon(pool, trip.lease.detach(), link, &state, permit);
                     return Err(reason);
                 }
             }
@@ -103,9 +104,9 @@ impl<'a> Forward<'a> {
                     return Err(Setback::Orphaned(reason, link, state));
                 }
                 Broken::Client(reason) => return Err(Setback::Final(reason)),
-                Broken::Rescued(lease) => {
+                Broken::Hedged(lease) => {
                     self.abandon(pool, *lease, link, &state, None);
-                    return Err(Setback::Rescued);
+                    return Err(Setback::Hedged);
                 }
                 Broken::Timeout(reason) => return Err(give_up_on(trip, reason)),
                 Broken::Worker(Fault::Invalid(_)) => {
@@ -119,7 +120,7 @@ impl<'a> Forward<'a> {
             // it was one, the fresh connection will show it.
             let was_silent = state.answer.is_none() && state.interim_heads == 0;
             if !(is_reused && was_silent && failure != Failure::Final) {
-                trip.doubt_worker();
+                trip.request_probe();
                 return Err(Setback::Transport(so_far.unwrap_or(failure), Reason::WorkerClosed));
             }
         }
@@ -196,7 +197,7 @@ impl<'a> Forward<'a> {
         lease: Detached,
         mut link: Link,
         state: &Progress,
-        seat: Option<Seat>,
+        permit: Option<ConnectionPermit>,
     ) {
         let (was_sent_whole, is_http2) =
             (state.upload == Upload::Done, link.end().channel().is_none());
@@ -204,13 +205,13 @@ impl<'a> Forward<'a> {
             true => Ending::Cancel(state.overdue_after),
             false => Ending::Await { link, was_sent_whole },
         };
-        let orphan = Orphan { pool, lease, ending, seat };
-        orphan.wait_out(self.call.local().fleet.clone(), self.call.plan().clone());
+        let orphan = Orphan { pool, lease, ending, permit };
+        orphan.wait_out(self.call.local().server.clone(), self.call.snapshot().clone());
     }
 }
 
 fn give_up_on(trip: &Trip<'_>, reason: Reason) -> Setback {
-    trip.doubt_worker();
+    trip.request_probe();
     Setback::Final(reason)
 }
 
@@ -223,10 +224,10 @@ fn has_left(client: &mut dyn Client, cx: &mut Context<'_>) -> Poll<()> {
 
 async fn connect(trip: &Trip<'_>) -> Result<Link, (Failure, Reason)> {
     let local = trip.call.local();
-    local.idle_links.make_room(&local.fleet, trip.pool, trip.lease.worker()).await;
+    local.idle_links.make_room(&local.server, trip.pool, trip.lease.worker()).await;
 
     let channel = trip.dial(Security::OfPool, Opener::Router).await?;
-    let limits = head_limits(&trip.call.plan().config.limits);
+    let limits = head_limits(&trip.call.snapshot().config.limits);
     let link = Link::new(channel, trip.endpoint(), trip.pool.config.protocol, limits).await;
     link.map_err(|_| (Failure::Unsent, Reason::ConnectFailed))
 }

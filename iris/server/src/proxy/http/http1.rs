@@ -6,16 +6,16 @@ use http::HeaderMap;
 use iris_wire::http::{Decoder, Encoder, Event, Framing};
 
 use super::end::{End, Fault, Piece};
-use crate::net::Channel;
+use crate::net::BufferedStream;
 
 pub(super) struct Http1End {
-    pub(super) channel: Channel,
+    pub(super) channel: BufferedStream,
     pub(super) decoder: Decoder,
     pub(super) encoder: Encoder,
 }
 
 impl Http1End {
-    pub(super) fn new(channel: Channel) -> Self {
+    pub(super) fn new(channel: BufferedStream) -> Self {
         Self { channel, decoder: Decoder::new(Framing::Empty), encoder: Encoder::NO_BODY }
     }
 }
@@ -23,11 +23,11 @@ impl Http1End {
 impl End for Http1End {
     fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece<'_>, Fault>> {
         loop {
-            let (event, used) = self.decoder.decode(self.channel.inbox.bytes())?;
+            let (event, used) = self.decoder.decode(self.channel.read_buf.bytes())?;
             if let Event::Data(range) = event {
-                return Poll::Ready(Ok(Piece::Data(self.channel.inbox.take(used, range))));
+                return Poll::Ready(Ok(Piece::Data(self.channel.read_buf.take(used, range))));
             }
-            self.channel.inbox.consume(used);
+            self.channel.read_buf.consume(used);
             if let Event::End(trailers) = event {
                 return Poll::Ready(Ok(Piece::End(trailers.map(|trailers| *trailers))));
             }
@@ -39,11 +39,11 @@ impl End for Http1End {
     }
 
     fn send_data(&mut self, data: &[u8]) {
-        self.encoder.data(self.channel.outbox.tail(), data);
+        self.encoder.data(self.channel.write_buf.tail(), data);
     }
 
     fn send_end(&mut self, trailers: Option<HeaderMap>) {
-        self.encoder.end(self.channel.outbox.tail(), trailers.as_ref());
+        self.encoder.end(self.channel.write_buf.tail(), trailers.as_ref());
     }
 
     fn queued(&self) -> usize {

@@ -15,7 +15,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 use super::link::Link;
 use super::reuse::Owner;
 use crate::net;
-use crate::state::{Endpoint, Eviction, Fleet, Pool};
+use crate::state::{Endpoint, Eviction, Pool, ServerState};
 
 const SWEEP: Duration = Duration::from_millis(250);
 
@@ -80,7 +80,14 @@ impl IdleLinks {
         was_reused || self.misses.get() <= MAX_MISSES || rng.u32(..KEPT_ONE_IN) == 0
     }
 
-    pub(super) fn put(&self, fleet: &Fleet, pool: &Pool, worker: usize, owner: Owner, link: Link) {
+    pub(super) fn put(
+        &self,
+        server: &ServerState,
+        pool: &Pool,
+        worker: usize,
+        owner: Owner,
+        link: Link,
+    ) {
         let endpoint = &pool.endpoints[worker];
         let mut queues = self.queues.borrow_mut();
         let queue = queues.entry(endpoint.serial).or_insert_with(|| Queue::new(endpoint));
@@ -91,14 +98,14 @@ impl IdleLinks {
 
         let capacity = pool.routing.workers()[worker].capacity();
         let max_idle = capacity.unwrap_or(DEFAULT_MAX_IDLE).min(MAX_IDLE);
-        if idle > max_idle || self.count.get() > fleet.seats.idle_connections_per_thread() {
+        if idle > max_idle || self.count.get() > server.permits.idle_connections_per_thread() {
             self.close_at(queue, 0);
         }
     }
 
     /// Call it before opening a connection, with a slot of the worker in hand. Some servers spend a
     /// slot on an idle connection, so idle and busy ones together must fit its capacity.
-    pub(super) async fn make_room(&self, fleet: &Fleet, pool: &Pool, worker: usize) {
+    pub(super) async fn make_room(&self, server: &ServerState, pool: &Pool, worker: usize) {
         let endpoint = &pool.endpoints[worker];
         let worker = &pool.routing.workers()[worker];
         let Some(capacity) = worker.capacity() else { return };
@@ -109,7 +116,7 @@ impl IdleLinks {
 
         let (done, closed) = oneshot::channel();
         let eviction = Eviction { endpoint: endpoint.serial, done: Mutex::new(Some(done)).into() };
-        if fleet.evictions.send(eviction).is_ok() {
+        if server.evictions.send(eviction).is_ok() {
             // If no thread has a link any more, the last to look drops the sender.
             let _ = timeout(EVICTION_WAIT, closed).await;
         }
@@ -130,8 +137,8 @@ impl IdleLinks {
     }
 
     /// Closes links as they expire, or as other threads need their room. Never returns.
-    pub(in crate::proxy) async fn maintain(&self, fleet: &Fleet) {
-        let mut evictions = fleet.evictions.subscribe();
+    pub(in crate::proxy) async fn maintain(&self, server: &ServerState) {
+        let mut evictions = server.evictions.subscribe();
         let mut sweeps = interval(SWEEP);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {

@@ -21,7 +21,7 @@ use super::end::{End, Fault};
 use super::http1::Http1End;
 use super::http2::{Http2End, STREAM_WINDOW};
 use super::outbound::Outbound;
-use crate::net::{BUFFER_SIZE, Channel};
+use crate::net::{BUFFER_SIZE, BufferedStream};
 use crate::state::Endpoint;
 use crate::sys;
 
@@ -58,7 +58,7 @@ impl Drop for Http2Link {
 
 impl Link {
     pub(super) async fn new(
-        channel: Channel,
+        channel: BufferedStream,
         endpoint: &Endpoint,
         protocol: WorkerProtocol,
         limits: HeadLimits,
@@ -114,9 +114,9 @@ impl Link {
     pub(super) fn start(&mut self, request: &Outbound) -> Result<(), Fault> {
         match self {
             Self::Http1(link) => {
-                let outbox = link.end.channel.outbox.tail();
-                outbox.extend_from_slice(&request.head);
-                link.end.encoder = Encoder::finish_head(outbox, request.framing);
+                let write_buf = link.end.channel.write_buf.tail();
+                write_buf.extend_from_slice(&request.head);
+                link.end.encoder = Encoder::finish_head(write_buf, request.framing);
                 link.has_sent_body = !request.framing.is_empty();
             }
             Self::Http2(link) => {
@@ -179,8 +179,8 @@ impl Link {
     pub(super) fn reset(&mut self) -> bool {
         match self {
             Self::Http1(link) => {
-                link.end.channel.inbox.rest();
-                link.end.channel.inbox.is_empty()
+                link.end.channel.read_buf.rest();
+                link.end.channel.read_buf.is_empty()
             }
             Self::Http2(link) => {
                 (link.end, link.response) = (Http2End::default(), None);
@@ -222,7 +222,7 @@ impl Http1Link {
     ) -> Poll<Result<T, Fault>> {
         let channel = &mut self.end.channel;
         loop {
-            let bytes = channel.inbox.bytes();
+            let bytes = channel.read_buf.bytes();
             let is_new = bytes.len() > self.seen;
             if is_new && (may_complete_head(bytes, self.seen) || bytes.len() >= limits.size) {
                 let mut slots = field_slots();
@@ -231,7 +231,7 @@ impl Http1Link {
                     (self.end.decoder, self.seen) = (Decoder::new(response.framing), 0);
                     let seen = look(&response);
                     drop(response);
-                    channel.inbox.consume(size);
+                    channel.read_buf.consume(size);
                     return Poll::Ready(Ok(seen?));
                 }
             }

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use super::head_limits;
 use super::link::Link;
-use crate::state::{Fleet, Plan, Seat};
+use crate::state::{ConnectionPermit, ServerState, Snapshot};
 
 /// How long a cancelled request keeps its slot if there is no telling how long it would take.
 const UNKNOWN_WORK: Duration = Duration::from_secs(1);
@@ -21,7 +21,7 @@ pub(super) struct Orphan {
     pub(super) lease: Detached,
     pub(super) ending: Ending,
     /// If its client has gone: leaving must not make room for more.
-    pub(super) seat: Option<Seat>,
+    pub(super) permit: Option<ConnectionPermit>,
 }
 
 pub(super) enum Ending {
@@ -35,21 +35,22 @@ pub(super) enum Ending {
 
 impl Orphan {
     /// Runs in a task of its own.
-    pub(super) fn wait_out(self, fleet: Arc<Fleet>, plan: Arc<Plan>) {
+    pub(super) fn wait_out(self, server: Arc<ServerState>, snapshot: Arc<Snapshot>) {
         tokio::task::spawn_local(async move {
-            let (pool, _seat) = (&plan.pools[self.pool], self.seat);
+            let (pool, _permit) = (&snapshot.pools[self.pool], self.permit);
             let (mut lease, limit) =
                 (pool.routing.attach(self.lease), pool.config.timeouts.response);
             match self.ending {
                 Ending::Await { link, was_sent_whole } => {
-                    let answer = timeout(limit, await_answer(link, was_sent_whole, &plan)).await;
+                    let answer =
+                        timeout(limit, await_answer(link, was_sent_whole, &snapshot)).await;
                     if let Ok(Some(status)) = answer {
-                        lease.answered(fleet.now(), !status.is_server_error());
+                        lease.answered(server.now(), !status.is_server_error());
                     }
-                    lease.finished(fleet.now());
+                    lease.finished(server.now());
                 }
                 Ending::Cancel(hold) => {
-                    lease.finished(fleet.now());
+                    lease.finished(server.now());
                     sleep(hold.unwrap_or(UNKNOWN_WORK).min(limit)).await;
                 }
             }
@@ -57,8 +58,12 @@ impl Orphan {
     }
 }
 
-async fn await_answer(mut link: Link, was_sent_whole: bool, plan: &Plan) -> Option<StatusCode> {
-    let limits = head_limits(&plan.config.limits);
+async fn await_answer(
+    mut link: Link,
+    was_sent_whole: bool,
+    snapshot: &Snapshot,
+) -> Option<StatusCode> {
+    let limits = head_limits(&snapshot.config.limits);
     (was_sent_whole || link.cut_request_short().await).then_some(())?;
     loop {
         let look = |head: &Response<'_>| Ok((!head.is_interim()).then_some(head.status));

@@ -41,13 +41,13 @@ pub(super) enum Broken {
     Worker(Fault),
     Timeout(Reason),
     /// It was overdue, and the trip has moved on. This is the old lease.
-    Rescued(Box<Detached>),
+    Hedged(Box<Detached>),
 }
 
 /// What to do when a wait runs out.
 enum Expiry {
     StopHolding,
-    TryRescue,
+    TryHedge,
     Fail(Broken),
 }
 
@@ -83,7 +83,7 @@ impl<'trip> Pump<'_, 'trip> {
     }
 
     fn config(&self) -> &'trip Config {
-        &self.trip.call.plan().config
+        &self.trip.call.snapshot().config
     }
 
     /// Whether there may be more to do at once.
@@ -194,8 +194,8 @@ impl<'trip> Pump<'_, 'trip> {
             if response.status != StatusCode::CONTINUE {
                 client.send_head(response)?;
             }
-            let &Response { status, keeps_alive, framing, is_event_stream, utilization, .. } =
-                response;
+            let &Response { status, keeps_alive, framing, is_event_stream, .. } = response;
+            let utilization = response.utilization();
             let answer = Answer { status, keeps_alive, framing, is_event_stream, utilization };
             Ok((!response.is_interim()).then_some(answer))
         };
@@ -247,9 +247,9 @@ impl<'trip> Pump<'_, 'trip> {
         match expiry {
             Expiry::Fail(broken) => return Poll::Ready(Err(broken)),
             Expiry::StopHolding => self.state.holding = false,
-            Expiry::TryRescue => {
-                if let Some(abandoned) = self.trip.rescue(self.record) {
-                    return Poll::Ready(Err(Broken::Rescued(Box::new(abandoned))));
+            Expiry::TryHedge => {
+                if let Some(abandoned) = self.trip.hedge(self.record) {
+                    return Poll::Ready(Err(Broken::Hedged(Box::new(abandoned))));
                 }
                 self.state.waited += wait;
                 self.state.patience = Some(self.state.waited / 4);
@@ -276,7 +276,7 @@ impl<'trip> Pump<'_, 'trip> {
         } else if state.client_blocked || awaits_body {
             (self.config().timeouts.body, Broken::Client(Reason::ClientTimeout))
         } else if let Some(patience) = state.patience.filter(|&patience| patience < left) {
-            return (patience, Expiry::TryRescue);
+            return (patience, Expiry::TryHedge);
         } else {
             (left, Broken::Timeout(Reason::WorkerTimeout))
         };

@@ -109,7 +109,7 @@ impl<'a> Reuse<'a> {
             link.make_private();
         }
         let owner = if link.is_private() { self.claim(worker, request) } else { self.shared };
-        self.idle().put(self.call.fleet(), self.pool, worker, owner, link);
+        self.idle().put(self.call.server(), self.pool, worker, owner, link);
     }
 
     fn claim(&self, worker: usize, request: &Outbound) -> Owner {

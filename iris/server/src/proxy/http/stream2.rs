@@ -46,7 +46,7 @@ async fn serve_each(crew: Rc<Crew<NewStream>>, tray: Rc<Tray<NewStream>>, mut ti
         let (mut fetched, mut call) = (Vec::new(), None);
         let mut exchange = loop {
             let call = &*call.insert(Call::begin(client.open.connection()));
-            let limits = head_limits(&call.plan().config.limits);
+            let limits = head_limits(&call.snapshot().config.limits);
             let begun =
                 match Request::from_http2(&head, &fields_of(&head.headers), has_body, limits) {
                     Ok(request) => Exchange::new(call, &request, &fetched),
@@ -56,7 +56,7 @@ async fn serve_each(crew: Rc<Crew<NewStream>>, tray: Rc<Tray<NewStream>>, mut ti
                 };
             match begun {
                 Ok(exchange) => break exchange,
-                Err(wanted) => fetched.push(Box::pin(call.fleet().catalog.fetch(wanted)).await),
+                Err(wanted) => fetched.push(Box::pin(call.server().catalog.fetch(wanted)).await),
             }
         };
         drop(head);

@@ -18,14 +18,14 @@ const BITS_PER_KEY: usize = 12;
 const HASHES: u32 = 4;
 const MIN_KEYS: usize = 1 << 16;
 
-pub(super) struct Filter {
+pub(super) struct KeyFilter {
     bits: AtomicBloomFilter,
     hasher: RandomState,
     room: usize,
     added: AtomicUsize,
 }
 
-impl Filter {
+impl KeyFilter {
     fn new(room: usize) -> Self {
         let bits = AtomicBloomFilter::with_num_bits(room * BITS_PER_KEY).hashes(HASHES);
         Self { bits, hasher: RandomState::default(), room, added: 0.into() }
@@ -43,27 +43,27 @@ impl Filter {
 
 impl Catalog {
     /// Whether the filter is missing, or too full to stop much.
-    pub fn needs_survey(&self) -> bool {
+    pub fn needs_scan(&self) -> bool {
         self.filter.load().as_ref().is_none_or(|filter| filter.added.load(Relaxed) > filter.room)
     }
 
     /// Checks every entry of the store, and makes a new filter. Only one may run at a time.
-    pub fn survey(&self) -> db::Result<()> {
+    pub fn scan(&self) -> db::Result<()> {
         let tenants = self.view().head()?.tenants as usize;
         // A name and a host or two for each tenant, unless the last filter has shown that they have more.
         let known = self.filter.load().as_ref().map_or(0, |filter| filter.added.load(Relaxed));
-        let room = if self.needs_survey() { known * 2 } else { known };
-        let filter = Arc::new(Filter::new(room.max(tenants * 3).max(MIN_KEYS)));
+        let room = if self.needs_scan() { known * 2 } else { known };
+        let filter = Arc::new(KeyFilter::new(room.max(tenants * 3).max(MIN_KEYS)));
         let view = {
             let basis = &mut *self.basis.lock();
             basis.next_filter = Some(filter.clone());
             basis.view.clone()
         };
-        let surveyed = view.survey(|key| filter.add(key));
+        let scanned = view.scan_keys(|key| filter.add(key));
         let basis = &mut *self.basis.lock();
-        if let (Some(filter), Ok(())) = (basis.next_filter.take(), &surveyed) {
+        if let (Some(filter), Ok(())) = (basis.next_filter.take(), &scanned) {
             self.filter.store(Some(filter));
         }
-        surveyed
+        scanned
     }
 }

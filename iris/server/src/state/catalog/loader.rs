@@ -8,10 +8,10 @@ use iris_config::{Config, Index, Key};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
-use super::{Answer, Catalog, Entry, Found, Miss, Wanted};
+use super::{Catalog, Loaded, LoadedTenant, LookupResult, Miss, OwnedKey};
 use crate::store::db::{self, Record, View};
 use crate::sys;
-use crate::telemetry::Throttle;
+use crate::telemetry::LogRateLimit;
 
 /// Two, so that one tenant which is slow to load holds up nobody.
 const LOADERS: usize = 2;
@@ -19,17 +19,17 @@ const LOADERS: usize = 2;
 const MAX_WAITING: usize = 8192;
 
 #[derive(Default)]
-pub(super) struct Queue(Arc<(Mutex<Waiting>, Condvar)>);
+pub(super) struct LoadQueue(Arc<(Mutex<Waiting>, Condvar)>);
 
 #[derive(Default)]
 struct Waiting {
-    order: VecDeque<Wanted>,
+    order: VecDeque<OwnedKey>,
     /// A key stays here while it is loaded, so that it is loaded once.
-    callers: HashMap<Wanted, Vec<oneshot::Sender<Found>>>,
+    callers: HashMap<OwnedKey, Vec<oneshot::Sender<LookupResult>>>,
     is_closed: bool,
 }
 
-impl Drop for Queue {
+impl Drop for LoadQueue {
     fn drop(&mut self) {
         self.0.0.lock().is_closed = true;
         self.0.1.notify_all();
@@ -40,10 +40,10 @@ impl Drop for Queue {
 pub struct Direct<'a>(pub &'a Catalog);
 
 impl Index for Direct<'_> {
-    type Tenant = Arc<Entry>;
+    type Tenant = Arc<LoadedTenant>;
     type Miss = Miss;
 
-    fn find(&self, key: Key<'_>) -> Found {
+    fn find(&self, key: Key<'_>) -> LookupResult {
         self.0.load(key)
     }
 }
@@ -57,7 +57,7 @@ impl Catalog {
         Ok(())
     }
 
-    pub async fn fetch(&self, wanted: Wanted) -> Answer {
+    pub async fn fetch(&self, wanted: OwnedKey) -> Loaded {
         let (sender, answer) = oneshot::channel();
         {
             let Waiting { order, callers, .. } = &mut *self.queue.0.0.lock();
@@ -71,7 +71,7 @@ impl Catalog {
                 drop(sender);
             }
         }
-        Answer(wanted, answer.await.unwrap_or(Err(Miss::Busy)))
+        Loaded(wanted, answer.await.unwrap_or(Err(Miss::Busy)))
     }
 
     /// Loads a tenant, under its name and its first few hosts.
@@ -87,7 +87,7 @@ impl Catalog {
         }
     }
 
-    fn load(&self, key: Key<'_>) -> Found {
+    fn load(&self, key: Key<'_>) -> LookupResult {
         let mut built = None;
         loop {
             if let Some(known) = self.recall(key) {
@@ -104,8 +104,8 @@ impl Catalog {
             built = record.map(build).transpose()?;
             let basis = self.basis.lock();
             if Arc::ptr_eq(&basis.view, &view) {
-                let (shelf, text) = self.shelf(key);
-                shelf.insert(text.into(), built.clone());
+                let (cache, text) = self.cache(key);
+                cache.insert(text.into(), built.clone());
                 // Its other hosts will find it here.
                 if let (Key::Host(_), Some(entry)) = (key, &built) {
                     self.names.insert(entry.listed.name.as_str().into(), built.clone());
@@ -120,9 +120,9 @@ impl Catalog {
         name: &str,
         record: &Record,
         config: &Config,
-        earlier: Option<Arc<Entry>>,
-    ) -> Result<Arc<Entry>, Miss> {
-        static FAILED: Throttle = Throttle::new();
+        earlier: Option<Arc<LoadedTenant>>,
+    ) -> Result<Arc<LoadedTenant>, Miss> {
+        static FAILED: LogRateLimit = LogRateLimit::new();
         let digest = record.config.digest();
         let mut known = earlier.into_iter().chain(self.names.peek(name).flatten());
         if let Some(entry) = known.find(|entry| entry.digest == digest && entry.listed.name == name)
@@ -130,7 +130,7 @@ impl Catalog {
             return Ok(entry);
         }
         self.loads.inc();
-        Entry::load(name, &record.config, config).map(Arc::new).map_err(|invalid| {
+        LoadedTenant::load(name, &record.config, config).map(Arc::new).map_err(|invalid| {
             if FAILED.allows() {
                 tracing::error!(tenant = name, error = %invalid, "a stored tenant does not load");
             }
@@ -139,7 +139,7 @@ impl Catalog {
     }
 
     fn note(&self, error: &db::Error) -> Miss {
-        static FAILED: Throttle = Throttle::new();
+        static FAILED: LogRateLimit = LogRateLimit::new();
         match error {
             db::Error::Damaged(damage) => self.report_damage(damage.clone()),
             _ if FAILED.allows() => tracing::error!(%error, "cannot load a tenant"),

@@ -6,8 +6,8 @@ mod loader;
 use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
-use filter::Filter;
-use iris_config::{Bundle, Config, Index, Invalid, Key, Listed};
+use filter::KeyFilter;
+use iris_config::{Bundle, Config, Index, Invalid, Key, TenantConfig};
 pub use loader::Direct;
 use parking_lot::Mutex;
 use prometheus::IntCounter;
@@ -26,18 +26,18 @@ const REGEX_WEIGHT: usize = 16 * 1024;
 
 /// A tenant, ready to serve.
 #[repr(C)]
-pub struct Entry {
+pub struct LoadedTenant {
     /// First, to share a cache line with the count of references.
     pub(super) shortcut: Shortcut,
-    pub listed: Listed,
+    pub listed: TenantConfig,
     pub certificate: Option<Certificate>,
     digest: u64,
     weight: usize,
 }
 
-impl Entry {
+impl LoadedTenant {
     pub fn load(name: &str, bundle: &Bundle, config: &Config) -> Result<Self, Invalid> {
-        let mut listed = Listed::from_bundle(name, bundle, config)?;
+        let mut listed = TenantConfig::from_bundle(name, bundle, config)?;
         let certificate =
             listed.certificate.take().map(|pair| Certificate::load(&pair)).transpose()?;
         let regexes = listed
@@ -53,20 +53,20 @@ impl Entry {
     }
 }
 
-impl AsRef<Listed> for Entry {
-    fn as_ref(&self) -> &Listed {
+impl AsRef<TenantConfig> for LoadedTenant {
+    fn as_ref(&self) -> &TenantConfig {
         &self.listed
     }
 }
 
 /// A key whose answer is not at hand.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Wanted {
+pub enum OwnedKey {
     Name(Box<str>),
     Host(Box<str>),
 }
 
-impl Wanted {
+impl OwnedKey {
     fn of(key: Key<'_>) -> Self {
         match key {
             Key::Name(name) => Self::Name(name.into()),
@@ -85,38 +85,38 @@ impl Wanted {
 #[derive(Clone)]
 pub enum Miss {
     /// [`Catalog::fetch`] it, and ask again.
-    Cold(Wanted),
+    Cold(OwnedKey),
     /// Too many others wait to be loaded.
     Busy,
     /// Its record is damaged, or does not load.
     Unavailable,
 }
 
-type Found = Result<Option<Arc<Entry>>, Miss>;
+type LookupResult = Result<Option<Arc<LoadedTenant>>, Miss>;
 
 /// A request keeps what was fetched for it, since the cache need not.
-pub struct Answer(Wanted, Found);
+pub struct Loaded(OwnedKey, LookupResult);
 
 #[derive(Clone)]
-struct Scales;
+struct Weigher;
 
-impl Weighter<Box<str>, Option<Arc<Entry>>> for Scales {
-    fn weight(&self, key: &Box<str>, entry: &Option<Arc<Entry>>) -> u64 {
+impl Weighter<Box<str>, Option<Arc<LoadedTenant>>> for Weigher {
+    fn weight(&self, key: &Box<str>, entry: &Option<Arc<LoadedTenant>>) -> u64 {
         (SLOT_WEIGHT + key.len() + entry.as_ref().map_or(0, |entry| entry.weight)) as u64
     }
 }
 
-type Shelf = Cache<Box<str>, Option<Arc<Entry>>, Scales>;
+type TenantCache = Cache<Box<str>, Option<Arc<LoadedTenant>>, Weigher>;
 
 pub struct Catalog {
     /// Its policy keeps what is used often, so that a sweep of cold names pushes out no warm one.
-    names: Shelf,
-    hosts: Shelf,
+    names: TenantCache,
+    hosts: TenantCache,
     /// Absent until the store has been surveyed.
-    filter: ArcSwapOption<Filter>,
+    filter: ArcSwapOption<KeyFilter>,
     /// Held to put anything into the cache, so that nothing older than a change gets in after it.
     basis: Mutex<Basis>,
-    queue: loader::Queue,
+    queue: loader::LoadQueue,
     damage: Mutex<Option<String>>,
     loads: IntCounter,
 }
@@ -125,36 +125,37 @@ struct Basis {
     view: Arc<View>,
     config: Arc<Config>,
     /// The filter that a survey is filling.
-    next_filter: Option<Arc<Filter>>,
+    next_filter: Option<Arc<KeyFilter>>,
 }
 
 /// Answers from memory alone, for serving threads.
 pub struct Lookup<'a> {
     pub catalog: &'a Catalog,
-    pub fetched: &'a [Answer],
+    pub fetched: &'a [Loaded],
 }
 
 impl Index for Lookup<'_> {
-    type Tenant = Arc<Entry>;
+    type Tenant = Arc<LoadedTenant>;
     type Miss = Miss;
 
-    fn find(&self, key: Key<'_>) -> Found {
-        if let Some(Answer(_, found)) = self.fetched.iter().find(|answer| answer.0.key() == key) {
+    fn find(&self, key: Key<'_>) -> LookupResult {
+        if let Some(Loaded(_, found)) = self.fetched.iter().find(|answer| answer.0.key() == key) {
             return found.clone();
         }
-        self.catalog.recall(key).ok_or_else(|| Miss::Cold(Wanted::of(key)))
+        self.catalog.recall(key).ok_or_else(|| Miss::Cold(OwnedKey::of(key)))
     }
 }
 
 impl Catalog {
     pub(super) fn new(view: View, config: Arc<Config>, loads: IntCounter) -> Arc<Self> {
-        let shelf = || Cache::with_weighter(1 << 16, config.limits.tenant_cache as u64 / 2, Scales);
+        let cache =
+            || Cache::with_weighter(1 << 16, config.limits.tenant_cache as u64 / 2, Weigher);
         Arc::new(Self {
-            names: shelf(),
-            hosts: shelf(),
+            names: cache(),
+            hosts: cache(),
             filter: ArcSwapOption::empty(),
             basis: Mutex::new(Basis { view: Arc::new(view), config, next_filter: None }),
-            queue: loader::Queue::default(),
+            queue: loader::LoadQueue::default(),
             damage: Mutex::default(),
             loads,
         })
@@ -188,8 +189,8 @@ impl Catalog {
         let basis = &mut *self.basis.lock();
         basis.view = Arc::new(view);
         if let Some(config) = config {
-            for shelf in [&self.names, &self.hosts] {
-                shelf.set_capacity(config.limits.tenant_cache as u64 / 2);
+            for cache in [&self.names, &self.hosts] {
+                cache.set_capacity(config.limits.tenant_cache as u64 / 2);
             }
             basis.config = config;
         }
@@ -202,21 +203,21 @@ impl Catalog {
         let filters = [self.filter.load_full(), basis.next_filter.clone()];
         for key in touched.into_iter().flat_map(Touched::keys) {
             filters.iter().flatten().for_each(|filter| filter.add(key));
-            let (shelf, text) = self.shelf(key);
-            shelf.remove(text);
+            let (cache, text) = self.cache(key);
+            cache.remove(text);
         }
         meanwhile();
     }
 
-    fn recall(&self, key: Key<'_>) -> Option<Option<Arc<Entry>>> {
+    fn recall(&self, key: Key<'_>) -> Option<Option<Arc<LoadedTenant>>> {
         if self.filter.load().as_ref().is_some_and(|filter| !filter.may_have(key)) {
             return Some(None);
         }
-        let (shelf, text) = self.shelf(key);
-        shelf.get(text)
+        let (cache, text) = self.cache(key);
+        cache.get(text)
     }
 
-    fn shelf<'k>(&self, key: Key<'k>) -> (&Shelf, &'k str) {
+    fn cache<'k>(&self, key: Key<'k>) -> (&TenantCache, &'k str) {
         match key {
             Key::Name(name) => (&self.names, name),
             Key::Host(host) => (&self.hosts, host),

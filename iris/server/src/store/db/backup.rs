@@ -31,7 +31,7 @@ pub struct Restored {
 impl View {
     /// `path` must be an empty file.
     pub fn back_up(&self, path: &Path, attachments: &Attachments) -> Result<()> {
-        self.survey(|_| ())?;
+        self.scan_keys(|_| ())?;
         guarded(|| {
             let database = builder().create(path)?;
             let transaction = database.begin_write()?;
@@ -100,7 +100,7 @@ fn unpack(path: &Path) -> Result<(Head, Attachments)> {
         let transaction = database.begin_write()?;
         let shelf = Shelf(transaction.open_table(TABLE)?);
         let head = shelf.head()?;
-        shelf.survey(|_| ())?;
+        shelf.scan_keys(|_| ())?;
         drop(shelf);
 
         let mut attachments = Attachments::new();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::SystemTime;
 
-use iris_config::{Bundle, Key, Listed, Source};
+use iris_config::{Bundle, Key, Source, TenantConfig};
 use serde::{Deserialize, Serialize};
 
 use super::Bisection;
@@ -112,10 +112,10 @@ pub struct Record {
 
 impl Record {
     /// `listed` is what `config` loads as, unless it is the settings.
-    pub fn new(source: Source, config: Bundle, listed: Option<&Listed>) -> Self {
+    pub fn new(source: Source, config: Bundle, listed: Option<&TenantConfig>) -> Self {
         let hosts = listed.iter().flat_map(|tenant| &tenant.hosts).map(|host| (host.clone(), 0));
         let (pool, shard_size) =
-            listed.map_or((None, None), |t| (t.pool.clone(), t.terms.shard_size));
+            listed.map_or((None, None), |t| (t.pool.clone(), t.limits.shard_size));
         Self { source, hosts: hosts.collect(), pool, shard_size, config }
     }
 

@@ -83,7 +83,7 @@ pub fn rebuild(folder: &Path, follow_tree: bool) -> Result<Rebuilt> {
         false => Err(Error::Damaged("its tree cannot be followed".to_owned())),
     };
     let soundness = old.as_ref().map_err(Error::clone).and_then(|old| {
-        Store::verify_pages(folder).and_then(|()| old.survey(|_| ()))?;
+        Store::verify_pages(folder).and_then(|()| old.scan_keys(|_| ()))?;
         match old.head()?.generation < witness.generation {
             true => Err(Error::Damaged("it lacks its last generations".to_owned())),
             false => Ok(()),

@@ -123,7 +123,7 @@ impl<T: ReadableTable<Bytes, Bytes>> Shelf<T> {
     }
 
     /// Checks every entry, and shows the keys that would find a tenant.
-    pub fn survey(&self, mut found: impl FnMut(Key<'_>)) -> Result<()> {
+    pub fn scan_keys(&self, mut found: impl FnMut(Key<'_>)) -> Result<()> {
         let mut tenants = 0;
         self.scan(&[], None, |key, body| {
             if let Some(key) = catalog_key(key).filter(|_| body != b"null") {

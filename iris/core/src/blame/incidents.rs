@@ -25,7 +25,7 @@ const LEAD: f32 = 3.0;
 const SEPARATE_HARMS: usize = 3;
 
 #[derive(Default)]
-pub(super) struct Docket {
+pub(super) struct IncidentLog {
     /// Oldest first.
     pub(super) incidents: Vec<Incident>,
     /// Unexplained harms, also those that have left the docket.
@@ -39,7 +39,7 @@ fn gain(ratio: f32) -> f32 {
     (0.5 + 0.5 * ratio).ln()
 }
 
-impl Docket {
+impl IncidentLog {
     pub(super) fn add(&mut self, incident: Incident) {
         if self.incidents.len() == MAX_INCIDENTS {
             self.incidents.remove(0);

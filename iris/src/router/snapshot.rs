@@ -29,7 +29,7 @@ pub enum Probe {
     Refused,
 }
 
-pub(super) struct Plan {
+pub(super) struct Snapshot {
     pub(super) pool: Pool,
     pub(super) shard_size: usize,
     /// By the core's numbers.
@@ -46,7 +46,7 @@ struct Member {
     rests_until: Mutex<Option<Time>>,
 }
 
-impl Plan {
+impl Snapshot {
     /// It takes over the workers, queue and cases of `earlier`.
     pub(super) fn new(
         topology: &Topology,
@@ -56,7 +56,7 @@ impl Plan {
     ) -> Self {
         let (seed, spec) = (&topology.seed, topology.spec(base));
         let pool =
-            earlier.map_or_else(|| Pool::new(seed, &spec), |old| old.pool.succeed(seed, &spec));
+            earlier.map_or_else(|| Pool::new(seed, &spec), |old| old.pool.reconfigure(seed, &spec));
         let member = |(number, state): (usize, &Arc<iris_core::Worker>)| {
             let stays = |old: &&Self| {
                 old.pool.workers().get(number).is_some_and(|before| Arc::ptr_eq(before, state))

@@ -2,7 +2,7 @@
 
 use iris_core::{Event as Decision, Harm, Health, Probe, Withheld};
 
-use super::{Fleet, Pool};
+use super::{Pool, ServerState};
 use crate::telemetry::Event;
 
 pub fn describe_withheld(why: Withheld) -> &'static str {
@@ -14,11 +14,11 @@ pub fn describe_withheld(why: Withheld) -> &'static str {
     }
 }
 
-impl Fleet {
+impl ServerState {
     /// Takes in a probe's result, or a refused connection. `cause` explains a failure.
     pub fn record_probe(&self, pool: &Pool, worker: usize, probe: Probe, cause: &str) {
         let Some(health) = pool.routing.record_probe(worker, probe, self.now()) else { return };
-        self.hurry.notify_one();
+        self.tick_now.notify_one();
         let problem = (health == Health::Down).then(|| cause.to_owned());
         let was_down = std::mem::replace(&mut *pool.endpoints[worker].problem.lock(), problem);
         let name = pool.worker_name(worker);

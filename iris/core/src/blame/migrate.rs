@@ -2,30 +2,30 @@
 
 use std::sync::Arc;
 
-use super::sentence::{File, Stage};
-use super::{Court, Withheld, pins};
+use super::case::{CaseState, Stage};
+use super::{Blame, Withheld, pins};
 use crate::{Event, Pool, Tenant, Time};
 
-impl Court {
+impl Blame {
     pub(crate) fn tenants(&self) -> Vec<Arc<Tenant>> {
-        self.files.values().map(|file| file.tenant.clone()).collect()
+        self.cases.values().map(|case_state| case_state.tenant.clone()).collect()
     }
 
     /// The workers that evidence names.
     pub(crate) fn cited_workers(&self) -> impl Iterator<Item = usize> {
-        let evidence = self.files.values().filter_map(|file| file.evidence.as_ref());
+        let evidence = self.cases.values().filter_map(|case_state| case_state.evidence.as_ref());
         let exhibits = evidence.flat_map(|evidence| &evidence.exhibits).map(|seen| seen.worker);
-        self.docket.incidents.iter().map(|incident| incident.worker).chain(exhibits)
+        self.incident_log.incidents.iter().map(|incident| incident.worker).chain(exhibits)
     }
 
     /// With another seed, every tenant is somewhere else.
     pub(crate) fn forget_harms(&mut self) {
-        self.docket = Default::default();
+        self.incident_log = Default::default();
     }
 
     /// Moves a tenant's case, if it has one, to its new state.
     pub(crate) fn follow(&mut self, pool: &Pool, old: &Tenant, new: &Arc<Tenant>) {
-        let Some(mut file) = self.files.remove(&old.id) else { return };
+        let Some(mut case_state) = self.cases.remove(&old.id) else { return };
         let pinned_in = |tenant: &Tenant| -> Vec<usize> {
             let places = tenant.footprint().enumerate();
             places.filter(|&(_, w)| old.pins().any(|pin| pin == w)).map(|(at, _)| at).collect()
@@ -33,24 +33,26 @@ impl Court {
         // Its requests that are still queued stay confined.
         pins::set(pool, old, &pinned_in(old), false);
         pins::set(pool, new, &pinned_in(new), true);
-        file.tenant = new.clone();
-        file.reconsider(pool, &mut self.events);
-        self.files.insert(new.id, file);
+        case_state.tenant = new.clone();
+        case_state.reconsider(pool, &mut self.events);
+        self.cases.insert(new.id, case_state);
     }
 
     pub(crate) fn reconsider_all(&mut self, pool: &Pool) {
-        self.files.values_mut().for_each(|file| file.reconsider(pool, &mut self.events));
+        self.cases
+            .values_mut()
+            .for_each(|case_state| case_state.reconsider(pool, &mut self.events));
     }
 }
 
-impl File {
+impl CaseState {
     /// Brings how the tenant is routed in line with the policies now in force.
     fn reconsider(&mut self, pool: &Pool, events: &mut Vec<Event>) {
-        let immunity = Court::immunity(pool, &self.tenant);
+        let immunity = Blame::immunity(pool, &self.tenant);
         let is_immune = matches!(immunity, Some(Withheld::Observing | Withheld::Exempt));
         match self.stage {
             Stage::Quarantined { manual: false } if is_immune => {
-                self.enter(pool, Stage::Served, Time::ZERO);
+                self.enter(pool, Stage::Normal, Time::ZERO);
                 events.push(Event::Released { tenant: self.tenant.name().clone(), manual: false });
             }
             Stage::Quarantined { .. } => self.confine(pool),

@@ -19,9 +19,9 @@ const FIXED_DESCRIPTORS: usize = 24;
 const DESCRIPTORS_PER_THREAD: usize = 4;
 
 /// Below this, a router would serve nobody. It then takes its chances with the descriptor limit.
-const MIN_SEATS: usize = 16;
+const MIN_PERMITS: usize = 16;
 
-pub struct Seats {
+pub struct ConnectionLimiter {
     threads: usize,
     descriptors: usize,
     total: AtomicUsize,
@@ -29,7 +29,7 @@ pub struct Seats {
     taken: AtomicUsize,
 }
 
-impl Seats {
+impl ConnectionLimiter {
     /// There are none until it is configured.
     pub fn new(threads: usize, descriptors: usize) -> Self {
         Self { threads, descriptors, total: 0.into(), per_tenant: 0.into(), taken: 0.into() }
@@ -40,7 +40,7 @@ impl Seats {
         // Each listening socket is open twice: for its thread, and to be handed on.
         let per_thread = DESCRIPTORS_PER_THREAD + 2 * config.listeners.len();
         let reserved = FIXED_DESCRIPTORS + threads * per_thread + descriptors / RESERVED_SHARE;
-        let possible = (descriptors.saturating_sub(reserved) / 2).max(MIN_SEATS);
+        let possible = (descriptors.saturating_sub(reserved) / 2).max(MIN_PERMITS);
         let total = config.limits.connections.map_or(possible, |count| count.get());
         if total > possible {
             let help = "lower limits.connections, or raise the limit on open files";
@@ -73,28 +73,28 @@ impl Seats {
     }
 
     /// `leaving` seats are about to be given up, and count as free.
-    pub fn take(self: &Arc<Self>, leaving: usize) -> Option<Seat> {
+    pub fn take(self: &Arc<Self>, leaving: usize) -> Option<ConnectionPermit> {
         take_one(&self.taken, self.total() + leaving)
-            .then(|| Seat { seats: self.clone(), tenant: None })
+            .then(|| ConnectionPermit { permits: self.clone(), tenant: None })
     }
 }
 
-pub struct Seat {
-    seats: Arc<Seats>,
+pub struct ConnectionPermit {
+    permits: Arc<ConnectionLimiter>,
     tenant: Option<Arc<Usage>>,
 }
 
-impl Seat {
+impl ConnectionPermit {
     /// Counts the seat against this tenant from now on, unless it has all that it may have.
     /// `leaving` of its seats are about to be given up.
     pub fn assign(&mut self, tenant: &Tenant, leaving: usize) -> bool {
-        let own = tenant.terms.and_then(|terms| terms.max_connections);
-        let limit = own.unwrap_or_else(|| self.seats.per_tenant.load(Relaxed)) + leaving;
+        let own = tenant.limits.and_then(|limits| limits.max_connections);
+        let limit = own.unwrap_or_else(|| self.permits.per_tenant.load(Relaxed)) + leaving;
         let tenant = &tenant.usage;
         if self.tenant.as_ref().is_some_and(|current| Arc::ptr_eq(current, tenant)) {
             return tenant.connections() <= limit;
         }
-        let granted = take_one(&tenant.seats, limit);
+        let granted = take_one(&tenant.permits, limit);
         if granted {
             self.unassign();
             self.tenant = Some(tenant.clone());
@@ -103,23 +103,23 @@ impl Seat {
     }
 
     /// A second seat like this one, even beyond the limits, for work that outlives its client.
-    pub fn twin(&self) -> Self {
-        self.seats.taken.fetch_add(1, Relaxed);
-        self.tenant.iter().for_each(|tenant| _ = tenant.seats.fetch_add(1, Relaxed));
-        Self { seats: self.seats.clone(), tenant: self.tenant.clone() }
+    pub fn force_clone(&self) -> Self {
+        self.permits.taken.fetch_add(1, Relaxed);
+        self.tenant.iter().for_each(|tenant| _ = tenant.permits.fetch_add(1, Relaxed));
+        Self { permits: self.permits.clone(), tenant: self.tenant.clone() }
     }
 
     fn unassign(&mut self) {
         if let Some(tenant) = self.tenant.take() {
-            tenant.seats.fetch_sub(1, Relaxed);
+            tenant.permits.fetch_sub(1, Relaxed);
         }
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
         self.unassign();
-        self.seats.taken.fetch_sub(1, Relaxed);
+        self.permits.taken.fetch_sub(1, Relaxed);
     }
 }
 

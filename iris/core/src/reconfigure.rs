@@ -7,19 +7,19 @@ use std::collections::{HashMap, HashSet};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use crate::blame::{Court, pins};
-use crate::{Pool, PoolSpec, Standing, Tenant, TenantPolicy, Worker};
+use crate::blame::{Blame, pins};
+use crate::{Pool, PoolSpec, Tenant, TenantPolicy, TenantState, Worker};
 
 impl Pool {
     /// Ticks and orders must go to the new pool from now on. A worker that stays keeps its number,
     /// slots and health.
-    pub fn succeed(&self, seed: &str, spec: &PoolSpec) -> Self {
-        let court = &mut *self.court.lock();
+    pub fn reconfigure(&self, seed: &str, spec: &PoolSpec) -> Self {
+        let blame = &mut *self.blame.lock();
         let mut staying: HashMap<_, _> =
             self.members().map(|number| (self.workers[number].identity(), number)).collect();
         let (mut workers, mut departed) = (self.workers.clone(), self.departed.clone());
         // A number is free once no earlier pool has the worker, and no evidence names it.
-        let cited: HashSet<_> = court.cited_workers().collect();
+        let cited: HashSet<_> = blame.cited_workers().collect();
         let is_free = |(number, worker): &(usize, Weak<Worker>)| {
             worker.strong_count() == 0 && !cited.contains(number)
         };
@@ -43,47 +43,47 @@ impl Pool {
         departed.extend(free);
         for number in staying.into_values() {
             departed.push((number, Arc::downgrade(&workers[number])));
-            workers[number] = Arc::new(workers[number].stand_in());
+            workers[number] = Arc::new(workers[number].placeholder());
         }
 
-        court.edition += 1;
+        blame.version += 1;
         let next = Self {
-            edition: court.edition,
+            version: blame.version,
             departed,
-            census: self.census.clone(),
+            active_users: self.active_users.clone(),
             queue: self.queue.clone(),
             growth: self.growth.clone(),
-            court: self.court.clone(),
+            blame: self.blame.clone(),
             clock: self.clock.clone(),
             ..Self::of(seed, spec, workers, numbers)
         };
         if next.placement().tenant_hash("") != self.placement().tenant_hash("") {
-            court.forget_harms();
+            blame.forget_harms();
         }
-        for tenant in court.tenants() {
-            next.renew_in(court, &tenant, None);
+        for tenant in blame.tenants() {
+            next.renew_in(blame, &tenant, None);
         }
-        court.reconsider_all(&next);
+        blame.reconsider_all(&next);
         next
     }
 
     pub fn is_newest(&self) -> bool {
-        self.court.lock().edition == self.edition
+        self.blame.lock().version == self.version
     }
 
     /// Whether this state of a tenant is fit for this pool.
     pub fn has_placed(&self, tenant: &Tenant) -> bool {
-        tenant.edition.load(Relaxed) == self.edition
+        tenant.version.load(Relaxed) == self.version
     }
 
     /// A tenant's state for this pool and policy, with all that was learnt about it before.
     pub fn renew(&self, tenant: &Arc<Tenant>, policy: TenantPolicy) -> Arc<Tenant> {
-        self.renew_in(&mut self.court.lock(), tenant, Some(policy))
+        self.renew_in(&mut self.blame.lock(), tenant, Some(policy))
     }
 
     pub(crate) fn renew_in(
         &self,
-        court: &mut Court,
+        blame: &mut Blame,
         tenant: &Arc<Tenant>,
         policy: Option<TenantPolicy>,
     ) -> Arc<Tenant> {
@@ -93,17 +93,17 @@ impl Pool {
             return latest;
         }
         let mut next = self.place(latest.name(), policy);
-        let is_newest = court.edition == self.edition;
+        let is_newest = blame.version == self.version;
         if is_newest && next.is_placed_like(&latest) {
-            latest.edition.store(self.edition, Relaxed);
+            latest.version.store(self.version, Relaxed);
             return latest;
         }
         next.inherit(&latest);
         let next = Arc::new(next);
         if is_newest {
             latest.hand_over(&next);
-            court.follow(self, &latest, &next);
-        } else if next.standing() == Standing::Quarantined && !self.spec.quarantine.has_pool {
+            blame.follow(self, &latest, &next);
+        } else if next.state() == TenantState::Quarantined && !self.spec.quarantine.has_pool {
             // A straggler in a pool that has been replaced. Its state lasts for one request.
             pins::set(self, &next, &[0], false);
         }

@@ -1,7 +1,7 @@
 //! What survives a change to a pool or to a tenant's policy.
 
 use iris_core::{
-    Event, Health, Membership, Mode, Pool, PoolSpec, Probe, Refusal, Rng, Standing, TenantPolicy,
+    Event, Health, Mode, Pool, PoolSpec, Probe, Readiness, Refusal, Rng, TenantPolicy, TenantState,
     WorkerSpec,
 };
 
@@ -31,7 +31,7 @@ fn however_a_pool_came_to_be_it_places_tenants_as_a_new_one_does() {
             true => drop(workers.remove(rng.usize(..workers.len()))),
             false => workers.push(WorkerSpec::new(format!("new{step}"), Some(4))),
         }
-        pool = pool.succeed("seed", &spec);
+        pool = pool.reconfigure("seed", &spec);
         state = pool.renew(&state, TenantPolicy::new(2));
         let fresh = Pool::new("seed", &spec);
         let expected = ids(&fresh, fresh.placement().footprint("a", 2));
@@ -47,13 +47,13 @@ fn a_worker_keeps_its_slots_and_health_unless_another_process_has_its_id() {
     old.record_probe(0, Probe::Refused, at(0));
     let held = fill(&old, &tenant(&old, "a", 2));
 
-    let new = old.succeed("seed", &spec);
+    let new = old.reconfigure("seed", &spec);
     assert_eq!((new.workers()[0].health(), new.workers()[1].requests()), (Health::Down, 3));
     drop(held);
     assert_eq!(new.workers()[1].requests(), 0);
 
     spec.layers[0].workers[0].incarnation = 1;
-    let newer = new.succeed("seed", &spec);
+    let newer = new.reconfigure("seed", &spec);
     assert!(newer.members().all(|worker| newer.workers()[worker].in_service()));
 }
 
@@ -61,7 +61,7 @@ fn a_worker_keeps_its_slots_and_health_unless_another_process_has_its_id() {
 fn a_request_that_waits_in_the_old_pool_gets_a_slot_freed_in_the_new_one() {
     let spec = spec(1, 1, Some(1));
     let old = Pool::new("seed", &spec);
-    let (waiting, new) = (tenant(&old, "a", 1), old.succeed("seed", &spec));
+    let (waiting, new) = (tenant(&old, "a", 1), old.reconfigure("seed", &spec));
     let held = ask(&new, &tenant(&new, "b", 1)).lease();
     let ticket = ask(&old, &waiting).ticket();
     drop(held);
@@ -86,11 +86,11 @@ fn a_quarantine_moves_on_when_its_worker_leaves_and_with_a_new_seed() {
     let old = Pool::new("seed", &spec);
     let bad = tenant(&old, "bad", 2);
     old.quarantine(&bad, None);
-    let new = old.succeed("seed", &without(spec.clone(), &old, bad.pins().next().unwrap()));
-    let reseeded = || new.succeed("other", &spec);
+    let new = old.reconfigure("seed", &without(spec.clone(), &old, bad.pins().next().unwrap()));
+    let reseeded = || new.reconfigure("other", &spec);
     let check = |pool: &Pool| {
         let bad = pool.renew(&bad, TenantPolicy::new(2));
-        assert_eq!(bad.standing(), Standing::Quarantined);
+        assert_eq!(bad.state(), TenantState::Quarantined);
         assert_eq!(ask(pool, &bad).lease().worker(), pool.placement().footprint("bad", 2)[0]);
         assert_eq!(pool.accused().len(), 1);
     };
@@ -103,17 +103,17 @@ fn a_quarantine_moves_on_when_its_worker_leaves_and_with_a_new_seed() {
 fn a_verdict_survives_a_change_unless_the_pool_now_only_observes() {
     let (old, mut spec) = (fleet(16, |_| ()), spec(4, 8, Some(16)));
     let (mut bench, bad) = (Bench::new(&old, 40), tenant(&old, "bad", 2));
-    bench.poison_until(&bad, Standing::Quarantined);
+    bench.poison_until(&bad, TenantState::Quarantined);
     let evidence = old.case(&bad, bench.now).evidence;
     let cited = ids(&old, evidence.exhibits.iter().map(|exhibit| exhibit.worker));
 
-    let new = old.succeed("seed", &without(spec.clone(), &old, evidence.exhibits[0].worker));
+    let new = old.reconfigure("seed", &without(spec.clone(), &old, evidence.exhibits[0].worker));
     let case = new.case(&tenant(&new, "bad", 2), bench.now);
-    assert_eq!(case.standing, Standing::Quarantined);
+    assert_eq!(case.state, TenantState::Quarantined);
     assert_eq!(ids(&new, case.evidence.exhibits.iter().map(|exhibit| exhibit.worker)), cited);
 
     spec.quarantine.mode = Mode::Observe;
-    let observing = new.succeed("seed", &spec);
+    let observing = new.reconfigure("seed", &spec);
     let released = Event::Released { tenant: "bad".into(), manual: false };
     assert!(observing.tick(bench.now, &mut bench.rng).contains(&released));
     assert_eq!(tenant(&observing, "bad", 2).pins().count(), 0);
@@ -125,13 +125,13 @@ fn an_unready_worker_keeps_its_rank_and_a_terminating_one_is_a_last_resort() {
     let pool = Pool::new("seed", &spec);
     let [first, second] = pool.placement().footprint("a", 2)[..] else { panic!() };
 
-    spec.layers[0].workers[first].condition = Membership::Unready;
-    let pool = pool.succeed("seed", &spec);
+    spec.layers[0].workers[first].readiness = Readiness::Unready;
+    let pool = pool.reconfigure("seed", &spec);
     add_user(&pool);
     assert_eq!(ask(&pool, &tenant(&pool, "a", 1)).refusal(), Some(Refusal::NoLiveWorker));
 
-    spec.layers[0].workers[first].condition = Membership::Terminating;
-    let pool = pool.succeed("seed", &spec);
+    spec.layers[0].workers[first].readiness = Readiness::Terminating;
+    let pool = pool.reconfigure("seed", &spec);
     assert_eq!(ask(&pool, &tenant(&pool, "a", 1)).lease().worker(), second);
     pool.record_probe(second, Probe::Refused, at(0));
     assert_eq!(ask(&pool, &tenant(&pool, "a", 1)).lease().worker(), first);

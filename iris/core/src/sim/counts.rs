@@ -19,7 +19,7 @@ pub struct Ending {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
+pub struct RequestCounts {
     culprits: Vec<usize>,
     fault: std::ops::Range<Time>,
     deadline: Duration,
@@ -41,7 +41,7 @@ pub struct Tally {
     pub answers: Vec<[u64; 2]>,
 }
 
-impl Tally {
+impl RequestCounts {
     pub fn new(scenario: &Scenario) -> Self {
         Self {
             culprits: scenario.culprits(),

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::docket::Docket;
+use super::case::{CaseState, Stage};
 use super::evidence::Incident;
-use super::sentence::{File, Stage};
+use super::incidents::IncidentLog;
 use super::{Mode, Withheld, pins};
 use crate::{Event, Harm, Pool, Rng, Tenant, Time};
 
@@ -25,44 +25,45 @@ const RELAPSE: f32 = 3.0;
 const MAX_FILES: usize = 10_000;
 
 #[derive(Default)]
-pub(crate) struct Court {
-    pub(super) docket: Docket,
+pub(crate) struct Blame {
+    pub(super) incident_log: IncidentLog,
     /// By tenant id.
-    pub(super) files: BTreeMap<u64, File>,
+    pub(super) cases: BTreeMap<u64, CaseState>,
     /// What orders have done since the last sitting.
     pub(super) events: Vec<Event>,
     pub(crate) last_harm: Option<Time>,
     /// That of the newest pool.
-    pub(crate) edition: u64,
+    pub(crate) version: u64,
 }
 
-impl Court {
+impl Blame {
     pub(crate) fn tenant(&self, id: u64) -> Option<Arc<Tenant>> {
-        self.files.get(&id).map(|file| file.tenant.clone())
+        self.cases.get(&id).map(|case_state| case_state.tenant.clone())
     }
 
     /// Hears new harms, given as their time, worker and kind, and ends the stages whose time is up.
-    pub(crate) fn sit(
+    pub(crate) fn tick(
         &mut self,
         pool: &Pool,
         harms: &[(Time, usize, Harm)],
         now: Time,
         rng: &mut Rng,
     ) -> Vec<Event> {
-        self.docket.forget_old(now);
+        self.incident_log.forget_old(now);
         for &harm in harms {
             self.last_harm = Some(now);
-            self.hear(pool, harm, now, rng);
+            self.on_incident(pool, harm, now, rng);
         }
-        let Self { files, events, docket, .. } = self;
-        files.retain(|_, file| now < file.until || file.lapse(pool, now, events));
-        for file in files.values().filter(|file| file.stage == Stage::Suspect) {
+        let Self { cases, events, incident_log, .. } = self;
+        cases
+            .retain(|_, case_state| now < case_state.until || case_state.expire(pool, now, events));
+        for case_state in cases.values().filter(|case_state| case_state.stage == Stage::Suspect) {
             let is_awaiting_judgement =
-                |worker: usize| pool.workers()[worker].condition.lock().ledger.has_pending_harm();
-            if !pins::are_all_responsive(pool, &file.tenant)
-                && !file.tenant.pins().any(is_awaiting_judgement)
+                |worker: usize| pool.workers()[worker].stats.lock().attempt_log.has_pending_harm();
+            if !pins::are_all_responsive(pool, &case_state.tenant)
+                && !case_state.tenant.pins().any(is_awaiting_judgement)
             {
-                pins::choose(pool, &file.tenant, docket, rng);
+                pins::choose(pool, &case_state.tenant, incident_log, rng);
             }
         }
         std::mem::take(events)
@@ -71,23 +72,26 @@ impl Court {
     pub(super) fn needed(&self, tenant: &Tenant) -> f32 {
         match self.stage(tenant.id) {
             Stage::Probation => RELAPSE,
-            _ => self.docket.needed(tenant),
+            _ => self.incident_log.needed(tenant),
         }
     }
 
-    pub(super) fn file(&mut self, tenant: &Arc<Tenant>) -> &mut File {
-        self.files.entry(tenant.id).or_insert_with(|| File::new(tenant.clone()))
+    pub(super) fn case_state(&mut self, tenant: &Arc<Tenant>) -> &mut CaseState {
+        self.cases.entry(tenant.id).or_insert_with(|| CaseState::new(tenant.clone()))
     }
 
     fn stage(&self, id: u64) -> Stage {
-        self.files.get(&id).map_or(Stage::Served, |file| file.stage)
+        self.cases.get(&id).map_or(Stage::Normal, |case_state| case_state.stage)
     }
 
     fn in_stage(&self, stage: Stage) -> impl Iterator<Item = &Arc<Tenant>> {
-        self.files.values().filter(move |file| file.stage == stage).map(|file| &file.tenant)
+        self.cases
+            .values()
+            .filter(move |case_state| case_state.stage == stage)
+            .map(|case_state| &case_state.tenant)
     }
 
-    fn hear(
+    fn on_incident(
         &mut self,
         pool: &Pool,
         harm @ (at, worker, kind): (Time, usize, Harm),
@@ -96,8 +100,12 @@ impl Court {
     ) {
         let tried =
             self.in_stage(Stage::Suspect).filter(|tenant| pins::is_trial(pool, tenant, worker, at));
-        let incident =
-            Incident::weigh(pool, harm, tried.map(|t| t.id).collect(), &self.docket.incidents);
+        let incident = Incident::weigh(
+            pool,
+            harm,
+            tried.map(|t| t.id).collect(),
+            &self.incident_log.incidents,
+        );
         let present: Vec<_> =
             incident.present.values().map(|seen| pool.renew_in(self, &seen.tenant, None)).collect();
         let names = present.iter().map(|tenant| tenant.name().clone()).collect();
@@ -109,16 +117,16 @@ impl Court {
             if matches!(self.stage(tenant.id), Stage::Spared(_))
                 && self.withheld(pool, tenant).is_none()
             {
-                self.sentence(pool, tenant, now);
+                self.quarantine_or_spare(pool, tenant, now);
                 is_explained = true;
                 continue;
             }
-            let Some(file) = self.files.get_mut(&tenant.id) else { continue };
-            match file.stage {
+            let Some(case_state) = self.cases.get_mut(&tenant.id) else { continue };
+            match case_state.stage {
                 // Elsewhere, it is a request from before the verdict.
                 Stage::Quarantined { .. } if tenant.pins().all(|pin| pin != worker) => {}
                 Stage::Quarantined { .. } | Stage::Spared(_) => {
-                    file.offend(pool, now, &mut self.events)
+                    case_state.on_repeat_harm(pool, now, &mut self.events)
                 }
                 _ => continue,
             }
@@ -127,10 +135,10 @@ impl Court {
         if is_explained || pool.spec.quarantine.mode == Mode::Off {
             return;
         }
-        self.docket.add(incident);
+        self.incident_log.add(incident);
         let is_culprit = |tenant: &&Arc<Tenant>| {
-            (self.stage(tenant.id) == Stage::Probation || self.docket.shows_a_habit(tenant))
-                && self.docket.convicts(tenant, self.needed(tenant))
+            (self.stage(tenant.id) == Stage::Probation || self.incident_log.shows_a_habit(tenant))
+                && self.incident_log.convicts(tenant, self.needed(tenant))
         };
         match present.iter().find(is_culprit) {
             Some(culprit) => self.convict(pool, culprit, now),
@@ -139,47 +147,50 @@ impl Court {
     }
 
     fn convict(&mut self, pool: &Pool, culprit: &Arc<Tenant>, now: Time) {
-        let evidence = self.docket.evidence(culprit, self.needed(culprit));
-        self.docket.explain(culprit.id);
-        self.sentence(pool, culprit, now);
-        self.file(culprit).evidence = Some(evidence);
+        let evidence = self.incident_log.evidence(culprit, self.needed(culprit));
+        self.incident_log.explain(culprit.id);
+        self.quarantine_or_spare(pool, culprit, now);
+        self.case_state(culprit).evidence = Some(evidence);
 
-        for file in self.files.values_mut().filter(|file| file.stage == Stage::Suspect) {
-            if self.docket.suspicion(&file.tenant) < SUSPICION {
-                file.until = now;
+        for case_state in
+            self.cases.values_mut().filter(|case_state| case_state.stage == Stage::Suspect)
+        {
+            if self.incident_log.suspicion(&case_state.tenant) < SUSPICION {
+                case_state.until = now;
             }
         }
     }
 
-    fn sentence(&mut self, pool: &Pool, culprit: &Arc<Tenant>, now: Time) {
+    fn quarantine_or_spare(&mut self, pool: &Pool, culprit: &Arc<Tenant>, now: Time) {
         let (tenant, withheld) = (culprit.name().clone(), self.withheld(pool, culprit));
         self.events.push(match withheld {
             Some(why) => Event::Spared { tenant, why },
             None => Event::Quarantined { tenant, manual: false },
         });
-        let file = self.file(culprit);
-        file.verdicts += u32::from(withheld.is_none());
+        let case_state = self.case_state(culprit);
+        case_state.verdicts += u32::from(withheld.is_none());
         let stage = withheld.map_or(Stage::Quarantined { manual: false }, Stage::Spared);
-        file.enter(pool, stage, now + file.quiet_spell(pool));
+        case_state.enter(pool, stage, now + case_state.quiet_period(pool));
     }
 
     fn withheld(&self, pool: &Pool, culprit: &Tenant) -> Option<Withheld> {
-        let allowed = (pool.spec.quarantine.max_share * f64::from(pool.census.users())).max(1.0);
+        let allowed =
+            (pool.spec.quarantine.max_share * f64::from(pool.active_users.users())).max(1.0);
         let confined = self.in_stage(Stage::Quarantined { manual: false }).count();
-        let is_full = confined >= allowed as usize || self.files.len() >= MAX_FILES;
+        let is_full = confined >= allowed as usize || self.cases.len() >= MAX_FILES;
         Self::immunity(pool, culprit).or(is_full.then_some(Withheld::Capped))
     }
 
     /// `present` attended the latest harm. They and the suspects so far compete for a few places.
     fn suspect(&mut self, pool: &Pool, present: Vec<Arc<Tenant>>, now: Time, rng: &mut Rng) {
         let is_new = |tenant: &&Arc<Tenant>| {
-            self.stage(tenant.id) == Stage::Served
-                && self.docket.attended(tenant.id).nth(1).is_some()
-                && self.docket.suspicion(tenant) >= SUSPICION
+            self.stage(tenant.id) == Stage::Normal
+                && self.incident_log.attended(tenant.id).nth(1).is_some()
+                && self.incident_log.suspicion(tenant) >= SUSPICION
         };
         let all = self.in_stage(Stage::Suspect).chain(present.iter().filter(is_new));
         let mut ranked: Vec<_> =
-            all.map(|tenant| (self.docket.suspicion(tenant), tenant.clone())).collect();
+            all.map(|tenant| (self.incident_log.suspicion(tenant), tenant.clone())).collect();
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
         let places = (pool.members().count() / WORKERS_PER_SUSPECT).clamp(1, MAX_SUSPECTS);
 
@@ -187,18 +198,18 @@ impl Court {
             let was_suspect = self.stage(tenant.id) == Stage::Suspect;
             if rank >= places {
                 if was_suspect {
-                    self.file(tenant).until = now;
+                    self.case_state(tenant).until = now;
                 }
             } else if present.iter().any(|other| other.id == tenant.id) {
                 if !was_suspect {
-                    self.file(tenant).enter(pool, Stage::Suspect, now);
+                    self.case_state(tenant).enter(pool, Stage::Suspect, now);
                     self.events.push(Event::Suspected { tenant: tenant.name().clone() });
                 }
-                let file = self.file(tenant);
-                file.until = now + SUSPECT_FOR;
-                let tenant = file.tenant.clone();
+                let case_state = self.case_state(tenant);
+                case_state.until = now + SUSPECT_FOR;
+                let tenant = case_state.tenant.clone();
                 if Self::immunity(pool, &tenant).is_none() {
-                    pins::choose(pool, &tenant, &self.docket, rng);
+                    pins::choose(pool, &tenant, &self.incident_log, rng);
                 }
             }
         }
@@ -210,7 +221,7 @@ impl Court {
         } else if !tenant.policy.quarantine {
             Some(Withheld::Exempt)
         } else {
-            (pool.census.users() < 2).then_some(Withheld::OnlyUser)
+            (pool.active_users.users() < 2).then_some(Withheld::OnlyUser)
         }
     }
 }

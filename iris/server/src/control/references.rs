@@ -5,12 +5,12 @@ use std::ops::ControlFlow;
 use iris_config::{Bundle, Config, Invalid};
 
 use super::commit::Changes;
-use super::{Keeper, Refusal, problem};
+use super::{ChangeError, ConfigManager, problem};
 use crate::store::db::View;
 
 const STRANDED_SHOWN: usize = 5;
 
-impl Keeper {
+impl ConfigManager {
     /// Refuses settings under which a tenant that stays as it is would no longer load.
     pub(super) fn refuse_to_strand(
         &self,
@@ -18,7 +18,7 @@ impl Keeper {
         old: Option<&Bundle>,
         new: &Bundle,
         changes: &Changes,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ChangeError> {
         let Some(old) = old.filter(|old| *old != new) else { return Ok(()) };
         let (old, new) = (self.launch.config(old), self.launch.config(new)?);
         let takes_nothing_away = |old: Config| {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use iris_config::{self as config, Config, Invalid, Terms};
+use iris_config::{self as config, Config, Invalid, TenantLimits};
 
-use super::usage::Census;
-use super::{Entry, Overlay, Pool, Tenant};
+use super::usage::TenantTotals;
+use super::{LoadedTenant, Overlay, Pool, Tenant};
 use crate::telemetry::Metrics;
 use crate::tls::Credentials;
 
@@ -38,18 +38,18 @@ impl Settings {
     }
 }
 
-pub struct Plan {
+pub struct Snapshot {
     pub config: Arc<Config>,
     pub settings: Arc<Settings>,
     /// In the order of `config.pools`.
     pub pools: Vec<Pool>,
     /// How many share the workers, as configured or counted.
     pub routers: usize,
-    pub(super) edition: u64,
-    pub(super) census: Arc<Census>,
+    pub(super) version: u64,
+    pub(super) totals: Arc<TenantTotals>,
 }
 
-impl Plan {
+impl Snapshot {
     /// It takes over the workers, tenants and verdicts of those pools of `earlier` that remain.
     pub fn new(
         settings: Arc<Settings>,
@@ -57,11 +57,11 @@ impl Plan {
         earlier: Option<&Self>,
         metrics: &Metrics,
     ) -> Self {
-        let census = earlier.map(|plan| plan.census.clone()).unwrap_or_default();
+        let totals = earlier.map(|snapshot| snapshot.totals.clone()).unwrap_or_default();
         let pool = |position: usize| {
             let name = &settings.config.pools[position].name;
-            let earlier = earlier.and_then(|plan| plan.pool(name));
-            Pool::new(&settings, position, overlay, earlier, &census, metrics.pool(name))
+            let earlier = earlier.and_then(|snapshot| snapshot.pool(name));
+            Pool::new(&settings, position, overlay, earlier, &totals, metrics.pool(name))
         };
         let pools = (0..settings.config.pools.len()).map(pool).collect();
         let routers = overlay.routers(&settings.config);
@@ -69,8 +69,8 @@ impl Plan {
             config: settings.config.clone(),
             pools,
             routers,
-            edition: serial(),
-            census,
+            version: serial(),
+            totals,
             settings,
         }
     }
@@ -79,17 +79,17 @@ impl Plan {
         self.config.find_pool(name).map(|position| &self.pools[position])
     }
 
-    /// A tenant's state in a pool. `terms` is `None` for one that is not listed.
-    pub fn tenant(&self, name: &str, terms: Option<Terms>, pool: usize) -> Arc<Tenant> {
+    /// A tenant's state in a pool. `limits` is `None` for one that is not listed.
+    pub fn tenant(&self, name: &str, limits: Option<TenantLimits>, pool: usize) -> Arc<Tenant> {
         let is_kept =
-            || terms.is_some() || self.active_tenants() < self.config.limits.active_tenants.get();
+            || limits.is_some() || self.active_tenants() < self.config.limits.active_tenants.get();
         let pool = &self.pools[pool];
-        pool.tenants.get_or_place(name, terms, pool, is_kept)
+        pool.tenants.get_or_place(name, limits, pool, is_kept)
     }
 
     /// The same for a listed tenant, and quicker.
-    pub fn listed_tenant(&self, entry: &Entry, pool: usize) -> Arc<Tenant> {
-        let look_up = || self.tenant(&entry.listed.name, Some(entry.listed.terms), pool);
+    pub fn listed_tenant(&self, entry: &LoadedTenant, pool: usize) -> Arc<Tenant> {
+        let look_up = || self.tenant(&entry.listed.name, Some(entry.listed.limits), pool);
         entry.shortcut.follow(&self.pools[pool], look_up)
     }
 
@@ -102,7 +102,7 @@ impl Plan {
     }
 
     pub fn active_tenants(&self) -> usize {
-        self.census.active()
+        self.totals.active()
     }
 
     /// Each with the position of its pool.
@@ -114,6 +114,6 @@ impl Plan {
 
     /// What forgotten tenants had counted and not reported.
     pub fn take_departed(&self) -> super::Counts {
-        self.census.take_departed()
+        self.totals.take_departed()
     }
 }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use iris_config::provider::{Ruling, RulingKind};
+use iris_config::provider::{QuarantineUpdate, QuarantineUpdateKind};
 use iris_core::{Time, Verdict};
 
-use super::{Fleet, Pool};
+use super::{Pool, ServerState};
 
 /// All that is shared expires. This is the longest term that an operator can give.
 const OPEN_ENDED: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -13,13 +13,19 @@ const OPEN_ENDED: Duration = Duration::from_secs(365 * 24 * 3600);
 /// A router that is away for longer than this misses a release.
 const RELEASE_KEPT: Duration = Duration::from_secs(24 * 3600);
 
-impl Fleet {
+impl ServerState {
     pub fn share_order(&self, pool: &Pool, tenant: &str, expires: Option<Time>) {
-        self.share(pool, tenant, RulingKind::Manual, expires.unwrap_or(self.now() + OPEN_ENDED), 0);
+        self.share(
+            pool,
+            tenant,
+            QuarantineUpdateKind::Manual,
+            expires.unwrap_or(self.now() + OPEN_ENDED),
+            0,
+        );
     }
 
     pub fn share_release(&self, pool: &Pool, tenant: &str) {
-        self.share(pool, tenant, RulingKind::Released, self.now() + RELEASE_KEPT, 0);
+        self.share(pool, tenant, QuarantineUpdateKind::Released, self.now() + RELEASE_KEPT, 0);
     }
 
     /// For a verdict that was just passed or extended.
@@ -29,38 +35,53 @@ impl Fleet {
         if let Some(Verdict { manual: false, on_probation: false, relapses, .. }) = case.verdict
             && let Some(expires) = case.improves_at
         {
-            self.share(pool, name, RulingKind::Found, expires, relapses);
+            self.share(pool, name, QuarantineUpdateKind::Found, expires, relapses);
         }
     }
 
-    fn share(&self, pool: &Pool, tenant: &str, kind: RulingKind, expires: Time, relapses: u32) {
-        if let Some(reader) = &*self.rulings.lock() {
+    fn share(
+        &self,
+        pool: &Pool,
+        tenant: &str,
+        kind: QuarantineUpdateKind,
+        expires: Time,
+        relapses: u32,
+    ) {
+        if let Some(reader) = &*self.updates.lock() {
             let (pool, tenant) = (pool.config.name.clone(), tenant.to_owned());
-            let _ =
-                reader.try_send(Ruling { pool, tenant, kind, time: self.now(), expires, relapses });
+            let _ = reader.try_send(QuarantineUpdate {
+                pool,
+                tenant,
+                kind,
+                time: self.now(),
+                expires,
+                relapses,
+            });
         }
     }
 
     /// This router's own rulings from now on, for one reader. Adopted ones are never among them.
-    pub fn rulings(&self) -> tokio::sync::mpsc::Receiver<Ruling> {
+    pub fn updates(&self) -> tokio::sync::mpsc::Receiver<QuarantineUpdate> {
         /// Rulings that may wait while one write to the API server is under way.
         const QUEUED: usize = 4096;
         let (sender, receiver) = tokio::sync::mpsc::channel(QUEUED);
-        *self.rulings.lock() = Some(sender);
+        *self.updates.lock() = Some(sender);
         receiver
     }
 
     /// Puts a shared ruling in force. Doing so twice changes nothing. It may read the store.
-    pub fn adopt(&self, ruling: &Ruling) {
-        let &Ruling { tenant: ref name, kind, expires, relapses, .. } = ruling;
-        let terms = (kind != RulingKind::Released).then(|| self.terms_of(name)).flatten();
-        self.order(|plan| {
-            let position = plan.config.find_pool(&ruling.pool).filter(|_| self.now() < expires)?;
-            let (pool, manual) = (&plan.pools[position], kind == RulingKind::Manual);
-            if kind == RulingKind::Released {
+    pub fn adopt(&self, update: &QuarantineUpdate) {
+        let &QuarantineUpdate { tenant: ref name, kind, expires, relapses, .. } = update;
+        let limits =
+            (kind != QuarantineUpdateKind::Released).then(|| self.limits_of(name)).flatten();
+        self.with_snapshot_locked(|snapshot| {
+            let position =
+                snapshot.config.find_pool(&update.pool).filter(|_| self.now() < expires)?;
+            let (pool, manual) = (&snapshot.pools[position], kind == QuarantineUpdateKind::Manual);
+            if kind == QuarantineUpdateKind::Released {
                 return pool.accused(name).map(|tenant| _ = pool.routing.release(&tenant));
             }
-            let tenant = plan.tenant(name, terms, position);
+            let tenant = snapshot.tenant(name, limits, position);
             if pool.routing.adopt(&tenant.routing, manual, expires, relapses) {
                 self.announce_adoption(pool, name, manual);
             }

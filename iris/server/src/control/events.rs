@@ -1,9 +1,9 @@
 //! Telling the log and the list of events about changes.
 
-use super::{Clash, Keeper};
+use super::{Clash, ConfigManager};
 use crate::store::db::{Cause, Generation};
 
-impl Keeper {
+impl ConfigManager {
     /// Logs a generation and makes an event of it, and of the clashes that its first tenants are in.
     pub(super) fn announce(&self, change: &Generation) {
         let text = |how| format!("generation {} {how} {}", change.generation, change.subjects());
@@ -16,7 +16,7 @@ impl Keeper {
                     "{}",
                     text("changed")
                 );
-                self.fleet.announce_change("config_reloaded", None, text("changed"));
+                self.server.announce_change("config_reloaded", None, text("changed"));
             }
             // They can come by the thousand, and would push all else out of the list of events.
             Cause::Api => tracing::debug!(generation = change.generation, "{}", text("changed")),
@@ -27,7 +27,7 @@ impl Keeper {
                 text("follows crashes during the bake, and to find their cause changed"),
             ),
         }
-        let view = self.fleet.catalog.view();
+        let view = self.server.catalog.view();
         for name in &change.tenants {
             let hosts =
                 view.record(name).ok().flatten().map(|record| record.hosts).unwrap_or_default();
@@ -39,6 +39,6 @@ impl Keeper {
 
     pub(super) fn warn(&self, kind: &str, tenant: Option<&str>, text: String) {
         tracing::warn!(kind, tenant, "{text}");
-        self.fleet.announce_change(kind, tenant, text);
+        self.server.announce_change(kind, tenant, text);
     }
 }

@@ -7,15 +7,15 @@ use iris_core::{Event, Rng, TICK};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Fleet, Plan, Saver};
+use super::{Saver, ServerState, Snapshot};
 use crate::sys;
 
 /// A tenant's state is forgotten after one to two of these without traffic.
 const TENANT_SWEEP: Duration = Duration::from_secs(30);
 const MEMORY_SWEEP: Duration = Duration::from_secs(1);
 
-impl Fleet {
-    pub fn start_upkeep(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
+impl ServerState {
+    pub fn start_background(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
         tasks.spawn(self.clone().judge());
         tasks.spawn(self.clone().keep_saved());
         tasks.spawn(self.clone().tidy());
@@ -25,32 +25,32 @@ impl Fleet {
         let mut rng = Rng::new();
         loop {
             let started = Instant::now();
-            let plan = self.plan();
-            for (position, pool) in plan.pools.iter().enumerate() {
+            let snapshot = self.snapshot();
+            for (position, pool) in snapshot.pools.iter().enumerate() {
                 for event in pool.routing.tick(self.now(), &mut rng) {
                     self.announce_decision(pool, &event);
-                    self.follow_up(&plan, position, &event);
+                    self.follow_up(&snapshot, position, &event);
                 }
             }
-            drop(plan);
+            drop(snapshot);
             // However often traffic asks for haste, this takes at most half of a thread.
             sleep(started.elapsed()).await;
-            let _ = timeout(TICK, self.hurry.notified()).await;
+            let _ = timeout(TICK, self.tick_now.notified()).await;
         }
     }
 
-    fn follow_up(&self, plan: &Plan, pool: usize, event: &Event) {
+    fn follow_up(&self, snapshot: &Snapshot, pool: usize, event: &Event) {
         if let Event::Quarantined { tenant, manual: false } | Event::Barred { tenant, .. } = event {
-            self.share_verdict(&plan.pools[pool], tenant);
+            self.share_verdict(&snapshot.pools[pool], tenant);
         }
         match event {
             Event::Lost { present, .. } => {
                 for home in
-                    plan.pools.iter().filter(|home| home.config.quarantine_pool == Some(pool))
+                    snapshot.pools.iter().filter(|home| home.config.quarantine_pool == Some(pool))
                 {
-                    present
-                        .iter()
-                        .for_each(|name| home.routing.note_harm_in_exile(name, self.now()));
+                    present.iter().for_each(|name| {
+                        home.routing.note_harm_in_quarantine_pool(name, self.now())
+                    });
                 }
             }
             Event::Quarantined { .. }
@@ -67,8 +67,8 @@ impl Fleet {
         let saver = Saver::new("cannot save verdicts in state_dir; they hold until a restart");
         loop {
             self.unsaved.notified().await;
-            let fleet = self.clone();
-            if !saver.attempt(move || fleet.save_verdicts()).await {
+            let server = self.clone();
+            if !saver.attempt(move || server.save_verdicts()).await {
                 self.unsaved.notify_one();
             }
         }
@@ -80,11 +80,11 @@ impl Fleet {
         loop {
             sleep(MEMORY_SWEEP).await;
             if swept.elapsed() >= TENANT_SWEEP {
-                self.plan().pools.iter().for_each(|pool| pool.tenants.forget_idle(self.now()));
+                self.snapshot().pools.iter().for_each(|pool| pool.tenants.forget_idle(self.now()));
                 swept = Instant::now();
             }
             // Trimming locks the heap, so it waits until load has fallen by a good part.
-            let held = self.seats.taken() + self.plan().active_tenants();
+            let held = self.permits.taken() + self.snapshot().active_tenants();
             peak = held.max(peak);
             if held + peak / 4 + 64 < peak {
                 sys::release_free_memory();

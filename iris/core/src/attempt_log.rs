@@ -26,7 +26,7 @@ const HANG: Duration = Duration::from_millis(1500);
 
 /// One request or connection that reached the worker.
 #[derive(Debug)]
-pub(crate) struct Visit {
+pub(crate) struct Attempt {
     pub(crate) tenant: Arc<Tenant>,
     pub(crate) start: Time,
     pub(crate) end: Time,
@@ -37,10 +37,10 @@ pub(crate) struct Visit {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Ledger {
-    open: Slab<Visit>,
+pub(crate) struct AttemptLog {
+    open: Slab<Attempt>,
     /// Oldest first.
-    finished: VecDeque<Visit>,
+    finished: VecDeque<Attempt>,
     pub(crate) last_answer: Time,
     /// Spares each tick a look through all the visits.
     last_break: Time,
@@ -53,29 +53,29 @@ pub(crate) struct Ledger {
     accounted_until: Time,
 }
 
-impl Ledger {
-    pub(crate) fn open(&mut self, visit: Visit) -> usize {
-        self.open.insert(visit)
+impl AttemptLog {
+    pub(crate) fn open(&mut self, attempt: Attempt) -> usize {
+        self.open.insert(attempt)
     }
 
     pub(crate) fn answer(&mut self, key: usize, now: Time) {
-        if let Some(visit) = self.open.get_mut(key) {
-            visit.due = None;
+        if let Some(attempt) = self.open.get_mut(key) {
+            attempt.due = None;
         }
         self.last_answer = now;
         self.recover();
     }
 
     pub(crate) fn close(&mut self, key: usize, now: Time, broke: bool) {
-        let Some(visit) = self.open.try_remove(key) else { return };
+        let Some(attempt) = self.open.try_remove(key) else { return };
         if self.finished.len() == MAX_FINISHED {
             self.make_room();
         }
-        let end = now.max(visit.start);
+        let end = now.max(attempt.start);
         if broke {
             self.last_break = self.last_break.max(end);
         }
-        self.finished.push_back(Visit { end, broke, ..visit });
+        self.finished.push_back(Attempt { end, broke, ..attempt });
     }
 
     /// For a request that turns out never to have reached the worker.
@@ -83,8 +83,8 @@ impl Ledger {
         self.open.try_remove(key);
     }
 
-    pub(crate) fn visits(&self) -> impl Iterator<Item = &Visit> {
-        self.finished.iter().chain(self.open.iter().map(|(_, visit)| visit))
+    pub(crate) fn attempts(&self) -> impl Iterator<Item = &Attempt> {
+        self.finished.iter().chain(self.open.iter().map(|(_, attempt)| attempt))
     }
 
     /// The answers that a stall held up all come just after it.
@@ -101,10 +101,13 @@ impl Ledger {
     /// belongs to an earlier death.
     pub(crate) fn note_death(&mut self, now: Time, returned: Option<Time>) {
         // The end of a relay looks the same whether the worker finished or died.
-        let last_end = self.finished.back().map(|visit| visit.end);
+        let last_end = self.finished.back().map(|attempt| attempt.end);
         let last_end = last_end.filter(|&end| self.open.is_empty() && now.since(end) < DISCOVERY);
-        let first_break =
-            self.last_breaks().map(|visit| visit.end).filter(|&end| Some(end) >= returned).last();
+        let first_break = self
+            .last_breaks()
+            .map(|attempt| attempt.end)
+            .filter(|&end| Some(end) >= returned)
+            .last();
         let at = first_break.filter(|&at| now.since(at) < DISCOVERY).or(last_end).unwrap_or(now);
         match (self.lost, &mut self.pending) {
             // It hung first, so that is when the harm was done.
@@ -117,7 +120,7 @@ impl Ledger {
     }
 
     pub(crate) fn forget_old(&mut self, now: Time) {
-        while self.finished.pop_front_if(|visit| now.since(visit.end) > MEMORY).is_some() {}
+        while self.finished.pop_front_if(|attempt| now.since(attempt.end) > MEMORY).is_some() {}
         if self.finished.is_empty() && self.open.is_empty() {
             (self.finished, self.open) = Default::default();
         }
@@ -147,7 +150,7 @@ impl Ledger {
     /// The oldest visits' tenants have left the cache. Reading them first fetches all side by side.
     fn make_room(&mut self) {
         let oldest = self.finished.iter().take(EVICTED_AT_ONCE);
-        black_box(oldest.map(|visit| Arc::strong_count(&visit.tenant)).max());
+        black_box(oldest.map(|attempt| Arc::strong_count(&attempt.tenant)).max());
         self.finished.drain(..EVICTED_AT_ONCE);
     }
 
@@ -158,15 +161,18 @@ impl Ledger {
         if self.last_break <= self.accounted_until {
             return;
         }
-        let fresh = |visit: &&Visit| visit.end > self.accounted_until;
-        let broken = || self.finished.iter().rev().take_while(fresh).filter(|visit| visit.broke);
+        let fresh = |attempt: &&Attempt| attempt.end > self.accounted_until;
+        let broken =
+            || self.finished.iter().rev().take_while(fresh).filter(|attempt| attempt.broke);
         let Some(last) = broken().next() else { return };
-        let together = || broken().take_while(|visit| last.end.since(visit.end) <= SIMULTANEOUS);
+        let together =
+            || broken().take_while(|attempt| last.end.since(attempt.end) <= SIMULTANEOUS);
         let at = together().last().map_or(last.end, |first| first.end);
-        let several = together().any(|visit| visit.tenant.id != last.tenant.id);
-        let survived =
-            |visit: &Visit| visit.start < at - SIMULTANEOUS && visit.end > at && !visit.broke;
-        if (several || serves_one_at_a_time) && !self.visits().any(survived) {
+        let several = together().any(|attempt| attempt.tenant.id != last.tenant.id);
+        let survived = |attempt: &Attempt| {
+            attempt.start < at - SIMULTANEOUS && attempt.end > at && !attempt.broke
+        };
+        if (several || serves_one_at_a_time) && !self.attempts().any(survived) {
             (self.pending, self.accounted_until) = (Some((Harm::Crash, at, now)), now);
         } else if now.since(last.end) > SIMULTANEOUS && self.last_answer > last.end {
             self.accounted_until = last.end;
@@ -181,21 +187,21 @@ impl Ledger {
             return;
         };
         let is_silent = now.since(self.last_answer) >= limit.since(first.start) / 2;
-        if is_silent && overdue().any(|(visit, ..)| visit.tenant.id != first.tenant.id) {
+        if is_silent && overdue().any(|(attempt, ..)| attempt.tenant.id != first.tenant.id) {
             let at = usual.max(self.last_answer);
             self.lost = Some(at);
             self.pending = self.pending.or(Some((Harm::Hang, at, at + HANG)));
         }
     }
 
-    fn awaited(&self) -> impl Iterator<Item = (&Visit, Time, Time)> {
+    fn awaited(&self) -> impl Iterator<Item = (&Attempt, Time, Time)> {
         self.open
             .iter()
-            .filter_map(|(_, visit)| visit.due.map(|(usual, limit)| (visit, usual, limit)))
+            .filter_map(|(_, attempt)| attempt.due.map(|(usual, limit)| (attempt, usual, limit)))
     }
 
     /// The visits that broke since the last one that did not, newest first.
-    fn last_breaks(&self) -> impl Iterator<Item = &Visit> {
-        self.finished.iter().rev().take_while(|visit| visit.broke)
+    fn last_breaks(&self) -> impl Iterator<Item = &Attempt> {
+        self.finished.iter().rev().take_while(|attempt| attempt.broke)
     }
 }

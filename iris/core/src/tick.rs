@@ -10,17 +10,17 @@ use crate::{Event, Pool, Rng, Time};
 pub const TICK: Duration = Duration::from_millis(50);
 
 /// A tenant counts as a user of the pool for one to two of these after a request.
-const CENSUS: Duration = Duration::from_secs(60);
+const ROUND: Duration = Duration::from_secs(60);
 
 /// How many tenants use the pool. Each writes here once per round, not per request.
 #[derive(Default)]
-pub(crate) struct Census {
+pub(crate) struct ActiveUsers {
     round: AtomicU32,
     this_round: AtomicU32,
     last_round: AtomicU32,
 }
 
-impl Census {
+impl ActiveUsers {
     /// `mark` is the tenant's own note of when it was counted.
     pub(crate) fn count(&self, mark: &mut u32) {
         let round = self.round.load(Relaxed) + 1;
@@ -34,7 +34,7 @@ impl Census {
     }
 
     fn advance(&self, now: Time) {
-        let round = (now.since(Time::ZERO).as_secs() / CENSUS.as_secs()) as u32;
+        let round = (now.since(Time::ZERO).as_secs() / ROUND.as_secs()) as u32;
         if self.round.load(Relaxed) != round {
             self.last_round.store(self.this_round.swap(0, Relaxed), Relaxed);
             self.round.store(round, Relaxed);
@@ -46,34 +46,34 @@ impl Pool {
     /// Finds crashes and hangs, judges tenants, and resizes footprints. Call it every [`TICK`], and
     /// at once after a failure or a change of health. It visits every worker.
     pub fn tick(&self, now: Time, rng: &mut Rng) -> Vec<Event> {
-        let court = &mut *self.court.lock();
-        if court.edition != self.edition {
+        let blame = &mut *self.blame.lock();
+        if blame.version != self.version {
             return Vec::new();
         }
         let elapsed = now.since(self.clock.get());
         self.clock.set(now);
-        self.census.advance(now);
+        self.active_users.advance(now);
 
         let mut harms = Vec::new();
         for (number, worker) in self.workers().iter().enumerate() {
-            let condition = &mut *worker.condition.lock();
-            condition.feedback.fade(elapsed);
-            worker.update_share(condition, now, self.spec.health.ramp);
-            let ledger = &mut condition.ledger;
-            ledger.forget_old(now);
-            let stalled = worker.in_service() && ledger.review(now, worker.is_serial());
+            let worker_stats = &mut *worker.stats.lock();
+            worker_stats.feedback.fade(elapsed);
+            worker.update_share(worker_stats, now, self.spec.health.ramp);
+            let attempt_log = &mut worker_stats.attempt_log;
+            attempt_log.forget_old(now);
+            let stalled = worker.in_service() && attempt_log.review(now, worker.is_serial());
             if stalled != worker.is_stalled() {
                 worker.stalled.store(stalled, Relaxed);
             }
             // A worker that is drained or terminating is about to be stopped.
             let is_leaving = worker.is_drained() || worker.is_terminating();
-            let harm = ledger.take_harm(now).filter(|_| !is_leaving);
+            let harm = attempt_log.take_harm(now).filter(|_| !is_leaving);
             harms.extend(harm.map(|(harm, at)| (at, number, harm)));
         }
         harms.sort_by_key(|&(at, ..)| at);
 
-        let mut events = court.sit(self, &harms, now, rng);
-        self.review_growth(now, court.last_harm, &mut events);
+        let mut events = blame.tick(self, &harms, now, rng);
+        self.review_growth(now, blame.last_harm, &mut events);
         (0..self.workers().len()).for_each(|worker| self.serve_queue(worker));
         events
     }
