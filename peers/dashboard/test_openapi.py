@@ -121,7 +121,7 @@ def test_tokens_parameters_and_a_tenants_keys_are_as_described(router, fleet):
 
 
 def test_the_manual_has_every_route_and_kind_of_event():
-    manual = (REPOSITORY / "docs/operations.md").read_text()
+    manual = (REPOSITORY / "docs/admin-api.md").read_text()
     routes = {f"{method} {path}" for method, path, _ in OPERATIONS.values()}
     assert set(re.findall(r"^\| `([A-Z]+ /\S+)`", manual, re.MULTILINE)) == routes
     events = manual.split("\n## Events")[1].split("\n## ")[0]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use iris_policy::RouteTable;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Value;
@@ -101,6 +102,8 @@ impl FileSyntax {
         if let Some(path) = self.log.access.as_mut().filter(|path| *path != Log::STDOUT) {
             *path = checker.folder().join(&path);
         }
+        let redirects = listeners.iter().map(|listener| listener.redirect_to_https);
+        let routes = RouteTable::new(redirects, pools.len());
         Config {
             seed,
             state_dir: self.state_dir.map(|path| checker.folder().join(path)),
@@ -116,6 +119,7 @@ impl FileSyntax {
             kubernetes: self.kubernetes,
             reload: self.reload,
             rules: rules::check(&self.rules, checker),
+            routes,
             webhook: self.events.webhook,
             warnings: Vec::new(),
         }

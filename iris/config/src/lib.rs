@@ -51,7 +51,7 @@ pub use directory::{Directory, Index, Key, TenantRef};
 pub use discovery::{Discovery, Dns, Kubernetes, LayerBy, Service, WorkerSource};
 pub use events::Webhook;
 pub use health::{ProbeKind, Probing};
-use iris_policy::Rule;
+use iris_policy::{RouteTable, Rule};
 pub use json::Keys;
 pub use launch::{Launch, Main, Preamble};
 pub use listener::{Listener, Protocol};
@@ -66,7 +66,7 @@ pub use settings::{Limits, Log, LogFormat, LogLevel, Reload, Timeouts};
 pub use setup::Setup;
 pub use sources::{Checked, Sources};
 pub use tenancy::Tenancy;
-pub use tenant::{Source, TenantConfig, TenantLimits};
+pub use tenant::{Source, TenantConfig};
 use text::read_text;
 pub use text::without_bom;
 
@@ -89,6 +89,7 @@ pub struct Config {
     pub pools: Vec<Arc<Pool>>,
     /// For all tenants, before their own.
     pub rules: Vec<Arc<Rule>>,
+    pub routes: RouteTable,
     pub webhook: Option<Webhook>,
     pub warnings: Vec<Diagnostic>,
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use iris_core::{Attempts, PoolSpec, RetryPolicy, Strategy, TenantPolicy};
+use iris_core::{Attempts, PoolSpec, RetryPolicy, Strategy, TenantLimits, TenantPolicy};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,7 @@ use super::names::parse_host;
 use super::spanned::Spanned;
 use super::units::{Period, PeriodOrZero};
 use super::values::{Count, Share};
-use super::{Address, Discovery, KeyPair, NamedFile, Probing, TenantLimits};
+use super::{Address, Discovery, KeyPair, NamedFile, Probing};
 
 #[derive(Debug)]
 pub struct Pool {
@@ -190,11 +190,7 @@ struct TlsSyntax {
 impl Pool {
     /// `limits` is `None` for a tenant that is not listed.
     pub fn policy_for(&self, limits: Option<TenantLimits>) -> TenantPolicy {
-        let shard_size = limits.and_then(|limits| limits.shard_size).unwrap_or(self.shard_size);
-        limits.map_or(TenantPolicy::new(shard_size), |limits| TenantPolicy {
-            shard_size,
-            ..limits.policy
-        })
+        limits.unwrap_or(TenantLimits::DEFAULT).policy(self.shard_size)
     }
 
     /// The position of a name among those of all pools.

@@ -4,6 +4,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use iris_wire::http::HeadLimits;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +40,12 @@ pub struct Limits {
     /// Memory for loaded tenants and their certificates.
     #[serde(with = "CacheSize")]
     pub tenant_cache: usize,
+}
+
+impl Limits {
+    pub fn head(&self) -> HeadLimits {
+        HeadLimits { size: self.head_size, fields: self.header_count.get() }
+    }
 }
 
 impl Default for Limits {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use iris_core::TenantPolicy;
+use iris_core::TenantLimits;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -45,15 +45,6 @@ pub struct TenantConfig {
     pub pool: Option<String>,
     pub rules: Vec<Arc<Rule>>,
     pub limits: TenantLimits,
-}
-
-/// What routing and admission need to know of a tenant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TenantLimits {
-    pub shard_size: Option<usize>,
-    pub max_connections: Option<usize>,
-    /// All but the shard size, which depends on the pool.
-    pub(super) policy: TenantPolicy,
 }
 
 impl AsRef<TenantConfig> for TenantConfig {
@@ -110,7 +101,7 @@ pub(super) struct TenantSyntax {
 
 impl Default for TenantSyntax {
     fn default() -> Self {
-        let TenantPolicy { weight, throttle, quarantine, .. } = TenantPolicy::new(0);
+        let TenantLimits { weight, throttle, quarantine, .. } = TenantLimits::DEFAULT;
         Self {
             hosts: Vec::new(),
             cert: None,
@@ -167,14 +158,11 @@ impl TenantSyntax {
         TenantLimits {
             shard_size: self.shard_size.map(Count::get),
             max_connections: self.max_connections.map(Count::get),
-            policy: TenantPolicy {
-                weight: self.weight.0,
-                max_in_flight: self.max_in_flight.map(|limit| limit.0),
-                rate_limit: self.rate_limit.map(|limit| limit.0),
-                throttle: self.throttle,
-                quarantine: self.quarantine,
-                ..TenantPolicy::new(0)
-            },
+            weight: self.weight.0,
+            max_in_flight: self.max_in_flight.map(|limit| limit.0),
+            rate_limit: self.rate_limit.map(|limit| limit.0),
+            throttle: self.throttle,
+            quarantine: self.quarantine,
         }
     }
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use iris_core::{
-    LayerSpec, Pool, PoolSpec, Rng, Selection, Tenant, TenantPolicy, Time, Work, WorkerSpec,
+    LayerSpec, Pool, PoolSpec, PoolTenant, Rng, Selection, TenantPolicy, Time, Work, WorkerSpec,
 };
 
 fn pool(layers: usize, size: usize) -> Pool {
@@ -21,7 +21,7 @@ fn pool(layers: usize, size: usize) -> Pool {
 }
 
 /// Each thread goes round its own list of tenants.
-fn decide(pool: &Pool, lists: &[&[Arc<Tenant>]], decisions: u64) -> Duration {
+fn decide(pool: &Pool, lists: &[&[Arc<PoolTenant>]], decisions: u64) -> Duration {
     let barrier = Barrier::new(lists.len());
     let work = |number: usize| {
         let (mut rng, tenants) = (Rng::with_seed(number as u64), lists[number].iter().cycle());

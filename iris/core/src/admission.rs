@@ -1,4 +1,4 @@
-//! Whether a request may go on: a tenant's own limits, the retry-storm throttle, and fair shares.
+//! Whether a pool takes a request: the retry-storm throttle, quarantine, and fair shares.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crate::feedback::LatencyEstimator;
 use crate::lease::RequestState;
-use crate::tenant::ShardMember;
-use crate::{Affinity, Lease, Pool, Rng, Tenant, TenantState, Ticket, Time, Work, Worker};
+use crate::pool_tenant::ShardMember;
+use crate::{Affinity, Lease, Pool, PoolTenant, Rng, TenantState, Ticket, Time, Work, Worker};
 
 /// A tenant gets a slot only while it holds fewer than this many for each that is free. Alone it can
 /// use four fifths of a worker, and it backs off as others arrive.
@@ -35,13 +35,6 @@ impl Default for AdmissionPolicy {
     }
 }
 
-/// So many requests in a period, all of which may come at once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rate {
-    pub requests: u32,
-    pub period: Duration,
-}
-
 #[must_use]
 pub enum Selection<'a> {
     To(Lease<'a>),
@@ -66,12 +59,9 @@ pub enum Refusal {
     UseQuarantinePool,
 }
 
-/// A tenant's state at the door.
+/// The state of the retry-storm throttle, for one tenant in one pool.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Limiter {
-    pub(crate) barred_until: Time,
-    /// When the rate limit's bucket will be full again.
-    pub(crate) refilled_at: Time,
     /// Responses and throttled requests, and the responses below 500.
     counted: f32,
     good: f32,
@@ -83,15 +73,6 @@ impl Limiter {
     pub(crate) fn count_response(&mut self, is_good: bool) {
         self.counted += 1.0;
         self.good += f32::from(u8::from(is_good));
-    }
-
-    fn passes_rate(&mut self, rate: Rate, now: Time) -> bool {
-        let refilled_at = self.refilled_at.max(now) + rate.period / rate.requests.max(1);
-        let passes = refilled_at <= now + rate.period;
-        if passes {
-            self.refilled_at = refilled_at;
-        }
-        passes
     }
 
     /// Lets through about twice what succeeds, so clients that retry errors add no load.
@@ -112,9 +93,10 @@ impl Limiter {
 
 impl Pool {
     /// Decides what becomes of a request or connection. `tenant` must come from this pool.
+    /// The tenant's own limits are for `Tenant::admit` to check first.
     pub fn select(
         &self,
-        tenant: &Arc<Tenant>,
+        tenant: &Arc<PoolTenant>,
         work: Work,
         now: Time,
         rng: &mut Rng,
@@ -125,7 +107,7 @@ impl Pool {
     /// Like [`Self::select`], for a caller that keeps connections to workers open.
     pub fn select_with(
         &self,
-        tenant: &Arc<Tenant>,
+        tenant: &Arc<PoolTenant>,
         work: Work,
         affinity: Affinity<'_>,
         now: Time,
@@ -143,21 +125,15 @@ impl Pool {
     #[inline]
     fn admit(
         &self,
-        tenant: &Tenant,
+        tenant: &PoolTenant,
         now: Time,
         rng: &mut Rng,
     ) -> Result<LatencyEstimator, Refusal> {
         let (policy, stats) = (&tenant.policy, &mut *tenant.stats.lock());
         let limiter = &mut stats.limiter;
         self.active_users.count(&mut limiter.active_users);
-        if now < limiter.barred_until {
+        if tenant.is_barred(now) {
             return Err(Refusal::Barred);
-        }
-        if policy.max_in_flight.is_some_and(|limit| tenant.in_flight() + tenant.queued() >= limit) {
-            return Err(Refusal::InFlightLimit);
-        }
-        if policy.rate_limit.is_some_and(|rate| !limiter.passes_rate(rate, now)) {
-            return Err(Refusal::RateLimit);
         }
         let share = limiter.throttled_share(now);
         let may_throttle =
@@ -186,7 +162,7 @@ impl Pool {
     }
 
     /// Whose doing it is that a tenant found no slot.
-    pub(crate) fn reason_for_no_slot(&self, tenant: &Tenant) -> Refusal {
+    pub(crate) fn reason_for_no_slot(&self, tenant: &PoolTenant) -> Refusal {
         let live =
             tenant.footprint().map(|worker| &self.workers()[worker]).filter(|w| w.in_service());
         let (count, taken) =

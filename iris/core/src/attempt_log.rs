@@ -1,13 +1,12 @@
 //! Who is at a worker and who just was, and from that, the moment at which it crashed or hung.
 
 use std::collections::VecDeque;
-use std::hint::black_box;
 use std::sync::Arc;
 use std::time::Duration;
 
 use slab::Slab;
 
-use crate::{Harm, Tenant, Time};
+use crate::{Harm, PoolTenant, Time};
 
 /// Finished visits are kept for this long: a harm is judged up to two seconds after it began, and
 /// blame looks one second further back.
@@ -27,7 +26,7 @@ const HANG: Duration = Duration::from_millis(1500);
 /// One request or connection that reached the worker.
 #[derive(Debug)]
 pub(crate) struct Attempt {
-    pub(crate) tenant: Arc<Tenant>,
+    pub(crate) tenant: Arc<PoolTenant>,
     pub(crate) start: Time,
     pub(crate) end: Time,
     /// Until it is answered: when the answer would usually come, and when it is overdue.
@@ -69,7 +68,7 @@ impl AttemptLog {
     pub(crate) fn close(&mut self, key: usize, now: Time, broke: bool) {
         let Some(attempt) = self.open.try_remove(key) else { return };
         if self.finished.len() == MAX_FINISHED {
-            self.make_room();
+            self.finished.drain(..EVICTED_AT_ONCE);
         }
         let end = now.max(attempt.start);
         if broke {
@@ -145,13 +144,6 @@ impl AttemptLog {
     /// The harm that is ready to be judged, and when it began.
     pub(crate) fn take_harm(&mut self, now: Time) -> Option<(Harm, Time)> {
         self.pending.take_if(|&mut (.., judge_at)| judge_at <= now).map(|(harm, at, _)| (harm, at))
-    }
-
-    /// The oldest visits' tenants have left the cache. Reading them first fetches all side by side.
-    fn make_room(&mut self) {
-        let oldest = self.finished.iter().take(EVICTED_AT_ONCE);
-        black_box(oldest.map(|attempt| Arc::strong_count(&attempt.tenant)).max());
-        self.finished.drain(..EVICTED_AT_ONCE);
     }
 
     /// A supervisor such as gunicorn's keeps the socket open, so a crash refuses no connection. It

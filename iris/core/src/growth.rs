@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::{Event, Pool, Tenant, TenantState, Time};
+use crate::{Event, Pool, PoolTenant, TenantState, Time};
 
 const REVIEW: Duration = Duration::from_secs(1);
 
@@ -67,14 +67,14 @@ pub(crate) struct Growth {
 }
 
 struct Watched {
-    tenant: Arc<Tenant>,
+    tenant: Arc<PoolTenant>,
     reviewed: Time,
     wanting: u32,
     idling: u32,
 }
 
 impl Pool {
-    pub(crate) fn note_shed(&self, tenant: &Arc<Tenant>) {
+    pub(crate) fn note_shed(&self, tenant: &Arc<PoolTenant>) {
         let is_watched = {
             let demand = &mut tenant.stats.lock().demand;
             demand.shed += 1;

@@ -8,7 +8,8 @@ use crate::attempt_log::Attempt;
 use crate::feedback::LatencyEstimator;
 use crate::steering::{NoMember, Picker};
 use crate::{
-    Affinity, Attempts, Health, Pool, Refusal, Rng, Selection, Tenant, TenantState, Time, Worker,
+    Affinity, Attempts, Health, Pool, PoolTenant, Refusal, Rng, Selection, TenantState, Time,
+    Worker,
 };
 
 /// What a lease is for.
@@ -46,14 +47,14 @@ pub enum GaveUp {
 /// What stays the same across a request's attempts.
 #[derive(Clone)]
 pub(crate) struct RequestState {
-    pub(crate) tenant: Arc<Tenant>,
+    pub(crate) tenant: Arc<PoolTenant>,
     pub(crate) work: Work,
     pub(crate) tried: Attempts,
     pub(crate) latency: LatencyEstimator,
 }
 
 impl RequestState {
-    pub(crate) fn new(tenant: Arc<Tenant>, work: Work, latency: LatencyEstimator) -> Self {
+    pub(crate) fn new(tenant: Arc<PoolTenant>, work: Work, latency: LatencyEstimator) -> Self {
         Self { tenant, work, tried: Attempts::default(), latency }
     }
 }

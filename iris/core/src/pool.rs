@@ -1,24 +1,39 @@
 //! A pool: its layers, its workers, and the policies that they are used by.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
 use crate::blame::Blame;
 use crate::growth::Growth;
+use crate::pool_tenant::Footprint;
 use crate::queue::Queue;
 use crate::retry::Budget;
-use crate::tenant::Footprint;
 use crate::tick::ActiveUsers;
 use crate::time::SharedTime;
 use crate::{
-    Health, Placement, PoolSpec, Probe, Readiness, Tenant, TenantPolicy, Time, Worker, WorkerSpec,
+    Health, Placement, PoolSpec, PoolTenant, Probe, Readiness, TenantPolicy, Time, Worker,
+    WorkerSpec,
 };
+
+/// Names a pool through all its changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PoolId(u64);
+
+impl PoolId {
+    fn next() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+}
 
 /// In a new pool, workers are numbered layer after layer, in the order of the [`PoolSpec`].
 ///
 /// Locks are taken in this order: `blame`, `queue`, `growth`, a worker's, a tenant's.
 pub struct Pool {
+    pub(crate) id: PoolId,
     pub(crate) spec: PoolSpec,
     /// Counts the pools that this one succeeds.
     pub(crate) version: u64,
@@ -66,6 +81,7 @@ impl Pool {
         };
         let all_stay = spec.layers.iter().flat_map(|layer| &layer.workers).all(is_staying);
         Self {
+            id: PoolId::next(),
             spec: spec.clone(),
             version: 0,
             placement: place(is_staying),
@@ -79,6 +95,10 @@ impl Pool {
             blame: Arc::default(),
             clock: Arc::default(),
         }
+    }
+
+    pub fn id(&self) -> PoolId {
+        self.id
     }
 
     pub fn placement(&self) -> &Placement {
@@ -101,7 +121,7 @@ impl Pool {
 
     /// Places a tenant. The caller keeps the state while the tenant is active, and for as long as
     /// it [is held](Tenant::is_held). The pool itself keeps that of a tenant with a case against it.
-    pub fn tenant(&self, name: &str, policy: TenantPolicy) -> Arc<Tenant> {
+    pub fn tenant(&self, name: &str, policy: TenantPolicy) -> Arc<PoolTenant> {
         let known = self.blame.lock().tenant(self.placement.tenant_hash(name));
         known.map_or_else(|| Arc::new(self.place(name, policy)), |known| self.renew(&known, policy))
     }
@@ -115,7 +135,7 @@ impl Pool {
         self.workers[worker].stats.lock().ramp_share(now, self.spec.health.ramp) < 1.0
     }
 
-    pub(crate) fn place(&self, name: &str, policy: TenantPolicy) -> Tenant {
+    pub(crate) fn place(&self, name: &str, policy: TenantPolicy) -> PoolTenant {
         let grown_size = self.spec.growth.max_shard_size(policy.shard_size);
         let (mut workers, base_size) =
             self.placement.footprint_with_growth(name, policy.shard_size, grown_size);
@@ -131,7 +151,7 @@ impl Pool {
         let footprint_with_growth =
             Footprint { version: self.version, workers, base_size, max_size, local };
         let id = self.placement.tenant_hash(name);
-        Tenant::new(name, id, policy, footprint_with_growth, Budget::new(&self.spec.retry))
+        PoolTenant::new(name, id, policy, footprint_with_growth, Budget::new(&self.spec.retry))
     }
 
     /// The slots of those of these workers that are in service. `None` if any has no limit.

@@ -15,7 +15,7 @@ use slab::Slab;
 
 use crate::lease::RequestState;
 use crate::steering::Picker;
-use crate::{Lease, Pool, Refusal, Selection, Tenant, Time};
+use crate::{Lease, Pool, PoolTenant, Refusal, Selection, Time};
 
 /// By default a request waits this many of its tenant's usual latencies, within the bounds.
 const WAIT_IN_LATENCIES: f32 = 2.5;
@@ -37,7 +37,7 @@ pub(crate) struct Queue {
 #[derive(Default)]
 struct Lines {
     /// None is empty. Each holds keys of `waiters`, oldest first.
-    lines: Vec<(Arc<Tenant>, VecDeque<usize>)>,
+    lines: Vec<(Arc<PoolTenant>, VecDeque<usize>)>,
     waiters: Slab<Waiter>,
 }
 
@@ -118,7 +118,7 @@ impl Pool {
         best.map(|(_, found)| found)
     }
 
-    fn shed(&self, tenant: &Arc<Tenant>) -> Refusal {
+    fn shed(&self, tenant: &Arc<PoolTenant>) -> Refusal {
         self.note_shed(tenant);
         self.reason_for_no_slot(tenant)
     }
@@ -187,7 +187,7 @@ impl<'a> Ticket<'a> {
         self.leave().ok_or(Refusal::NoRoom)?.map_err(|tenant| self.pool.shed(&tenant))
     }
 
-    fn leave(&mut self) -> Option<Result<Lease<'a>, Arc<Tenant>>> {
+    fn leave(&mut self) -> Option<Result<Lease<'a>, Arc<PoolTenant>>> {
         let Waiter { request_state, granted, .. } = self.pool.queue.leave(self.key.take()?);
         Some(match granted {
             Some(place) => Ok(self.pool.lease(request_state, place)),

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use crate::blame::{Blame, pins};
-use crate::{Pool, PoolSpec, Tenant, TenantPolicy, TenantState, Worker};
+use crate::{Pool, PoolSpec, PoolTenant, TenantPolicy, TenantState, Worker};
 
 impl Pool {
     /// Ticks and orders must go to the new pool from now on. A worker that stays keeps its number,
@@ -48,6 +48,7 @@ impl Pool {
 
         blame.version += 1;
         let next = Self {
+            id: self.id,
             version: blame.version,
             departed,
             active_users: self.active_users.clone(),
@@ -72,21 +73,21 @@ impl Pool {
     }
 
     /// Whether this state of a tenant is fit for this pool.
-    pub fn has_placed(&self, tenant: &Tenant) -> bool {
+    pub fn has_placed(&self, tenant: &PoolTenant) -> bool {
         tenant.version.load(Relaxed) == self.version
     }
 
     /// A tenant's state for this pool and policy, with all that was learnt about it before.
-    pub fn renew(&self, tenant: &Arc<Tenant>, policy: TenantPolicy) -> Arc<Tenant> {
+    pub fn renew(&self, tenant: &Arc<PoolTenant>, policy: TenantPolicy) -> Arc<PoolTenant> {
         self.renew_in(&mut self.blame.lock(), tenant, Some(policy))
     }
 
     pub(crate) fn renew_in(
         &self,
         blame: &mut Blame,
-        tenant: &Arc<Tenant>,
+        tenant: &Arc<PoolTenant>,
         policy: Option<TenantPolicy>,
-    ) -> Arc<Tenant> {
+    ) -> Arc<PoolTenant> {
         let latest = tenant.latest();
         let policy = policy.unwrap_or(latest.policy);
         if self.has_placed(&latest) && latest.policy == policy {

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::lease::RequestState;
-use crate::tenant::ShardMember;
-use crate::{Pool, Rng, Tenant, TenantState, Work, Worker};
+use crate::pool_tenant::ShardMember;
+use crate::{Pool, PoolTenant, Rng, TenantState, Work, Worker};
 
 /// A quiet tenant keeps to this many workers, so a request that kills slowly reaches few.
 const MIN_WINDOW: usize = 2;
@@ -41,7 +41,7 @@ pub(crate) enum NoMember {
 pub(crate) struct Picker<'a> {
     pool: &'a Pool,
     request_state: &'a RequestState,
-    tenant: &'a Tenant,
+    tenant: &'a PoolTenant,
     is_pinned: bool,
     affinity: Affinity<'a>,
 }

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
-use iris_wire::http::Request;
+use iris_wire::http::RequestHead;
 
 /// A set of IP networks.
 #[derive(Clone, Debug, Default)]
@@ -28,7 +28,7 @@ impl FromIterator<IpNet> for Networks {
 
 /// The peer or, behind trusted proxies, the nearest address in `X-Forwarded-For` that is not one
 /// of them.
-pub fn client_address(head: &Request<'_>, peer: IpAddr, trusted: &Networks) -> IpAddr {
+pub fn client_address(head: &RequestHead, peer: IpAddr, trusted: &Networks) -> IpAddr {
     let lists = head.values("x-forwarded-for");
     let hops: Vec<_> = lists.flat_map(|list| list.split(|&byte| byte == b',')).collect();
     let mut hops = hops.into_iter().rev().map_while(parse_hop);

@@ -3,9 +3,16 @@
 //! This crate is an implementation detail of `iris-ingress` and promises no stable API.
 
 mod client;
+mod conditions;
+mod filter;
 mod path;
+mod response;
+mod route;
 mod rule;
 
-pub use client::{Networks, client_address};
-pub use path::Paths;
-pub use rule::{Conditions, Rule, RuleAction};
+pub use client::Networks;
+pub use conditions::{Conditions, RequestView};
+pub use filter::RequestFilter;
+pub use response::{LocalResponse, redirect_to_https};
+pub use route::{Action, Route, RouteTable};
+pub use rule::{Rule, RuleAction, RuleMatch};

@@ -1,17 +1,18 @@
 //! Rules, which block or log requests.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use regex::bytes::Regex;
+use iris_wire::http::Framing;
 
-use crate::Networks;
+use crate::{Conditions, RequestView};
 
-/// It applies to a request that meets all of its conditions.
 #[derive(Debug)]
 pub struct Rule {
     pub name: Arc<str>,
     pub action: RuleAction,
     pub conditions: Conditions,
+    /// A further condition: the body is larger than this.
     pub body_over: Option<u64>,
 }
 
@@ -21,18 +22,43 @@ pub enum RuleAction {
     Log,
 }
 
-#[derive(Debug, Default)]
-pub struct Conditions {
-    pub methods: Vec<String>,
-    pub path: Option<Regex>,
-    pub headers: Vec<(String, Regex)>,
-    pub clients: Networks,
+/// What a request's head shows about a rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RuleMatch {
+    Yes,
+    No,
+    /// It matches if the body, whose length is not known yet, turns out large enough.
+    DependsOnBody,
 }
 
 impl Rule {
-    /// Whether it can be judged without reading HTTP.
+    pub fn matches(&self, request: &RequestView<'_>) -> RuleMatch {
+        match (self.body_over, request.head.framing) {
+            _ if !self.conditions.hold(request) => RuleMatch::No,
+            (None, _) => RuleMatch::Yes,
+            (Some(limit), Framing::Sized(size)) if size > limit => RuleMatch::Yes,
+            (Some(_), Framing::Chunked) => RuleMatch::DependsOnBody,
+            _ => RuleMatch::No,
+        }
+    }
+
+    /// Whether it matches all that this client sends, so that HTTP need not be read.
+    pub fn matches_connection(&self, client: IpAddr) -> bool {
+        self.concerns_only_clients() && self.conditions.clients.contains(client)
+    }
+
     pub fn concerns_only_clients(&self) -> bool {
         let Conditions { methods, path, headers, clients: _ } = &self.conditions;
         methods.is_empty() && path.is_none() && headers.is_empty() && self.body_over.is_none()
+    }
+}
+
+impl RuleAction {
+    /// As in the config and in metrics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Block => "block",
+            Self::Log => "log",
+        }
     }
 }

@@ -57,8 +57,8 @@ impl Server {
     /// Has `identify` name the tenant of each HTTP request, and of each connection to an L4 listener.
     /// The config must then have a `seed`.
     ///
-    /// It runs on the serving threads, so it must be quick and must not block. It may be asked more
-    /// than once about one request. If it panics, that request alone fails, with a 500.
+    /// It runs on the serving threads, so it must be quick and must not block. It is asked once
+    /// about each request. If it panics, that request alone fails, with a 500.
     ///
     /// Every name that it gives gets a footprint, so derive names from something that a client cannot
     /// invent.

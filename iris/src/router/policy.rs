@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use iris_core::Rate;
+use iris_core::{Rate, TenantLimits};
 
 use super::reject_zero;
 use crate::Error;
@@ -47,13 +47,13 @@ impl TenantPolicy {
         reject_zero("the count or the period of rate_limit", self.rate_limit.is_some_and(is_void))
     }
 
-    pub(super) fn for_core(&self, usual_shard_size: usize) -> iris_core::TenantPolicy {
-        let usual = iris_core::TenantPolicy::new(self.shard_size.unwrap_or(usual_shard_size));
-        iris_core::TenantPolicy {
-            weight: self.weight.unwrap_or(usual.weight),
+    pub(super) fn limits(&self) -> TenantLimits {
+        TenantLimits {
+            shard_size: self.shard_size,
+            weight: self.weight.unwrap_or(TenantLimits::DEFAULT.weight),
             max_in_flight: self.max_in_flight,
             rate_limit: self.rate_limit,
-            ..usual
+            ..TenantLimits::DEFAULT
         }
     }
 }

@@ -67,8 +67,12 @@ impl Router {
     /// If the tenant is refused, or no slot comes free within [`max_wait`](RouterBuilder::max_wait).
     pub async fn route(&self, tenant: &str) -> Result<Lease, Refusal> {
         let (shared, snapshot) = (&self.0, self.0.snapshot());
-        let tenant = shared.tenants.get_or_place(&Name::parse(tenant)?, &snapshot);
-        let selection = snapshot.pool.select(&tenant, Work::Request, shared.now(), &mut Rng::new());
+        let (tenant, limits) = shared.tenants.find(&Name::parse(tenant)?);
+        let now = shared.now();
+        tenant.admit(&limits, now).map_err(Refusal::of)?;
+
+        let tenant = tenant.place(&snapshot.pool, limits.policy(snapshot.shard_size));
+        let selection = snapshot.pool.select(&tenant, Work::Request, now, &mut Rng::new());
         Lease::follow(shared, &snapshot, selection).await
     }
 
@@ -152,7 +156,8 @@ impl Router {
     pub fn quarantine(&self, tenant: &str, span: Option<Duration>) -> Result<(), Error> {
         let (name, shared) = (name_in_order(tenant)?, &self.0);
         shared.with_snapshot_locked(|snapshot| {
-            let tenant = shared.tenants.get_or_place(&name, snapshot);
+            let (tenant, limits) = shared.tenants.find(&name);
+            let tenant = tenant.place(&snapshot.pool, limits.policy(snapshot.shard_size));
             snapshot.pool.quarantine(&tenant, span.map(|span| shared.now() + span));
         });
         Ok(())
@@ -173,7 +178,7 @@ impl fmt::Debug for Router {
 }
 
 impl TenantState {
-    fn of(tenant: &iris_core::Tenant) -> Self {
+    fn of(tenant: &iris_core::PoolTenant) -> Self {
         match tenant.state() {
             iris_core::TenantState::Normal => Self::Normal,
             iris_core::TenantState::Suspect => Self::Suspect,
@@ -189,7 +194,7 @@ fn name_in_order(tenant: &str) -> Result<Name<'_>, Error> {
     Name::parse(tenant).map_err(invalid)
 }
 
-fn find_accused(pool: &iris_core::Pool, tenant: &str) -> Option<Arc<iris_core::Tenant>> {
+fn find_accused(pool: &iris_core::Pool, tenant: &str) -> Option<Arc<iris_core::PoolTenant>> {
     let name = lower_case(tenant);
     pool.accused().into_iter().find(|accused| **accused.name() == *name)
 }

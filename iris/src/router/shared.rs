@@ -3,19 +3,16 @@
 use std::io;
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use arc_swap::ArcSwap;
-use iris_core::{PoolSpec, Rng, TICK, Time};
+use iris_core::{PoolSpec, Rng, TICK, TenantTable, Time};
 use parking_lot::Mutex;
 
 use super::Topology;
 use super::alarms::Alarms;
 use super::snapshot::Snapshot;
 use super::tenants::Tenants;
-
-/// A tenant's state is forgotten after one to two of these without a lease.
-const TENANT_SWEEP: Duration = Duration::from_secs(30);
 
 pub(super) struct Shared {
     pub(super) tenants: Tenants,
@@ -87,8 +84,8 @@ fn tend(shared: &Weak<Shared>) {
         snapshot.pool.tick(now, &mut rng);
         shared.alarms.ring(now);
         let took = began.elapsed();
-        if swept.elapsed() >= TENANT_SWEEP {
-            shared.tenants.forget_idle(now);
+        if swept.elapsed() >= TenantTable::SWEEP {
+            shared.tenants.table.forget_idle(&[snapshot.pool.id()], now);
             swept = began;
         }
         drop((shared, snapshot));

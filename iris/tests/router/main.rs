@@ -17,6 +17,7 @@ mod http2;
 mod l4;
 mod limits;
 mod misframing;
+mod pipeline;
 mod quarantine;
 mod reload;
 mod reuse;

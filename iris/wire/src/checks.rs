@@ -4,7 +4,7 @@
 use iris_core::Host;
 
 use super::http::{
-    Decoder, Encoder, Event, Forwarding, Framing, HeadLimits, Request, Response, Version,
+    Decoder, Encoder, Event, Forwarding, Framing, HeadLimits, RequestHead, Response, Version,
     field_slots, forwardable_trailers, may_complete_head,
 };
 use super::{grpc_health, hello, load_report, proxy_protocol};
@@ -95,16 +95,12 @@ pub fn forward_requests(stream: &[u8], cuts: &[usize]) -> Forwarded {
         request_id: b"1",
     };
     let (mut feed, mut out) = (Feed::new(stream, cuts), Forwarded::default());
-    while let Some((line, head, framing)) = feed.head(|bytes| {
-        let mut slots = field_slots();
-        let parsed = Request::parse(bytes, &mut slots, LIMITS).map_err(drop)?;
-        Ok(parsed.map(|(request, size)| {
-            let line = format!("{} {}", request.method, request.target);
-            ((line, request.forwarded_head(&from, false), request.framing), size)
-        }))
-    }) {
-        out.bytes.extend(head);
-        let encoder = Encoder::finish_head(&mut out.bytes, framing);
+    while let Some(head) = feed.head(|bytes| RequestHead::parse(bytes, LIMITS).map_err(drop)) {
+        let line = format!("{} {}", head.method(), head.target());
+        let framing = head.framing;
+        let encoder = head.write_http1(&mut out.bytes, &from, framing);
+        // It must not panic, whatever HTTP/1 lets through.
+        head.to_http2("http", &from, framing);
         let Some(content) = feed.body(framing, encoder, &mut out.bytes) else { break };
         out.messages.push((line, content));
     }

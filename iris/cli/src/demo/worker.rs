@@ -13,7 +13,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use iris_config::{KeyPair, NamedFile};
 use iris_server::net::{self, BufferedStream, Stream};
 use iris_server::process::Interruption;
-use iris_server::tls::{self, Acceptor, Certificate};
+use iris_server::tls::{self, Certificate, TlsTerminator};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::time::sleep;
 
@@ -49,7 +49,7 @@ pub(super) struct Worker {
     tethered: bool,
 }
 
-type Tls = Option<(Acceptor, Certificate)>;
+type Tls = Option<(TlsTerminator, Certificate)>;
 
 enum Listener {
     Tcp(TcpListener),
@@ -87,7 +87,7 @@ impl Worker {
     fn tls(&self) -> Result<Tls, Failure> {
         let Some(file) = self.cert.clone().map(NamedFile::new) else { return Ok(None) };
         let certificate = Certificate::load(&KeyPair { cert: file.clone(), key: file })?;
-        Ok(Some((Acceptor::new(&[tls::HTTP2, tls::HTTP1])?, certificate)))
+        Ok(Some((TlsTerminator::new(&[tls::HTTP2, tls::HTTP1])?, certificate)))
     }
 
     fn bind(&self) -> io::Result<(Listener, String)> {

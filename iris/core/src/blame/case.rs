@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Case, Evidence, Verdict, Withheld, pins};
-use crate::{Event, Pool, Tenant, TenantState, Time};
+use crate::{Event, Pool, PoolTenant, TenantState, Time};
 
 /// A tenant that harms its worker in quarantine is refused for this long, and twice as long each time.
 const FIRST_BAR: Duration = Duration::from_secs(4);
@@ -27,7 +27,7 @@ pub(super) enum Stage {
 }
 
 pub(super) struct CaseState {
-    pub(super) tenant: Arc<Tenant>,
+    pub(super) tenant: Arc<PoolTenant>,
     pub(super) stage: Stage,
     /// When the stage ends if nothing more happens.
     pub(super) until: Time,
@@ -42,7 +42,7 @@ fn doubled(span: Duration, times: u32, ceiling: Duration) -> Duration {
 }
 
 impl CaseState {
-    pub(super) fn new(tenant: Arc<Tenant>) -> Self {
+    pub(super) fn new(tenant: Arc<PoolTenant>) -> Self {
         Self {
             tenant,
             stage: Stage::Normal,
@@ -66,7 +66,7 @@ impl CaseState {
             _ => pins::set(pool, &self.tenant, &[], true),
         }
         self.tenant.set_state(state);
-        self.tenant.stats.lock().limiter.barred_until = Time::ZERO;
+        self.tenant.counters.barred_until.set(Time::ZERO);
         (self.stage, self.until, self.bars) = (stage, until, 0);
     }
 
@@ -81,13 +81,14 @@ impl CaseState {
 
     /// A tenant with a verdict was present at another harm.
     pub(super) fn on_repeat_harm(&mut self, pool: &Pool, now: Time, events: &mut Vec<Event>) {
-        let limiter = &mut self.tenant.stats.lock().limiter;
-        if matches!(self.stage, Stage::Quarantined { .. }) && limiter.barred_until <= now {
+        let barred_until = &self.tenant.counters.barred_until;
+        if matches!(self.stage, Stage::Quarantined { .. }) && barred_until.get() <= now {
             let span = doubled(FIRST_BAR, self.bars, MAX_BAR);
-            (limiter.barred_until, self.bars) = (now + span, self.bars + 1);
+            barred_until.set(now + span);
+            self.bars += 1;
             events.push(Event::Barred { tenant: self.tenant.name().clone(), span });
         }
-        self.until = self.until.max(limiter.barred_until.max(now) + self.quiet_period(pool));
+        self.until = self.until.max(barred_until.get().max(now) + self.quiet_period(pool));
     }
 
     /// Moves on from a stage whose time is up. Returns whether the file is still needed.
@@ -127,7 +128,7 @@ impl CaseState {
             Stage::Suspect | Stage::Normal => (None, None),
         };
         let barred_until =
-            Some(self.tenant.stats.lock().limiter.barred_until).filter(|&until| now < until);
+            Some(self.tenant.counters.barred_until.get()).filter(|&until| now < until);
         let evidence = self.evidence.clone().unwrap_or_else(live_evidence);
         Case {
             state: self.tenant.state(),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::attempt_log::{Attempt, SIMULTANEOUS};
-use crate::{Harm, Pool, Tenant, Time};
+use crate::{Harm, Pool, PoolTenant, Time};
 
 /// How far back from the harm each window reaches: requests in flight, and those just finished too.
 const WINDOWS: [Duration; 2] = [SIMULTANEOUS, Duration::from_secs(1)];
@@ -33,7 +33,7 @@ pub(super) struct Incident {
 }
 
 pub(super) struct Presence {
-    pub(super) tenant: Arc<Tenant>,
+    pub(super) tenant: Arc<PoolTenant>,
     pub(super) requests: PerWindow<u32>,
     /// Its newest request there had already failed elsewhere.
     pub(super) is_retry: bool,
@@ -45,7 +45,7 @@ pub(super) struct Presence {
 
 /// One tenant's requests across the fleet.
 struct Attendance {
-    tenant: Arc<Tenant>,
+    tenant: Arc<PoolTenant>,
     /// By live worker.
     spread: BTreeMap<usize, PerWindow<u32>>,
     /// In the last second, at any worker.
@@ -66,7 +66,7 @@ fn add(sum: &mut PerWindow<u32>, more: PerWindow<u32>) {
 
 impl Incident {
     /// Whether the tenant's requests may have been there, seen or not.
-    pub(super) fn may_involve(&self, tenant: &Tenant) -> bool {
+    pub(super) fn may_involve(&self, tenant: &PoolTenant) -> bool {
         self.present.contains_key(&tenant.id)
             || (self.is_shared && tenant.footprint().any(|worker| worker == self.worker))
     }

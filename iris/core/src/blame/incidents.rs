@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::evidence::{Incident, PerWindow, Presence, RECENT};
 use super::{Evidence, Exhibit};
-use crate::{Tenant, Time};
+use crate::{PoolTenant, Time};
 
 const MAX_INCIDENTS: usize = 64;
 const MEMORY: Duration = Duration::from_secs(600);
@@ -67,12 +67,12 @@ impl IncidentLog {
         self.incidents.iter().filter(move |incident| incident.present.contains_key(&id))
     }
 
-    pub(super) fn suspicion(&self, tenant: &Tenant) -> f32 {
+    pub(super) fn suspicion(&self, tenant: &PoolTenant) -> f32 {
         self.score(tenant, |presence| presence.hint).0
     }
 
     /// Whether the score is at least `needed`, and no other tenant explains the same harms.
-    pub(super) fn convicts(&self, tenant: &Tenant, needed: f32) -> bool {
+    pub(super) fn convicts(&self, tenant: &PoolTenant, needed: f32) -> bool {
         let (score, window) = self.score(tenant, |presence| presence.proof);
         let attended = self.attended(tenant.id);
         let total = |id: &u64, window: usize| {
@@ -87,18 +87,18 @@ impl IncidentLog {
         }
     }
 
-    pub(super) fn shows_a_habit(&self, tenant: &Tenant) -> bool {
+    pub(super) fn shows_a_habit(&self, tenant: &PoolTenant) -> bool {
         let separate = self.attended(tenant.id).filter(|i| !i.present[&tenant.id].is_retry);
         separate.count() >= SEPARATE_HARMS
     }
 
-    pub(super) fn needed(&self, tenant: &Tenant) -> f32 {
+    pub(super) fn needed(&self, tenant: &PoolTenant) -> f32 {
         let related = self.incidents.iter().filter(|incident| incident.may_involve(tenant));
         let unrelated = (self.trouble - related.count() as f32).max(0.0);
         VERDICT + PER_LOG_TROUBLE * unrelated.ln_1p()
     }
 
-    pub(super) fn evidence(&self, tenant: &Tenant, needed: f32) -> Evidence {
+    pub(super) fn evidence(&self, tenant: &PoolTenant, needed: f32) -> Evidence {
         let since_first = self.incidents.iter().skip_while(|i| !i.present.contains_key(&tenant.id));
         let exhibit = |incident: &Incident| Exhibit {
             at: incident.at,
@@ -115,7 +115,11 @@ impl IncidentLog {
 
     /// The better of the windows' scores, and which window that is. A score never falls below
     /// zero, so a clean past does not shield a tenant that turns bad.
-    fn score(&self, tenant: &Tenant, ratios: impl Fn(&Presence) -> PerWindow<f32>) -> (f32, usize) {
+    fn score(
+        &self,
+        tenant: &PoolTenant,
+        ratios: impl Fn(&Presence) -> PerWindow<f32>,
+    ) -> (f32, usize) {
         let mut scores = PerWindow::<f32>::default();
         for incident in &self.incidents {
             let ratios = match incident.present.get(&tenant.id) {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::case::Stage;
 use super::{Blame, Case, Evidence, Verdict, Withheld};
-use crate::{Event, Pool, Tenant, TenantState, Time};
+use crate::{Event, Pool, PoolTenant, TenantState, Time};
 
 impl Pool {
-    pub fn case(&self, tenant: &Tenant, now: Time) -> Case {
+    pub fn case(&self, tenant: &PoolTenant, now: Time) -> Case {
         let blame = self.blame.lock();
         let evidence = || blame.incident_log.evidence(tenant, blame.needed(tenant));
         match blame.cases.get(&tenant.id) {
@@ -24,14 +24,14 @@ impl Pool {
     }
 
     /// The tenants whose standing is not normal.
-    pub fn accused(&self) -> Vec<Arc<Tenant>> {
+    pub fn accused(&self) -> Vec<Arc<PoolTenant>> {
         let blame = self.blame.lock();
         let open = blame.cases.values().filter(|case_state| case_state.stage != Stage::Normal);
         open.map(|case_state| case_state.tenant.clone()).collect()
     }
 
     /// Holds in every mode, and for exempt tenants too.
-    pub fn quarantine(&self, tenant: &Arc<Tenant>, expires: Option<Time>) {
+    pub fn quarantine(&self, tenant: &Arc<PoolTenant>, expires: Option<Time>) {
         let blame = &mut *self.blame.lock();
         let until = expires.unwrap_or(Time::NEVER);
         blame.case_state(tenant).enter(self, Stage::Quarantined { manual: true }, until);
@@ -39,7 +39,7 @@ impl Pool {
     }
 
     /// Drops the case and its evidence. Returns whether there was one.
-    pub fn release(&self, tenant: &Tenant) -> bool {
+    pub fn release(&self, tenant: &PoolTenant) -> bool {
         let blame = &mut *self.blame.lock();
         let open =
             blame.cases.get_mut(&tenant.id).filter(|case_state| case_state.stage != Stage::Normal);
@@ -53,7 +53,13 @@ impl Pool {
 
     /// Puts a verdict from before a restart back in force, unless the config now rules it out. Its
     /// quiet spell or probation starts anew.
-    pub fn restore(&self, tenant: &Arc<Tenant>, verdict: &Verdict, evidence: Evidence, now: Time) {
+    pub fn restore(
+        &self,
+        tenant: &Arc<PoolTenant>,
+        verdict: &Verdict,
+        evidence: Evidence,
+        now: Time,
+    ) {
         let immunity = Blame::immunity(self, tenant);
         if !verdict.manual && matches!(immunity, Some(Withheld::Observing | Withheld::Exempt)) {
             return;
@@ -76,7 +82,13 @@ impl Pool {
 
     /// Takes over another router's quarantine, and returns whether it is new here. It makes no event,
     /// so it is not passed on again. `max_share` was that router's to apply: this one may be idle.
-    pub fn adopt(&self, tenant: &Arc<Tenant>, manual: bool, until: Time, relapses: u32) -> bool {
+    pub fn adopt(
+        &self,
+        tenant: &Arc<PoolTenant>,
+        manual: bool,
+        until: Time,
+        relapses: u32,
+    ) -> bool {
         let immunity = Blame::immunity(self, tenant);
         if !manual && matches!(immunity, Some(Withheld::Observing | Withheld::Exempt)) {
             return false;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::case::{CaseState, Stage};
 use super::{Blame, Withheld, pins};
-use crate::{Event, Pool, Tenant, Time};
+use crate::{Event, Pool, PoolTenant, Time};
 
 impl Blame {
-    pub(crate) fn tenants(&self) -> Vec<Arc<Tenant>> {
+    pub(crate) fn tenants(&self) -> Vec<Arc<PoolTenant>> {
         self.cases.values().map(|case_state| case_state.tenant.clone()).collect()
     }
 
@@ -24,9 +24,9 @@ impl Blame {
     }
 
     /// Moves a tenant's case, if it has one, to its new state.
-    pub(crate) fn follow(&mut self, pool: &Pool, old: &Tenant, new: &Arc<Tenant>) {
+    pub(crate) fn follow(&mut self, pool: &Pool, old: &PoolTenant, new: &Arc<PoolTenant>) {
         let Some(mut case_state) = self.cases.remove(&old.id) else { return };
-        let pinned_in = |tenant: &Tenant| -> Vec<usize> {
+        let pinned_in = |tenant: &PoolTenant| -> Vec<usize> {
             let places = tenant.footprint().enumerate();
             places.filter(|&(_, w)| old.pins().any(|pin| pin == w)).map(|(at, _)| at).collect()
         };

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::incidents::IncidentLog;
-use crate::{Harm, Pool, Rng, Tenant, Time};
+use crate::{Harm, Pool, PoolTenant, Rng, Time};
 
 /// A suspect is moved on only while this many of its workers are left, or it would kill them all.
 const SPARE_WORKERS: usize = 3;
@@ -14,7 +14,7 @@ const SPARE_WORKERS: usize = 3;
 const PROVEN: Duration = Duration::from_secs(1);
 
 /// Keeps a tenant to these places of its footprint. With none, it is free.
-pub(crate) fn set(pool: &Pool, tenant: &Tenant, places: &[usize], repel: bool) {
+pub(crate) fn set(pool: &Pool, tenant: &PoolTenant, places: &[usize], repel: bool) {
     for (position, place) in tenant.places.iter().enumerate() {
         let (pins, pinned) = (&pool.workers()[place.worker()].pins, places.contains(&position));
         place.pinned.store(pinned, Relaxed);
@@ -27,13 +27,13 @@ pub(crate) fn set(pool: &Pool, tenant: &Tenant, places: &[usize], repel: bool) {
     tenant.is_pinned.store(!places.is_empty(), Relaxed);
 }
 
-pub(super) fn are_all_responsive(pool: &Pool, tenant: &Tenant) -> bool {
+pub(super) fn are_all_responsive(pool: &Pool, tenant: &PoolTenant) -> bool {
     tenant.pins().all(|worker| pool.workers()[worker].is_responsive())
 }
 
 /// Pins a suspect to enough workers for its load, chosen at random among the best: those that are
 /// live, are no other tenant's pin, and have come to harm least.
-pub(super) fn choose(pool: &Pool, tenant: &Tenant, incident_log: &IncidentLog, rng: &mut Rng) {
+pub(super) fn choose(pool: &Pool, tenant: &PoolTenant, incident_log: &IncidentLog, rng: &mut Rng) {
     let places = tenant.active_places();
     let worker = |place: usize| &pool.workers()[places[place].worker()];
     let live = (0..places.len()).filter(|&place| worker(place).is_responsive()).count();
@@ -63,7 +63,7 @@ pub(super) fn choose(pool: &Pool, tenant: &Tenant, incident_log: &IncidentLog, r
 }
 
 /// A harm to a pin proves something only if the suspect could have been put elsewhere.
-pub(super) fn is_trial(pool: &Pool, tenant: &Tenant, harmed: usize, at: Time) -> bool {
+pub(super) fn is_trial(pool: &Pool, tenant: &PoolTenant, harmed: usize, at: Time) -> bool {
     let is_control = |number: usize| {
         let worker = &pool.workers()[number];
         let returned = worker.stats.lock().returned;

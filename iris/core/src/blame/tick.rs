@@ -8,7 +8,7 @@ use super::case::{CaseState, Stage};
 use super::evidence::Incident;
 use super::incidents::IncidentLog;
 use super::{Mode, Withheld, pins};
-use crate::{Event, Harm, Pool, Rng, Tenant, Time};
+use crate::{Event, Harm, Pool, PoolTenant, Rng, Time};
 
 /// A suspect has this score against chance alone, from at least two harms including the latest.
 const SUSPICION: f32 = 4.0;
@@ -37,7 +37,7 @@ pub(crate) struct Blame {
 }
 
 impl Blame {
-    pub(crate) fn tenant(&self, id: u64) -> Option<Arc<Tenant>> {
+    pub(crate) fn tenant(&self, id: u64) -> Option<Arc<PoolTenant>> {
         self.cases.get(&id).map(|case_state| case_state.tenant.clone())
     }
 
@@ -69,14 +69,14 @@ impl Blame {
         std::mem::take(events)
     }
 
-    pub(super) fn needed(&self, tenant: &Tenant) -> f32 {
+    pub(super) fn needed(&self, tenant: &PoolTenant) -> f32 {
         match self.stage(tenant.id) {
             Stage::Probation => RELAPSE,
             _ => self.incident_log.needed(tenant),
         }
     }
 
-    pub(super) fn case_state(&mut self, tenant: &Arc<Tenant>) -> &mut CaseState {
+    pub(super) fn case_state(&mut self, tenant: &Arc<PoolTenant>) -> &mut CaseState {
         self.cases.entry(tenant.id).or_insert_with(|| CaseState::new(tenant.clone()))
     }
 
@@ -84,7 +84,7 @@ impl Blame {
         self.cases.get(&id).map_or(Stage::Normal, |case_state| case_state.stage)
     }
 
-    fn in_stage(&self, stage: Stage) -> impl Iterator<Item = &Arc<Tenant>> {
+    fn in_stage(&self, stage: Stage) -> impl Iterator<Item = &Arc<PoolTenant>> {
         self.cases
             .values()
             .filter(move |case_state| case_state.stage == stage)
@@ -136,7 +136,7 @@ impl Blame {
             return;
         }
         self.incident_log.add(incident);
-        let is_culprit = |tenant: &&Arc<Tenant>| {
+        let is_culprit = |tenant: &&Arc<PoolTenant>| {
             (self.stage(tenant.id) == Stage::Probation || self.incident_log.shows_a_habit(tenant))
                 && self.incident_log.convicts(tenant, self.needed(tenant))
         };
@@ -146,7 +146,7 @@ impl Blame {
         }
     }
 
-    fn convict(&mut self, pool: &Pool, culprit: &Arc<Tenant>, now: Time) {
+    fn convict(&mut self, pool: &Pool, culprit: &Arc<PoolTenant>, now: Time) {
         let evidence = self.incident_log.evidence(culprit, self.needed(culprit));
         self.incident_log.explain(culprit.id);
         self.quarantine_or_spare(pool, culprit, now);
@@ -161,7 +161,7 @@ impl Blame {
         }
     }
 
-    fn quarantine_or_spare(&mut self, pool: &Pool, culprit: &Arc<Tenant>, now: Time) {
+    fn quarantine_or_spare(&mut self, pool: &Pool, culprit: &Arc<PoolTenant>, now: Time) {
         let (tenant, withheld) = (culprit.name().clone(), self.withheld(pool, culprit));
         self.events.push(match withheld {
             Some(why) => Event::Spared { tenant, why },
@@ -173,7 +173,7 @@ impl Blame {
         case_state.enter(pool, stage, now + case_state.quiet_period(pool));
     }
 
-    fn withheld(&self, pool: &Pool, culprit: &Tenant) -> Option<Withheld> {
+    fn withheld(&self, pool: &Pool, culprit: &PoolTenant) -> Option<Withheld> {
         let allowed =
             (pool.spec.quarantine.max_share * f64::from(pool.active_users.users())).max(1.0);
         let confined = self.in_stage(Stage::Quarantined { manual: false }).count();
@@ -182,8 +182,8 @@ impl Blame {
     }
 
     /// `present` attended the latest harm. They and the suspects so far compete for a few places.
-    fn suspect(&mut self, pool: &Pool, present: Vec<Arc<Tenant>>, now: Time, rng: &mut Rng) {
-        let is_new = |tenant: &&Arc<Tenant>| {
+    fn suspect(&mut self, pool: &Pool, present: Vec<Arc<PoolTenant>>, now: Time, rng: &mut Rng) {
+        let is_new = |tenant: &&Arc<PoolTenant>| {
             self.stage(tenant.id) == Stage::Normal
                 && self.incident_log.attended(tenant.id).nth(1).is_some()
                 && self.incident_log.suspicion(tenant) >= SUSPICION
@@ -215,7 +215,7 @@ impl Blame {
         }
     }
 
-    pub(super) fn immunity(pool: &Pool, tenant: &Tenant) -> Option<Withheld> {
+    pub(super) fn immunity(pool: &Pool, tenant: &PoolTenant) -> Option<Withheld> {
         if pool.spec.quarantine.mode != Mode::Enforce {
             Some(Withheld::Observing)
         } else if !tenant.policy.quarantine {

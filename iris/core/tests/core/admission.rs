@@ -1,10 +1,8 @@
 //! Shares of a worker, a tenant's own limits, and whose doing a refusal is.
 
-use std::time::Duration;
+use iris_core::{Pool, Probe, Refusal, Rng, Work};
 
-use iris_core::{Pool, Probe, Rate, Refusal, Rng, TenantPolicy, Work};
-
-use crate::{Routed, add_user, ask, at, fill, millis, pool, spec, tenant};
+use crate::{Routed, add_user, ask, at, fill, pool, spec, tenant};
 
 #[test]
 fn each_tenant_stops_at_four_slots_for_each_that_is_free() {
@@ -58,30 +56,4 @@ fn streams_do_not_put_a_tenant_over_its_share_of_slots() {
     let _open: Vec<_> =
         (0..50).map(|_| pool.select(&chat, Work::Stream, at(0), rng).lease()).collect();
     assert_eq!(ask(&pool, &chat).ticket().redeem().err(), Some(Refusal::NoRoom));
-}
-
-#[test]
-fn a_rate_limit_allows_one_periods_burst_and_refills_evenly() {
-    let (pool, rng) = (pool(1, 1, None), &mut Rng::with_seed(1));
-    let rate_limit = Some(Rate { requests: 10, period: Duration::from_secs(1) });
-    let limited = pool.tenant("limited", TenantPolicy { rate_limit, ..TenantPolicy::new(1) });
-    let passed = [0, 50, 100, 600, 60_000].map(|time| {
-        let mut select = || pool.select(&limited, Work::Request, at(0) + millis(time), rng);
-        let refusals: Vec<_> = (0..100).filter_map(|_| select().refusal()).collect();
-        assert!(refusals.iter().all(|&refusal| refusal == Refusal::RateLimit));
-        100 - refusals.len()
-    });
-    assert_eq!(passed, [10, 0, 1, 5, 10]);
-}
-
-#[test]
-fn the_in_flight_limit_counts_requests_streams_and_waiters() {
-    let (pool, rng) = (pool(1, 1, Some(1)), &mut Rng::with_seed(1));
-    let policy = TenantPolicy { max_in_flight: Some(3), ..TenantPolicy::new(1) };
-    let limited = pool.tenant("limited", policy);
-    let _held = (ask(&pool, &limited).lease(), ask(&pool, &limited).ticket());
-    let stream = pool.select(&limited, Work::Stream, at(0), rng).lease();
-    assert_eq!(ask(&pool, &limited).refusal(), Some(Refusal::InFlightLimit));
-    drop(stream);
-    assert_eq!(ask(&pool, &limited).refusal(), None);
 }

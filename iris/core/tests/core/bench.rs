@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use iris_core::{
-    Event, Failure, Lease, Pool, PoolSpec, Probe, Rng, Selection, TICK, Tenant, TenantState, Time,
-    Work,
+    Event, Failure, Lease, Pool, PoolSpec, PoolTenant, Probe, Rng, Selection, TICK, TenantState,
+    Time, Work,
 };
 
 use crate::{Routed, at, millis, spec, tenant};
@@ -26,7 +26,7 @@ pub struct Bench<'a> {
     pub now: Time,
     pub rng: Rng,
     pub events: Vec<Event>,
-    pub bystanders: Vec<Arc<Tenant>>,
+    pub bystanders: Vec<Arc<PoolTenant>>,
 }
 
 impl<'a> Bench<'a> {
@@ -55,12 +55,12 @@ impl<'a> Bench<'a> {
         self.pool.record_probe(worker, probe, self.now);
     }
 
-    pub fn select(&mut self, tenant: &Arc<Tenant>) -> Selection<'a> {
+    pub fn select(&mut self, tenant: &Arc<PoolTenant>) -> Selection<'a> {
         self.pool.select(tenant, Work::Request, self.now, &mut self.rng)
     }
 
     #[track_caller]
-    pub fn send(&mut self, tenant: &Arc<Tenant>) -> Lease<'a> {
+    pub fn send(&mut self, tenant: &Arc<PoolTenant>) -> Lease<'a> {
         let mut lease = self.select(tenant).lease();
         lease.sent(self.now, true);
         lease
@@ -68,7 +68,7 @@ impl<'a> Bench<'a> {
 
     /// Sends to one worker, by draining the others for a moment.
     #[track_caller]
-    pub fn send_to(&mut self, worker: usize, tenant: &Arc<Tenant>) -> Lease<'a> {
+    pub fn send_to(&mut self, worker: usize, tenant: &Arc<PoolTenant>) -> Lease<'a> {
         let others = || tenant.footprint().filter(|&other| other != worker);
         others().for_each(|other| self.pool.workers()[other].set_drained(true));
         let lease = self.send(tenant);
@@ -97,13 +97,13 @@ impl<'a> Bench<'a> {
 
     /// The tenant's request kills its worker, which restarts. Returns the worker.
     #[track_caller]
-    pub fn poison(&mut self, tenant: &Arc<Tenant>) -> usize {
+    pub fn poison(&mut self, tenant: &Arc<PoolTenant>) -> usize {
         self.chatter();
         let lease = self.send(tenant);
         self.crash(lease)
     }
 
-    pub fn poison_at(&mut self, worker: usize, tenant: &Arc<Tenant>) {
+    pub fn poison_at(&mut self, worker: usize, tenant: &Arc<PoolTenant>) {
         self.chatter();
         let lease = self.send_to(worker, tenant);
         self.crash(lease);
@@ -122,7 +122,7 @@ impl<'a> Bench<'a> {
 
     /// Returns the crashes that it took.
     #[track_caller]
-    pub fn poison_until(&mut self, tenant: &Arc<Tenant>, state: TenantState) -> usize {
+    pub fn poison_until(&mut self, tenant: &Arc<PoolTenant>, state: TenantState) -> usize {
         let reaches = |_: &usize| {
             self.poison(tenant);
             tenant.state() == state
@@ -131,7 +131,7 @@ impl<'a> Bench<'a> {
     }
 
     /// The workers that a hundred requests go to, one after the other.
-    pub fn workers_used(&mut self, tenant: &Arc<Tenant>) -> Vec<usize> {
+    pub fn workers_used(&mut self, tenant: &Arc<PoolTenant>) -> Vec<usize> {
         let mut used: Vec<_> = (0..100).map(|_| self.select(tenant).lease().worker()).collect();
         used.sort_unstable();
         used.dedup();

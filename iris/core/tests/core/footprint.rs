@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use iris_core::{
-    Failure, Lease, Pool, Probe, Rng, Selection, Strategy, Tenant, TenantState, Ticket, Work,
+    Failure, Lease, Pool, PoolTenant, Probe, Rng, Selection, Strategy, TenantState, Ticket, Work,
 };
 use proptest::prelude::{prop_assert, prop_assert_eq, proptest};
 
@@ -17,8 +17,8 @@ struct Chaos<'a> {
     size: usize,
     /// Without failures, so that footprints get to grow.
     is_calm: bool,
-    held: Vec<(Arc<Tenant>, Lease<'a>)>,
-    waiting: Vec<(Arc<Tenant>, Ticket<'a>)>,
+    held: Vec<(Arc<PoolTenant>, Lease<'a>)>,
+    waiting: Vec<(Arc<PoolTenant>, Ticket<'a>)>,
 }
 
 impl<'a> Chaos<'a> {
@@ -72,7 +72,7 @@ impl<'a> Chaos<'a> {
         assert!(pool.workers().iter().all(|worker| worker.requests() <= 2));
     }
 
-    fn follow(&mut self, tenant: Arc<Tenant>, selection: Selection<'a>) {
+    fn follow(&mut self, tenant: Arc<PoolTenant>, selection: Selection<'a>) {
         match selection {
             Selection::To(lease) => {
                 assert!(self.bench.pool.workers()[lease.worker()].in_service());
@@ -98,7 +98,7 @@ impl<'a> Chaos<'a> {
         }
     }
 
-    fn hold(&mut self, tenant: Arc<Tenant>, mut lease: Lease<'a>) {
+    fn hold(&mut self, tenant: Arc<PoolTenant>, mut lease: Lease<'a>) {
         let pool = self.bench.pool;
         let layer = pool.workers()[lease.worker()].layer();
         let (layer, layers) =

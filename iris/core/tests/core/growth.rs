@@ -2,14 +2,20 @@
 
 use std::sync::Arc;
 
-use iris_core::{Event, Pool, Probe, Selection, Strategy, Tenant, TenantState};
+use iris_core::{Event, Pool, PoolTenant, Probe, Selection, Strategy, TenantState};
 
 use crate::bench::{Bench, fleet};
 use crate::{Routed, fill, millis, spec, tenant};
 
 /// Sends `count` requests at once, each second, and answers them a second later, so that the tenant
 /// needs `count` slots. Those that find none are shed.
-fn load(bench: &mut Bench<'_>, tenant: &Arc<Tenant>, count: usize, seconds: u32, is_good: bool) {
+fn load(
+    bench: &mut Bench<'_>,
+    tenant: &Arc<PoolTenant>,
+    count: usize,
+    seconds: u32,
+    is_good: bool,
+) {
     for _ in 0..seconds {
         let mut held = Vec::new();
         for _ in 0..count {

@@ -15,14 +15,15 @@ mod reconfigure;
 mod routing;
 mod sidecar;
 mod stall;
+mod tenants;
 mod throttle;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use iris_core::{
-    LayerSpec, Lease, Pool, PoolSpec, Refusal, Rng, Selection, Tenant, TenantPolicy, Ticket, Time,
-    Work, WorkerSpec,
+    LayerSpec, Lease, Pool, PoolSpec, PoolTenant, Refusal, Rng, Selection, TenantPolicy, Ticket,
+    Time, Work, WorkerSpec,
 };
 use proptest::test_runner::{Config, RngSeed};
 
@@ -50,17 +51,17 @@ fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-fn tenant(pool: &Pool, name: &str, shard_size: usize) -> Arc<Tenant> {
+fn tenant(pool: &Pool, name: &str, shard_size: usize) -> Arc<PoolTenant> {
     pool.tenant(name, TenantPolicy::new(shard_size))
 }
 
 /// For tests in which neither time nor the choice of worker matters.
-fn ask<'a>(pool: &'a Pool, tenant: &Arc<Tenant>) -> Selection<'a> {
+fn ask<'a>(pool: &'a Pool, tenant: &Arc<PoolTenant>) -> Selection<'a> {
     pool.select(tenant, Work::Request, at(0), &mut Rng::with_seed(1))
 }
 
 /// Takes slots until the tenant would have to wait.
-fn fill<'a>(pool: &'a Pool, tenant: &Arc<Tenant>) -> Vec<Lease<'a>> {
+fn fill<'a>(pool: &'a Pool, tenant: &Arc<PoolTenant>) -> Vec<Lease<'a>> {
     std::iter::from_fn(|| ask(pool, tenant).served()).collect()
 }
 

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use iris_core::TenantState::{Normal, Probation, Quarantined};
 use iris_core::{
-    Event, Evidence, Failure, GaveUp, Mode, Pool, Probe, Refusal, Tenant, TenantPolicy, Verdict,
+    Event, Evidence, Failure, GaveUp, Mode, Pool, PoolTenant, Probe, Refusal, TenantPolicy, Verdict,
 };
 
 use crate::bench::{Bench, RESTART, fleet};
 use crate::{Routed, millis, tenant};
 
-fn convicted(pool: &Pool) -> (Bench<'_>, Arc<Tenant>) {
+fn convicted(pool: &Pool) -> (Bench<'_>, Arc<PoolTenant>) {
     let (mut bench, bad) = (Bench::new(pool, 40), tenant(pool, "bad", 2));
     bench.poison_until(&bad, Quarantined);
     bench.events.clear();
@@ -19,7 +19,7 @@ fn convicted(pool: &Pool) -> (Bench<'_>, Arc<Tenant>) {
 }
 
 /// The seconds for which the tenant's standing stays as it is, if it does nothing.
-fn seconds_left(bench: &mut Bench<'_>, tenant: &Tenant) -> f32 {
+fn seconds_left(bench: &mut Bench<'_>, tenant: &PoolTenant) -> f32 {
     let (start, state) = (bench.now, tenant.state());
     let end = bench.pool.case(tenant, start).improves_at.unwrap();
     bench.pass(end.since(start) - millis(1));

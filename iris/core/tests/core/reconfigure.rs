@@ -73,11 +73,11 @@ fn a_new_policy_counts_what_is_in_flight_under_the_old_one() {
     let pool = crate::pool(2, 4, None);
     let old = tenant(&pool, "a", 2);
     let held = ask(&pool, &old).lease();
-    let new = pool.renew(&old, TenantPolicy { max_in_flight: Some(1), ..TenantPolicy::new(1) });
+    let new = pool.renew(&old, TenantPolicy::new(1));
     assert_eq!(new.footprint().len(), 2);
-    assert_eq!(ask(&pool, &new).refusal(), Some(Refusal::InFlightLimit));
+    assert_eq!(new.in_flight(), 1);
     drop(held);
-    assert!(ask(&pool, &new).served().is_some());
+    assert_eq!(new.in_flight(), 0);
 }
 
 #[test]

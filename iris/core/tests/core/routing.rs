@@ -2,11 +2,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use iris_core::{Failure, GaveUp, Lease, Pool, Refusal, Rng, Tenant, Work};
+use iris_core::{Failure, GaveUp, Lease, Pool, PoolTenant, Refusal, Rng, Work};
 
 use crate::{Routed, ask, at, pool, tenant};
 
-fn request<'a>(pool: &'a Pool, tenant: &Arc<Tenant>, rng: &mut Rng) -> Lease<'a> {
+fn request<'a>(pool: &'a Pool, tenant: &Arc<PoolTenant>, rng: &mut Rng) -> Lease<'a> {
     pool.select(tenant, Work::Request, at(0), rng).lease()
 }
 
@@ -83,7 +83,7 @@ fn a_request_that_must_not_repeat_is_not_retried() {
 #[test]
 fn the_budget_is_a_fifth_of_the_tenants_own_requests_after_a_burst() {
     let (pool, rng) = (pool(4, 8, None), &mut Rng::with_seed(1));
-    let mut retried = |tenant: &Arc<Tenant>, failure, requests| {
+    let mut retried = |tenant: &Arc<PoolTenant>, failure, requests| {
         let mut retry = || {
             request(&pool, tenant, rng)
                 .retry(failure, at(0), rng)

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use iris_core::{Event, Harm, Health, Lease, Pool, Probe, Tenant};
+use iris_core::{Event, Harm, Health, Lease, Pool, PoolTenant, Probe};
 
 use crate::bench::Bench;
 use crate::{Routed, millis, pool};
 
 /// Two tenants that are used to answers in 100 ms, and so overdue after the least patience, 500 ms.
-fn seasoned(pool: &Pool) -> (Bench<'_>, [Arc<Tenant>; 2]) {
+fn seasoned(pool: &Pool) -> (Bench<'_>, [Arc<PoolTenant>; 2]) {
     let mut bench = Bench::new(pool, 2);
     let tenants: [_; 2] = bench.bystanders.clone().try_into().unwrap();
     for tenant in tenants.iter().cycle().take(40) {
@@ -18,7 +18,7 @@ fn seasoned(pool: &Pool) -> (Bench<'_>, [Arc<Tenant>; 2]) {
     (bench, tenants)
 }
 
-fn stall<'a>(bench: &mut Bench<'a>, tenants: &[Arc<Tenant>; 2]) -> [Lease<'a>; 2] {
+fn stall<'a>(bench: &mut Bench<'a>, tenants: &[Arc<PoolTenant>; 2]) -> [Lease<'a>; 2] {
     let stuck = tenants.each_ref().map(|tenant| bench.send_to(0, tenant));
     bench.pass(millis(450));
     assert!(!bench.pool.workers()[0].is_stalled());

@@ -3,12 +3,18 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use iris_core::{Pool, Refusal, Rng, Selection, Tenant, TenantPolicy, Work};
+use iris_core::{Pool, PoolTenant, Refusal, Rng, Selection, TenantPolicy, Work};
 
 use crate::{Routed, add_user, at, millis, pool, spec, tenant};
 
 /// The percentage that reaches a worker, of `rate` requests a second of which `good` percent succeed.
-fn passed(pool: &Pool, tenant: &Arc<Tenant>, seconds: Range<u64>, rate: u64, good: u32) -> usize {
+fn passed(
+    pool: &Pool,
+    tenant: &Arc<PoolTenant>,
+    seconds: Range<u64>,
+    rate: u64,
+    good: u32,
+) -> usize {
     let rng = &mut Rng::with_seed(seconds.start);
     let all = seconds.start * rate..seconds.end * rate;
     let passes = |n: &u64| {

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use iris_core::Counts;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, Result, TextEncoder};
 
 use super::api::{self, TenantState, Worker};
 use crate::control::ConfigManager;
-use crate::state::{Counts, Snapshot};
+use crate::state::Snapshot;
 use crate::telemetry;
 
 /// Clients can invent tenants, so only the busiest get series of their own.
@@ -45,7 +46,7 @@ impl Exporter {
             (
                 "iris_tenants_active",
                 "Tenants with recent traffic.",
-                snapshot.active_tenants() as u64,
+                snapshot.tenants.active() as u64,
             ),
             ("iris_requests_queued", "Requests that wait for a slot.", queued),
             ("iris_routers", "Routers that share the workers.", snapshot.routers as u64),
@@ -123,9 +124,9 @@ impl Exporter {
     /// Every request goes into exactly one series, and no series ever falls. Returns how many are queued.
     fn update(&mut self, snapshot: &Snapshot) -> u64 {
         let mut queued = 0;
-        self.other += snapshot.take_departed();
-        for (_, tenant) in snapshot.all_tenants() {
-            queued += u64::from(tenant.routing.queued());
+        self.other += snapshot.tenants.take_departed();
+        for tenant in snapshot.tenants.all() {
+            queued += u64::from(tenant.queued());
             match tenant.usage.take_unreported() {
                 fresh if &**tenant.name() == OTHER => self.other += fresh,
                 Counts { requests: 0, errors: 0 } => {}

@@ -27,7 +27,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::control::{Arrival, ConfigManager};
 use crate::net::{BufferedStream, Stream};
-use crate::tls::{self, Acceptor};
+use crate::tls::{self, TlsTerminator};
 
 /// Beyond this, the oldest connection that has not shown the token is closed: a sidecar shares loopback
 /// with tenants' code, which must not be able to lock out the orchestrator or cut off an operator.
@@ -38,7 +38,7 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 pub struct Admin {
     handler: Arc<Handler>,
-    acceptor: Acceptor,
+    acceptor: TlsTerminator,
 }
 
 impl Admin {
@@ -48,7 +48,7 @@ impl Admin {
         restarts: u64,
     ) -> io::Result<Arc<Self>> {
         let handler = Arc::new(Handler::new(manager, arrival, restarts));
-        Ok(Arc::new(Self { handler, acceptor: Acceptor::new(&[tls::HTTP1])? }))
+        Ok(Arc::new(Self { handler, acceptor: TlsTerminator::new(&[tls::HTTP1])? }))
     }
 
     /// Accepts from whichever socket is in force. Never returns.

@@ -45,11 +45,8 @@ impl ConfigManager {
 
     pub(super) fn save_warm_names(&self) {
         let snapshot = self.server.snapshot();
-        let mut listed: Vec<_> = snapshot
-            .all_tenants()
-            .map(|(_, tenant)| tenant)
-            .filter(|tenant| tenant.limits.is_some())
-            .collect();
+        let mut listed: Vec<_> =
+            snapshot.tenants.all().into_iter().filter(|tenant| tenant.is_listed()).collect();
         listed.sort_by_cached_key(|tenant| Reverse(tenant.usage.counts().requests));
         let names: Vec<_> =
             listed.iter().take(WARM_TENANTS).map(|tenant| tenant.name().clone()).collect();

@@ -18,7 +18,7 @@ use crate::admin::{Admin, webhook};
 use crate::control::{Arrival, ChangeError, ConfigManager, open_store};
 use crate::net::Sockets;
 use crate::provider::{self, probe};
-use crate::proxy::{Acceptors, Proxy};
+use crate::proxy::{Proxy, TlsAcceptors};
 use crate::state::{ConnectionLimiter, ServerState, Stage};
 use crate::store::StateDir;
 use crate::store::db::Store;
@@ -153,7 +153,7 @@ impl Server {
             let _ = timeout(HEAD_START, until(|| manager.is_reconciled())).await;
         }
 
-        let acceptors = Arc::new(Acceptors::new()?);
+        let acceptors = Arc::new(TlsAcceptors::new()?);
         for thread in 0..threads {
             let (state, acceptors, sockets) =
                 (state.clone(), acceptors.clone(), manager.sockets.subscribe());

@@ -1,12 +1,23 @@
-//! Why the router answered for itself, or could not finish.
+//! Why a request got no whole response from a worker.
 
 use iris_core::Refusal;
+use iris_policy::LocalResponse;
 use iris_wire::http::Error;
 
+/// How a request ended. A success has a label for the log, such as [`OK`].
+pub type Outcome = Result<&'static str, Reason>;
+
+pub const OK: &str = "ok";
+
+/// Ends a request's way through the pipeline.
+pub enum Stop {
+    /// The router answers on purpose. That is a success, whatever the status.
+    Respond(LocalResponse),
+    Fail(Reason),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reason {
-    Redirect,
-    MaxForwards,
+pub enum Reason {
     BadRequest(Error),
     BadProxyHeader,
     BadHello,
@@ -44,8 +55,6 @@ impl Reason {
     fn row(self) -> (&'static str, u16, &'static str) {
         const BAD: &str = "http_request_error";
         match self {
-            Self::Redirect => ("redirect", 308, "proxy_internal_response"),
-            Self::MaxForwards => ("max_forwards", 200, "proxy_internal_response"),
             Self::BadRequest(Error::Malformed(_)) => ("bad_request", 400, BAD),
             Self::BadRequest(Error::TargetTooLong) => ("target_too_long", 414, BAD),
             Self::BadRequest(Error::Expectation) => ("bad_expectation", 417, BAD),
@@ -84,21 +93,20 @@ impl Reason {
         }
     }
 
-    pub(super) fn label(self) -> &'static str {
+    pub fn label(self) -> &'static str {
         self.row().0
     }
 
-    pub(super) fn status(self) -> u16 {
+    pub fn status(self) -> u16 {
         self.row().1
     }
 
-    pub(super) fn proxy_status(self) -> String {
-        let (label, _, error) = self.row();
-        format!("iris; error={error}; details=\"{label}\"")
+    pub fn error_type(self) -> &'static str {
+        self.row().2
     }
 
     /// A line for the person who gets the response.
-    pub(super) fn explanation(self) -> String {
+    pub fn explanation(self) -> String {
         match self {
             Self::BadRequest(Error::Malformed(what)) => format!("bad request: {what}\n"),
             Self::BadRequest(Error::Unsupported(what)) => format!("not supported: {what}\n"),
@@ -106,19 +114,27 @@ impl Reason {
         }
     }
 
-    pub(super) fn is_error(self) -> bool {
-        self.status() >= 400
-    }
-
     /// Whether the tenant's service fell short, as opposed to one client's request.
-    pub(super) fn fails_tenant(self) -> bool {
+    pub fn fails_tenant(self) -> bool {
         !matches!(self, Self::BadRequest(_)) && matches!(self.status(), 429 | 500..)
     }
 
     /// Whether an HTTP/1 connection must close after it.
-    pub(super) fn closes_connection(self) -> bool {
+    pub fn closes_connection(self) -> bool {
         use Reason::*;
         matches!(self, BadRequest(_) | ClientTimeout | ClientLeft | TenantConnectionLimit)
+    }
+}
+
+impl From<Reason> for Stop {
+    fn from(reason: Reason) -> Self {
+        Self::Fail(reason)
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Fail(Reason::BadRequest(error))
     }
 }
 

@@ -3,15 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use iris_core::{Event, Rng, TICK};
+use iris_core::{Event, Rng, TICK, TenantTable};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Saver, ServerState, Snapshot};
 use crate::sys;
 
-/// A tenant's state is forgotten after one to two of these without traffic.
-const TENANT_SWEEP: Duration = Duration::from_secs(30);
 const MEMORY_SWEEP: Duration = Duration::from_secs(1);
 
 impl ServerState {
@@ -79,12 +77,14 @@ impl ServerState {
         let (mut peak, mut swept) = (0, Instant::now());
         loop {
             sleep(MEMORY_SWEEP).await;
-            if swept.elapsed() >= TENANT_SWEEP {
-                self.snapshot().pools.iter().for_each(|pool| pool.tenants.forget_idle(self.now()));
+            if swept.elapsed() >= TenantTable::SWEEP {
+                let snapshot = self.snapshot();
+                let pools: Vec<_> = snapshot.pools.iter().map(|pool| pool.routing.id()).collect();
+                snapshot.tenants.forget_idle(&pools, self.now());
                 swept = Instant::now();
             }
             // Trimming locks the heap, so it waits until load has fallen by a good part.
-            let held = self.permits.taken() + self.snapshot().active_tenants();
+            let held = self.permits.taken() + self.snapshot().tenants.active();
             peak = held.max(peak);
             if held + peak / 4 + 64 < peak {
                 sys::release_free_memory();

@@ -1,15 +1,14 @@
 //! The limits on connections, in total and per tenant.
 //!
-//! A seat is one client connection with one request on it, and stands for two descriptors: the
-//! client's and a worker's. Each further HTTP/2 stream needs a worker connection, and so a seat.
+//! A permit is one client connection with one request on it, and stands for two descriptors: the
+//! client's and a worker's. Each further HTTP/2 stream needs a worker connection, and so a permit.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use iris_config::Config;
-
-use super::{Tenant, Usage};
+use iris_core::{Tenant, TenantLimits};
 
 /// The share of descriptors that is left for probes, pooled connections, pipes and the admin server.
 const RESERVED_SHARE: usize = 16;
@@ -65,64 +64,66 @@ impl ConnectionLimiter {
         self.taken.load(Relaxed)
     }
 
-    /// How many pooled connections one thread may keep: half of the reserve, and one for each seat
+    /// How many pooled connections one thread may keep: half of the reserve, and one for each permit
     /// that is free.
     pub fn idle_connections_per_thread(&self) -> usize {
         let free = self.total().saturating_sub(self.taken());
         (self.descriptors / RESERVED_SHARE / 2 + free) / self.threads.max(1)
     }
 
-    /// `leaving` seats are about to be given up, and count as free.
+    /// `leaving` permits are about to be given up, and count as free.
     pub fn take(self: &Arc<Self>, leaving: usize) -> Option<ConnectionPermit> {
-        take_one(&self.taken, self.total() + leaving)
-            .then(|| ConnectionPermit { permits: self.clone(), tenant: None })
+        let limit = self.total() + leaving;
+        self.taken
+            .fetch_update(Relaxed, Relaxed, |taken| (taken < limit).then(|| taken + 1))
+            .ok()?;
+        Some(ConnectionPermit { limiter: self.clone(), tenant: None })
     }
 }
 
 pub struct ConnectionPermit {
-    permits: Arc<ConnectionLimiter>,
-    tenant: Option<Arc<Usage>>,
+    limiter: Arc<ConnectionLimiter>,
+    tenant: Option<Arc<Tenant>>,
 }
 
 impl ConnectionPermit {
-    /// Counts the seat against this tenant from now on, unless it has all that it may have.
-    /// `leaving` of its seats are about to be given up.
-    pub fn assign(&mut self, tenant: &Tenant, leaving: usize) -> bool {
-        let own = tenant.limits.and_then(|limits| limits.max_connections);
-        let limit = own.unwrap_or_else(|| self.permits.per_tenant.load(Relaxed)) + leaving;
-        let tenant = &tenant.usage;
+    /// Counts the permit against this tenant from now on, unless it has all that it may have.
+    /// `leaving` of its permits are about to be given up.
+    pub fn assign(&mut self, tenant: &Arc<Tenant>, limits: &TenantLimits, leaving: usize) -> bool {
+        let usual = || self.limiter.per_tenant.load(Relaxed);
+        let limit = limits.max_connections.unwrap_or_else(usual) + leaving;
         if self.tenant.as_ref().is_some_and(|current| Arc::ptr_eq(current, tenant)) {
-            return tenant.connections() <= limit;
+            return tenant.usage.connections() <= limit;
         }
-        let granted = take_one(&tenant.permits, limit);
-        if granted {
+
+        let is_granted = tenant.usage.add_connection(limit);
+        if is_granted {
             self.unassign();
             self.tenant = Some(tenant.clone());
         }
-        granted
+        is_granted
     }
 
-    /// A second seat like this one, even beyond the limits, for work that outlives its client.
-    pub fn force_clone(&self) -> Self {
-        self.permits.taken.fetch_add(1, Relaxed);
-        self.tenant.iter().for_each(|tenant| _ = tenant.permits.fetch_add(1, Relaxed));
-        Self { permits: self.permits.clone(), tenant: self.tenant.clone() }
-    }
-
-    fn unassign(&mut self) {
+    /// From now on it counts only against the router's limit.
+    pub fn unassign(&mut self) {
         if let Some(tenant) = self.tenant.take() {
-            tenant.permits.fetch_sub(1, Relaxed);
+            tenant.usage.remove_connection();
         }
+    }
+
+    /// A second permit like this one, even beyond the limits, for work that outlives its client.
+    pub fn force_clone(&self) -> Self {
+        self.limiter.taken.fetch_add(1, Relaxed);
+        if let Some(tenant) = &self.tenant {
+            tenant.usage.add_connection(usize::MAX);
+        }
+        Self { limiter: self.limiter.clone(), tenant: self.tenant.clone() }
     }
 }
 
 impl Drop for ConnectionPermit {
     fn drop(&mut self) {
         self.unassign();
-        self.permits.taken.fetch_sub(1, Relaxed);
+        self.limiter.taken.fetch_sub(1, Relaxed);
     }
-}
-
-fn take_one(count: &AtomicUsize, limit: usize) -> bool {
-    count.fetch_update(Relaxed, Relaxed, |taken| (taken < limit).then(|| taken + 1)).is_ok()
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use iris_wire::http::Request;
+use iris_wire::http::RequestHead;
 
 pub type Identifier = Box<dyn Fn(&Incoming<'_>) -> Identity + Send + Sync>;
 
@@ -12,7 +12,7 @@ pub struct Incoming<'a> {
     pub(crate) client: SocketAddr,
     pub(crate) is_trusted: bool,
     pub(crate) host: Option<&'a str>,
-    pub(crate) request: Option<&'a Request<'a>>,
+    pub(crate) request: Option<&'a RequestHead>,
 }
 
 impl<'a> Incoming<'a> {
@@ -34,13 +34,13 @@ impl<'a> Incoming<'a> {
 
     /// The request's method. `None` for an L4 connection.
     pub fn method(&self) -> Option<&'a str> {
-        self.request.map(|request| request.method)
+        self.request.map(RequestHead::method)
     }
 
     /// The request's path and query as the client sent them: neither decoded nor normalised.
     /// `None` for an L4 connection.
     pub fn target(&self) -> Option<&'a str> {
-        self.request.map(|request| &*request.target)
+        self.request.map(RequestHead::target)
     }
 
     /// The value of a header that occurs exactly once and is UTF-8. A repeated one gives `None`,

@@ -11,8 +11,6 @@ mod pool;
 mod saver;
 mod sharing;
 mod snapshot;
-mod tenants;
-mod usage;
 mod verdicts;
 
 use std::sync::Arc;
@@ -33,10 +31,8 @@ use parking_lot::Mutex;
 pub use pool::{Endpoint, Eviction, Pool};
 pub use saver::Saver;
 pub use snapshot::{Settings, Snapshot};
-pub use tenants::Tenant;
 use tokio::sync::{Notify, broadcast, mpsc, watch};
 use tokio::time::Instant;
-pub use usage::{Counts, Usage};
 
 use crate::store::StateDir;
 use crate::store::db::{Touched, View};

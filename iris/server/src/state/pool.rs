@@ -7,27 +7,25 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use iris_config::{self as config, Address};
+use iris_core::{Rate, RateLimiter, Time};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
 use super::snapshot::serial;
-use super::tenants::Tenants;
-use super::usage::TenantTotals;
 use super::{Overlay, Settings};
 use crate::net;
 use crate::telemetry::PoolMetrics;
 use crate::tls::Connector;
 
 /// Per worker. They then hold at most 6,100 of the 28,000 ports that Linux has for it by default.
-const GRACEFUL_CLOSES_PER_SECOND: u32 = 100;
+const GRACEFUL_CLOSES: Rate = Rate { requests: 100, period: Duration::from_secs(1) };
 
 pub struct Pool {
     pub config: Arc<config::Pool>,
     pub routing: iris_core::Pool,
     /// By worker number. `routing.members()` says which are in use.
     pub endpoints: Vec<Arc<Endpoint>>,
-    pub tenants: Arc<Tenants>,
     pub metrics: PoolMetrics,
     pub(super) connector: Option<Connector>,
     /// Connections that were opened under other settings may have other TLS or another protocol.
@@ -51,8 +49,8 @@ pub struct Endpoint {
     pub sends_bulk: AtomicBool,
     /// Why it is out of service.
     pub problem: Mutex<Option<String>>,
-    /// When the budget of [`Self::may_close_gracefully`] is full again.
-    closes_refilled_at: Mutex<Instant>,
+    created: Instant,
+    graceful_closes: Mutex<RateLimiter>,
     /// The last good answer for a worker that has a name.
     pub(super) resolved: Mutex<Vec<SocketAddr>>,
 }
@@ -78,7 +76,8 @@ impl Endpoint {
             heard_from: false.into(),
             sends_bulk: false.into(),
             problem: Mutex::default(),
-            closes_refilled_at: Mutex::new(Instant::now()),
+            created: Instant::now(),
+            graceful_closes: Mutex::default(),
             resolved: Mutex::default(),
         })
     }
@@ -86,14 +85,8 @@ impl Endpoint {
     /// Whether one more connection may end with a FIN, which holds its local port for a minute in
     /// TIME-WAIT. A reset frees the port at once, but some servers log it as an error.
     pub fn may_close_gracefully(&self) -> bool {
-        let now = net::now();
-        let mut refilled_at = self.closes_refilled_at.lock();
-        let later = now.max(*refilled_at) + Duration::from_secs(1) / GRACEFUL_CLOSES_PER_SECOND;
-        let is_allowed = later <= now + Duration::from_secs(1);
-        if is_allowed {
-            *refilled_at = later;
-        }
-        is_allowed
+        let now = Time::ZERO + (net::now() - self.created);
+        self.graceful_closes.lock().allows(GRACEFUL_CLOSES, now)
     }
 }
 
@@ -103,7 +96,6 @@ impl Pool {
         position: usize,
         overlay: &Overlay,
         earlier: Option<&Self>,
-        totals: &Arc<TenantTotals>,
         metrics: PoolMetrics,
     ) -> Self {
         let (config, seed) = (&settings.config.pools[position], settings.config.seed.expose());
@@ -127,8 +119,6 @@ impl Pool {
             config: config.clone(),
             routing,
             endpoints,
-            tenants: earlier
-                .map_or_else(|| Tenants::new(totals).into(), |pool| pool.tenants.clone()),
             metrics,
             connector: settings.credentials.connectors[position].clone(),
             settings_serial: settings.serial,
@@ -136,7 +126,7 @@ impl Pool {
     }
 
     /// The tenant of this name, unless it is normal.
-    pub fn accused(&self, name: &str) -> Option<Arc<iris_core::Tenant>> {
+    pub fn accused(&self, name: &str) -> Option<Arc<iris_core::PoolTenant>> {
         self.routing.accused().into_iter().find(|tenant| **tenant.name() == *name)
     }
 

@@ -81,8 +81,8 @@ impl ServerState {
             if kind == QuarantineUpdateKind::Released {
                 return pool.accused(name).map(|tenant| _ = pool.routing.release(&tenant));
             }
-            let tenant = snapshot.tenant(name, limits, position);
-            if pool.routing.adopt(&tenant.routing, manual, expires, relapses) {
+            let tenant = snapshot.place(name, limits, position);
+            if pool.routing.adopt(&tenant, manual, expires, relapses) {
                 self.announce_adoption(pool, name, manual);
             }
             self.unsaved.notify_one();

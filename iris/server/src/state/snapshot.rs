@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use iris_config::{self as config, Config, Invalid, TenantLimits};
+use iris_config::{self as config, Config, Invalid};
+use iris_core::{PoolTenant, Tenant, TenantLimits, TenantTable};
 
-use super::usage::TenantTotals;
-use super::{LoadedTenant, Overlay, Pool, Tenant};
+use super::{Overlay, Pool};
 use crate::telemetry::Metrics;
 use crate::tls::Credentials;
 
@@ -46,7 +46,8 @@ pub struct Snapshot {
     /// How many share the workers, as configured or counted.
     pub routers: usize,
     pub(super) version: u64,
-    pub(super) totals: Arc<TenantTotals>,
+    /// The same table in every snapshot.
+    pub tenants: Arc<TenantTable>,
 }
 
 impl Snapshot {
@@ -57,11 +58,11 @@ impl Snapshot {
         earlier: Option<&Self>,
         metrics: &Metrics,
     ) -> Self {
-        let totals = earlier.map(|snapshot| snapshot.totals.clone()).unwrap_or_default();
+        let tenants = earlier.map(|snapshot| snapshot.tenants.clone()).unwrap_or_default();
         let pool = |position: usize| {
             let name = &settings.config.pools[position].name;
             let earlier = earlier.and_then(|snapshot| snapshot.pool(name));
-            Pool::new(&settings, position, overlay, earlier, &totals, metrics.pool(name))
+            Pool::new(&settings, position, overlay, earlier, metrics.pool(name))
         };
         let pools = (0..settings.config.pools.len()).map(pool).collect();
         let routers = overlay.routers(&settings.config);
@@ -70,7 +71,7 @@ impl Snapshot {
             pools,
             routers,
             version: serial(),
-            totals,
+            tenants,
             settings,
         }
     }
@@ -79,18 +80,15 @@ impl Snapshot {
         self.config.find_pool(name).map(|position| &self.pools[position])
     }
 
-    /// A tenant's state in a pool. `limits` is `None` for one that is not listed.
-    pub fn tenant(&self, name: &str, limits: Option<TenantLimits>, pool: usize) -> Arc<Tenant> {
-        let is_kept =
-            || limits.is_some() || self.active_tenants() < self.config.limits.active_tenants.get();
-        let pool = &self.pools[pool];
-        pool.tenants.get_or_place(name, limits, pool, is_kept)
+    /// Finds a tenant, and keeps it active.
+    pub fn tenant(&self, name: &str, is_listed: bool) -> Arc<Tenant> {
+        self.tenants.get_or_insert(name, is_listed, self.config.limits.active_tenants.get())
     }
 
-    /// The same for a listed tenant, and quicker.
-    pub fn listed_tenant(&self, entry: &LoadedTenant, pool: usize) -> Arc<Tenant> {
-        let look_up = || self.tenant(&entry.listed.name, Some(entry.listed.limits), pool);
-        entry.shortcut.follow(&self.pools[pool], look_up)
+    /// A tenant's state in one pool. `limits` is `None` for a tenant that is not listed.
+    pub fn place(&self, name: &str, limits: Option<TenantLimits>, pool: usize) -> Arc<PoolTenant> {
+        let pool = &self.pools[pool];
+        self.tenant(name, limits.is_some()).place(&pool.routing, pool.config.policy_for(limits))
     }
 
     /// Whether every worker has had its first probe.
@@ -99,21 +97,5 @@ impl Snapshot {
             pool.routing.members().all(|worker| pool.endpoints[worker].probed.load(Relaxed))
         };
         self.pools.iter().all(is_probed)
-    }
-
-    pub fn active_tenants(&self) -> usize {
-        self.totals.active()
-    }
-
-    /// Each with the position of its pool.
-    pub fn all_tenants(&self) -> impl Iterator<Item = (usize, Arc<Tenant>)> {
-        let pools = self.pools.iter().enumerate();
-        pools
-            .flat_map(|(position, pool)| pool.tenants.all().into_iter().map(move |t| (position, t)))
-    }
-
-    /// What forgotten tenants had counted and not reported.
-    pub fn take_departed(&self) -> super::Counts {
-        self.totals.take_departed()
     }
 }

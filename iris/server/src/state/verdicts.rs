@@ -3,8 +3,8 @@
 use std::io;
 
 use iris_config::time::{parse_timestamp, timestamp};
-use iris_config::{Index as _, Key, TenantLimits};
-use iris_core::{Evidence, Exhibit, Harm, Verdict, Worker};
+use iris_config::{Index as _, Key};
+use iris_core::{Evidence, Exhibit, Harm, TenantLimits, Verdict, Worker};
 
 use super::{Direct, Pool, ServerState, Snapshot};
 use crate::store::verdicts::{self as stored, Saved, WorkerName};
@@ -100,9 +100,9 @@ impl ServerState {
             self.with_snapshot_locked(|snapshot| {
                 let position = snapshot.config.find_pool(&saved.pool)?;
                 let (pool, tenant) =
-                    (&snapshot.pools[position], snapshot.tenant(&saved.tenant, limits, position));
+                    (&snapshot.pools[position], snapshot.place(&saved.tenant, limits, position));
                 pool.routing.restore(
-                    &tenant.routing,
+                    &tenant,
                     &verdict,
                     pool.read_evidence(&saved.evidence),
                     self.now(),

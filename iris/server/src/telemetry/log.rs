@@ -3,8 +3,9 @@
 use std::cell::Cell;
 use std::fmt;
 use std::io::Write;
-use std::sync::atomic::AtomicU64;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use iris_config::{LogFormat, LogLevel};
@@ -12,19 +13,22 @@ use parking_lot::Mutex;
 use tracing::Level;
 use tracing::field::Field;
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
-use tracing_subscriber::Layer as _;
 use tracing_subscriber::field::MakeExt as _;
 use tracing_subscriber::filter::{Targets, dynamic_filter_fn};
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::layer::SubscriberExt as _;
+use tracing_subscriber::{Layer as _, Registry, reload};
 
 /// Lines that may wait for a slow disk or pipe. Further ones are dropped.
 const QUEUED_LINES: usize = 8192;
 
 static PANICS: AtomicU64 = AtomicU64::new(0);
 
-static STYLE: Mutex<(LogFormat, Level)> = Mutex::new((LogFormat::Text, Level::INFO));
+static IS_JSON: AtomicBool = AtomicBool::new(false);
+
+/// A change of level enables or disables each call site, so one that is off costs a load and a branch.
+static LEVEL: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
 
 thread_local! {
     static EXPECTS_PANICS: Cell<bool> = const { Cell::new(false) };
@@ -48,7 +52,11 @@ pub fn configure_logging(format: LogFormat, level: LogLevel) {
         LogLevel::Info => Level::INFO,
         LogLevel::Debug => Level::DEBUG,
     };
-    *STYLE.lock() = (format, level);
+    IS_JSON.store(format == LogFormat::Json, Relaxed);
+    if let Some(handle) = LEVEL.get() {
+        // It fails only if another logger was installed first.
+        let _ = handle.reload(our_targets(level));
+    }
 }
 
 /// A panic in `work` is not reported as a bug.
@@ -72,18 +80,13 @@ pub fn start_logging_directly() {
 
 fn log_to(writer: impl for<'a> MakeWriter<'a> + Clone + Send + Sync + 'static) {
     let lines = || tracing_subscriber::fmt::layer().with_writer(writer.clone()).with_target(false);
-    let when = |wanted| {
-        dynamic_filter_fn(move |event, _| {
-            let (format, level) = *STYLE.lock();
-            format == wanted && *event.level() <= level
-        })
-    };
+    let when = |is_json| dynamic_filter_fn(move |_, _| IS_JSON.load(Relaxed) == is_json);
     let fields = debug_fn(write_field).delimited(" ");
-    let text = lines().fmt_fields(fields).with_filter(when(LogFormat::Text));
-    let json = lines().json().flatten_event(true).with_filter(when(LogFormat::Json));
-    // Libraries log per frame, which would let a client flood the log.
-    let ours = Targets::new().with_target("iris", Level::DEBUG);
-    let subscriber = tracing_subscriber::registry().with(text.and_then(json)).with(ours);
+    let text = lines().fmt_fields(fields).with_filter(when(false));
+    let json = lines().json().flatten_event(true).with_filter(when(true));
+    let (level, handle) = reload::Layer::new(our_targets(Level::INFO));
+    LEVEL.get_or_init(|| handle);
+    let subscriber = tracing_subscriber::registry().with(level).with(text.and_then(json));
     let _ = tracing::subscriber::set_global_default(subscriber);
 
     std::panic::set_hook(Box::new(|panic| {
@@ -96,6 +99,11 @@ fn log_to(writer: impl for<'a> MakeWriter<'a> + Clone + Send + Sync + 'static) {
             tracing::error!(%panic, "a task failed; this is a bug in IRIS");
         }
     }));
+}
+
+/// Libraries log per frame, which would let a client flood the log.
+fn our_targets(level: Level) -> Targets {
+    Targets::new().with_target("iris", level)
 }
 
 /// Control characters are escaped, so that a file's name or a peer's words cannot forge a line.

@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock};
 pub use client::Connector;
 use iris_config::{Config, Diagnostic, Invalid, KeyPair};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
-pub use server::{Acceptor, Certificate};
+pub use server::{Certificate, TlsTerminator};
 
 static PROVIDER: LazyLock<Arc<CryptoProvider>> =
     LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));

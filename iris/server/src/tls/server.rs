@@ -71,9 +71,9 @@ impl Certificate {
 
 /// What all handshakes of one listener share, on every thread. rustls resumes a session only under
 /// the server name that began it, so tenants can share the ticket keys.
-pub struct Acceptor(ServerConfig);
+pub struct TlsTerminator(ServerConfig);
 
-impl Acceptor {
+impl TlsTerminator {
     pub fn new(protocols: &[&[u8]]) -> io::Result<Self> {
         let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
             .with_safe_default_protocol_versions()

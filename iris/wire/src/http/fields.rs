@@ -27,9 +27,10 @@ pub fn field_slots<'a>() -> FieldSlots<'a> {
 
 /// Inlined, a constant name is a few stores.
 #[inline(always)]
-pub fn put_field(out: &mut Vec<u8>, name: &str, value: &[u8]) {
+pub fn put_field(out: &mut Vec<u8>, name: impl AsRef<[u8]>, value: &[u8]) {
+    let name = name.as_ref();
     out.reserve(name.len() + value.len() + 4);
-    out.extend_from_slice(name.as_bytes());
+    out.extend_from_slice(name);
     out.extend_from_slice(b": ");
     out.extend_from_slice(value);
     out.extend_from_slice(b"\r\n");
@@ -209,8 +210,13 @@ impl<'a> Hop<'a> {
     }
 
     pub(super) fn is_end_to_end(&self, name: Name, field: &Field<'_>) -> bool {
-        !name.is_per_hop()
-            && !self.options.iter().any(|option| option.eq_ignore_ascii_case(field.name.as_bytes()))
+        !name.is_per_hop() && !self.names(field.name.as_bytes())
+    }
+
+    /// Whether `Connection` declares a field of this name to be for this hop only.
+    #[inline]
+    pub(super) fn names(&self, name: &[u8]) -> bool {
+        self.options.iter().any(|option| option.eq_ignore_ascii_case(name))
     }
 }
 

@@ -15,7 +15,7 @@ pub use fields::{
     header_map, put_field,
 };
 pub use forward::{Forwarding, forwardable_trailers};
-pub use request::{Request, Version};
+pub use request::{RequestHead, Version};
 pub use response::Response;
 
 #[derive(Clone, Copy, Debug)]

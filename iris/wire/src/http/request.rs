@@ -2,11 +2,15 @@
 
 use std::borrow::Cow;
 
+use http::{HeaderName, HeaderValue};
 use iris_core::Host;
 
 use super::fields::{Hop, Name, decimal, same_to_cgi, tokens};
-use super::{Error, Field, FieldSlots, Framing, HeadLimits, MAX_FIELDS};
+use super::{Error, Field, Framing, HeadLimits, MAX_FIELDS, field_slots};
 use crate::Parsed;
+
+/// An HTTP/2 head does not say how large it is. Most fit in this.
+const USUAL_HTTP2_SIZE: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
@@ -16,6 +20,14 @@ pub enum Version {
 }
 
 impl Version {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Http10 => "HTTP/1.0",
+            Self::Http11 => "HTTP/1.1",
+            Self::Http2 => "HTTP/2",
+        }
+    }
+
     /// The router's entry in the `Via` field.
     pub(super) fn via(self) -> &'static str {
         match self {
@@ -26,38 +38,56 @@ impl Version {
     }
 }
 
+/// It owns one copy of the head's bytes, so the connection's buffer can go on to the body.
 #[derive(Debug)]
-pub struct Request<'a> {
-    pub method: &'a str,
-    /// A path with its query, or `*`.
-    pub target: Cow<'a, str>,
+pub struct RequestHead {
     pub version: Version,
-    /// The host as the client spelled it. Only HTTP/1.0 may leave it empty.
-    pub authority: &'a [u8],
     pub host: Option<Host>,
     pub framing: Framing,
+    pub keeps_alive: bool,
     pub expects_continue: bool,
     pub accepts_trailers: bool,
     /// Its credentials log in the whole connection, as those of NTLM and Negotiate do.
     pub logs_in_connection: bool,
-    /// The protocols that the client offers to switch to.
-    pub upgrade: Option<&'a [u8]>,
     /// Read for `OPTIONS` and `TRACE` only.
     pub max_forwards: Option<u64>,
-    pub(super) fields: &'a [Field<'a>],
-    pub(super) hop: Hop<'a>,
+    /// The spans below point into it. An edit appends, so they all stay valid.
+    bytes: Vec<u8>,
+    pub(super) method: Span,
+    pub(super) target: Span,
+    authority: Span,
+    upgrade: Option<Span>,
+    pub(super) fields: Vec<FieldSpan>,
 }
 
-impl<'a> Request<'a> {
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Span {
+    start: u32,
+    end: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct FieldSpan {
+    pub(super) name: Span,
+    pub(super) value: Span,
+    pub(super) kind: Name,
+}
+
+/// What a head says before its fields.
+struct RequestLine<'a> {
+    method: &'a str,
+    target: &'a str,
+    authority: Option<&'a str>,
+    version: Version,
+}
+
+impl RequestHead {
     /// Reads an HTTP/1 head from the start of `bytes`.
-    pub fn parse(
-        bytes: &'a [u8],
-        slots: &'a mut FieldSlots<'a>,
-        limits: HeadLimits,
-    ) -> Parsed<Self, Error> {
+    pub fn parse(bytes: &[u8], limits: HeadLimits) -> Parsed<Self, Error> {
         let bytes = &bytes[..bytes.len().min(limits.size)];
-        let mut head = httparse::Request::new(&mut []);
+        let mut slots = field_slots();
         let slots = &mut slots[..limits.fields.min(MAX_FIELDS)];
+        let mut head = httparse::Request::new(&mut []);
         let size = match head.parse_with_uninit_headers(bytes, slots) {
             Ok(httparse::Status::Complete(size)) => size,
             Ok(_) if bytes.len() < limits.size => return Ok(None),
@@ -68,140 +98,243 @@ impl<'a> Request<'a> {
             }
             Err(error) => return Err(error.into()),
         };
+
         let version = if head.version == Some(0) { Version::Http10 } else { Version::Http11 };
         let method = head.method.unwrap_or_default();
         let (authority, target) = split_target(method, head.path.unwrap_or_default());
-        Ok(Some((Self::new(method, target, authority, version, head.headers)?, size)))
+        let line = RequestLine { method, target: &target, authority, version };
+        Ok(Some((Self::new(line, head.headers.iter().copied(), size)?, size)))
     }
 
     /// Checks an HTTP/2 head. `has_body` is whether its stream is still open.
     pub fn from_http2(
-        head: &'a http::request::Parts,
-        fields: &'a [Field<'a>],
+        parts: &http::request::Parts,
         has_body: bool,
         limits: HeadLimits,
     ) -> Result<Self, Error> {
         // Browsers send each cookie as a field of its own.
-        if fields.iter().filter(|field| field.name != "cookie").count() > limits.fields {
+        let cookies = || parts.headers.get_all(http::header::COOKIE).iter().count();
+        if parts.headers.len() > limits.fields && parts.headers.len() - cookies() > limits.fields {
             return Err(Error::HeadTooLarge);
         }
-        let target = head.uri.path_and_query().map_or("", |target| target.as_str());
-        let authority = head.uri.authority().map(|authority| authority.as_str());
-        let method = head.method.as_str();
-        let mut request = Self::new(method, target.into(), authority, Version::Http2, fields)?;
-        match request.framing {
-            Framing::Empty if has_body => request.framing = Framing::Chunked,
+
+        let line = RequestLine {
+            method: parts.method.as_str(),
+            target: parts.uri.path_and_query().map_or("", |target| target.as_str()),
+            authority: parts.uri.authority().map(|authority| authority.as_str()),
+            version: Version::Http2,
+        };
+        let fields = parts.headers.iter();
+        let fields =
+            fields.map(|(name, value)| Field { name: name.as_str(), value: value.as_bytes() });
+        let mut head = Self::new(line, fields, USUAL_HTTP2_SIZE)?;
+        match head.framing {
+            Framing::Empty if has_body => head.framing = Framing::Chunked,
             Framing::Sized(1..) if !has_body => return Err(Error::Malformed("missing body")),
             _ => {}
         }
-        Ok(request)
+        Ok(head)
     }
 
-    pub fn keeps_alive(&self) -> bool {
-        self.hop.persists(self.version != Version::Http10)
+    pub fn method(&self) -> &str {
+        self.text(self.method)
     }
 
+    /// A path with its query, or `*`.
+    pub fn target(&self) -> &str {
+        self.text(self.target)
+    }
+
+    /// The target without its query, which often holds secrets.
+    pub fn path(&self) -> &str {
+        self.target().split('?').next().unwrap_or_default()
+    }
+
+    /// The host as the client spelled it. Only HTTP/1.0 may leave it empty.
+    pub fn authority(&self) -> &[u8] {
+        self.get(self.authority)
+    }
+
+    /// The protocols that the client offers to switch to.
+    pub fn upgrade(&self) -> Option<&[u8]> {
+        self.upgrade.map(|protocols| self.get(protocols))
+    }
+
+    #[inline]
+    pub fn is_head(&self) -> bool {
+        self.get(self.method) == b"HEAD"
+    }
+
+    #[inline]
     pub fn is_idempotent(&self) -> bool {
-        matches!(self.method, "GET" | "HEAD" | "OPTIONS" | "TRACE" | "PUT" | "DELETE")
+        matches!(
+            self.get(self.method),
+            b"GET" | b"HEAD" | b"OPTIONS" | b"TRACE" | b"PUT" | b"DELETE"
+        )
     }
 
-    pub fn values(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
-        let named = self.fields.iter().filter(move |field| field.name.eq_ignore_ascii_case(name));
-        named.map(|field| field.value)
+    pub fn values<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a [u8]> {
+        self.values_where(move |other| other.eq_ignore_ascii_case(name.as_bytes()))
     }
 
     /// Like [`Self::values`], under every spelling that a worker may take for this name.
-    pub fn values_as_worker_reads(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
-        let named =
-            self.fields.iter().filter(move |field| same_to_cgi(field.name.as_bytes(), name));
-        named.map(|field| field.value)
+    pub fn values_as_worker_reads<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a [u8]> {
+        self.values_where(move |other| same_to_cgi(other, name))
     }
 
-    fn new(
-        method: &'a str,
-        target: Cow<'a, str>,
-        authority: Option<&'a str>,
-        version: Version,
-        fields: &'a [Field<'a>],
+    /// Replaces all fields of this name with one. It cannot change framing or what the router
+    /// vouches for: the encoder writes those itself.
+    pub fn set_field(&mut self, name: &HeaderName, value: &HeaderValue) {
+        let name = name.as_str();
+        let mut fields = std::mem::take(&mut self.fields);
+        fields.retain(|field| !self.get(field.name).eq_ignore_ascii_case(name.as_bytes()));
+        self.fields = fields;
+        self.add_field(Field { name, value: value.as_bytes() });
+    }
+
+    #[inline]
+    pub(super) fn get(&self, span: Span) -> &[u8] {
+        &self.bytes[span.start as usize..span.end as usize]
+    }
+
+    /// For a span that was copied from a `str`.
+    fn text(&self, span: Span) -> &str {
+        str::from_utf8(self.get(span)).unwrap_or_default()
+    }
+
+    fn values_where(&self, is_named: impl Fn(&[u8]) -> bool) -> impl Iterator<Item = &[u8]> {
+        let named = self.fields.iter().filter(move |field| is_named(self.get(field.name)));
+        named.map(|field| self.get(field.value))
+    }
+
+    #[inline]
+    fn new<'a>(
+        line: RequestLine<'a>,
+        fields: impl Iterator<Item = Field<'a>>,
+        size: usize,
     ) -> Result<Self, Error> {
+        let RequestLine { method, target, authority, version } = line;
         if method == "CONNECT" {
             return Err(Error::Unsupported("CONNECT"));
         }
         if !(target.starts_with('/') || (target == "*" && method == "OPTIONS")) {
             return Err(Error::Malformed("invalid request target"));
         }
-        let mut request = Self {
-            method,
-            target,
+
+        let mut head = Self {
             version,
-            authority: b"",
             host: None,
             framing: Framing::Empty,
+            keeps_alive: false,
             expects_continue: false,
             accepts_trailers: false,
             logs_in_connection: false,
-            upgrade: None,
             max_forwards: None,
-            fields,
-            hop: Hop::default(),
+            bytes: Vec::with_capacity(size),
+            method: Span::default(),
+            target: Span::default(),
+            authority: Span::default(),
+            upgrade: None,
+            fields: Vec::with_capacity(fields.size_hint().0),
         };
+        head.method = head.append(method.as_bytes());
+        head.target = head.append(target.as_bytes());
+        let mut hop = Hop::default();
         for field in fields {
-            request.read(field)?;
+            let added = head.add_field(field);
+            head.read_field(added, field.value, &mut hop)?;
         }
-        request.settle_host(authority)?;
-        request.framing =
-            request.hop.framing(version == Version::Http11)?.unwrap_or(Framing::Empty);
-        request.expects_continue &= version != Version::Http10;
-
-        // After a switch to h2c, a client could send requests for any tenant past the router.
-        let is_http2 = |protocol: &[u8]| matches!(protocol, [b'h' | b'H', b'2', ..]);
-        let may_upgrade =
-            request.hop.upgrading && version == Version::Http11 && request.framing.is_empty();
-        request.upgrade = request.upgrade.filter(|list| may_upgrade && !tokens(list).any(is_http2));
-        Ok(request)
+        head.settle_host(authority)?;
+        head.settle_hop(&hop)?;
+        Ok(head)
     }
 
-    fn read(&mut self, field: &Field<'a>) -> Result<(), Error> {
-        let value = field.value;
-        match Name::of(field.name) {
+    #[inline]
+    fn append(&mut self, bytes: &[u8]) -> Span {
+        let start = self.bytes.len() as u32;
+        self.bytes.extend_from_slice(bytes);
+        Span { start, end: self.bytes.len() as u32 }
+    }
+
+    #[inline]
+    fn add_field(&mut self, field: Field<'_>) -> FieldSpan {
+        let added = FieldSpan {
+            name: self.append(field.name.as_bytes()),
+            value: self.append(field.value),
+            kind: Name::of(field.name),
+        };
+        self.fields.push(added);
+        added
+    }
+
+    #[inline]
+    fn read_field<'a>(
+        &mut self,
+        field: FieldSpan,
+        value: &'a [u8],
+        hop: &mut Hop<'a>,
+    ) -> Result<(), Error> {
+        match field.kind {
             Name::Host if self.host.is_some() => return Err(Error::Malformed("two Host headers")),
-            Name::Host => self.set_host(value)?,
+            Name::Host => self.set_host(field.value)?,
             Name::Expect if value.eq_ignore_ascii_case(b"100-continue") => {
-                self.expects_continue = true;
+                self.expects_continue = self.version != Version::Http10;
             }
             Name::Expect => return Err(Error::Expectation),
             Name::Te => {
                 self.accepts_trailers |= tokens(value).any(|t| t.eq_ignore_ascii_case(b"trailers"));
             }
             Name::Authorization => self.logs_in_connection |= is_connection_login(value),
-            Name::Upgrade => self.upgrade = Some(value),
-            Name::MaxForwards if matches!(self.method, "OPTIONS" | "TRACE") => {
+            Name::Upgrade => self.upgrade = Some(field.value),
+            Name::MaxForwards if matches!(self.method(), "OPTIONS" | "TRACE") => {
                 self.max_forwards = decimal(value);
             }
-            name => self.hop.read(name, value)?,
+            name => hop.read(name, value)?,
         }
         Ok(())
     }
 
     /// The target's authority overrides `Host` in HTTP/1, and must agree with it in HTTP/2.
-    fn settle_host(&mut self, authority: Option<&'a str>) -> Result<(), Error> {
+    fn settle_host(&mut self, authority: Option<&str>) -> Result<(), Error> {
         match (self.version, self.host.is_some(), authority) {
             (Version::Http11, false, _) | (Version::Http2, false, None) => {
                 Err(Error::Malformed("missing Host header"))
             }
             (Version::Http2, true, Some(authority))
-                if !self.authority.eq_ignore_ascii_case(authority.as_bytes()) =>
+                if !self.authority().eq_ignore_ascii_case(authority.as_bytes()) =>
             {
                 Err(Error::Malformed("Host differs from :authority"))
             }
-            (_, _, Some(authority)) => self.set_host(authority.as_bytes()),
+            (_, _, Some(authority)) => {
+                let authority = self.append(authority.as_bytes());
+                self.set_host(authority)
+            }
             (_, _, None) => Ok(()),
         }
     }
 
-    fn set_host(&mut self, authority: &'a [u8]) -> Result<(), Error> {
-        self.host = Some(Host::parse(authority).ok_or(Error::Malformed("invalid host"))?);
+    fn set_host(&mut self, authority: Span) -> Result<(), Error> {
+        self.host = Some(Host::parse(self.get(authority)).ok_or(Error::Malformed("invalid host"))?);
         self.authority = authority;
+        Ok(())
+    }
+
+    /// Takes in what the fields say about the body and the connection.
+    fn settle_hop(&mut self, hop: &Hop<'_>) -> Result<(), Error> {
+        self.framing = hop.framing(self.version == Version::Http11)?.unwrap_or(Framing::Empty);
+        self.keeps_alive = hop.persists(self.version != Version::Http10);
+        for position in 0..self.fields.len() {
+            if hop.names(self.get(self.fields[position].name)) {
+                self.fields[position].kind = Name::HopByHop;
+            }
+        }
+
+        // After a switch to h2c, a client could send requests for any tenant past the router.
+        let is_http2 = |protocol: &[u8]| matches!(protocol, [b'h' | b'H', b'2', ..]);
+        let may_upgrade =
+            hop.upgrading && self.version == Version::Http11 && self.framing.is_empty();
+        self.upgrade =
+            self.upgrade.filter(|&list| may_upgrade && !tokens(self.get(list)).any(is_http2));
         Ok(())
     }
 }

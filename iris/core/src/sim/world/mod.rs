@@ -12,7 +12,7 @@ use slab::Slab;
 
 use super::machine::Machine;
 use super::{Arrival, Effect, Ending, Injection, RequestCounts, Scenario, SimulationResult};
-use crate::{Event, Lease, Pool, Probe, Rng, TICK, Tenant, Ticket, Time};
+use crate::{Event, Lease, Pool, PoolTenant, Probe, Rng, TICK, Ticket, Time};
 
 /// From router to worker, or back.
 const HOP: Duration = Duration::from_micros(300);
@@ -56,7 +56,7 @@ pub(super) struct World<'a> {
     now: Time,
     serial: u64,
     agenda: BTreeMap<(Time, u64), Step>,
-    tenants: HashMap<(usize, usize), Arc<Tenant>>,
+    tenants: HashMap<(usize, usize), Arc<PoolTenant>>,
     machines: Vec<Machine>,
     attempts: Slab<Attempt<'a>>,
     tickets: HashMap<u64, (Request, Ticket<'a>)>,

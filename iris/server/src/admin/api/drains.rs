@@ -126,16 +126,18 @@ fn stranded_at_large(
     let mut stranded = BTreeSet::new();
     let mut check = |name: &str, position: usize, shard_size: Option<usize>| {
         let pool = &snapshot.pools[position];
-        let grown =
-            pool.tenants.get(name).filter(|tenant| pool.routing.has_placed(&tenant.routing));
+        let active = snapshot.tenants.get(name).and_then(|tenant| tenant.in_pool(&pool.routing));
+        let grown = active.filter(|tenant| pool.routing.has_placed(tenant));
         let usual = || {
             pool.routing.placement().footprint(name, shard_size.unwrap_or(pool.config.shard_size))
         };
-        let footprint = grown.map_or_else(usual, |tenant| tenant.routing.footprint().collect());
+        let footprint = grown.map_or_else(usual, |tenant| tenant.footprint().collect());
         stranded.extend(loses_all(snapshot, position, footprint, leaving).then(|| name.to_owned()));
     };
-    for (position, tenant) in snapshot.all_tenants().filter(|(_, tenant)| tenant.limits.is_none()) {
-        check(tenant.name(), position, None);
+    for tenant in snapshot.tenants.all().iter().filter(|tenant| !tenant.is_listed()) {
+        let pools = snapshot.pools.iter().enumerate();
+        let used = pools.filter(|(_, pool)| tenant.in_pool(&pool.routing).is_some());
+        used.for_each(|(position, _)| check(tenant.name(), position, None));
     }
     server.catalog.view().each_tenant("", |name, record| {
         let homes = snapshot.config.home_pools(record.pool.as_deref());

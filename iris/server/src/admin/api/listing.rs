@@ -77,8 +77,8 @@ pub fn list_tenants(server: &ServerState, query: Query) -> Result<Tenants, Error
     if is_normal_wanted && (only_active || !only_listed) {
         // The store has shown the listed ones, and which of them have been removed.
         let is_missing = |is_listed| if is_listed { only_active } else { !only_listed };
-        let active = snapshot.all_tenants().map(|(_, tenant)| tenant);
-        let active = active.filter(|t| is_missing(t.limits.is_some()) && is_wanted(t.name()));
+        let active = snapshot.tenants.all().into_iter();
+        let active = active.filter(|t| is_missing(t.is_listed()) && is_wanted(t.name()));
         others.extend(active.map(|tenant| tenant.name().clone()));
     }
     others.sort_unstable();

@@ -23,9 +23,9 @@ pub fn quarantine(
     );
     server.with_snapshot_locked(|snapshot| {
         for position in snapshot.config.home_pools(pool.as_deref()) {
-            let tenant = snapshot.tenant(&name, limits, position);
+            let tenant = snapshot.place(&name, limits, position);
             let (pool, expires) = (&snapshot.pools[position], term.map(|term| server.now() + term));
-            pool.routing.quarantine(&tenant.routing, expires);
+            pool.routing.quarantine(&tenant, expires);
             server.share_order(pool, &name, expires);
         }
     });

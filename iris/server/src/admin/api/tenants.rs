@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use iris_config::time::timestamp;
-use iris_config::{Directory, Keys, Source, TenantLimits, is_tenant_name};
+use iris_config::{Directory, Keys, Source, is_tenant_name};
+use iris_core::TenantLimits;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Worker};
@@ -119,10 +120,9 @@ fn detail(
 ) -> TenantDetail {
     let homes =
         snapshot.config.home_pools(record.as_ref().and_then(|record| record.pool.as_deref()));
-    let usual = homes
-        .iter()
-        .find(|&&pool| snapshot.pools[pool].tenants.get(name).is_some())
-        .or(homes.first());
+    let active = snapshot.tenants.get(name);
+    let in_pool = |pool: usize| active.as_ref()?.in_pool(&snapshot.pools[pool].routing);
+    let usual = homes.iter().find(|&&pool| in_pool(pool).is_some()).or(homes.first());
     let (state, position) = tenant_states(snapshot)
         .remove(name)
         .unwrap_or((TenantState::Normal, usual.map_or(0, |&pool| pool)));
@@ -130,12 +130,12 @@ fn detail(
     let pool = &snapshot.pools[position];
     let policy = pool.config.policy_for(limits);
     // Looking at a tenant must not make it active.
-    let routing = match pool.tenants.get(name) {
-        Some(active) => pool.routing.renew(&active.routing, policy),
+    let routing = match in_pool(position) {
+        Some(active) => pool.routing.renew(&active, policy),
         None => pool.routing.tenant(name, policy),
     };
     let case = pool.routing.case(&routing, server.now());
-    let exile = pool.config.quarantine_pool.filter(|_| state == TenantState::Quarantined);
+    let quarantine_pool = pool.config.quarantine_pool.filter(|_| state == TenantState::Quarantined);
     let place = |number| Place {
         worker: Worker::of(server, pool, number),
         pinned: routing.pins().any(|pin| pin == number),
@@ -146,7 +146,8 @@ fn detail(
         pool: pool.config.name.clone(),
         layers: shards(&pool.routing, name, policy.shard_size),
         workers: routing.footprint().map(place).collect(),
-        quarantine_pool: exile.map(|jail| snapshot.pools[jail].config.name.clone()),
+        quarantine_pool: quarantine_pool
+            .map(|position| snapshot.pools[position].config.name.clone()),
         manual: case.verdict.is_some_and(|verdict| verdict.manual),
         spared: case.withheld.map(|why| describe_withheld(why).to_owned()),
         refused_until: case.barred_until.map(timestamp),
@@ -161,11 +162,7 @@ pub(super) fn resolve(server: &ServerState, given: &str) -> Result<String, Error
     let directory = Directory { tenancy: &snapshot.config.tenancy, index: Direct(&server.catalog) };
     let name = directory.spelling_of(given)?;
     // What is left of a tenant that has been removed does not count.
-    let is_active = snapshot
-        .pools
-        .iter()
-        .filter_map(|pool| pool.tenants.get(&name))
-        .any(|t| t.limits.is_none());
+    let is_active = snapshot.tenants.get(&name).is_some_and(|tenant| !tenant.is_listed());
     if is_active
         || directory.find(&name)?.is_some()
         || tenant_states(&snapshot).contains_key(&*name)
@@ -187,21 +184,20 @@ pub(super) fn summary(
     state: TenantState,
     record: Option<Record>,
 ) -> Tenant {
-    let active: Vec<_> = snapshot.pools.iter().filter_map(|pool| pool.tenants.get(name)).collect();
+    let active = snapshot.tenants.get(name);
     Tenant {
         name: name.to_owned(),
         state,
         listed: record.is_some(),
         latency_ms: active
-            .iter()
-            .filter_map(|tenant| tenant.routing.latency())
-            .max()
+            .as_ref()
+            .and_then(|tenant| tenant.latency())
             .map(|latency| latency.as_micros() as f64 / 1e3),
         source: record.as_ref().map(|record| record.source),
         hosts: record.into_iter().flat_map(|record| record.hosts).map(|(host, _)| host).collect(),
         connections: active.iter().map(|tenant| tenant.usage.connections()).sum(),
-        in_flight: active.iter().map(|tenant| tenant.routing.in_flight()).sum(),
-        queued: active.iter().map(|tenant| tenant.routing.queued()).sum(),
+        in_flight: active.iter().map(|tenant| tenant.in_flight()).sum(),
+        queued: active.iter().map(|tenant| tenant.queued()).sum(),
         requests: active.iter().map(|tenant| tenant.usage.counts().requests).sum(),
         errors: active.iter().map(|tenant| tenant.usage.counts().errors).sum(),
     }

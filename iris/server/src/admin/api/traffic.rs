@@ -1,17 +1,17 @@
 //! `/v1/traffic`: who is busy now, from two readings of the active tenants' counters.
 
-use std::cmp::Reverse;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use iris_config::time::timestamp;
+use iris_core::{Counts, Tenant};
 use serde::Serialize;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::tenants::{TenantState, tenant_states};
 use super::{Error, Query, aside};
-use crate::state::{Counts, ServerState, Usage};
+use crate::state::ServerState;
 
 const BUSIEST: usize = 20;
 /// Between the readings.
@@ -50,8 +50,7 @@ pub struct Meter(Mutex<Option<(Traffic, Instant)>>);
 
 /// It must not keep an idle tenant from being forgotten.
 struct Reading {
-    name: Arc<str>,
-    usage: Weak<Usage>,
+    tenant: Weak<Tenant>,
     counts: Counts,
 }
 
@@ -86,33 +85,34 @@ async fn timed<T: Send + 'static>(
 }
 
 fn take_readings(server: &ServerState) -> Vec<Reading> {
-    let snapshot = server.snapshot();
-    let readings = snapshot.all_tenants().map(|(_, tenant)| Reading {
-        name: tenant.name().clone(),
-        usage: Arc::downgrade(&tenant.usage),
+    let read = |tenant: Arc<Tenant>| Reading {
+        tenant: Arc::downgrade(&tenant),
         counts: tenant.usage.counts(),
-    });
-    readings.collect()
+    };
+    server.snapshot().tenants.all().into_iter().map(read).collect()
 }
 
 fn compare(server: &ServerState, earlier: Vec<Reading>, span: Duration) -> Traffic {
-    // A tenant has a reading for each pool that it uses.
-    let (mut by_name, mut all) = (foldhash::HashMap::<_, Counts>::default(), Counts::default());
-    for Reading { name, usage, counts: before } in earlier {
-        let now = usage.upgrade().map_or(before, |usage| usage.counts());
-        let (requests, errors) = (now.requests - before.requests, now.errors - before.errors);
-        if requests > 0 {
-            *by_name.entry(name).or_default() += Counts { requests, errors };
-            all += Counts { requests, errors };
+    let mut all = Counts::default();
+    let mut ranked = Vec::new();
+    for Reading { tenant, counts: before } in earlier {
+        let Some(tenant) = tenant.upgrade() else { continue };
+        let now = tenant.usage.counts();
+        let counts =
+            Counts { requests: now.requests - before.requests, errors: now.errors - before.errors };
+        if counts.requests > 0 {
+            all += counts;
+            ranked.push((tenant, counts));
         }
     }
-    let mut ranked: Vec<_> =
-        by_name.iter().map(|(name, counts)| (Reverse(counts.requests), name)).collect();
+    let busiest_first = |(a, of_a): &(Arc<Tenant>, Counts), (b, of_b): &(Arc<Tenant>, Counts)| {
+        of_b.requests.cmp(&of_a.requests).then_with(|| a.name().cmp(b.name()))
+    };
     if ranked.len() > BUSIEST {
-        ranked.select_nth_unstable(BUSIEST);
+        ranked.select_nth_unstable_by(BUSIEST, busiest_first);
         ranked.truncate(BUSIEST);
     }
-    ranked.sort_unstable();
+    ranked.sort_unstable_by(busiest_first);
 
     let snapshot = server.snapshot();
     let states = tenant_states(&snapshot);
@@ -120,18 +120,15 @@ fn compare(server: &ServerState, earlier: Vec<Reading>, span: Duration) -> Traff
         requests_per_second: counts.requests as f64 / span.as_secs_f64(),
         errors_per_second: counts.errors as f64 / span.as_secs_f64(),
     };
-    let busiest = ranked.into_iter().map(|(_, name)| {
-        let active = snapshot.pools.iter().filter_map(|pool| pool.tenants.get(name));
-        Busy {
-            name: name.to_string(),
-            state: states.get(name).map(|&(state, _)| state).unwrap_or_default(),
-            rates: rates(by_name[name]),
-            in_flight: active.map(|tenant| tenant.routing.in_flight()).sum(),
-        }
+    let busiest = ranked.into_iter().map(|(tenant, counts)| Busy {
+        name: tenant.name().to_string(),
+        state: states.get(tenant.name()).map(|&(state, _)| state).unwrap_or_default(),
+        rates: rates(counts),
+        in_flight: tenant.in_flight(),
     });
     Traffic {
         time: timestamp(server.now()),
-        active_tenants: snapshot.active_tenants(),
+        active_tenants: snapshot.tenants.active(),
         rates: rates(all),
         busiest: busiest.collect(),
     }

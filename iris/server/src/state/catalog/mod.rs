@@ -14,7 +14,6 @@ use prometheus::IntCounter;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
-use super::tenants::Shortcut;
 use crate::store::db::{Touched, View};
 use crate::tls::Certificate;
 
@@ -25,10 +24,7 @@ const CERTIFICATE_WEIGHT: usize = 4096;
 const REGEX_WEIGHT: usize = 16 * 1024;
 
 /// A tenant, ready to serve.
-#[repr(C)]
 pub struct LoadedTenant {
-    /// First, to share a cache line with the count of references.
-    pub(super) shortcut: Shortcut,
     pub listed: TenantConfig,
     pub certificate: Option<Certificate>,
     digest: u64,
@@ -48,8 +44,7 @@ impl LoadedTenant {
             + bundle.size()
             + certificate.iter().len() * CERTIFICATE_WEIGHT
             + regexes.sum::<usize>() * REGEX_WEIGHT;
-        let shortcut = Shortcut::default();
-        Ok(Self { listed, certificate, shortcut, digest: bundle.digest(), weight })
+        Ok(Self { listed, certificate, digest: bundle.digest(), weight })
     }
 }
 

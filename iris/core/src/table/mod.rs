@@ -1,0 +1,94 @@
+//! The tenants that have had traffic lately. Clients can invent names, so the table is bounded.
+
+mod tenant;
+mod usage;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+use dashmap::{DashMap, Entry};
+
+pub use self::tenant::Tenant;
+use self::usage::AtomicCounts;
+pub use self::usage::{Counts, Usage};
+use crate::{PoolId, Time};
+
+#[derive(Default)]
+pub struct TenantTable {
+    tenants: DashMap<Arc<str>, Arc<Tenant>, foldhash::fast::RandomState>,
+    /// Asking the map would lock each of its shards.
+    len: AtomicUsize,
+    last_serial: AtomicU64,
+    /// What tenants had counted and not reported when they were forgotten.
+    departed: Arc<AtomicCounts>,
+}
+
+impl TenantTable {
+    /// How often [`Self::forget_idle`] should run.
+    pub const SWEEP: Duration = Duration::from_secs(30);
+
+    /// Finds or adds a tenant, and marks it as used.
+    ///
+    /// A listed tenant is always kept. Any other is kept while the table has fewer than `capacity`,
+    /// and is otherwise served with state that lasts only while the caller holds it.
+    #[inline]
+    pub fn get_or_insert(&self, name: &str, is_listed: bool, capacity: usize) -> Arc<Tenant> {
+        let tenant = self.get(name).unwrap_or_else(|| self.insert(name, is_listed, capacity));
+        tenant.note_use(is_listed);
+        tenant
+    }
+
+    /// Looks at a tenant without keeping it active.
+    #[inline]
+    pub fn get(&self, name: &str) -> Option<Arc<Tenant>> {
+        self.tenants.get(name).map(|entry| entry.clone())
+    }
+
+    pub fn all(&self) -> Vec<Arc<Tenant>> {
+        self.tenants.iter().map(|entry| entry.clone()).collect()
+    }
+
+    pub fn active(&self) -> usize {
+        self.len.load(Relaxed)
+    }
+
+    /// Forgets those that nothing holds and nothing has used since the last call. The others lose
+    /// their state in pools that are not among `pools`.
+    pub fn forget_idle(&self, pools: &[PoolId], now: Time) {
+        self.tenants.retain(|_, tenant| {
+            tenant.retain_pools(pools);
+            let is_kept = tenant.take_use() || Arc::strong_count(tenant) > 1 || tenant.is_held(now);
+            if !is_kept {
+                self.len.fetch_sub(1, Relaxed);
+            }
+            is_kept
+        });
+        if self.tenants.len() < self.tenants.capacity() / 4 {
+            self.tenants.shrink_to_fit();
+        }
+    }
+
+    /// What forgotten tenants had counted and not reported.
+    pub fn take_departed(&self) -> Counts {
+        self.departed.replace(Counts::default())
+    }
+
+    #[cold]
+    fn insert(&self, name: &str, is_listed: bool, capacity: usize) -> Arc<Tenant> {
+        let serial = self.last_serial.fetch_add(1, Relaxed) + 1;
+        let tenant = Arc::new(Tenant::new(name, serial, self.departed.clone()));
+        if !is_listed && self.active() >= capacity {
+            return tenant;
+        }
+        match self.tenants.entry(tenant.name().clone()) {
+            // Another thread was first.
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(free) => {
+                self.len.fetch_add(1, Relaxed);
+                free.insert(tenant).clone()
+            }
+        }
+    }
+}

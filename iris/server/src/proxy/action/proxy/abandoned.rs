@@ -1,0 +1,75 @@
+//! A request that nobody waits for any more. The worker is still busy with it, so it keeps its slot.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use iris_core::Detached;
+use iris_wire::http::Response;
+use tokio::time::{sleep, timeout};
+
+use crate::proxy::upstream::UpstreamConnection;
+use crate::state::{ConnectionPermit, ServerState, Snapshot};
+
+/// How long a cancelled request keeps its slot if there is no telling how long it would take.
+const UNKNOWN_WORK: Duration = Duration::from_secs(1);
+
+pub struct AbandonedAttempt {
+    pub pool: usize,
+    pub lease: Detached,
+    pub ending: Ending,
+    /// If its client has gone: leaving must not make room for more.
+    pub permit: Option<ConnectionPermit>,
+}
+
+pub enum Ending {
+    /// Wait until the worker answers, closes or runs out of time.
+    Await { upstream: UpstreamConnection, was_sent_whole: bool },
+    /// A gRPC call, or an HTTP/2 request that is incomplete, must be cancelled, and the worker then
+    /// never answers. It may go on working all the same, so the slot is kept until the request would
+    /// have been overdue.
+    Cancel(Option<Duration>),
+}
+
+impl AbandonedAttempt {
+    /// Runs in a task of its own.
+    pub fn wait_out(self, server: Arc<ServerState>, snapshot: Arc<Snapshot>) {
+        tokio::task::spawn_local(async move {
+            let (pool, _permit) = (&snapshot.pools[self.pool], self.permit);
+            let (mut lease, limit) =
+                (pool.routing.attach(self.lease), pool.config.timeouts.response);
+            match self.ending {
+                Ending::Await { upstream, was_sent_whole } => {
+                    let answer =
+                        timeout(limit, await_answer(upstream, was_sent_whole, &snapshot)).await;
+                    if let Ok(Some(status)) = answer {
+                        lease.answered(server.now(), !status.is_server_error());
+                    }
+                    lease.finished(server.now());
+                }
+                Ending::Cancel(hold) => {
+                    lease.finished(server.now());
+                    sleep(hold.unwrap_or(UNKNOWN_WORK).min(limit)).await;
+                }
+            }
+        });
+    }
+}
+
+async fn await_answer(
+    mut upstream: UpstreamConnection,
+    was_sent_whole: bool,
+    snapshot: &Snapshot,
+) -> Option<StatusCode> {
+    let limits = snapshot.config.limits.head();
+    (was_sent_whole || upstream.cut_request_short().await).then_some(())?;
+    loop {
+        let look = |head: &Response<'_>| Ok((!head.is_interim()).then_some(head.status));
+        if let Some(status) =
+            poll_fn(|cx| upstream.poll_head(cx, limits, false, look)).await.ok()?
+        {
+            return Some(status);
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! Getting a request answered by one of its tenant's workers, over as many attempts as are safe.
+
+use std::future::poll_fn;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{self, Poll};
+
+use http::StatusCode;
+use iris_core::{Detached, Failure, Work};
+use iris_wire::http::Forwarding;
+use tracing::debug;
+
+use super::abandoned::{AbandonedAttempt, Ending};
+use super::attempt_state::{AttemptState, ResponseSummary, Upload};
+use super::dispatch::Dispatch;
+use super::relay::relay;
+use super::transfer::{Transfer, TransferError};
+use crate::proxy::context::{Context, RequestTenant};
+use crate::proxy::reason::Reason;
+use crate::proxy::request::Request;
+use crate::proxy::response::ResponseWriter;
+use crate::proxy::rules::BodyInspector;
+use crate::proxy::stream::{Departure, StreamError};
+use crate::proxy::upstream::UpstreamConnection;
+use crate::state::{ConnectionPermit, Opener, Security};
+
+/// Well beyond the first window of a new connection.
+const LARGE_RESPONSE: u64 = 256 * 1024;
+
+/// What all attempts of one request work on.
+struct Attempts<'a, 'client> {
+    ctx: &'a Context<'a>,
+    tenant: &'a RequestTenant,
+    request: &'a Request,
+    inspector: &'a BodyInspector,
+    response: &'a mut ResponseWriter<'client>,
+}
+
+enum AttemptError {
+    /// The worker's connection failed, which another attempt may fix.
+    Transport(Failure, Reason),
+    /// The dispatch has moved to another worker already.
+    Hedged,
+    /// The client failed before the worker answered.
+    Abandoned(Reason, UpstreamConnection, AttemptState),
+    Final(Reason),
+}
+
+/// Ends once a worker's whole response is queued, some of which may not have left yet.
+pub async fn proxy(
+    ctx: &Context<'_>,
+    tenant: &RequestTenant,
+    pool: usize,
+    request: &Request,
+    inspector: &BodyInspector,
+    response: &mut ResponseWriter<'_>,
+) -> Result<(), Reason> {
+    let mut attempts = Attempts { ctx, tenant, request, inspector, response };
+    let gone = &mut |cx: &mut task::Context<'_>| has_left(attempts.response, cx);
+    let mut dispatch = Dispatch::begin(ctx, tenant, pool, Work::Request, gone).await?;
+    loop {
+        match attempts.attempt(&mut dispatch).await {
+            Ok(()) => return Ok(()),
+            Err(AttemptError::Final(reason)) => return Err(reason),
+            Err(AttemptError::Hedged) => {}
+            Err(AttemptError::Transport(failure, reason)) => {
+                let gone = &mut |cx: &mut task::Context<'_>| has_left(attempts.response, cx);
+                dispatch = Box::pin(dispatch.retry((failure, reason), gone)).await?;
+            }
+            Err(AttemptError::Abandoned(reason, upstream, state)) => {
+                let pool = dispatch.pool_position();
+                let permit = ctx.permit.borrow().as_ref().map(ConnectionPermit::force_clone);
+                attempts.abandon(pool, dispatch.lease.detach(), upstream, &state, permit);
+                return Err(reason);
+            }
+        }
+    }
+}
+
+impl<'a> Attempts<'a, '_> {
+    /// Tries one worker.
+    async fn attempt(&mut self, dispatch: &mut Dispatch<'a>) -> Result<(), AttemptError> {
+        let pool = dispatch.pool_position();
+        let mut pooled =
+            dispatch.reuse().take(dispatch.lease.worker(), !self.request.is_replayable());
+        // Set once the request may have reached this worker.
+        let mut so_far = None;
+        loop {
+            let is_reused = pooled.is_some();
+            let mut upstream = match pooled.take() {
+                Some(upstream) => {
+                    debug!(id = %self.ctx.id, "reusing a connection to the worker");
+                    upstream
+                }
+                None => (Box::pin(connect(dispatch)).await).map_err(|(failure, why)| {
+                    AttemptError::Transport(so_far.unwrap_or(failure), why)
+                })?,
+            };
+
+            let overdue_after = dispatch.lease.sent(dispatch.now(), self.request.is_whole);
+            let mut state = AttemptState::new(self.request, overdue_after);
+            let error = match self.transfer(dispatch, &mut upstream, &mut state).await {
+                Ok(answer) => {
+                    return self.conclude(dispatch, upstream, answer, &state, is_reused).await;
+                }
+                Err(error) => error,
+            };
+            self.response.retract();
+
+            let error = match error {
+                TransferError::Client(reason) if state.answer.is_none() => {
+                    return Err(AttemptError::Abandoned(reason, upstream, state));
+                }
+                TransferError::Client(reason) => return Err(AttemptError::Final(reason)),
+                TransferError::Hedged(lease) => {
+                    self.abandon(pool, *lease, upstream, &state, None);
+                    return Err(AttemptError::Hedged);
+                }
+                TransferError::Timeout(reason) => return Err(give_up_on(dispatch, reason)),
+                TransferError::Worker(StreamError::Invalid(error)) => {
+                    debug!(id = %self.ctx.id, ?error, "the worker's response is invalid");
+                    return Err(give_up_on(dispatch, Reason::BadResponse));
+                }
+                TransferError::Worker(error) => error,
+            };
+            let failure = self.classify(error, &upstream, &state);
+            so_far = Some(failure).filter(|&failure| failure != Failure::Unsent).or(so_far);
+
+            // A worker may close an idle connection just as it is reused. That is no crash, and if
+            // it was one, the fresh connection will show it.
+            let was_silent = state.answer.is_none() && state.interim_heads == 0;
+            if !(is_reused && was_silent && failure != Failure::Final) {
+                dispatch.request_probe();
+                return Err(AttemptError::Transport(
+                    so_far.unwrap_or(failure),
+                    Reason::WorkerClosed,
+                ));
+            }
+            debug!(id = %self.ctx.id, "the worker closed the reused connection");
+        }
+    }
+
+    async fn transfer(
+        &mut self,
+        dispatch: &mut Dispatch<'a>,
+        upstream: &mut UpstreamConnection,
+        state: &mut AttemptState,
+    ) -> Result<ResponseSummary, TransferError> {
+        upstream.start(self.request, &self.forwarding()).map_err(|error| match error {
+            StreamError::Invalid(error) => TransferError::Client(Reason::BadRequest(error)),
+            error => TransferError::Worker(error),
+        })?;
+        self.response.send_continue();
+
+        let Self { request, inspector, response, .. } = self;
+        let mut transfer = Transfer { request, inspector, response, upstream, dispatch, state };
+        poll_fn(|cx| transfer.poll(cx)).await
+    }
+
+    fn forwarding(&self) -> Forwarding<'a> {
+        let ctx = self.ctx;
+        Forwarding {
+            peer: &ctx.connection.peer_ip,
+            scheme: if ctx.connection.certificate.is_some() { "https" } else { "http" },
+            trusted: ctx.is_trusted(),
+            tenant: self.tenant.state.name(),
+            tenant_header: ctx.config().tenancy.header(),
+            request_id: ctx.id.as_bytes(),
+        }
+    }
+
+    /// How far the request got before its connection broke.
+    fn classify(
+        &self,
+        error: StreamError,
+        upstream: &UpstreamConnection,
+        state: &AttemptState,
+    ) -> Failure {
+        let is_unsent = error == StreamError::Unprocessed || upstream.has_sent_nothing();
+        if state.consumed_body || self.response.is_committed() {
+            Failure::Final
+        } else if state.answer.is_none() && is_unsent {
+            Failure::Unsent
+        } else if self.request.head.is_idempotent() {
+            Failure::Replayable
+        } else {
+            Failure::Final
+        }
+    }
+
+    async fn conclude(
+        &mut self,
+        dispatch: &mut Dispatch<'_>,
+        mut upstream: UpstreamConnection,
+        answer: ResponseSummary,
+        state: &AttemptState,
+        was_reused: bool,
+    ) -> Result<(), AttemptError> {
+        if answer.status == StatusCode::SWITCHING_PROTOCOLS
+            && let Some((client, timer)) = self.response.tunnel()
+            && let Some(worker) = upstream.stream().channel()
+        {
+            let relayed = Box::pin(relay(dispatch, client, worker, timer)).await;
+            return relayed.map_err(AttemptError::Final);
+        }
+
+        dispatch.lease.finished(dispatch.now());
+        if self.response.body_size() >= LARGE_RESPONSE {
+            dispatch.endpoint().sends_bulk.store(true, Relaxed);
+        }
+        // An idle connection draws its tenant's next request, which a failing worker must not.
+        let is_wanted = answer.keeps_alive && !answer.status.is_server_error();
+        match state.upload {
+            Upload::Done if is_wanted => {
+                dispatch.reuse().release(
+                    dispatch.lease.worker(),
+                    upstream,
+                    self.request,
+                    was_reused,
+                );
+            }
+            Upload::Done => upstream.close(dispatch.endpoint()),
+            // The worker must see where the body was cut, after all that came before.
+            _ => drop(upstream),
+        }
+        Ok(())
+    }
+
+    fn abandon(
+        &self,
+        pool: usize,
+        lease: Detached,
+        upstream: UpstreamConnection,
+        state: &AttemptState,
+        permit: Option<ConnectionPermit>,
+    ) {
+        debug!(id = %self.ctx.id, "leaving the attempt, which keeps its slot while the worker is busy");
+        let was_sent_whole = state.upload == Upload::Done;
+        let ending = match upstream.is_http2() && (self.request.is_grpc() || !was_sent_whole) {
+            true => Ending::Cancel(state.overdue_after),
+            false => Ending::Await { upstream, was_sent_whole },
+        };
+        let abandoned = AbandonedAttempt { pool, lease, ending, permit };
+        abandoned.wait_out(self.ctx.thread().server.clone(), self.ctx.snapshot().clone());
+    }
+}
+
+fn give_up_on(dispatch: &Dispatch<'_>, reason: Reason) -> AttemptError {
+    dispatch.request_probe();
+    AttemptError::Final(reason)
+}
+
+fn has_left(response: &mut ResponseWriter<'_>, cx: &mut task::Context<'_>) -> Poll<()> {
+    match response.poll_departure(cx) {
+        Poll::Ready(Departure::Left) => Poll::Ready(()),
+        _ => Poll::Pending,
+    }
+}
+
+async fn connect(dispatch: &Dispatch<'_>) -> Result<UpstreamConnection, (Failure, Reason)> {
+    let Dispatch { ctx, pool, .. } = *dispatch;
+    ctx.thread().connection_pool.make_room(ctx.server(), pool, dispatch.lease.worker()).await;
+
+    let channel = dispatch.dial(Security::OfPool, Opener::Router).await?;
+    let limits = ctx.config().limits.head();
+    let upstream =
+        UpstreamConnection::new(channel, dispatch.endpoint(), pool.config.protocol, limits);
+    upstream.await.map_err(|_| (Failure::Unsent, Reason::ConnectFailed))
+}

@@ -1,0 +1,65 @@
+//! The state of one attempt: the transfer advances it, and it decides whether a retry is safe.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use iris_wire::http::Framing;
+
+use crate::proxy::request::Request;
+
+/// What is kept of a response's head.
+#[derive(Clone, Copy)]
+pub struct ResponseSummary {
+    pub status: StatusCode,
+    pub keeps_alive: bool,
+    pub framing: Framing,
+    pub is_event_stream: bool,
+    pub utilization: Option<f32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Upload {
+    Reading,
+    Flushing,
+    Done,
+    /// The worker stopped reading. It may have answered all the same, with a 413 for example.
+    Refused,
+}
+
+/// How far an attempt has got.
+pub struct AttemptState {
+    pub upload: Upload,
+    /// Some of the body was taken from the client and not kept.
+    pub consumed_body: bool,
+    pub interim_heads: u8,
+    pub answer: Option<ResponseSummary>,
+    pub overdue_after: Option<Duration>,
+    /// For a request that can be hedged: how long until the next look, and how long it has waited.
+    pub hedge_after: Option<Duration>,
+    pub waited: Duration,
+    pub holding: bool,
+    pub worker_blocked: bool,
+    pub client_blocked: bool,
+    pub half_closed: bool,
+    /// Something has moved since the timer was last set.
+    pub moved: bool,
+}
+
+impl AttemptState {
+    pub fn new(request: &Request, overdue_after: Option<Duration>) -> Self {
+        Self {
+            upload: if request.is_whole { Upload::Flushing } else { Upload::Reading },
+            consumed_body: false,
+            interim_heads: 0,
+            answer: None,
+            overdue_after,
+            hedge_after: overdue_after.filter(|_| request.is_replayable()),
+            waited: Duration::ZERO,
+            holding: false,
+            worker_blocked: false,
+            client_blocked: false,
+            half_closed: false,
+            moved: true,
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Passing a request or a connection to one of its tenant's workers.
+
+mod abandoned;
+mod attempt;
+mod attempt_state;
+mod dispatch;
+mod relay;
+mod reuse;
+mod tcp;
+mod transfer;
+
+pub use attempt::proxy;
+pub use tcp::proxy_connection;

@@ -1,0 +1,109 @@
+//! Who may reuse a connection to a worker.
+//!
+//! A worker that misframes a message leaves bytes on its connection, and the next request there gets
+//! them. The router cannot see that coming, so it keeps each connection to those whom it may hurt.
+
+use iris_config::{ConnectionReuse, WorkerProtocol};
+use iris_core::Tenant;
+
+use crate::proxy::context::Context;
+use crate::proxy::request::Request;
+use crate::proxy::upstream::{ANYONE, ConnectionOwner, ConnectionPool, UpstreamConnection};
+use crate::state::Pool;
+
+/// One request's view of the idle connections of one pool.
+pub struct Reuse<'a> {
+    ctx: &'a Context<'a>,
+    pool: &'a Pool,
+    shared: ConnectionOwner,
+}
+
+impl<'a> Reuse<'a> {
+    pub fn new(ctx: &'a Context<'a>, pool: &'a Pool, tenant: &Tenant) -> Self {
+        let tenant = match pool.config.connection_reuse {
+            ConnectionReuse::Tenant => tenant.serial(),
+            ConnectionReuse::Any => ANYONE,
+        };
+        Self {
+            ctx,
+            pool,
+            shared: ConnectionOwner { tenant, client: ANYONE, settings: pool.settings_serial },
+        }
+    }
+
+    pub fn has_connection(&self, worker: usize) -> bool {
+        self.idle().has(&self.pool.endpoints[worker], self.shared)
+            || self.has_private_connection(worker)
+    }
+
+    /// The worker at which the client is still logged in.
+    pub fn session(&self) -> Option<usize> {
+        let worker = self.ctx.connection.private_connections.session.get()? as usize;
+        self.has_private_connection(worker).then_some(worker)
+    }
+
+    /// The client's own connection comes first, since it may hold a login.
+    pub fn take(&self, worker: usize, carefully: bool) -> Option<UpstreamConnection> {
+        let take = |owner| self.idle().take(&self.pool.endpoints[worker], owner, carefully);
+        self.private().and_then(take).or_else(|| take(self.shared))
+    }
+
+    /// Pools or closes a connection that has carried `request` and the whole of its response.
+    pub fn release(
+        &self,
+        worker: usize,
+        mut upstream: UpstreamConnection,
+        request: &Request,
+        was_reused: bool,
+    ) {
+        let config = &self.pool.config;
+        // HTTP/2 frames a body itself, so one that is left unread cannot pass for a request.
+        let may_leave_body = !request.framing.is_empty()
+            && config.protocol == WorkerProtocol::Http1
+            && config.connection_reuse == ConnectionReuse::Tenant;
+        // A proxy's connection carries many users, and an unread body would reach the next of them.
+        let has_no_owner =
+            may_leave_body && self.ctx.is_trusted() && !request.head.logs_in_connection;
+        // A PROXY header describes one client for the life of the connection.
+        let is_pooled = config.proxy_protocol.is_none() && !config.timeouts.idle.is_zero();
+        let is_wanted = || {
+            let rng = &mut self.ctx.thread().rng.borrow_mut();
+            request.head.logs_in_connection || self.idle().is_worth_keeping(was_reused, rng)
+        };
+        if !is_pooled || has_no_owner || !is_wanted() || !upstream.reset() {
+            return upstream.close(&self.pool.endpoints[worker]);
+        }
+
+        if may_leave_body || request.head.logs_in_connection {
+            upstream.make_private();
+        }
+        let owner = if upstream.is_private() { self.claim(worker, request) } else { self.shared };
+        self.idle().put(self.ctx.server(), self.pool, worker, owner, upstream);
+    }
+
+    fn claim(&self, worker: usize, request: &Request) -> ConnectionOwner {
+        let connections = &self.ctx.connection.private_connections;
+        if connections.client.get() == ANYONE {
+            connections.client.set(self.ctx.thread().next_client_number());
+        }
+        connections.latest.set(self.pool.endpoints[worker].serial);
+        if request.head.logs_in_connection {
+            connections.session.set(Some(worker as u32));
+        }
+        ConnectionOwner { client: connections.client.get(), ..self.shared }
+    }
+
+    fn has_private_connection(&self, worker: usize) -> bool {
+        let own = self.private().zip(self.pool.endpoints.get(worker));
+        own.is_some_and(|(owner, endpoint)| self.idle().has(endpoint, owner))
+    }
+
+    fn private(&self) -> Option<ConnectionOwner> {
+        let client = self.ctx.connection.private_connections.client.get();
+        (client != ANYONE).then_some(ConnectionOwner { client, ..self.shared })
+    }
+
+    fn idle(&self) -> &'a ConnectionPool {
+        &self.ctx.thread().connection_pool
+    }
+}

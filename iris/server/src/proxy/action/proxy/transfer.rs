@@ -1,0 +1,287 @@
+//! One attempt: the request flows to a worker while its response flows back.
+
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use http::StatusCode;
+use iris_config::Config;
+use iris_core::Detached;
+use iris_wire::http::{Error, Framing, Response, forwardable_trailers};
+use iris_wire::load_report;
+use tracing::debug;
+
+use super::attempt_state::{AttemptState, ResponseSummary, Upload};
+use super::dispatch::Dispatch;
+use crate::net::BUFFER_SIZE;
+use crate::proxy::reason::Reason;
+use crate::proxy::request::Request;
+use crate::proxy::response::ResponseWriter;
+use crate::proxy::rules::BodyInspector;
+use crate::proxy::stream::{Departure, Frame, StreamError, flush};
+use crate::proxy::upstream::UpstreamConnection;
+
+/// Frames moved before other connections get the thread. One read can hold thousands of tiny chunks.
+const TURNS: usize = 64;
+
+/// How long the start of a short response waits for its rest. Until the client has seen some of
+/// it, a worker that dies between head and body still allows a retry.
+const HOLD: Duration = Duration::from_millis(20);
+
+/// A client that has closed its side may be reading or gone, and only a write can tell. An
+/// open-ended response that stays silent this long is taken to have lost its client.
+const HALF_CLOSED_SILENCE: Duration = Duration::from_secs(2);
+
+const MAX_INTERIM_HEADS: u8 = 16;
+
+/// Room for a head on top of `limits.body_buffer`.
+const HEAD_ROOM: usize = 16 * 1024;
+
+pub enum TransferError {
+    Client(Reason),
+    Worker(StreamError),
+    Timeout(Reason),
+    /// It was overdue, and the dispatch has moved on. This is the old lease.
+    Hedged(Box<Detached>),
+}
+
+/// What to do when a wait runs out.
+enum Expiry {
+    StopHolding,
+    TryHedge,
+    Fail(TransferError),
+}
+
+pub struct Transfer<'a, 'request, 'client> {
+    pub request: &'a Request,
+    pub inspector: &'a BodyInspector,
+    pub response: &'a mut ResponseWriter<'client>,
+    pub upstream: &'a mut UpstreamConnection,
+    pub dispatch: &'a mut Dispatch<'request>,
+    pub state: &'a mut AttemptState,
+}
+
+enum Step {
+    Moved,
+    Stuck,
+    Finished(ResponseSummary),
+}
+
+impl<'request> Transfer<'_, 'request, '_> {
+    /// Ready once the worker has sent its whole response, some of which may still be queued.
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<ResponseSummary, TransferError>> {
+        for _ in 0..TURNS {
+            let uploaded = self.upload(cx)?;
+            match self.download(cx)? {
+                Step::Finished(answer) => return Poll::Ready(Ok(answer)),
+                Step::Stuck if !uploaded => ready!(self.poll_wait(cx))?,
+                Step::Stuck | Step::Moved => self.state.moved = true,
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn config(&self) -> &'request Config {
+        self.dispatch.ctx.config()
+    }
+
+    /// Whether there may be more to do at once.
+    fn upload(&mut self, cx: &mut Context<'_>) -> Result<bool, TransferError> {
+        if matches!(self.state.upload, Upload::Done | Upload::Refused) {
+            return Ok(false);
+        }
+        let splice = self.response.splice_request(self.upstream.stream());
+        let room = splice.map_or(BUFFER_SIZE, |splice| splice.room(BUFFER_SIZE));
+        let has_room = self.upstream.stream().queued() < room;
+        if self.state.upload == Upload::Reading
+            && has_room
+            && let Poll::Ready(taken) = self.poll_client(cx)
+        {
+            self.state.consumed_body = true;
+            return taken.map(|()| true).map_err(TransferError::Client);
+        }
+        let (state, worker) = (&mut *self.state, self.upstream.stream());
+        let flushed = flush(worker, cx, &mut state.moved);
+        state.worker_blocked = flushed.is_pending();
+        match flushed {
+            Poll::Ready(Err(_)) => state.upload = Upload::Refused,
+            Poll::Ready(Ok(())) if state.upload == Upload::Flushing => state.upload = Upload::Done,
+            _ => {}
+        }
+        Ok(state.upload == Upload::Reading && !has_room && worker.queued() < room)
+    }
+
+    fn poll_client(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Reason>> {
+        let tenant_header = self.config().tenancy.header();
+        let worker = self.upstream.stream();
+        // What is queued leaves only with the next flush, so a rule can still stop it.
+        let size = match self.response.splice_request(worker) {
+            Some(splice) => ready!(splice.poll_move(cx)).map_err(StreamError::of_client)?,
+            None => match ready!(self.response.poll_request_body(cx))? {
+                Frame::Data(data) => {
+                    worker.send_data(data);
+                    data.len()
+                }
+                Frame::End(trailers) => {
+                    worker.send_end(trailers.map(|t| forwardable_trailers(t, tenant_header)));
+                    self.state.upload = Upload::Flushing;
+                    return Poll::Ready(Ok(()));
+                }
+            },
+        };
+        Poll::Ready(self.inspector.inspect(self.dispatch.ctx, size))
+    }
+
+    fn download(&mut self, cx: &mut Context<'_>) -> Result<Step, TransferError> {
+        let usual_room = self.config().limits.body_buffer + HEAD_ROOM;
+        let room = self.response.room(self.upstream.stream(), usual_room);
+        let has_room = self.response.queued() < room;
+        if has_room && let Poll::Ready(step) = self.poll_worker(cx) {
+            return step.map_err(TransferError::Worker);
+        }
+        if self.state.holding && has_room {
+            return Ok(Step::Stuck);
+        }
+
+        self.state.holding = false;
+        let flushed = self.response.poll_flush(cx, &mut self.state.moved);
+        self.state.client_blocked = flushed.map_err(TransferError::Client)?.is_pending();
+        Ok(if !has_room && self.response.queued() < room { Step::Moved } else { Step::Stuck })
+    }
+
+    fn poll_worker(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, StreamError>> {
+        let Some(answer) = self.state.answer else { return self.poll_head(cx) };
+        if let Some(spliced) = self.response.poll_splice(self.upstream.stream(), cx) {
+            ready!(spliced)?;
+            self.dispatch.note_activity();
+            return Poll::Ready(Ok(Step::Moved));
+        }
+        // A worker that refuses a body without reading it closes with a reset. Its refusal is whole.
+        let is_refusal = answer.status.is_client_error() && !self.request.framing.is_empty();
+        let reset_ends = is_refusal
+            && answer.framing == Framing::UntilClose
+            && self.upstream.stream().channel().is_some();
+        let frame = match ready!(self.upstream.stream().poll_body(cx)) {
+            Err(StreamError::Closed) if reset_ends => Frame::End(None),
+            frame => frame?,
+        };
+        Poll::Ready(Ok(match frame {
+            Frame::Data(_) if answer.framing == Framing::Empty => Step::Moved,
+            Frame::Data(data) => {
+                self.dispatch.note_activity();
+                self.response.send_data(data);
+                Step::Moved
+            }
+            Frame::End(trailers) => {
+                self.dispatch.report_load(trailers.as_ref().and_then(load_report::utilization_in));
+                self.response.send_end(trailers.map(|t| forwardable_trailers(t, None)));
+                Step::Finished(answer)
+            }
+        }))
+    }
+
+    fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, StreamError>> {
+        let limits = &self.config().limits;
+        let request = self.request;
+        let asks_upgrade = request.head.upgrade().is_some() && !self.upstream.is_http2();
+        let pass_on = |response: &Response<'_>| {
+            if response.switches_protocols() && !asks_upgrade {
+                return Err(Error::Malformed("a switch of protocols that nobody asked for"));
+            }
+            // The router has answered the client's Expect itself.
+            if response.status != StatusCode::CONTINUE {
+                self.response.send_head(response)?;
+            }
+            let &Response { status, keeps_alive, framing, is_event_stream, .. } = response;
+            let utilization = response.utilization();
+            let answer =
+                ResponseSummary { status, keeps_alive, framing, is_event_stream, utilization };
+            Ok((!response.is_interim()).then_some(answer))
+        };
+        let head = self.upstream.poll_head(cx, limits.head(), request.head.is_head(), pass_on);
+        let Some(answer) = ready!(head)? else {
+            self.state.interim_heads += 1;
+            if self.state.interim_heads > MAX_INTERIM_HEADS {
+                return Poll::Ready(Err(Error::Malformed("too many interim responses").into()));
+            }
+            return Poll::Ready(Ok(Step::Moved));
+        };
+
+        debug!(id = %self.dispatch.ctx.id, status = answer.status.as_u16(), "the worker answers");
+        self.state.answer = Some(answer);
+        (self.state.hedge_after, self.state.waited) = (None, Duration::ZERO);
+        self.dispatch.note_answer(!answer.status.is_server_error());
+        self.dispatch.report_load(answer.utilization);
+        self.dispatch.note_activity();
+        if answer.status == StatusCode::SWITCHING_PROTOCOLS {
+            self.dispatch.lease.become_stream();
+            return Poll::Ready(Ok(Step::Finished(answer)));
+        }
+        if answer.is_event_stream {
+            self.dispatch.lease.become_stream();
+        } else if let Framing::Sized(size) = answer.framing {
+            self.state.holding = request.is_replayable() && size <= limits.body_buffer as u64;
+        }
+        Poll::Ready(Ok(Step::Moved))
+    }
+
+    /// Nothing can move. Ready if that has changed, or if the wait is over.
+    fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), TransferError>> {
+        if !self.state.half_closed {
+            match self.response.poll_departure(cx) {
+                Poll::Ready(Departure::Left) => {
+                    return Poll::Ready(Err(TransferError::Client(Reason::ClientLeft)));
+                }
+                Poll::Ready(Departure::HalfClosed) => {
+                    (self.state.half_closed, self.state.moved) = (true, true);
+                }
+                Poll::Pending => {}
+            }
+        }
+        let (wait, expiry) = self.wait();
+        if std::mem::take(&mut self.state.moved) {
+            self.response.timer.set(wait);
+        }
+        ready!(self.response.timer.poll(cx));
+        self.state.moved = true;
+        match expiry {
+            Expiry::Fail(error) => return Poll::Ready(Err(error)),
+            Expiry::StopHolding => self.state.holding = false,
+            Expiry::TryHedge => {
+                if let Some(abandoned) = self.dispatch.hedge() {
+                    return Poll::Ready(Err(TransferError::Hedged(Box::new(abandoned))));
+                }
+                self.state.waited += wait;
+                self.state.hedge_after = Some(self.state.waited / 4);
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// How long the present silence may last, and what follows if it does.
+    fn wait(&self) -> (Duration, Expiry) {
+        let (state, pool) = (&*self.state, &self.dispatch.pool.config.timeouts);
+        let is_open_ended = (state.answer)
+            .is_some_and(|answer| matches!(answer.framing, Framing::Chunked | Framing::UntilClose));
+        let awaits_body = state.upload == Upload::Reading && !state.worker_blocked;
+        let left = pool.response.saturating_sub(state.waited);
+        let (wait, error) = if state.holding {
+            return (HOLD, Expiry::StopHolding);
+        } else if is_open_ended && state.half_closed && !state.client_blocked {
+            (HALF_CLOSED_SILENCE, TransferError::Client(Reason::ClientLeft))
+        } else if !state.client_blocked
+            && (is_open_ended || (awaits_body && self.request.is_duplex))
+        {
+            (pool.stream, TransferError::Timeout(Reason::StreamTimeout))
+        } else if state.client_blocked || awaits_body {
+            (self.config().timeouts.body, TransferError::Client(Reason::ClientTimeout))
+        } else if let Some(hedge_after) =
+            state.hedge_after.filter(|&hedge_after| hedge_after < left)
+        {
+            return (hedge_after, Expiry::TryHedge);
+        } else {
+            (left, TransferError::Timeout(Reason::WorkerTimeout))
+        };
+        (wait, Expiry::Fail(error))
+    }
+}

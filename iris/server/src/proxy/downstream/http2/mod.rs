@@ -1,0 +1,103 @@
+//! A client's HTTP/2 connection: the task that reads and writes its frames.
+
+mod session;
+mod stream;
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use self::session::{OpenStream, Session};
+use self::stream::NewStream;
+use crate::net::{self, BUFFER_SIZE, BufferedStream, Timer};
+use crate::proxy::connection::Connection;
+use crate::proxy::stream::STREAM_WINDOW;
+use crate::proxy::tracker::Phase;
+
+/// How long a connection without streams gets to acknowledge a GOAWAY.
+const GOAWAY_WAIT: Duration = Duration::from_secs(1);
+const LINGER_SILENCE: Duration = Duration::from_millis(100);
+
+/// Stalled uploads that one client's connection can hold before its others wait for them.
+const WINDOWS_PER_CLIENT: u32 = 4;
+
+pub async fn serve(connection: Rc<Connection>, channel: &mut BufferedStream, mut timer: Timer) {
+    let session = Session::new(connection);
+    exchange_frames(&session, channel, &mut timer).await;
+    // A client that is still receiving a response answers it with window updates.
+    session.connection.handle.enter(Phase::Stalled(net::now()));
+    channel.linger(&mut timer, LINGER_SILENCE, session.connection.timeouts().body).await;
+}
+
+async fn exchange_frames(session: &Rc<Session>, channel: &mut BufferedStream, timer: &mut Timer) {
+    let connection = &session.connection;
+    let (limits, timeouts) = (connection.listener().snapshot.config.limits, connection.timeouts());
+    // A proxy in front mixes tenants on one connection, and none of them may stall another.
+    let windows =
+        if connection.trusted.get() { limits.http2_streams.0 } else { WINDOWS_PER_CLIENT };
+    let mut handshake = h2::server::Builder::new()
+        .max_concurrent_streams(limits.http2_streams.0)
+        .max_header_list_size(limits.head_size as u32)
+        .max_pending_accept_reset_streams(limits.http2_resets.get())
+        .max_local_error_reset_streams(Some(limits.http2_resets.get()))
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(STREAM_WINDOW * windows)
+        .max_send_buffer_size(BUFFER_SIZE)
+        .handshake::<_, Bytes>(channel);
+    timer.set(timeouts.handshake);
+    let Some(Ok(mut frames)) = timer.race(|cx| Pin::new(&mut handshake).poll(cx)).await else {
+        return;
+    };
+    connection.handle.set_waker(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
+
+    let (mut has_changed, mut is_closing, mut is_cut_off) = (true, false, false);
+    poll_fn(|cx| {
+        loop {
+            let is_resetting = !is_cut_off && session.resets() > limits.http2_resets.get();
+            if is_resetting {
+                is_cut_off = true;
+                connection.server().metrics.count_error("http2_resets");
+            }
+            // A proxy's other streams are other tenants', and are allowed to finish.
+            if is_resetting && !connection.trusted.get() {
+                (is_closing, has_changed) = (true, true);
+                frames.abrupt_shutdown(h2::Reason::ENHANCE_YOUR_CALM);
+            } else if !is_closing && (is_resetting || connection.must_close()) {
+                (is_closing, has_changed) = (true, true);
+                frames.graceful_shutdown();
+            }
+            match frames.poll_accept(cx) {
+                Poll::Ready(Some(Ok((request, respond)))) => {
+                    has_changed = true;
+                    NewStream { request, respond, open: OpenStream::new(session) }.start();
+                    continue;
+                }
+                Poll::Ready(_) => return Poll::Ready(()),
+                Poll::Pending if session.open_streams.get() > 0 => return Poll::Pending,
+                Poll::Pending => {}
+            }
+
+            if std::mem::take(&mut has_changed) {
+                let now = net::now();
+                let (wait, phase) = match is_closing {
+                    false => (timeouts.idle, Phase::Idle(now)),
+                    true if frames.has_streams() => (timeouts.body, Phase::Stalled(now)),
+                    true => (GOAWAY_WAIT, Phase::Stalled(now)),
+                };
+                timer.set_deadline(now + wait);
+                connection.handle.enter(phase);
+            }
+            ready!(timer.poll(cx));
+            if is_closing {
+                return Poll::Ready(());
+            }
+            (is_closing, has_changed) = (true, true);
+            frames.graceful_shutdown();
+        }
+    })
+    .await;
+}

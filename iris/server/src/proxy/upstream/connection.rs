@@ -1,0 +1,267 @@
+//! A connection to a worker, carrying one request at a time.
+//!
+//! That holds for HTTP/2 as well. Sharing one would let a tenant's stalled streams, or the GOAWAY
+//! that its request provokes, reach other tenants.
+
+use std::future::poll_fn;
+use std::os::fd::AsFd as _;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::Bytes;
+use h2::client::{ResponseFuture, SendRequest};
+use iris_config::WorkerProtocol;
+use iris_wire::http::{
+    Decoder, Error, Forwarding, HeadLimits, Response, Version, field_slots, fields_of,
+    may_complete_head,
+};
+use tokio::task::JoinHandle;
+
+use crate::net::{BUFFER_SIZE, BufferedStream};
+use crate::proxy::request::Request;
+use crate::proxy::stream::{BodyStream, Http1Stream, Http2Stream, STREAM_WINDOW, StreamError};
+use crate::state::Endpoint;
+use crate::sys;
+
+pub enum UpstreamConnection {
+    Http1(Box<Http1Connection>),
+    Http2(Box<Http2Connection>),
+}
+
+pub struct Http1Connection {
+    stream: Http1Stream,
+    /// The write buffer's length before anything of this request was written.
+    unsent: usize,
+    /// How much of the read buffer is known to hold no whole head.
+    seen: usize,
+    /// It has been sent a body, which the worker may still be reading after its answer.
+    has_sent_body: bool,
+    is_private: bool,
+}
+
+pub struct Http2Connection {
+    stream: Http2Stream,
+    requests: SendRequest<Bytes>,
+    response: Option<ResponseFuture>,
+    scheme: &'static str,
+    frames: JoinHandle<Result<(), h2::Error>>,
+    is_private: bool,
+}
+
+impl Drop for Http2Connection {
+    fn drop(&mut self) {
+        self.frames.abort();
+    }
+}
+
+impl UpstreamConnection {
+    pub async fn new(
+        channel: BufferedStream,
+        endpoint: &Endpoint,
+        protocol: WorkerProtocol,
+        limits: HeadLimits,
+    ) -> Result<Self, StreamError> {
+        if protocol == WorkerProtocol::Http1 {
+            let stream = Http1Stream::new(channel);
+            let connection = Http1Connection {
+                stream,
+                unsent: 0,
+                seen: 0,
+                has_sent_body: false,
+                is_private: false,
+            };
+            return Ok(Self::Http1(Box::new(connection)));
+        }
+        // Its socket goes to the task below, out of the reach of `close`. Frames show what is whole.
+        if !endpoint.may_close_gracefully() {
+            channel.stream.reset_on_close();
+        }
+        let scheme = if channel.stream.is_tls() { "https" } else { "http" };
+        // This waits for nothing from the worker: it only writes the preface.
+        let (requests, frames) = h2::client::Builder::new()
+            .enable_push(false)
+            .max_header_list_size(limits.size as u32)
+            .initial_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(4 * STREAM_WINDOW)
+            .max_send_buffer_size(BUFFER_SIZE)
+            .handshake(channel)
+            .await?;
+        let (stream, frames) = (Http2Stream::default(), tokio::task::spawn_local(frames));
+        let connection =
+            Http2Connection { stream, requests, response: None, scheme, frames, is_private: false };
+        Ok(Self::Http2(Box::new(connection)))
+    }
+
+    pub fn is_http2(&self) -> bool {
+        matches!(self, Self::Http2(_))
+    }
+
+    /// Whether it belongs to one client connection, which it then does for good.
+    pub fn is_private(&self) -> bool {
+        match self {
+            Self::Http1(connection) => connection.is_private,
+            Self::Http2(connection) => connection.is_private,
+        }
+    }
+
+    pub fn make_private(&mut self) {
+        match self {
+            Self::Http1(connection) => connection.is_private = true,
+            Self::Http2(connection) => connection.is_private = true,
+        }
+    }
+
+    pub fn stream(&mut self) -> &mut dyn BodyStream {
+        match self {
+            Self::Http1(connection) => &mut connection.stream,
+            Self::Http2(connection) => &mut connection.stream,
+        }
+    }
+
+    /// Queues the head and as much of the body as is at hand.
+    pub fn start(&mut self, request: &Request, from: &Forwarding<'_>) -> Result<(), StreamError> {
+        match self {
+            Self::Http1(connection) => {
+                let write_buf = connection.stream.channel.write_buf.tail();
+                connection.stream.encoder =
+                    request.head.write_http1(write_buf, from, request.framing);
+                connection.has_sent_body = !request.framing.is_empty();
+            }
+            Self::Http2(connection) => {
+                let head = request.head.to_http2(connection.scheme, from, request.framing);
+                let head = head.ok_or(Error::Malformed("invalid request target"))?;
+                let is_last = request.framing.is_empty();
+                let sent = connection.requests.send_request(head, is_last);
+                let (response, body) = sent.map_err(|_| StreamError::Unprocessed)?;
+                (connection.response, connection.stream.send) = (Some(response), Some(body));
+                if is_last {
+                    return Ok(());
+                }
+            }
+        }
+        self.stream().send_data(&request.body);
+        if request.is_whole {
+            self.stream().send_end(request.trailers.as_deref().cloned());
+        }
+        if let Self::Http1(connection) = self {
+            connection.unsent = connection.stream.queued();
+        }
+        Ok(())
+    }
+
+    /// Whether none of what [`Self::start`] queued has left, given that nothing was queued since.
+    pub fn has_sent_nothing(&self) -> bool {
+        // TLS and HTTP/2 have queues of their own.
+        matches!(self, Self::Http1(connection)
+            if !connection.stream.channel.stream.is_tls() && connection.stream.queued() == connection.unsent)
+    }
+
+    /// Shows the next head, interim or final, to `look`.
+    pub fn poll_head<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        limits: HeadLimits,
+        is_head: bool,
+        look: impl FnOnce(&Response<'_>) -> Result<T, Error>,
+    ) -> Poll<Result<T, StreamError>> {
+        match self {
+            Self::Http1(connection) => connection.poll_head(cx, limits, is_head, look),
+            Self::Http2(connection) => {
+                let head = ready!(connection.poll_head(cx))?;
+                let fields = fields_of(&head.headers);
+                let response = Response::new(head.status, Version::Http2, &fields, is_head)?;
+                Poll::Ready(Ok(look(&response)?))
+            }
+        }
+    }
+
+    /// Tells the worker that the rest of the request will not come. Returns whether an answer
+    /// can still be waited for.
+    pub async fn cut_request_short(&mut self) -> bool {
+        let Some(channel) = self.stream().channel() else { return false };
+        channel.discard_queued();
+        poll_fn(|cx| channel.poll_finish(cx)).await.is_ok()
+    }
+
+    /// Readies it for the next request. `false` if the worker sent more than its response.
+    pub fn reset(&mut self) -> bool {
+        match self {
+            Self::Http1(connection) => {
+                connection.stream.channel.read_buf.rest();
+                connection.stream.channel.read_buf.is_empty()
+            }
+            Self::Http2(connection) => {
+                (connection.stream, connection.response) = (Http2Stream::default(), None);
+                true
+            }
+        }
+    }
+
+    /// Closes it between requests. A reset discards what is unsent, so a body must have left.
+    pub fn close(self, endpoint: &Endpoint) {
+        if let Self::Http1(connection) = &self {
+            let stream = &connection.stream.channel.stream;
+            let is_sending = || connection.has_sent_body && sys::has_unsent_bytes(stream.as_fd());
+            if !endpoint.may_close_gracefully() && !is_sending() {
+                stream.reset_on_close();
+            }
+        }
+    }
+
+    /// Whether an idle connection is still open. `carefully` spends a system call on being sure.
+    pub fn is_usable(&mut self, carefully: bool) -> bool {
+        match self {
+            Self::Http1(connection) => connection.stream.channel.is_quiet(carefully),
+            Self::Http2(connection) => {
+                let ready = connection.requests.poll_ready(&mut Context::from_waker(Waker::noop()));
+                matches!(ready, Poll::Ready(Ok(()))) && !connection.frames.is_finished()
+            }
+        }
+    }
+}
+
+impl Http1Connection {
+    fn poll_head<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        limits: HeadLimits,
+        is_head: bool,
+        look: impl FnOnce(&Response<'_>) -> Result<T, Error>,
+    ) -> Poll<Result<T, StreamError>> {
+        let channel = &mut self.stream.channel;
+        loop {
+            let bytes = channel.read_buf.bytes();
+            let is_new = bytes.len() > self.seen;
+            if is_new && (may_complete_head(bytes, self.seen) || bytes.len() >= limits.size) {
+                let mut slots = field_slots();
+                if let Some((response, size)) = Response::parse(bytes, &mut slots, limits, is_head)?
+                {
+                    (self.stream.decoder, self.seen) = (Decoder::new(response.framing), 0);
+                    let seen = look(&response);
+                    drop(response);
+                    channel.read_buf.consume(size);
+                    return Poll::Ready(Ok(seen?));
+                }
+            }
+            self.seen = bytes.len();
+            if ready!(channel.poll_fill(cx))? == 0 {
+                return Poll::Ready(Err(StreamError::Closed));
+            }
+        }
+    }
+}
+
+impl Http2Connection {
+    fn poll_head(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<http::response::Parts, StreamError>> {
+        let response = self.response.as_mut().ok_or(StreamError::Closed)?;
+        if let Some(interim) = ready!(response.poll_informational(cx)) {
+            return Poll::Ready(Ok(interim?.into_parts().0));
+        }
+        let (head, body) = ready!(Pin::new(response).poll(cx))?.into_parts();
+        (self.stream.recv, self.response) = (Some(body), None);
+        Poll::Ready(Ok(head))
+    }
+}
