@@ -75,7 +75,8 @@ fn start_worker() -> io::Result<String> {
 
 /// The status and the body.
 fn get(proxy: SocketAddr, key: &str) -> io::Result<(String, String)> {
-    let (mut stream, mut response) = (TcpStream::connect(proxy)?, String::new());
+    let mut stream = TcpStream::connect(proxy)?;
+    let mut response = String::new();
     let fields = format!("Host: api.test\r\nAuthorization: Bearer {key}\r\nConnection: close");
     write!(stream, "GET / HTTP/1.1\r\n{fields}\r\n\r\n")?;
     stream.read_to_string(&mut response)?;

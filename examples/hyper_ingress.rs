@@ -131,7 +131,9 @@ async fn get(ingress: &str, tenant: &str) -> Result<(StatusCode, String), Error>
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Error> {
-    let (mut live, mut dead, mut held) = (Vec::new(), Vec::new(), Vec::new());
+    let mut live = Vec::new();
+    let mut dead = Vec::new();
+    let mut held = Vec::new();
     for _ in 0..4 {
         live.push(serve(|own, _| async move { answer(StatusCode::OK, own) }).await?);
         // A port that is bound but not listened on refuses connections.
@@ -145,7 +147,8 @@ async fn main() -> Result<(), Error> {
         .layer("host-b", &dead)
         .worker_capacity(16)
         .build()?;
-    let (sharder, router) = (Sharder::new(topology.clone()), Router::builder(topology).build()?);
+    let sharder = Sharder::new(topology.clone());
+    let router = Router::builder(topology).build()?;
     router.set_policy("trial", TenantPolicy::default().rate_limit(1, Duration::from_secs(3600)))?;
     let ingress = serve(move |_, request| proxy(router.clone(), request)).await?;
 

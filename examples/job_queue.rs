@@ -42,7 +42,8 @@ fn main() -> Result<(), iris::Error> {
     let is_caught = || router.state(CULPRIT) == TenantState::Quarantined;
     let accused = thread::scope(|scope| {
         for n in 0..40 {
-            let (router, inboxes) = (&router, &inboxes);
+            let router = &router;
+            let inboxes = &inboxes;
             scope.spawn(move || submit(&format!("tenant-{n}"), router, inboxes));
         }
         let deadline = Instant::now() + Duration::from_secs(60);

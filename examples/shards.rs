@@ -28,7 +28,8 @@ fn main() -> Result<(), iris::Error> {
 
     let larger = Sharder::new(topology(9)?);
     for name in &tenants {
-        let (before, after) = (sharder.shard(name, "host-a"), larger.shard(name, "host-a"));
+        let before = sharder.shard(name, "host-a");
+        let after = larger.shard(name, "host-a");
         assert!(before.iter().filter(|worker| !after.contains(worker)).count() <= 1);
     }
     println!("a ninth worker changes at most one member of any shard");

@@ -45,7 +45,8 @@ async fn serve(stream: TcpStream) -> Result<()> {
     let mut connection = Connection::new(stream);
     loop {
         let head = connection.head().await?;
-        let (path, length) = (head.second_word.as_str(), head.content_length);
+        let path = head.second_word.as_str();
+        let length = head.content_length;
         if let Some(size) = path.strip_prefix("/noise/") {
             connection.stream.write_all(start_of_answer(size.parse()?).as_bytes()).await?;
             send_noise(&mut connection.stream, size.parse()?).await?;
@@ -79,8 +80,9 @@ fn start_of_answer(length: usize) -> String {
 
 /// The same bytes every time, with no repeats. Returns their digest.
 pub async fn send_noise(stream: &mut TcpStream, mut left: u64) -> Result<u64> {
-    let (mut rng, mut digest, mut block) =
-        (fastrand::Rng::with_seed(1), Xxh3::new(), vec![0; 1 << 18]);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut digest = Xxh3::new();
+    let mut block = vec![0; 1 << 18];
     while left > 0 {
         block.truncate(left.min(block.len() as u64) as usize);
         rng.fill(&mut block);

@@ -62,7 +62,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     /// Like [`Self::exchange`], and keeps the body.
     pub async fn fetch(&mut self, request: &[u8]) -> Result<(u16, Vec<u8>)> {
         self.stream.write_all(request).await?;
-        let (head, mut body) = (self.head().await?, Vec::new());
+        let head = self.head().await?;
+        let mut body = Vec::new();
         self.body(head.content_length, |bytes| body.extend_from_slice(bytes)).await?;
         Ok((head.second_word.parse()?, body))
     }

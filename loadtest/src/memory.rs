@@ -21,7 +21,8 @@ const SETTLE: Duration = Duration::from_secs(3);
 const PROBE_REQUESTS: usize = 1000;
 
 async fn start(iris: &Path, more: &str) -> Result<Proxy> {
-    let (layers, keys) = ([vec![backend::start().await?]], format!("seed = 'memory'\n{more}"));
+    let layers = [vec![backend::start().await?]];
+    let keys = format!("seed = 'memory'\n{more}");
     Program::Iris(iris).start(|listen| iris_config(listen, 2, &layers, &keys)).await
 }
 
@@ -47,12 +48,15 @@ impl BigBody {
     }
 
     async fn transfer(&self, router: &Proxy) -> Result<BigBodyReport> {
-        let (size, host) = (self.megabytes * 1_000_000, host(0));
-        let (mut client, started) = (Connection::open(router.address).await?, Instant::now());
+        let size = self.megabytes * 1_000_000;
+        let host = host(0);
+        let mut client = Connection::open(router.address).await?;
+        let started = Instant::now();
         let head =
             format!("PUT /digest HTTP/1.1\r\nHost: {host}\r\nContent-Length: {size}\r\n\r\n");
         client.stream.write_all(head.as_bytes()).await?;
-        let (sent, mut received) = (send_noise(&mut client.stream, size).await?, Vec::new());
+        let sent = send_noise(&mut client.stream, size).await?;
+        let mut received = Vec::new();
         let length = client.head().await?.content_length;
         client.body(length, |bytes| received.extend_from_slice(bytes)).await?;
         ensure!(received == format!("{sent:016x}").as_bytes(), "the upload was damaged");
@@ -156,8 +160,8 @@ impl Stalled {
 
 /// Returns the longest time that one took.
 async fn serve_others(router: &Proxy) -> Result<Duration> {
-    let (request, mut slowest) =
-        (format!("GET / HTTP/1.1\r\nHost: {}\r\n\r\n", host(1)), Duration::ZERO);
+    let request = format!("GET / HTTP/1.1\r\nHost: {}\r\n\r\n", host(1));
+    let mut slowest = Duration::ZERO;
     for _ in 0..PROBE_REQUESTS {
         let started = Instant::now();
         let status = Connection::open(router.address).await?.exchange(request.as_bytes()).await?;

@@ -91,7 +91,8 @@ impl Drop for Process {
 
 /// A process and its living descendants.
 pub fn family_of(process: u32) -> Vec<u32> {
-    let (mut family, mut visited) = (vec![process], 0);
+    let mut family = vec![process];
+    let mut visited = 0;
     while let Some(&parent) = family.get(visited) {
         for children in
             threads(parent).filter_map(|task| fs::read_to_string(task.join("children")).ok())

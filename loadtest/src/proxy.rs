@@ -70,7 +70,8 @@ impl Proxy {
     /// Signals all of IRIS's processes, and waits until they have let go of its folder.
     pub async fn end(&mut self, signal: Signal) -> Result<()> {
         self.process.signal(signal);
-        let (lock, began) = (File::open(self.state_dir().join("lock")), Instant::now());
+        let lock = File::open(self.state_dir().join("lock"));
+        let began = Instant::now();
         while !self.process.has_exited() || lock.as_ref().is_ok_and(|lock| lock.try_lock().is_err())
         {
             ensure!(began.elapsed() < START_TIMEOUT * 2, "it did not end");
@@ -85,7 +86,8 @@ impl Proxy {
 
     pub async fn call_admin(&self, method: &str, path: &str, json: &str) -> Result<(u16, Vec<u8>)> {
         let read = |name| fs::read_to_string(self.state_dir().join(name));
-        let (address, token) = (read("admin.address")?.trim().parse()?, read("admin.token")?);
+        let address = read("admin.address")?.trim().parse()?;
+        let token = read("admin.token")?;
         let request = format!(
             "{method} {path} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {}\r\n\
              Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{json}",
@@ -109,8 +111,10 @@ impl Program<'_> {
 
     /// `config` makes the file's text from the address to listen on. It runs in an empty folder.
     pub async fn start(self, config: impl FnOnce(SocketAddr) -> String) -> Result<Proxy> {
-        let (folder, address) = (TempDir::new()?, unused_addresses().next().context("no address")?);
-        let (file, log) = (folder.path().join("config"), folder.path().join("log"));
+        let folder = TempDir::new()?;
+        let address = unused_addresses().next().context("no address")?;
+        let file = folder.path().join("config");
+        let log = folder.path().join("log");
         fs::write(&file, config(address))?;
         let mut command = Command::new(self.path());
         match self {
@@ -136,7 +140,8 @@ impl Program<'_> {
                 .env_remove("IRIS_ADMIN_TOKEN"),
         )?;
 
-        let (started, mut proxy) = (Instant::now(), Proxy { process, address, folder, command });
+        let started = Instant::now();
+        let mut proxy = Proxy { process, address, folder, command };
         while !self.is_ready(&proxy).await {
             if proxy.process.has_exited() || started.elapsed() > START_TIMEOUT {
                 bail!("{} did not start:\n{}", self.path().display(), fs::read_to_string(log)?);

@@ -102,7 +102,8 @@ impl Soak {
 
 impl Run {
     async fn sample(&self, span: Duration) -> Result<Vec<Sample>> {
-        let (start, mut samples) = (Instant::now(), Vec::new());
+        let start = Instant::now();
+        let mut samples = Vec::new();
         let lasting = self.router.process.family().len();
         for number in 1..=SAMPLES {
             sleep_until(start + span * number / SAMPLES).await;

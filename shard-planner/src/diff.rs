@@ -67,13 +67,15 @@ impl<'a> Diff<'a> {
         top: usize,
     ) -> Self {
         let mut numbering = Numbering::default();
-        let (before, after) = (Side::new(old, &mut numbering), Side::new(new, &mut numbering));
+        let before = Side::new(old, &mut numbering);
+        let after = Side::new(new, &mut numbering);
         let by_name: HashMap<_, _> = old_tenants.iter().map(|t| (t.name.as_str(), t)).collect();
         let both: Vec<_> = (new_tenants.iter())
             .filter_map(|tenant| Some((*by_name.get(tenant.name.as_str())?, tenant)))
             .collect();
         let changes = map_in_parallel(&both, |(old, new)| {
-            let (old, new) = (before.footprint(old), after.footprint(new));
+            let old = before.footprint(old);
+            let new = after.footprint(new);
             let lost = missing(&old, &new).count();
             Change { kept: old.len() - lost, lost, gained: missing(&new, &old).count() }
         });
@@ -89,9 +91,11 @@ impl<'a> Diff<'a> {
             by_lost[change.lost] += 1;
         }
         let detail = |&(&(old, new), change): &(&(&Tenant<'_>, &'a Tenant<'a>), &Change)| {
-            let (from, to) = (before.footprint(old), after.footprint(new));
+            let from = before.footprint(old);
+            let to = after.footprint(new);
             let names = |a, b| missing(a, b).map(|worker| numbering.names[worker]).collect();
-            let (lost, gained) = (names(&from, &to), names(&to, &from));
+            let lost = names(&from, &to);
+            let gained = names(&to, &from);
             Move { tenant: &new.name, kept: change.kept, lost, gained }
         };
         Self {

@@ -55,7 +55,8 @@ pub struct Recommendation {
 impl Goal {
     /// `risk` is the highest acceptable chance that any other tenant loses every worker.
     pub fn new(tenants: u64, peak_load: f64, risk: f64) -> Self {
-        let (layers, utilization) = (DEFAULT_LAYERS, DEFAULT_UTILIZATION);
+        let layers = DEFAULT_LAYERS;
+        let utilization = DEFAULT_UTILIZATION;
         Self { tenants, peak_load, risk, bad_tenants: 1, layers, largest_tenant: None, utilization }
     }
 
@@ -108,7 +109,8 @@ impl Goal {
                 "accept more risk, use more layers, or split the load between pools",
             )
         })?;
-        let (each, shard_size) = (workers / layers, footprint / layers);
+        let each = workers / layers;
+        let shard_size = footprint / layers;
         let load_on = |workers: u32| self.peak_load / f64::from(workers);
         Ok(Recommendation {
             layout: Layout::new(iter::repeat_n(each, layers as usize), shard_size)?,

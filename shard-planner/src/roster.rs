@@ -49,7 +49,8 @@ impl<'a> Roster<'a> {
 
 /// The tenant that a person means by a name or a host. `None` if no request can be that tenant's.
 pub(crate) fn identify(setup: &Setup, text: &str) -> Option<String> {
-    let (directory, tenancy) = (setup.directory(), &setup.config.tenancy);
+    let directory = setup.directory();
+    let tenancy = &setup.config.tenancy;
     let Ok(name) = directory.spelling_of(text);
     if let Ok(Some(_)) = directory.find(&name) {
         return Some(name);

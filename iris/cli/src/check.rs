@@ -133,9 +133,12 @@ impl<'a> PoolReport<'a> {
 
 impl Isolation {
     fn of(pool: &Pool) -> Self {
-        let (mut footprint, mut shared_workers, mut total_loss) = (0.0, 0.0, 1.0);
+        let mut footprint = 0.0;
+        let mut shared_workers = 0.0;
+        let mut total_loss = 1.0;
         for layer in &pool.spec.layers {
-            let (workers, size) = (layer.workers.len(), pool.shard_size.min(layer.workers.len()));
+            let workers = layer.workers.len();
+            let size = pool.shard_size.min(layer.workers.len());
             let (reach, shards) = match pool.spec.strategy {
                 Strategy::Shuffle => (
                     size as f64,
@@ -150,7 +153,8 @@ impl Isolation {
             shared_workers += reach * reach / workers as f64;
             total_loss /= shards;
         }
-        let (layers, workers) = (pool.spec.layers.len(), pool.addresses.len());
+        let layers = pool.spec.layers.len();
+        let workers = pool.addresses.len();
         Self { layers, workers, footprint, shared_workers, total_loss }
     }
 }

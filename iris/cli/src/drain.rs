@@ -56,8 +56,8 @@ impl Selection {
         let changed: Workers = self.target.find().await?.call(Method::POST, &path).await?;
         self.format.print(&changed, |changed| {
             table(changed.workers.iter().map(|worker| {
-                let (name, state) =
-                    (worker.name.clone(), condition(worker).unwrap_or_else(|| "up".to_owned()));
+                let name = worker.name.clone();
+                let state = condition(worker).unwrap_or_else(|| "up".to_owned());
                 [name.pool, name.layer, name.id, state]
             }))
         });

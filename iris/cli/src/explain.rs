@@ -83,7 +83,8 @@ pub(super) fn describe(detail: &TenantDetail) -> String {
         })
         .collect();
     workers.sort_by(|a, b| a[0].cmp(&b[0]));
-    let (state, evidence) = (describe_state(detail), describe_evidence(&detail.evidence));
+    let state = describe_state(detail);
+    let evidence = describe_evidence(&detail.evidence);
     format!(
         "{state}\n{traffic}\n\nIts workers in pool {}:\n{}\n{evidence}",
         detail.pool,

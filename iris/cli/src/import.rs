@@ -31,7 +31,8 @@ pub(super) struct Import {
 
 impl Import {
     pub(super) async fn execute(self) -> Result<(), Failure> {
-        let (router, mut input) = (self.target.find().await?.patient(), open(&self.file)?);
+        let router = self.target.find().await?.patient();
+        let mut input = open(&self.file)?;
         let mut total =
             Imported { generation: None, accepted: 0, rejected: Vec::new(), clashes: Vec::new() };
         let mut done = 0;
@@ -50,7 +51,8 @@ impl Import {
             done += lines;
         }
         self.format.print(&total, |total| {
-            let (accepted, rejected) = (counted(total.accepted, "line"), total.rejected.len());
+            let accepted = counted(total.accepted, "line");
+            let rejected = total.rejected.len();
             with_clashes(format!("{accepted} accepted, {rejected} rejected"), &total.clashes)
         });
         fail_for(locate(&self.file, total.rejected))
@@ -59,7 +61,8 @@ impl Import {
 
 /// The lines for one request, and their number.
 fn next_batch(input: &mut impl BufRead) -> io::Result<(Vec<u8>, usize)> {
-    let (mut batch, mut lines) = (Vec::new(), 0);
+    let mut batch = Vec::new();
+    let mut lines = 0;
     while lines < LINES_AT_ONCE
         && batch.len() < MAX_BATCH / 2
         && input.read_until(b'\n', &mut batch)? > 0

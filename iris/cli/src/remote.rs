@@ -87,10 +87,8 @@ impl Target {
             (Some(left), _) => left,
             (None, Some(path)) => {
                 let admin = Config::load_without_seed(path)?.admin;
-                let (token, cert) = (
-                    admin.token_file.map(|file| file.path),
-                    admin.certificate.map(|pair| pair.cert.path),
-                );
+                let token = admin.token_file.map(|file| file.path);
+                let cert = admin.certificate.map(|pair| pair.cert.path);
                 (admin.address, AdminFiles { token, cert })
             }
             (None, None) => (DEFAULT_ADMIN, AdminFiles::default()),
@@ -171,7 +169,8 @@ impl Remote {
 
     /// Every page of those that are `listed`, or `active`.
     pub(super) async fn tenants(&self, kind: &str) -> Result<Vec<api::Tenant>, Failure> {
-        let (mut all, mut after) = (Vec::new(), None);
+        let mut all = Vec::new();
+        let mut after = None;
         loop {
             let query =
                 [(kind, Some("true")), ("limit", Some("10000")), ("after", after.as_deref())];

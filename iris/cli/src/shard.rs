@@ -30,7 +30,8 @@ struct Report<'a> {
 impl Shard {
     pub(super) fn execute(self) -> Result<(), Failure> {
         let setup = Setup::load(&self.file.config)?;
-        let (config, directory) = (&setup.config, setup.directory());
+        let config = &setup.config;
+        let directory = setup.directory();
         let Ok(name) = directory.spelling_of(&self.tenant);
         let Ok(listed) = directory.find(&name);
         if let (None, Ok(Some(owner))) = (listed, directory.known_host(&name)) {

@@ -77,7 +77,8 @@ impl Bundle {
         let token_file =
             |table: &Table| Some(table.get("admin")?.get("token_file")?.as_str()?.to_owned());
         let mut table = self.table();
-        let (old, new) = (token_file(&table), token_file(&newer.table()));
+        let old = token_file(&table);
+        let new = token_file(&newer.table());
         if old == new {
             self.files
                 .extend(new.and_then(|name| Some((name.clone(), newer.files.get(&name)?.clone()))));

@@ -69,14 +69,16 @@ pub(super) fn check(
     capacity: Option<Count>,
     checker: &mut Checker<'_>,
 ) -> Layers {
-    let (mut layers, mut taken) = (Layers::default(), HashSet::new());
+    let mut layers = Layers::default();
+    let mut taken = HashSet::new();
     for (name, entries) in syntax {
         checker.accept(name.span(), plain_name("a layer's name", name.get_ref()));
         if entries.is_empty() {
             let cause = format!("layer {:?} has no workers", name.get_ref());
             checker.error(name.span(), cause, "list their addresses, or remove the layer");
         }
-        let (mut workers, mut ids) = (Vec::new(), HashSet::new());
+        let mut workers = Vec::new();
+        let mut ids = HashSet::new();
         for entry in entries {
             let WorkerEntry(worker) = entry.get_ref();
             let addresses = worker.addresses(checker);

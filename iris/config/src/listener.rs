@@ -140,7 +140,8 @@ impl ListenerSyntax {
         tenancy: &Tenancy,
         checker: &mut Checker<'_>,
     ) -> Listener {
-        let (at, protocol) = (self.address.span(), self.protocol);
+        let at = self.address.span();
+        let protocol = self.protocol;
         let mut error = |cause: &str, help| {
             checker.error(at.clone(), format!("this {} listener {cause}", protocol.name()), help);
         };

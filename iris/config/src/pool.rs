@@ -215,7 +215,8 @@ impl PoolSyntax {
         pools: &[&str],
         checker: &mut Checker<'_>,
     ) -> Pool {
-        let (at, name) = (name.span(), name.get_ref());
+        let at = name.span();
+        let name = name.get_ref();
         checker.accept(at.clone(), layers::plain_name("a pool's name", name));
         let discovery = self.discovery.map(|discovery| discovery.check(at.clone(), checker));
         if self.layers.is_empty() && discovery.is_none() {
@@ -271,8 +272,8 @@ impl PoolSyntax {
             }
             Pool::find(pools, &other, checker)
         };
-        let (fallback_pool, quarantine_pool) =
-            (other_pool(self.fallback_pool), other_pool(self.quarantine_pool));
+        let fallback_pool = other_pool(self.fallback_pool);
+        let quarantine_pool = other_pool(self.quarantine_pool);
         let RetrySyntax { attempts, budget, burst } = self.retry;
         let retry = RetryPolicy { attempts: attempts.get(), budget: budget.0, burst: burst.0 };
         Pool {

@@ -38,7 +38,8 @@ pub fn redact(text: &str) -> Cow<'_, str> {
 
 fn is_random(word: &str) -> bool {
     let count = |is_kind: fn(&u8) -> bool| word.bytes().filter(is_kind).count();
-    let (digits, upper) = (count(u8::is_ascii_digit), count(u8::is_ascii_uppercase));
+    let digits = count(u8::is_ascii_digit);
+    let upper = count(u8::is_ascii_uppercase);
     let lower = count(u8::is_ascii_lowercase);
     word.len() >= MIN_RANDOM
         && ((digits > 1 && upper + lower > 0) || upper.min(lower) * 4 >= word.len())

@@ -56,7 +56,8 @@ pub(super) fn check(rules: &[RuleSyntax], checker: &mut Checker<'_>) -> Vec<Arc<
 
 impl RuleSyntax {
     fn check(&self, checker: &mut Checker<'_>) -> Rule {
-        let (at, name) = (self.name.span(), self.name.get_ref());
+        let at = self.name.span();
+        let name = self.name.get_ref();
         checker.accept(at.clone(), plain_name("a rule's name", name));
         for token in self.methods.iter().chain(self.headers.keys()) {
             if http::HeaderName::try_from(token.get_ref()).is_err() {

@@ -36,8 +36,10 @@ impl Setup {
 
     pub(super) fn parse(text: &str, path: &Path, seed: Option<String>) -> Result<Self, Invalid> {
         let mut sources = Sources::parse(text, Some(path), seed)?;
-        let (mut tenants, mut hosts) = (Vec::<TenantConfig>::new(), HashMap::default());
-        let (mut errors, mut remarks) = (Vec::new(), Vec::new());
+        let mut tenants = Vec::<TenantConfig>::new();
+        let mut hosts = HashMap::default();
+        let mut errors = Vec::new();
+        let mut remarks = Vec::new();
         for entry in sources.take_tenants()? {
             let source = entry.source();
             let Checked { listed, warnings, at, .. } = match sources.check(entry) {
@@ -57,7 +59,8 @@ impl Setup {
                         continue;
                     }
                 };
-                let (rival, name) = (&tenants[rival].name, &listed.name);
+                let rival = &tenants[rival].name;
+                let name = &listed.name;
                 let cause = format!("tenants {rival:?} and {name:?} both claim {host:?}");
                 let problem = Problem::new(cause, "remove the host from one of them");
                 // Between equals, the winner would depend on what each router has seen before.

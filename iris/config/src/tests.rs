@@ -100,7 +100,8 @@ fn each_kind_of_mistake_is_named_at_its_line() {
     ];
     for (more, expected) in cases {
         let text = format!("{MINIMAL}{more}");
-        let (found, line) = (errors(&text), text.lines().count());
+        let found = errors(&text);
+        let line = text.lines().count();
         assert!(found.contains(expected), "{more}\n{found}");
         assert!(found.contains(&format!("etc/iris.toml:{line}:")), "{more}\n{found}");
     }

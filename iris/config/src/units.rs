@@ -68,7 +68,8 @@ impl<const MIN_KIB: usize, const MAX_KIB: usize> Size<MIN_KIB, MAX_KIB> {
     pub(super) fn deserialize<'de, D: Deserializer<'de>, T: From<usize>>(
         input: D,
     ) -> Result<T, D::Error> {
-        let (least, most) = (MIN_KIB * KIB, MAX_KIB * KIB);
+        let least = MIN_KIB * KIB;
+        let most = MAX_KIB * KIB;
         let what = format!("a size between {} and {}", spell_size(least), spell_size(most));
         read(input, &what, "write a size in that range, such as \"64KiB\"", |value| {
             to_size(value).filter(|size| (least..=most).contains(size)).map(T::from)

@@ -24,7 +24,8 @@ fn pool(layers: usize, size: usize) -> Pool {
 fn decide(pool: &Pool, lists: &[&[Arc<PoolTenant>]], decisions: u64) -> Duration {
     let barrier = Barrier::new(lists.len());
     let work = |number: usize| {
-        let (mut rng, tenants) = (Rng::with_seed(number as u64), lists[number].iter().cycle());
+        let mut rng = Rng::with_seed(number as u64);
+        let tenants = lists[number].iter().cycle();
         barrier.wait();
         let started = Instant::now();
         for tenant in tenants.take(decisions as usize) {

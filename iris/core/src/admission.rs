@@ -80,8 +80,9 @@ impl Limiter {
         let half_lives = now.since(self.halved_at).as_secs() / STORM_HALF_LIFE.as_secs();
         if half_lives > 0 {
             let left = 0.5f32.powi(half_lives.min(32) as i32);
-            (self.counted, self.good, self.halved_at) =
-                (self.counted * left, self.good * left, now);
+            self.counted = self.counted * left;
+            self.good = self.good * left;
+            self.halved_at = now;
         }
         let excess = self.counted - 2.0 * self.good - 2.0;
         if self.counted < MIN_STORM || excess <= 0.0 {
@@ -129,7 +130,8 @@ impl Pool {
         now: Time,
         rng: &mut Rng,
     ) -> Result<LatencyEstimator, Refusal> {
-        let (policy, stats) = (&tenant.policy, &mut *tenant.stats.lock());
+        let policy = &tenant.policy;
+        let stats = &mut *tenant.stats.lock();
         let limiter = &mut stats.limiter;
         self.active_users.count(&mut limiter.active_users);
         if tenant.is_barred(now) {

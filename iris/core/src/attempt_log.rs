@@ -165,7 +165,8 @@ impl AttemptLog {
             attempt.start < at - SIMULTANEOUS && attempt.end > at && !attempt.broke
         };
         if (several || serves_one_at_a_time) && !self.attempts().any(survived) {
-            (self.pending, self.accounted_until) = (Some((Harm::Crash, at, now)), now);
+            self.pending = Some((Harm::Crash, at, now));
+            self.accounted_until = now;
         } else if now.since(last.end) > SIMULTANEOUS && self.last_answer > last.end {
             self.accounted_until = last.end;
         }

@@ -117,8 +117,8 @@ impl Pool {
         events: &mut Vec<Event>,
     ) -> bool {
         watched.tenant = watched.tenant.latest();
-        let (tenant, span) =
-            (&watched.tenant, now.since(std::mem::replace(&mut watched.reviewed, now)));
+        let tenant = &watched.tenant;
+        let span = now.since(std::mem::replace(&mut watched.reviewed, now));
         let (demand, latency) = {
             let stats = &mut *tenant.stats.lock();
             let fresh = Demand { is_watched: true, ..Demand::default() };
@@ -130,7 +130,8 @@ impl Pool {
             let workers = tenant.places[..size].iter().map(|place| place.worker());
             self.slots(workers).map_or(f32::INFINITY, |slots| slots as f32)
         };
-        let (size, rank) = (tenant.footprint().len(), self.layers().len());
+        let size = tenant.footprint().len();
+        let rank = self.layers().len();
         let smaller = size.saturating_sub(rank).max(tenant.base_size);
 
         // A flood that has just stopped still sheds from its queue, but asks for less than it gets.
@@ -155,7 +156,8 @@ impl Pool {
         };
         if to != size {
             tenant.size.store(to, Relaxed);
-            (watched.wanting, watched.idling) = (0, 0);
+            watched.wanting = 0;
+            watched.idling = 0;
             events.push(Event::Resized { tenant: tenant.name().clone(), from: size, to });
         }
         let keep = demand.shed > 0 || to > tenant.base_size;

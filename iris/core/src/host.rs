@@ -10,7 +10,8 @@ const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;
 
 const IN_LABEL: [bool; 256] = {
-    let (mut table, mut byte) = ([false; 256], 0u8);
+    let mut table = [false; 256];
+    let mut byte = 0u8;
     while byte.is_ascii() {
         table[byte as usize] = byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
         byte += 1;
@@ -79,7 +80,8 @@ impl fmt::Debug for Host {
 
 /// The length of the labels and dots at the start of `text`. `None` if a label is empty or too long.
 fn name_length(text: &[u8]) -> Option<usize> {
-    let (mut length, mut label) = (0, 0);
+    let mut length = 0;
+    let mut label = 0;
     for &byte in text {
         if IN_LABEL[usize::from(byte)] {
             label += 1;

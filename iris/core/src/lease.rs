@@ -152,7 +152,8 @@ impl<'a> Lease<'a> {
     /// The request is leaving for the worker. It is `timed` if the worker then has all of it.
     /// Returns how long it may take before it is overdue, if that is known.
     pub fn sent(&mut self, now: Time, timed: bool) -> Option<Duration> {
-        let (worker_stats, held) = (&mut *self.state().stats.lock(), &mut self.held);
+        let worker_stats = &mut *self.state().stats.lock();
+        let held = &mut self.held;
         let overdue_after =
             worker_stats.feedback.overdue_after(&held.request_state.latency).filter(|_| timed);
         let due = overdue_after.map(|overdue_after| {
@@ -172,14 +173,15 @@ impl<'a> Lease<'a> {
             is_retry: held.request_state.tried.has_reached_a_worker(),
             broke: false,
         };
-        (held.attempt, held.sent) =
-            (Some(worker_stats.attempt_log.open(attempt)), timed.then_some(now));
+        held.attempt = Some(worker_stats.attempt_log.open(attempt));
+        held.sent = timed.then_some(now);
         overdue_after
     }
 
     /// The worker has begun to answer. The answer is good if its status is below 500.
     pub fn answered(&mut self, now: Time, is_good: bool) {
-        let (worker, held) = (self.state(), &mut self.held);
+        let worker = self.state();
+        let held = &mut self.held;
         let latency = held.sent.take().map(|sent| now.since(sent));
         let worker_stats = &mut *worker.stats.lock();
         let was_overdue =
@@ -234,7 +236,8 @@ impl<'a> Lease<'a> {
             }
             _ => self.close_attempt(now, true),
         }
-        let (pool, request_state) = (self.pool, self.next_request_state(failure)?);
+        let pool = self.pool;
+        let request_state = self.next_request_state(failure)?;
         drop(self);
         if failure == Failure::Replayable && !request_state.tenant.budget.spend() {
             return Err(GaveUp::OutOfBudget);

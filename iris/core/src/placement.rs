@@ -69,7 +69,8 @@ impl Placement {
     /// With [`Strategy::Shuffle`], adding or removing one worker changes at most one member, and
     /// a larger `shard_size` only appends members.
     pub fn shard(&self, tenant: &str, layer: usize, shard_size: usize) -> Vec<usize> {
-        let (layer, mut ranking) = (&self.layers[layer], Vec::new());
+        let layer = &self.layers[layer];
+        let mut ranking = Vec::new();
         self.rank(self.tenant_hash(tenant), layer, shard_size, &mut ranking);
         ranking.iter().map(|&(_, position)| layer.workers[position].0).collect()
     }
@@ -88,7 +89,8 @@ impl Placement {
         shard_size: usize,
         grown_size: usize,
     ) -> (Vec<usize>, usize) {
-        let (tenant, grows) = (self.tenant_hash(tenant), self.strategy == Strategy::Shuffle);
+        let tenant = self.tenant_hash(tenant);
+        let grows = self.strategy == Strategy::Shuffle;
         let size = |layer: &Layer| match grows {
             true => grown_size.min(layer.workers.len() / 2).max(shard_size),
             false => shard_size,

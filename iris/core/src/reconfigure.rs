@@ -17,7 +17,8 @@ impl Pool {
         let blame = &mut *self.blame.lock();
         let mut staying: HashMap<_, _> =
             self.members().map(|number| (self.workers[number].identity(), number)).collect();
-        let (mut workers, mut departed) = (self.workers.clone(), self.departed.clone());
+        let mut workers = self.workers.clone();
+        let mut departed = self.departed.clone();
         // A number is free once no earlier pool has the worker, and no evidence names it.
         let cited: HashSet<_> = blame.cited_workers().collect();
         let is_free = |(number, worker): &(usize, Weak<Worker>)| {

@@ -64,7 +64,8 @@ impl PoolSpec {
         if !is_sidecar || near == routers {
             return (capacity / routers).max(1);
         }
-        let (half, far) = (capacity / 2, routers - near);
+        let half = capacity / 2;
+        let far = routers - near;
         let each_far = (half / far).max(1);
         match local == Some(layer) {
             true => ((capacity - each_far.saturating_mul(far).min(half)) / near).max(1),

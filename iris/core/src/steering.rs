@@ -117,7 +117,8 @@ impl<'a> Picker<'a> {
 
         // One draw for all: each worker is a candidate for its share of the choices.
         let draw = rng.f32();
-        let (local, footprint) = (&self.tenant.local, self.footprint());
+        let local = &self.tenant.local;
+        let footprint = self.footprint();
         if !local.is_empty() {
             let local = local.iter().map(|&place| place as usize);
             let local = local.filter(|place| footprint.contains(place));
@@ -185,7 +186,8 @@ impl<'a> Picker<'a> {
     ) -> Option<usize> {
         let width = MIN_WINDOW + self.tenant.in_flight() as usize / 2;
         // Testing a place is most of the work, and nearly every window fits in here.
-        let (mut front, mut size) = ([(0, 0); 8], 0);
+        let mut front = [(0, 0); 8];
+        let mut size = 0;
         for candidate in places.clone().map(|place| self.candidate(place)) {
             if is_fit(candidate) {
                 if let Some(noted) = front.get_mut(size) {

@@ -11,7 +11,9 @@ fn a_warm_tenants_request_allocates_nothing() {
         let workers: Vec<_> = (0..size).map(worker).collect();
         let layer = |number| LayerSpec { name: format!("l{number}"), workers: workers.clone() };
         let spec = PoolSpec { layers: (0..layers).map(layer).collect(), ..PoolSpec::default() };
-        let (pool, mut rng, mut now) = (Pool::new("seed", &spec), Rng::with_seed(1), Time::ZERO);
+        let pool = Pool::new("seed", &spec);
+        let mut rng = Rng::with_seed(1);
+        let mut now = Time::ZERO;
         let tenant = pool.tenant("acme", TenantPolicy::new(2));
         let mut serve = |requests| {
             for _ in 0..requests {

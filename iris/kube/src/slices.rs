@@ -46,7 +46,8 @@ pub fn count_serving(slices: &Slices) -> usize {
 }
 
 pub fn workers(slices: &Slices, service: &Service) -> Result<Update, String> {
-    let (mut sightings, mut lacks_port) = (Vec::new(), false);
+    let mut sightings = Vec::new();
+    let mut lacks_port = false;
     for slice in slices.values().filter(|slice| !slice.endpoints.is_empty()) {
         let Some(port) = port(slice, service.port.as_deref())? else {
             lacks_port = true;

@@ -75,7 +75,8 @@ impl Server {
     ///
     /// If the config is invalid, an address cannot be listened on, or `state_dir` cannot be used.
     pub fn start(self) -> Result<Handle, Error> {
-        let ((started, has_started), (stop, must_stop)) = (mpsc::channel(), oneshot::channel());
+        let (started, has_started) = mpsc::channel();
+        let (stop, must_stop) = oneshot::channel();
         let (launch, threads) = self.config.into_launch();
         let host = Host::Embedder { identifier: self.identifier, threads };
         let serve = move || {

@@ -115,7 +115,9 @@ impl Lease {
         };
         let mut lease = decided.map_err(Refusal::of)?;
         lease.sent(shared.now(), true);
-        let (shared, snapshot, number) = (shared.clone(), snapshot.clone(), lease.worker());
+        let shared = shared.clone();
+        let snapshot = snapshot.clone();
+        let number = lease.worker();
         Ok(Self { shared, snapshot, number, held: Some(lease.detach()), is_answered: false })
     }
 

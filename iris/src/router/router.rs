@@ -66,7 +66,8 @@ impl Router {
     ///
     /// If the tenant is refused, or no slot comes free within [`max_wait`](RouterBuilder::max_wait).
     pub async fn route(&self, tenant: &str) -> Result<Lease, Refusal> {
-        let (shared, snapshot) = (&self.0, self.0.snapshot());
+        let shared = &self.0;
+        let snapshot = self.0.snapshot();
         let (tenant, limits) = shared.tenants.find(&Name::parse(tenant)?);
         let now = shared.now();
         tenant.admit(&limits, now).map_err(Refusal::of)?;
@@ -154,7 +155,8 @@ impl Router {
     ///
     /// If the name is invalid.
     pub fn quarantine(&self, tenant: &str, span: Option<Duration>) -> Result<(), Error> {
-        let (name, shared) = (name_in_order(tenant)?, &self.0);
+        let name = name_in_order(tenant)?;
+        let shared = &self.0;
         shared.with_snapshot_locked(|snapshot| {
             let (tenant, limits) = shared.tenants.find(&name);
             let tenant = tenant.place(&snapshot.pool, limits.policy(snapshot.shard_size));

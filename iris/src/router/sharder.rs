@@ -36,7 +36,8 @@ impl Sharder {
 
     /// The tenant's workers in one layer, by rank. Empty if there is no such layer.
     pub fn shard(&self, tenant: &str, layer: &str) -> Vec<Worker> {
-        let (tenant, size) = (lower_case(tenant), self.topology.shard_size);
+        let tenant = lower_case(tenant);
+        let size = self.topology.shard_size;
         let layer = self.topology.layers().position(|(name, _)| name == layer);
         self.named(
             layer.map(|layer| self.placement.shard(&tenant, layer, size)).unwrap_or_default(),

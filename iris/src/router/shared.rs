@@ -77,9 +77,12 @@ impl Shared {
 }
 
 fn tend(shared: &Weak<Shared>) {
-    let (mut rng, mut swept) = (Rng::new(), Instant::now());
+    let mut rng = Rng::new();
+    let mut swept = Instant::now();
     while let Some(shared) = shared.upgrade() {
-        let (began, snapshot, now) = (Instant::now(), shared.snapshot(), shared.now());
+        let began = Instant::now();
+        let snapshot = shared.snapshot();
+        let now = shared.now();
         snapshot.recall_rested(now);
         snapshot.pool.tick(now, &mut rng);
         shared.alarms.ring(now);

@@ -54,7 +54,8 @@ impl Snapshot {
         earlier: Option<&Self>,
         now: Time,
     ) -> Self {
-        let (seed, spec) = (&topology.seed, topology.spec(base));
+        let seed = &topology.seed;
+        let spec = topology.spec(base);
         let pool =
             earlier.map_or_else(|| Pool::new(seed, &spec), |old| old.pool.reconfigure(seed, &spec));
         let member = |(number, state): (usize, &Arc<iris_core::Worker>)| {

@@ -25,8 +25,8 @@ pub fn reach(router: &Router, tenant: &str) -> BTreeSet<Worker> {
 #[test]
 fn a_tenant_reaches_its_footprint_and_nothing_else() {
     let topology = fleet(2, 8).build().unwrap();
-    let (sharder, router) =
-        (Sharder::new(topology.clone()), Router::builder(topology).build().unwrap());
+    let sharder = Sharder::new(topology.clone());
+    let router = Router::builder(topology).build().unwrap();
     for tenant in ["acme", "Globex"] {
         assert_eq!(reach(&router, tenant), sharder.footprint(tenant).into_iter().collect());
     }
@@ -69,7 +69,8 @@ fn a_lease_outlives_its_router_on_another_thread() {
 async fn a_waiting_task_and_a_waiting_thread_get_the_slot_in_turn() {
     let router = one_worker(1, PATIENCE);
     let held = router.route("acme").await.unwrap();
-    let (for_task, for_thread) = (router.clone(), router.clone());
+    let for_task = router.clone();
+    let for_thread = router.clone();
     let task = tokio::spawn(async move { for_task.route("globex").await.map(drop) });
     let thread = std::thread::spawn(move || for_thread.blocking_route("initech").map(drop));
     tokio::task::yield_now().await;
@@ -90,7 +91,8 @@ fn a_wait_ends_at_its_deadline_without_a_runtime() {
 fn a_quiet_tenant_does_not_wait_behind_a_hog() {
     let router = one_worker(2, PATIENCE);
     let mut held: Vec<Lease> = (0..2).map(|_| router.blocking_route("hog").unwrap()).collect();
-    let (mut hog, mut quiet) = (pin!(router.route("hog")), pin!(router.route("quiet")));
+    let mut hog = pin!(router.route("hog"));
+    let mut quiet = pin!(router.route("quiet"));
     assert!(poll(hog.as_mut()).is_pending() && poll(quiet.as_mut()).is_pending());
     held.pop();
     assert!(poll(hog).is_pending());
@@ -111,7 +113,8 @@ fn a_dropped_wait_gives_back_the_slot_that_it_was_granted() {
 #[test]
 fn retries_are_bounded_for_each_request_and_each_tenant() {
     let router = Router::builder(fleet(2, 8).build().unwrap()).build().unwrap();
-    let (mut next, mut tried) = (router.blocking_route("acme"), BTreeSet::new());
+    let mut next = router.blocking_route("acme");
+    let mut tried = BTreeSet::new();
     while let Ok(lease) = next {
         assert!(tried.insert(lease.worker().clone()));
         next = lease.blocking_retry(Outcome::Unsent);
@@ -214,8 +217,8 @@ fn a_tenant_that_outgrows_its_shard_gets_the_next_rank_unless_growth_is_off() {
     let builder = Router::builder(fleet(1, 16).worker_capacity(1).build().unwrap());
     let builder = builder.max_wait(Duration::ZERO);
     // The fixed one is ahead, so it would have grown first.
-    let (fixed, growing) =
-        (builder.clone().growth(false).build().unwrap(), builder.build().unwrap());
+    let fixed = builder.clone().growth(false).build().unwrap();
+    let growing = builder.build().unwrap();
     let served_of_three = |router: &Router| {
         let leases: Vec<_> = (0..3).filter_map(|_| router.blocking_route("acme").ok()).collect();
         std::thread::sleep(Duration::from_millis(20));

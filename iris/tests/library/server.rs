@@ -47,7 +47,8 @@ fn from_file(folder: &Path) -> Handle {
 
 /// All that comes back, until the other side closes.
 fn talk(address: SocketAddr, words: &str) -> String {
-    let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
+    let mut stream = TcpStream::connect(address).unwrap();
+    let mut answer = String::new();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
     let _ = stream.write_all(words.as_bytes());
     let _ = stream.read_to_string(&mut answer);
@@ -60,7 +61,8 @@ fn get(handle: &Handle, host: &str, fields: &str) -> String {
 }
 
 fn admin(handle: &Handle, method_and_path: &str, body: &str) -> String {
-    let (address, token) = (handle.admin_address(), handle.admin_token());
+    let address = handle.admin_address();
+    let token = handle.admin_token();
     let request = format!(
         "{method_and_path} HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {token}\r\n\
          Content-Type: application/json\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}",
@@ -135,7 +137,8 @@ fn the_closure_sees_requests_and_l4_connections() {
     for (protocol, expected) in
         [("http", r#"Some("a.test") Some("GET") Some("/a?b") 2"#), ("tcp", "None None None 0")]
     {
-        let ((server, _state), (tell, seen)) = (server(protocol, ""), mpsc::channel());
+        let (server, _state) = server(protocol, "");
+        let (tell, seen) = mpsc::channel();
         let server = server.identify(move |it| {
             assert!(it.client().ip().is_loopback() && !it.is_trusted());
             let cookies = it.header_values("cookie").count();
@@ -176,7 +179,8 @@ async fn the_closure_is_asked_about_http2_streams_from_within_a_runtime() {
 
 #[test]
 fn a_start_that_fails_says_why_and_leaves_the_folder_usable() {
-    let (state, taken) = (tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let state = tempdir().unwrap();
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let good = text("http", &format!("state_dir = {:?}", state.path()), worker(|_| {}));
     let start = |text: &str| Server::new(Config::from_toml(text)).identify(by_key).start();
     let busy = format!("address = '{}',", taken.local_addr().unwrap());
@@ -194,7 +198,8 @@ fn a_start_that_fails_says_why_and_leaves_the_folder_usable() {
 
 #[test]
 fn a_reload_applies_good_settings_and_a_bad_or_endless_tenant_fails_alone() {
-    let (folder, worker) = (tempdir().unwrap(), worker(|_| {}));
+    let folder = tempdir().unwrap();
+    let worker = worker(|_| {});
     let write = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
     let settings = "tenancy.dir = 'tenants'\nreload = { watch = false, taster_time = '1s' }";
     fs::create_dir(folder.path().join("tenants")).unwrap();
@@ -237,7 +242,8 @@ fn a_server_can_follow_another_in_one_process_and_repair_its_store() {
 
 #[test]
 fn dropping_the_handle_stops_accepting_and_lets_open_requests_finish() {
-    let ((arrive, has_arrived), (go, may_go)) = (mpsc::channel(), mpsc::channel::<()>());
+    let (arrive, has_arrived) = mpsc::channel();
+    let (go, may_go) = mpsc::channel::<()>();
     let worker = worker(move |head| {
         if head.starts_with("GET") {
             arrive.send(()).unwrap();

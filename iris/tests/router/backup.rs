@@ -34,7 +34,8 @@ fn fill(router: &Router) -> Value {
 #[test]
 fn an_export_imports_into_the_same_tenants() {
     let worker = Mock::echoing("");
-    let (old, new) = (setup(&worker, "").start(), setup(&worker, "").start());
+    let old = setup(&worker, "").start();
+    let new = setup(&worker, "").start();
     fill(&old);
     let (status, exported) = old.setup.run(&["tenants", "export"]);
     assert_eq!((status, exported.lines().count()), (0, 3), "{exported}");
@@ -144,8 +145,8 @@ fn additions_at_the_same_moment_all_count() {
     let router = setup(&worker, "").start();
     std::thread::scope(|scope| {
         for number in 0..20 {
-            let (router, patch) =
-                (&router, json!({ "add_hosts": [format!("h{number}")] }).to_string());
+            let router = &router;
+            let patch = json!({ "add_hosts": [format!("h{number}")] }).to_string();
             scope.spawn(move || router.send_admin("PATCH", "/v1/tenants/acme", &patch));
         }
     });

@@ -154,7 +154,8 @@ fn a_key_that_cannot_be_used_is_an_error_that_names_the_file() {
 
 #[test]
 fn a_busy_port_or_state_dir_exits_1() {
-    let (taken, worker) = (TcpListener::bind("127.0.0.1:0").unwrap(), unused_address());
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let worker = unused_address();
     let router = Router::before(&worker, "");
     for address in
         [taken.local_addr().unwrap(), router.address(0)].map(|address| address.to_string())
@@ -171,7 +172,9 @@ fn a_busy_port_or_state_dir_exits_1() {
 
 #[test]
 fn run_serves_without_a_file_and_status_finds_it_by_address() {
-    let (worker, dead, setup) = (Sample::start(), unused_address(), Setup::new(""));
+    let worker = Sample::start();
+    let dead = unused_address();
+    let setup = Setup::new("");
     let layer = format!("a={},{dead}", worker.address);
     let flags = [
         "--listen",

@@ -105,7 +105,8 @@ fn errors_silence_and_empty_answers_keep_the_last_good_set() {
 
 #[test]
 fn a_layer_that_fails_holds_back_no_other_and_ipv6_is_for_names_without_ipv4() {
-    let (workers, ipv6) = (samples(3), IpAddr::from(std::net::Ipv6Addr::LOCALHOST));
+    let workers = samples(3);
+    let ipv6 = IpAddr::from(std::net::Ipv6Addr::LOCALHOST);
     let server = serving(&workers[..1]);
     server.set("b.test", Answer::addresses([socket(&workers[1]).ip(), ipv6]));
     let router = Router::start(&config(&server, &format!("{WEB}\ndns.b = 'B.test.:18000'")));
@@ -118,7 +119,8 @@ fn a_layer_that_fails_holds_back_no_other_and_ipv6_is_for_names_without_ipv4() {
 
 #[test]
 fn srv_targets_of_the_first_priority_are_workers_whose_ids_outlast_their_addresses() {
-    let (workers, server) = (samples(4), NameServer::start());
+    let workers = samples(4);
+    let server = NameServer::start();
     let services = [(1, "One.test.", 18000), (1, "two.test.", 18000), (2, "spare.test.", 18000)];
     server.set("_http._tcp.test", Answer::services(&services));
     for (name, worker) in ["one.test", "two.test", "spare.test"].into_iter().zip(workers.chunks(1))
@@ -153,7 +155,8 @@ fn a_worker_that_vanishes_while_down_keeps_its_rank_for_the_grace_time_unless_dr
 
 #[test]
 fn a_router_is_ready_once_it_has_a_first_set_or_a_saved_one_from_the_same_source() {
-    let (workers, server) = (samples(2), NameServer::start());
+    let workers = samples(2);
+    let server = NameServer::start();
     let router = launch(Setup::new(&config(&server, WEB)));
     await_failure(&router);
     assert_eq!(router.admin("GET", "/ready").status(), 503);
@@ -180,7 +183,8 @@ fn with_saved(server: &NameServer, keys: &str, text: &str) -> Router {
 /// Every later release must pass this with the fixture unchanged.
 #[test]
 fn members_saved_in_version_1_open_whole() {
-    let (workers, server) = (samples(5), NameServer::start());
+    let workers = samples(5);
+    let server = NameServer::start();
     let mut text = include_str!("../fixtures/members-v1.json").to_owned();
     for (n, worker) in workers.iter().enumerate() {
         text = text.replace(&format!("127.0.200.{}:18000", n + 1), &worker.address);

@@ -23,9 +23,11 @@ fn with_a_layer_killed_under_load_no_get_fails_and_no_post_arrives_twice() {
         config += &format!("l{n} = {:?}\n", layer.iter().map(|w| &w.address).collect::<Vec<_>>());
     }
     let router = Router::start(&config);
-    let (done, stop) = (AtomicUsize::new(0), AtomicBool::new(false));
+    let done = AtomicUsize::new(0);
+    let stop = AtomicBool::new(false);
     let client = |id: usize| {
-        let (mut peer, mut served_posts) = (router.connect(), Vec::new());
+        let mut peer = router.connect();
+        let mut served_posts = Vec::new();
         for n in (0..5000).take_while(|_| !stop.load(SeqCst)) {
             let host = format!("t{}.test", (id + n) % 20);
             if (id + n).is_multiple_of(3) {
@@ -80,7 +82,8 @@ fn only_an_idempotent_and_replayable_request_is_tried_again_and_only_three_times
 
 #[test]
 fn a_post_moves_on_from_a_refused_connection_which_takes_the_worker_out() {
-    let (mut dead, live) = (Sample::at(&unused_address(), &[]), Sample::start());
+    let mut dead = Sample::at(&unused_address(), &[]);
+    let live = Sample::start();
     let config = pool("health.interval = '1h'", &[&dead.address, &live.address]);
     let router = Router::start(&(listener("http", "") + &config));
     dead.kill();

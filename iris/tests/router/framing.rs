@@ -105,7 +105,8 @@ fn large_bodies_pass_intact_both_ways() {
         );
         [head.as_bytes(), &request.body, b"\r\n0\r\nsum: 1\r\n\r\n"].concat()
     });
-    let (router, body) = (Router::before(&worker.address, ""), noise(8 << 20));
+    let router = Router::before(&worker.address, "");
+    let body = noise(8 << 20);
     let mut client = router.connect();
     for _ in 0..2 {
         client.send(format!("PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n", body.len()));
@@ -222,7 +223,8 @@ fn a_body_that_the_worker_did_not_read_never_answers_another_tenant() {
         }
     });
     let router = Router::before(&worker.address, "timeouts.idle = '1h'");
-    let (mut client, inner) = (router.connect(), "GET /inner HTTP/1.1\r\n\r\n");
+    let mut client = router.connect();
+    let inner = "GET /inner HTTP/1.1\r\n\r\n";
     for method in ["GET", "POST"] {
         client
             .send(format!(

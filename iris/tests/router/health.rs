@@ -87,8 +87,10 @@ fn an_idle_worker_that_answers_no_probe_is_taken_out() {
 
 #[test]
 fn a_stream_that_keeps_a_serial_worker_from_its_probes_does_not_take_it_out() {
-    let (streaming, unanswered) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
-    let (state, ignored) = (streaming.clone(), unanswered.clone());
+    let streaming = Arc::new(AtomicBool::new(false));
+    let unanswered = Arc::new(AtomicUsize::new(0));
+    let state = streaming.clone();
+    let ignored = unanswered.clone();
     let worker = Mock::new(move |mut peer| {
         if peer.head().unwrap().start().contains("/events") {
             state.store(true, SeqCst);

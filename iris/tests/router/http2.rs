@@ -45,8 +45,8 @@ fn a_grpc_error_stays_one_frame_and_trailers_pass() {
                 .unwrap();
             return;
         }
-        let (mut input, mut output) =
-            (request.into_body(), respond.send_response(Response::new(()), false).unwrap());
+        let mut input = request.into_body();
+        let mut output = respond.send_response(Response::new(()), false).unwrap();
         while let Some(data) = input.data().await {
             output.send_data(data.unwrap(), false).unwrap();
         }
@@ -78,7 +78,8 @@ fn a_grpc_error_stays_one_frame_and_trailers_pass() {
 fn an_http1_client_reaches_an_http2_worker() {
     let worker = Sample::start();
     let router = Router::before(&worker.address, "protocol = 'http2'\nhealth.path = '/healthz'");
-    let (mut client, cookie) = (router.connect(), "c".repeat(10_000));
+    let mut client = router.connect();
+    let cookie = "c".repeat(10_000);
     for size in [0, 10, 2 << 20] {
         client.send(format!(
             "POST /p?q HTTP/1.1\r\nHost: a\r\nCookie: {cookie}\r\nContent-Length: {size}\r\n\r\n"
@@ -105,7 +106,8 @@ fn a_tenant_that_stops_reading_its_downloads_delays_no_other_tenant_of_the_worke
     );
     block_on(async {
         // One connection for both tenants, so that they share a thread and its pool.
-        let (mut client, mut stalled) = (Client::connect(router.address(0)).await, Vec::new());
+        let mut client = Client::connect(router.address(0)).await;
+        let mut stalled = Vec::new();
         for _ in 0..20 {
             stalled.push(client.get("http://stalling/").await);
         }

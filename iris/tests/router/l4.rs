@@ -30,7 +30,8 @@ fn hello(name: &str) -> Vec<u8> {
 
 #[test]
 fn a_large_hello_cut_anywhere_finds_its_tenant_and_is_forwarded_as_it_came() {
-    let (worker, hello) = (echo(), hello("A.Test"));
+    let worker = echo();
+    let hello = hello("A.Test");
     assert!(hello.len() > 1750, "{}", hello.len());
     let router = before(&worker, "tls-passthrough", "[tenants.acme]\nhosts = ['a.test']", "");
     let cuts: Vec<_> =
@@ -58,7 +59,8 @@ fn passthrough_refuses_unknown_names_other_protocols_and_oversized_hellos() {
 
 #[test]
 fn bulk_passes_intact_both_ways_at_once() {
-    let (worker, sent) = (echo(), noise(32 << 20));
+    let worker = echo();
+    let sent = noise(32 << 20);
     let router = before(&worker, "tcp", "", "");
     let mut client = router.connect();
     let mut writer = Peer::over(client.socket.try_clone().unwrap(), |socket| Box::new(socket));
@@ -106,7 +108,8 @@ fn a_silent_relay_times_out() {
 
 #[test]
 fn a_connection_moves_on_from_a_dead_worker() {
-    let (mut dead, live) = (Sample::at(&unused_address(), &[]), echo());
+    let mut dead = Sample::at(&unused_address(), &[]);
+    let live = echo();
     let router = Router::start(
         &(listener("tcp", "") + &pool("health.interval = '1h'", &[&dead.address, &live.address])),
     );

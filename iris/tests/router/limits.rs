@@ -89,7 +89,8 @@ fn http2_streams_count_against_the_limits_and_a_full_router_refuses_at_once() {
     let limits = "limits = { connections = 4, connections_per_tenant = 2 }\n".to_owned();
     let router = Router::start(&(limits + &listener("http", "") + &pool("", &[&worker.address])));
     block_on(async {
-        let (mut client, mut held) = (Client::connect(router.address(0)).await, Vec::new());
+        let mut client = Client::connect(router.address(0)).await;
+        let mut held = Vec::new();
         for (host, refusal) in [("a", 429), ("b", 503)] {
             let request = || http::Request::get(format!("http://{host}/"));
             held.extend(

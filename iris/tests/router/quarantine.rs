@@ -97,7 +97,8 @@ fn an_operator_confines_a_tenant_to_one_worker_which_others_avoid() {
     let pool = pool("timeouts.idle = '0s'", &[&workers[0].address, &workers[1].address]);
     let router = Router::start(&(listener("http", "") + BY_HOST + &pool));
     assert_eq!(router.setup.json(&["quarantine", "Bad.Test."])["manual"], true);
-    let (bad, other) = (served_by(&router, "bad.test"), served_by(&router, "other"));
+    let bad = served_by(&router, "bad.test");
+    let other = served_by(&router, "other");
     assert!(bad.len() == 1 && bad.is_disjoint(&other));
 
     assert_eq!(router.setup.run(&["quarantine", "bad.test", "--for", "50ms"]).0, 0);
@@ -120,10 +121,8 @@ fn only_tenants_that_are_normal_get_the_fallback_pool_and_only_the_quarantined_g
             &(listener("http", "pool = 'web'") + BY_HOST + &others + &pool(keys, &[&home.address])),
         )
     };
-    let (router, jailless) = (
-        start("fallback_pool = 'standby'\nquarantine_pool = 'jail'"),
-        start("fallback_pool = 'standby'"),
-    );
+    let router = start("fallback_pool = 'standby'\nquarantine_pool = 'jail'");
+    let jailless = start("fallback_pool = 'standby'");
     for router in [&router, &jailless] {
         assert_eq!(router.admin("POST", "/v1/tenants/bad/quarantine").status(), 200);
         assert_eq!(served_by(router, "good"), [home.address.clone()].into());
@@ -191,7 +190,8 @@ fn with_saved(content: &str) -> Router {
 #[test]
 fn verdicts_saved_in_version_1_open_whole() {
     let text = include_str!("../fixtures/verdicts-v1.json");
-    let (router, saved) = (with_saved(text), serde_json::from_str::<Value>(text).unwrap());
+    let router = with_saved(text);
+    let saved = serde_json::from_str::<Value>(text).unwrap();
     assert_eq!(
         (names(&router, "quarantined"), names(&router, "probation")),
         (vec!["found".into(), "ordered".into()], vec!["reformed".into()])
@@ -217,7 +217,8 @@ fn saved_verdicts_that_cannot_be_read_are_kept_aside_and_reported() {
 
 #[test]
 fn the_webhook_gets_each_event_even_if_it_fails_at_first() {
-    let (failed, worker) = (std::sync::atomic::AtomicBool::new(false), Sample::start());
+    let failed = std::sync::atomic::AtomicBool::new(false);
+    let worker = Sample::start();
     let hook = Mock::answering(move |_| {
         if failed.swap(true, std::sync::atomic::Ordering::SeqCst) { OK } else { "" }
     });

@@ -17,7 +17,8 @@ fn config(worker: &str, top: &str) -> String {
 
 #[test]
 fn a_signal_a_command_and_a_changed_file_each_reload_and_keep_connections() {
-    let (old, new) = (Mock::echoing("old:"), Mock::echoing("new:"));
+    let old = Mock::echoing("old:");
+    let new = Mock::echoing("new:");
     let router = Router::start(&config(&old.address, ""));
     let mut kept = router.connect();
     let mut served = || kept.get("a", "/").text().to_owned();
@@ -61,14 +62,12 @@ fn reloads_that_move_every_tenant_fail_no_request() {
 #[test]
 fn health_slots_drains_and_verdicts_survive_a_reload() {
     let (gate, held) = Gate::pair();
-    let (busy, spare, dead) = (
-        Mock::answering(move |_| {
-            held.pass();
-            OK
-        }),
-        Mock::answering(|_| OK),
-        unused_address(),
-    );
+    let busy = Mock::answering(move |_| {
+        held.pass();
+        OK
+    });
+    let spare = Mock::answering(|_| OK);
+    let dead = unused_address();
     let version = |more: &str| {
         let keys = format!("worker_capacity = 4\nhealth.interval = '1h'\n{more}");
         format!(
@@ -228,7 +227,8 @@ fn a_tenant_that_hangs_exhausts_or_crashes_the_taster_is_found_and_the_others_go
 
 #[test]
 fn listeners_come_and_go_and_the_access_log_is_opened_again() {
-    let (worker, extra) = (Mock::echoing(""), unused_address());
+    let worker = Mock::echoing("");
+    let extra = unused_address();
     let plain = config(&worker.address, "log.access = 'access'");
     let router = Router::start(&plain);
     router.setup.configure(&format!("{plain}[[listeners]]\naddress = '{extra}'"));
@@ -357,9 +357,11 @@ fn an_empty_file_replaces_no_tenant_that_has_keys() {
 
 #[test]
 fn a_reload_that_failed_for_a_busy_port_is_tried_again() {
-    let (worker, extra) = (Mock::echoing(""), unused_address());
+    let worker = Mock::echoing("");
+    let extra = unused_address();
     let plain = config(&worker.address, "").replace("watch = false", "watch = true");
-    let (router, taken) = (Router::start(&plain), std::net::TcpListener::bind(&extra).unwrap());
+    let router = Router::start(&plain);
+    let taken = std::net::TcpListener::bind(&extra).unwrap();
     router.setup.configure(&format!("{plain}[[listeners]]\naddress = '{extra}'"));
     assert_eq!(router.setup.run(&["reload"]).0, 1);
     drop(taken);

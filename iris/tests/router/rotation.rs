@@ -48,7 +48,8 @@ fn a_mounted_secret_is_rotated_twice_and_a_bad_pair_leaves_the_old_one() {
                 is_served(&router, &format!("{new}.{secret}"))
             });
         }
-        let ([cert, _], [_, key]) = (issue(secret, "v4"), issue(secret, "v4"));
+        let [cert, _] = issue(secret, "v4");
+        let [_, key] = issue(secret, "v4");
         mount(&router.setup, secret, "v4", [cert, key]);
         wait_until("the pair is refused", || {
             router.config().to_string().contains(&format!("{secret}/tls.key is not the key"))

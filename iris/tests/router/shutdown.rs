@@ -19,7 +19,8 @@ fn held_back(settings: &str) -> (Gate, Mock, Router) {
 #[test]
 fn sigterm_stops_accepting_and_finishes_what_is_in_flight() {
     let (gate, worker, mut router) = held_back("timeouts = { drain = '1h', head = '1h' }");
-    let (mut idle, mut busy) = (router.connect(), router.connect());
+    let mut idle = router.connect();
+    let mut busy = router.connect();
     busy.send("GET / HTTP/1.1\r\nHost: a\r\n\r\n");
     block_on(async {
         let mut http2 = Client::connect(router.address(0)).await;
@@ -63,7 +64,9 @@ fn a_download_and_a_head_that_are_under_way_are_finished() {
         [format!("HTTP/1.1 200 OK\r\nContent-Length: {SIZE}\r\n\r\n").into(), noise(SIZE)].concat()
     });
     let mut router = Router::before(&worker.address, "");
-    let (mut idle, mut slow, mut http2) = (router.connect(), router.connect(), router.connect());
+    let mut idle = router.connect();
+    let mut slow = router.connect();
+    let mut http2 = router.connect();
     slow.send("GET / HTTP/1.1\r\n");
     let window_update = b"\0\0\x04\x08\0\0\0\0\0\x01\0\0\0";
     http2

@@ -42,7 +42,8 @@ fn tenants_outlast_deploys_however_the_config_is_named() {
         ("live", "versions", r#"exec "$0" $@ --config live/iris.toml"#),
     ] {
         for top in ["", "state_dir = 'data'"] {
-            let (setup, config) = (Setup::new(""), config(&worker, top));
+            let setup = Setup::new("");
+            let config = config(&worker, top);
             deploy(&setup, link, &format!("{releases}/1"), &config);
             let router = start(&setup, script);
             sign_up(&setup, script, "before");
@@ -67,7 +68,8 @@ fn tenants_outlast_deploys_however_the_config_is_named() {
 #[test]
 fn a_folder_that_was_made_without_the_link_is_found_even_after_the_link_has_moved() {
     let worker = Mock::echoing("");
-    let (setup, config) = (Setup::new(""), config(&worker, ""));
+    let setup = Setup::new("");
+    let config = config(&worker, "");
     let direct = r#"exec "$0" $@ --config releases/1/iris.toml"#;
     setup.write("releases/1/iris.toml", &config);
     let router = start(&setup, direct);
@@ -86,7 +88,8 @@ fn a_folder_that_was_made_without_the_link_is_found_even_after_the_link_has_move
 #[test]
 fn configs_in_neighbouring_folders_do_not_share_tenants() {
     let worker = Mock::echoing("");
-    let (setup, config) = (Setup::new(""), config(&worker, ""));
+    let setup = Setup::new("");
+    let config = config(&worker, "");
     let staging = r#"exec "$0" $@ --config sites/staging/iris.toml"#;
     setup.write("sites/staging/iris.toml", &config);
     let _staging = start(&setup, staging);

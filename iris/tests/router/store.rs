@@ -31,7 +31,8 @@ fn launch(setup: Setup) -> Router {
 
 /// Changes so many bytes in every copy of a tenant's record, and none in its history.
 fn damage(setup: &Setup, name: &str, count: usize) {
-    let (mut bytes, start) = (fs::read(setup.path(STORE)).unwrap(), format!("t{name}{{\"source\""));
+    let mut bytes = fs::read(setup.path(STORE)).unwrap();
+    let start = format!("t{name}{{\"source\"");
     let copies: Vec<_> = memchr::memmem::find_iter(&bytes, &start).collect();
     assert!(!copies.is_empty());
     copies.into_iter().for_each(|at| bytes[at + start.len()..][..count].fill(b'?'));
@@ -63,8 +64,9 @@ fn with_broken_files_the_last_good_state_is_served_and_without_one_it_exits() {
 #[test]
 fn no_acknowledged_write_is_lost_when_every_process_is_killed() {
     let (_worker, mut setup) = setup("");
-    let (next, mut acknowledged, mut rng) =
-        (AtomicUsize::new(0), Vec::new(), fastrand::Rng::with_seed(1));
+    let next = AtomicUsize::new(0);
+    let mut acknowledged = Vec::new();
+    let mut rng = fastrand::Rng::with_seed(1);
     for _ in 0..6 {
         let router = setup.start();
         let fatal = next.load(SeqCst) + rng.usize(5..20);

@@ -29,7 +29,8 @@ fn a_client_that_expects_100_gets_it_or_the_refusal_at_once() {
         &(listener("http", "") + "[tenants.a]\nhosts = ['a']\n" + &pool("", &[&worker.address])),
     );
     for length in [10, 1 << 20] {
-        let (mut client, head) = (router.connect(), post(length, "Expect: 100-continue\r\n"));
+        let mut client = router.connect();
+        let head = post(length, "Expect: 100-continue\r\n");
         assert_eq!(client.send(&head).response().status(), 100);
         assert_eq!(client.send(noise(length)).response().status(), 200);
         assert_eq!((worker.last().body.len(), worker.last().field("expect")), (length, None));
@@ -43,7 +44,8 @@ fn an_upload_that_the_worker_refuses_after_the_head_gets_its_413() {
         peer.head();
         peer.send("HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n");
     });
-    let (router, body) = (Router::before(&worker.address, ""), noise(20_000_000));
+    let router = Router::before(&worker.address, "");
+    let body = noise(20_000_000);
     for _ in 0..3 {
         // Like many clients, this one reads nothing until it has sent everything.
         assert_eq!(

@@ -107,10 +107,8 @@ fn a_new_run_that_cannot_start_leaves_no_process_of_the_earlier_one() {
 
 #[test]
 fn upgrades_fail_no_request_and_the_new_process_knows_which_workers_are_down() {
-    let (worker, sick) = (
-        Mock::answering(|_| OK),
-        Mock::answering(|_| "HTTP/1.1 500 Sick\r\nContent-Length: 0\r\n\r\n"),
-    );
+    let worker = Mock::answering(|_| OK);
+    let sick = Mock::answering(|_| "HTTP/1.1 500 Sick\r\nContent-Length: 0\r\n\r\n");
     let pool = pool("health.path = '/health'", &[&worker.address, &sick.address]);
     let mut router = Router::start(&format!("tenancy = {{}}\n{}{pool}", listener("http", "")));
     router.put("a", json!({ "hosts": ["a"] }));
@@ -141,7 +139,8 @@ fn the_old_process_finishes_its_requests_and_stays_if_the_new_one_fails() {
         OK
     });
     let router = Router::before(&worker.address, "");
-    let (old, mut waiting) = (router.serving(), router.connect());
+    let old = router.serving();
+    let mut waiting = router.connect();
     waiting.send("GET / HTTP/1.1\r\nHost: a\r\n\r\n");
     worker.await_requests(1);
 
@@ -164,7 +163,8 @@ fn the_old_process_finishes_its_requests_and_stays_if_the_new_one_fails() {
 
 #[test]
 fn systemd_passes_a_socket_in_and_hears_of_readiness_and_the_stop() {
-    let (worker, address) = (Mock::echoing(""), unused_address());
+    let worker = Mock::echoing("");
+    let address = unused_address();
     let setup = Setup::new(
         &(listener("http", "").replace("127.0.0.1:0", &address) + &pool("", &[&worker.address])),
     );
@@ -196,7 +196,8 @@ fn systemd_passes_a_socket_in_and_hears_of_readiness_and_the_stop() {
 #[test]
 fn if_the_supervisor_dies_during_an_upgrade_only_the_old_process_stays() {
     let (_worker, router) = start("");
-    let (old, setup) = (router.serving(), &router.setup);
+    let old = router.serving();
+    let setup = &router.setup;
     mkfifoat(CWD, setup.path("gate"), Mode::RWXU).unwrap();
     setup.write(
         "slow",

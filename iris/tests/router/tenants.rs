@@ -52,7 +52,8 @@ fn a_change_by_api_is_in_force_when_it_is_answered_and_after_a_restart() {
 fn a_bad_change_is_refused_with_its_reason_and_the_last_good_version_stays() {
     let (_worker, router) = start("");
     router.put("a", json!({ "hosts": ["a.test"] }));
-    let ([cert, _], [_, other_key]) = (AUTHORITY.issue(&["a.test"]), AUTHORITY.issue(&["a.test"]));
+    let [cert, _] = AUTHORITY.issue(&["a.test"]);
+    let [_, other_key] = AUTHORITY.issue(&["a.test"]);
     for (keys, reason) in [
         (json!({ "host": ["a.test"] }), "did you mean `hosts`"),
         (json!({ "hosts": "a.test" }), "write a list"),

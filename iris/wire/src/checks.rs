@@ -63,7 +63,8 @@ impl<'a> Feed<'a> {
     }
 
     fn body(&mut self, from: Framing, mut to: Encoder, out: &mut Vec<u8>) -> Option<Vec<u8>> {
-        let (mut decoder, mut content) = (Decoder::new(from), Vec::new());
+        let mut decoder = Decoder::new(from);
+        let mut content = Vec::new();
         let trailers = loop {
             let (event, used) = decoder.decode(self.bytes()).ok()?;
             let input = self.bytes();
@@ -94,7 +95,8 @@ pub fn forward_requests(stream: &[u8], cuts: &[usize]) -> Forwarded {
         tenant_header: None,
         request_id: b"1",
     };
-    let (mut feed, mut out) = (Feed::new(stream, cuts), Forwarded::default());
+    let mut feed = Feed::new(stream, cuts);
+    let mut out = Forwarded::default();
     while let Some(head) = feed.head(|bytes| RequestHead::parse(bytes, LIMITS).map_err(drop)) {
         let line = format!("{} {}", head.method(), head.target());
         let framing = head.framing;
@@ -109,7 +111,8 @@ pub fn forward_requests(stream: &[u8], cuts: &[usize]) -> Forwarded {
 
 /// Forwards responses to `GET` in the same way.
 pub fn forward_responses(stream: &[u8], cuts: &[usize]) -> Forwarded {
-    let (mut feed, mut out) = (Feed::new(stream, cuts), Forwarded::default());
+    let mut feed = Feed::new(stream, cuts);
+    let mut out = Forwarded::default();
     while let Some((status, head, framing, encoder)) = feed.head(|bytes| {
         let mut slots = field_slots();
         let parsed = Response::parse(bytes, &mut slots, LIMITS, false).map_err(drop)?;
@@ -185,7 +188,8 @@ fn split_plainly(mut stream: &[u8], has_body: impl Fn(&str) -> bool) -> Vec<Vec<
 
 /// The server name that a hello delivered in these pieces gives.
 pub fn server_name(stream: &[u8], cuts: &[usize]) -> Result<Option<Option<String>>, hello::Error> {
-    let (mut feed, mut reader) = (Feed::new(stream, cuts), hello::Reader::default());
+    let mut feed = Feed::new(stream, cuts);
+    let mut reader = hello::Reader::default();
     while feed.fill().is_some() {
         if let Some(hello) = reader.read(feed.bytes(), LIMITS.size)? {
             return Ok(Some(hello.server_name.map(|name| name.as_str().to_owned())));

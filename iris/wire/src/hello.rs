@@ -79,13 +79,15 @@ fn parse(mut body: Cursor<'_>) -> Option<Hello> {
     }
     let mut extensions = body.vector(2)?;
     while !extensions.0.is_empty() {
-        let (kind, mut data) = (extensions.number(2)?, extensions.vector(2)?);
+        let kind = extensions.number(2)?;
+        let mut data = extensions.vector(2)?;
         if kind != SERVER_NAME {
             continue;
         }
         // With two names, the router and the worker could each believe a different one.
         let mut names = data.vector(2)?;
-        let (name_type, name) = (names.number(1)?, names.vector(2)?);
+        let name_type = names.number(1)?;
+        let name = names.vector(2)?;
         if name_type != HOST_NAME || !names.0.is_empty() || hello.server_name.is_some() {
             return None;
         }

@@ -51,7 +51,8 @@ impl Header {
     }
 
     pub fn to_v2(&self) -> Result<Vec<u8>, Invalid> {
-        let (mut header, mut out) = (self.without_extensions(), Vec::new());
+        let mut header = self.without_extensions();
+        let mut out = Vec::new();
         if let Some(name) = &self.authority {
             header.append_tlv(Tlv::Authority(name.as_str().into()));
         }

@@ -105,9 +105,12 @@ impl Caller {
             let plain = Self { work: Work::Http1, fields: String::new(), tls: None, ..*self };
             return Box::pin(plain.check_forwarding()).await;
         }
-        let (mut client, host, mut head) = (self.connect(0).await?, host(0), Vec::new());
+        let mut client = self.connect(0).await?;
+        let host = host(0);
+        let mut head = Vec::new();
         self.fetch(&mut client, &host, "/head", |bytes| head.extend_from_slice(bytes)).await?;
-        let (head, tenant) = (String::from_utf8(head)?, Scenario::tenant_name(0));
+        let head = String::from_utf8(head)?;
+        let tenant = Scenario::tenant_name(0);
         for (name, start) in [
             ("x-forwarded-for", "127."),
             ("x-forwarded-proto", if self.tls.is_some() { "https" } else { "http" }),

@@ -70,7 +70,8 @@ impl Peer<'_> {
             proxy_set_header X-Iris-Tenant $tenant;
             proxy_set_header Via \"1.1 nginx\";"
         });
-        let (map, origin) = (map.unwrap_or_default(), origin.unwrap_or_default());
+        let map = map.unwrap_or_default();
+        let origin = origin.unwrap_or_default();
         let (keepalive, connection) = match self.work {
             Work::LongTail => ("", "close"),
             _ => ("keepalive 1024; keepalive_requests 1000000000;", ""),
@@ -109,7 +110,8 @@ impl Peer<'_> {
     pub fn haproxy(&self) -> String {
         let server = |(number, worker)| format!("server w{number} {worker} check inter 1s\n");
         let servers: String = self.workers.iter().enumerate().map(server).collect();
-        let (listen, protocol) = (self.listen, self.work.protocol());
+        let listen = self.listen;
+        let protocol = self.work.protocol();
         let (scheme, tls) = match protocol {
             Protocol::Http | Protocol::Tcp => ("http", String::new()),
             _ => ("https", format!("ssl crt {} alpn h2,http/1.1", self.certificate.display())),

@@ -16,9 +16,11 @@ use crate::process::Process;
 const SETTLE: Duration = Duration::from_millis(200);
 
 pub async fn idle_memory(stage: &Stage<'_>, work: Work) -> Result<Row> {
-    let (count, mut entries) = (usize::from(stage.bench.held), Vec::new());
+    let count = usize::from(stage.bench.held);
+    let mut entries = Vec::new();
     for contender in stage.contenders(work).await? {
-        let (caller, process) = (&contender.caller, &contender.proxy.process);
+        let caller = &contender.caller;
+        let process = &contender.proxy.process;
         // Tenants' state, connections to workers and code pages are no part of the cost.
         let mut first = caller.connect(0).await?;
         for tenant in 0..caller.tenants {

@@ -38,12 +38,15 @@ impl Load {
         caller: &Arc<Caller>,
         clients: &mut Vec<Client>,
     ) -> Result<Histogram<u64>> {
-        let (start, begun, mut tasks) =
-            (Instant::now(), Arc::new(AtomicUsize::new(0)), JoinSet::new());
+        let start = Instant::now();
+        let begun = Arc::new(AtomicUsize::new(0));
+        let mut tasks = JoinSet::new();
         let (schedule, due) = mpsc::unbounded_channel();
         let due = Arc::new(Due::new(due));
         for mut client in clients.drain(..) {
-            let (caller, begun, due) = (caller.clone(), begun.clone(), due.clone());
+            let caller = caller.clone();
+            let begun = begun.clone();
+            let due = due.clone();
             tasks.spawn(async move {
                 let mut latencies = Vec::new();
                 while let Some(since) = self.next(&due, start, latencies.is_empty()).await

@@ -55,7 +55,8 @@ impl Entry {
 
 impl Row {
     pub fn new(work: Work, entries: Vec<Entry>) -> Self {
-        let (iris, target) = (&entries[0], work.target());
+        let iris = &entries[0];
+        let target = work.target();
         let best = entries[1..].iter().min_by(|a, b| a.figure.median.total_cmp(&b.figure.median));
         let ratio = best.map(|best| {
             Spread::of(iris.rounds.iter().zip(&best.rounds).map(|(iris, best)| iris / best))

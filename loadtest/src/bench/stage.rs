@@ -47,7 +47,8 @@ impl<'a> Stage<'a> {
         for worker in 0..LAYERS * LAYER_SIZE {
             layers[worker / LAYER_SIZE].push(backend::start().await?);
         }
-        let (certificate, folder) = (Certificate::new()?, TempDir::new()?);
+        let certificate = Certificate::new()?;
+        let folder = TempDir::new()?;
         let stage = Self { bench, iris, layers, certificate, folder, proxy_core, load_core };
         fs::write(stage.certificate_file(), &stage.certificate.pem)?;
         Ok(stage)

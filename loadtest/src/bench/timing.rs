@@ -53,13 +53,15 @@ pub async fn many_tenants(stage: &Stage<'_>) -> Result<Row> {
 }
 
 pub async fn long_tail(stage: &Stage<'_>) -> Result<Row> {
-    let (work, tenants) = (Work::LongTail, stage.bench.many_tenants as usize);
+    let work = Work::LongTail;
+    let tenants = stage.bench.many_tenants as usize;
     let contenders = [stage.iris(work, tenants, 1).await?, stage.nginx(work, tenants).await?];
     compare_cpu(stage, work, &contenders).await
 }
 
 pub async fn latency(stage: &Stage<'_>) -> Result<Row> {
-    let (bench, direct) = (stage.bench, stage.direct(Work::Latency)?);
+    let bench = stage.bench;
+    let direct = stage.direct(Work::Latency)?;
     let contenders = stage.contenders(Work::Latency).await?;
     let mut parties: Vec<_> = contenders.iter().map(party).collect();
     let peaks = rounds(stage, &parties[1..], PEAK_ROUNDS.min(bench.rounds), None).await?;
@@ -85,7 +87,8 @@ fn party(contender: &Contender) -> Party<'_> {
 }
 
 fn usual_load(stage: &Stage<'_>, rate: Option<f64>) -> Load {
-    let (span, may_sleep) = (Duration::from_millis(stage.bench.millis), stage.bench.load_sleeps);
+    let span = Duration::from_millis(stage.bench.millis);
+    let may_sleep = stage.bench.load_sleeps;
     Load { span, limit: usize::MAX, rate, in_order: false, may_sleep }
 }
 
@@ -100,7 +103,8 @@ async fn rounds(
     // megabyte it is lost anyway. nginx keeps no such state, and would only fill the firewall's table.
     let with_state = if parties[0].0.work == Work::LongTail { &parties[..1] } else { parties };
     for (caller, _) in with_state.iter().filter(|party| party.0.work.payload() == Payload::Small) {
-        let (span, limit) = (Duration::from_secs(600), caller.tenants);
+        let span = Duration::from_secs(600);
+        let limit = caller.tenants;
         let each_once = Load { span, limit, in_order: true, ..usual_load(stage, None) };
         each_once.play(caller, &mut caller.clients(stage.bench.connections.into()).await?).await?;
     }
@@ -133,7 +137,8 @@ async fn turn(stage: &Stage<'_>, (caller, process): Party<'_>, mut load: Load) -
         sleep(SETTLE).await;
         process.map_or(Ok(Duration::ZERO), Process::cpu_time)
     };
-    let (before, started) = (cpu_time().await?, Instant::now());
+    let before = cpu_time().await?;
+    let started = Instant::now();
     let latencies = load.play(caller, &mut clients).await?;
     Ok(Turn {
         elapsed: started.elapsed(),

@@ -35,7 +35,8 @@ pub fn iris(scenario: &Scenario, listen: SocketAddr, workers: &[SocketAddr]) -> 
 pub fn nginx(scenario: &Scenario, listen: SocketAddr, workers: &[SocketAddr]) -> String {
     let servers: String =
         workers.iter().map(|at| format!("server {at} max_fails=1 fail_timeout=2s;\n")).collect();
-    let (limit, events) = (tenant_limit(scenario), "events { worker_connections 16000; }");
+    let limit = tenant_limit(scenario);
+    let events = "events { worker_connections 16000; }";
     if scenario.layer4 {
         return format!(
             "load_module {NGINX_STREAM};

@@ -64,8 +64,8 @@ impl<'a> Fleet<'a> {
 
     /// Deals the scenario's blows and restarts the dead, until the scenario ends.
     pub async fn supervise(&mut self, start: Instant) -> Result<()> {
-        let (mut injections, mut pace) =
-            (self.scenario.injections().into_iter().peekable(), interval(SUPERVISION));
+        let mut injections = self.scenario.injections().into_iter().peekable();
+        let mut pace = interval(SUPERVISION);
         while Time::ZERO + start.elapsed() < self.scenario.end() {
             pace.tick().await;
             let now = Time::ZERO + start.elapsed();
@@ -105,8 +105,8 @@ impl<'a> Fleet<'a> {
                 return;
             }
         };
-        let (address, request) =
-            (self.addresses[worker], format!("GET /?sleep=0s&{query} HTTP/1.1\r\nHost: a\r\n\r\n"));
+        let address = self.addresses[worker];
+        let request = format!("GET /?sleep=0s&{query} HTTP/1.1\r\nHost: a\r\n\r\n");
         tokio::spawn(
             async move { Connection::open(address).await?.exchange(request.as_bytes()).await },
         );

@@ -39,7 +39,8 @@ pub async fn play(
     start: Instant,
 ) -> Vec<(Arrival, Ending)> {
     let client = Arc::new(Client { proxy, tls, idle: Mutex::default() });
-    let (mut requests, mut endings) = (JoinSet::new(), Vec::new());
+    let mut requests = JoinSet::new();
+    let mut endings = Vec::new();
     for (id, arrival) in plan.scenario.arrivals().enumerate() {
         let due = start + arrival.at.since(Time::ZERO);
         let patience =
@@ -98,6 +99,7 @@ fn request(id: usize, arrival: Arrival) -> String {
     };
     let (method, rest) =
         if arrival.is_post { ("POST", "Content-Length: 2\r\n\r\n{}") } else { ("GET", "\r\n") };
-    let (folder, host) = (if arrival.is_extra { EXTRA } else { "/" }, host(arrival.tenant));
+    let folder = if arrival.is_extra { EXTRA } else { "/" };
+    let host = host(arrival.tenant);
     format!("{method} {folder}{id}?{query} HTTP/1.1\r\nHost: {host}\r\n{rest}")
 }

@@ -54,14 +54,16 @@ impl Drill {
             plan.scenario.phases = plan.scenario.phases.map(|phase| phase.min(longest));
             for &proxy in &self.proxies {
                 eprintln!("{} against {proxy:?}", plan.name);
-                let (mut runs, mut running) = (Vec::new(), JoinSet::new());
+                let mut runs = Vec::new();
+                let mut running = JoinSet::new();
                 for seed in 1..=self.seeds {
                     // A TLS handshake for each request takes most of a core.
                     let at_once = if plan.scenario.layer4 { 1 } else { self.parallel };
                     if running.len() == usize::from(at_once) {
                         runs.extend(running.join_next().await.transpose()?);
                     }
-                    let (iris, mut plan) = (iris.to_owned(), plan.clone());
+                    let iris = iris.to_owned();
+                    let mut plan = plan.clone();
                     plan.scenario.seed = seed;
                     running.spawn(async move { run::run(&iris, &plan, proxy).await });
                 }

@@ -28,7 +28,8 @@ impl Row {
 
     /// Medians, and counts of runs, of what matters in this drill.
     fn notes(&self) -> Vec<String> {
-        let (runs, mut notes) = (self.runs.len(), Vec::new());
+        let runs = self.runs.len();
+        let mut notes = Vec::new();
         let verdicts = || self.runs.iter().filter_map(|run| run.verdicts.as_ref());
         let mut note = |label: &str, value: Option<f64>, unit: &str| {
             notes.extend(value.map(|v| format!("{label} {v:.1}{unit}")))

@@ -90,8 +90,8 @@ pub async fn run(iris: &Path, plan: &Plan, contender: Contender) -> Result<Run> 
     let (endings, supervised) =
         tokio::join!(load::play(plan, proxy.address, tls, start), fleet.supervise(start));
     supervised?;
-    let (mut counts, mut latencies) =
-        (RequestCounts::new(scenario), [Histogram::<u64>::new(3)?, Histogram::new(3)?]);
+    let mut counts = RequestCounts::new(scenario);
+    let mut latencies = [Histogram::<u64>::new(3)?, Histogram::new(3)?];
     let mut calm_failed = 0;
     for (arrival, ending) in endings {
         if let Some(phase) =
@@ -103,7 +103,8 @@ pub async fn run(iris: &Path, plan: &Plan, contender: Contender) -> Result<Run> 
     }
     let [calm_p99_ms, fault_p99_ms] = latencies.map(|all| all.value_at_quantile(0.99) as f64 / 1e3);
 
-    let (deliveries, mut seen) = (fleet.deliveries()?, HashSet::new());
+    let deliveries = fleet.deliveries()?;
+    let mut seen = HashSet::new();
     let posts_delivered_twice =
         deliveries.lines().filter(|line| !seen.insert(*line) && line.starts_with("POST")).count();
     let reached = seen.iter().filter(|line| line.contains(load::EXTRA)).count() as u64;

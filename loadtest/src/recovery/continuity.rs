@@ -64,7 +64,8 @@ impl Continuity {
 
     async fn play(&self, iris: &Path) -> Result<Report> {
         let rig = Rig::start(iris, SETTINGS, "").await?;
-        let (router, tally) = (&rig.router, Rc::<RefCell<Tally>>::default());
+        let router = &rig.router;
+        let tally = Rc::<RefCell<Tally>>::default();
         let lines = (0..TENANTS)
             .map(|n| json!({ "name": format!("t{n}"), "hosts": [host(n)] }).to_string() + "\n");
         router.command("POST", "/v1/tenants", &lines.collect::<String>()).await?;
@@ -107,7 +108,8 @@ impl Phase {
 
 /// Each takes another worker out of the pool, and so moves tenants.
 async fn reload(rig: &Rig, round: usize) -> Result<Duration> {
-    let (mut layers, began) = (rig.layers.clone(), Instant::now());
+    let mut layers = rig.layers.clone();
+    let began = Instant::now();
     layers[round % 4].pop();
     rig.router.rewrite_config(&config(rig.router.address, &layers, SETTINGS))?;
     rig.router.command("POST", "/v1/config/reload", "").await.map(|()| began.elapsed())
@@ -127,7 +129,8 @@ fn kill(id: u32) -> Result<()> {
 }
 
 async fn kill_serving(rig: &Rig) -> Result<Duration> {
-    let (id, began) = (serving(rig).await?, Instant::now());
+    let id = serving(rig).await?;
+    let began = Instant::now();
     kill(id)?;
     // The first may still be taken by the process that is dying.
     while ask(&mut Connection::open(rig.router.address).await?, &host(0)).await.ok() != Some(200)
@@ -140,7 +143,8 @@ async fn kill_serving(rig: &Rig) -> Result<Duration> {
 
 /// Takes until a stand-in has been started.
 async fn kill_supervisor(rig: &Rig, supervisor: &Cell<u32>) -> Result<Duration> {
-    let (id, began) = (serving(rig).await?, Instant::now());
+    let id = serving(rig).await?;
+    let began = Instant::now();
     kill(supervisor.get())?;
     let is_stand_in = |&child: &u32| {
         let words = std::fs::read(format!("/proc/{child}/environ")).unwrap_or_default();
@@ -171,8 +175,10 @@ async fn client(address: std::net::SocketAddr, keeps: bool, tally: Rc<RefCell<Ta
         };
         let answer =
             timeout(PATIENCE, ask(&mut connection, &host(fastrand::usize(..TENANTS)))).await;
-        let (is_good, tally) = (matches!(answer, Ok(Ok(200))), &mut *tally.borrow_mut());
-        (tally.requests, tally.failed) = (tally.requests + 1, tally.failed + u64::from(!is_good));
+        let is_good = matches!(answer, Ok(Ok(200)));
+        let tally = &mut *tally.borrow_mut();
+        tally.requests = tally.requests + 1;
+        tally.failed = tally.failed + u64::from(!is_good);
         kept = (is_good && keeps && !connection.is_closing).then_some(connection);
     }
 }

@@ -162,10 +162,8 @@ impl Trial {
 
     /// Whether it was acknowledged, or `None` without an answer. Writers of different lanes share no tenant.
     async fn write(&self, lane: usize) -> Option<bool> {
-        let (tenant, version) = (
-            self.rng.borrow_mut().usize(..TENANTS / 3) * 3 + lane,
-            self.next.replace(self.next.get() + 1) + 1,
-        );
+        let tenant = self.rng.borrow_mut().usize(..TENANTS / 3) * 3 + lane;
+        let version = self.next.replace(self.next.get() + 1) + 1;
         self.versions.borrow_mut().entry(tenant).or_insert(vec![0]).push(version);
         let keys = json!({ "hosts": [host(tenant, version)] }).to_string();
         let (status, _) = self
@@ -208,8 +206,8 @@ impl Trial {
 
     /// Asks for every tenant. What it finds is what later audits expect.
     async fn audit(&self) -> Result<()> {
-        let (expected, mut client) =
-            (self.versions.take(), Connection::open(self.rig.router.address).await?);
+        let expected = self.versions.take();
+        let mut client = Connection::open(self.rig.router.address).await?;
         let rebuilt = self.rig.router.admin("/v1/config").await?["rebuilt"].take();
         let mut unnamed = rebuilt["lost"].as_u64().unwrap_or(0) as usize
             - rebuilt["lost_names"].as_array().map_or(0, Vec::len);
@@ -249,7 +247,8 @@ impl Trial {
             false => self.rig.router.end(Signal::TERM).await?,
         }
         let path = self.rig.router.state_dir().join("store.redb");
-        let (bytes, file) = (fs::read(&path)?, fs::File::options().write(true).open(&path)?);
+        let bytes = fs::read(&path)?;
+        let file = fs::File::options().write(true).open(&path)?;
         let used: Vec<_> = (0..bytes.len()).filter(|&at| bytes[at] != 0).collect();
         for _ in 0..3 {
             let rng = &mut *self.rng.borrow_mut();

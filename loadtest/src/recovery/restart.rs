@@ -68,7 +68,8 @@ struct Bench {
 
 impl Restart {
     pub async fn run(&self, iris: &Path) -> Result<Report> {
-        let (certificate, tenants) = (Certificate::new()?, self.tenants as usize);
+        let certificate = Certificate::new()?;
+        let tenants = self.tenants as usize;
         let listener = if self.certificates { "protocol = 'https'" } else { "" };
         let rig = Rig::start(iris, "reload.bake = '0s'", listener).await?;
         let pem = self.certificates.then_some(&certificate.pem);
@@ -91,7 +92,8 @@ impl Restart {
         }
         // An orderly stop is sure to leave the list of busy tenants.
         bench.rig.router.end(Signal::TERM).await?;
-        let (mut restarts, mut sizes) = (Vec::new(), Vec::new());
+        let mut restarts = Vec::new();
+        let mut sizes = Vec::new();
         for _ in 0..self.rounds.max(1) {
             bench.rig.router.end(Signal::KILL).await?;
             let began = Instant::now();
@@ -107,12 +109,15 @@ impl Restart {
         sleep(SETTLING.mul_f64((tenants as f64 / 1e6).clamp(0.1, 1.0))).await;
         let peak_mib = bench.rig.router.process.peak_resident_mib()?;
 
-        let (mut first, mut second, mut changes) = (Vec::new(), Vec::new(), Vec::new());
+        let mut first = Vec::new();
+        let mut second = Vec::new();
+        let mut changes = Vec::new();
         for sample in 0..SAMPLES {
             let cold = bench.next_cold();
             first.push(bench.visit(&cold).await?);
             second.push(bench.visit(&cold).await?);
-            let (began, moved) = (Instant::now(), format!("moved{sample}.example.com"));
+            let began = Instant::now();
+            let moved = format!("moved{sample}.example.com");
             let name = format!("t{}", BUSY + sample);
             bench
                 .rig
@@ -187,7 +192,8 @@ impl Bench {
 
     /// While four clients each do `flood` without a pause, for a bounded time and count.
     async fn warm_p99(&self, flood: impl AsyncFn(usize) -> Result<()>) -> Result<f64> {
-        let (began, count) = (Instant::now(), Cell::new(0));
+        let began = Instant::now();
+        let count = Cell::new(0);
         let flooder = async || {
             while began.elapsed() < FLOOD_TIME && count.get() < 20_000 {
                 flood(count.replace(count.get() + 1)).await?;
@@ -209,8 +215,8 @@ impl Bench {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (kind, [alone, writes, cold]) =
-            (if self.certificates { "with" } else { "without" }, self.warm_p99_ms);
+        let kind = if self.certificates { "with" } else { "without" };
+        let [alone, writes, cold] = self.warm_p99_ms;
         writeln!(
             f,
             "{} tenants {kind} certificates, imported in {:.1} s",

@@ -38,7 +38,8 @@ struct Report<'a> {
 impl Diff {
     pub(super) fn execute(self) -> Result<(), Failure> {
         let rows = self.input.rows()?;
-        let (old, new) = (Setup::load(&self.old)?, Setup::load(&self.new)?);
+        let old = Setup::load(&self.old)?;
+        let new = Setup::load(&self.new)?;
         refuse_discovered(old.config.pools.iter().chain(&new.config.pools).map(|pool| &**pool))?;
         let before = Roster::new(&old, rows.as_deref());
         let Roster { tenants: after, mut strangers } = Roster::new(&new, rows.as_deref());

@@ -90,11 +90,13 @@ struct Outcome {
 
 impl Odds {
     pub(super) fn execute(self) -> Result<(), Failure> {
-        let (layout, bad) = (self.layout()?, self.bad_tenants);
+        let layout = self.layout()?;
+        let bad = self.bad_tenants;
         let others = self.other_tenants()?;
         let outcome =
             |scheme| layout.odds(scheme, bad, self.attempts).map(|o| Outcome::new(o, others));
-        let (unsharded, partitions) = (outcome(Scheme::Unsharded)?, outcome(Scheme::Partitions)?);
+        let unsharded = outcome(Scheme::Unsharded)?;
+        let partitions = outcome(Scheme::Partitions)?;
         let overlap = layout.overlap(bad)?;
         let layered = Outcome::new(layout.layered_odds(&overlap, bad, self.attempts), others);
         let report = Report {
@@ -222,7 +224,8 @@ fn overlap_rows(overlap: &[Probability]) -> Vec<[String; 2]> {
     bounds.sort_unstable();
     bounds.dedup();
     let row = |bounds: &[usize]| {
-        let (from, to) = (bounds[0], bounds[1] - 1);
+        let from = bounds[0];
+        let to = bounds[1] - 1;
         let workers = if from == to { from.to_string() } else { format!("{from} to {to}") };
         [workers, chance(Probability::sum(overlap[from..=to].iter().copied()))]
     };
@@ -251,6 +254,7 @@ fn advice(layout: &Layout, loss: Probability, others: Option<u64>) -> String {
               They pay when a fault domain fails."
         }
     };
-    let (others, victims) = (counted(others, "other tenant"), expected(victims));
+    let others = counted(others, "other tenant");
+    let victims = expected(victims);
     format!("Of {others}, expect {victims} to lose every worker: {verdict}. {layers}")
 }

@@ -77,7 +77,8 @@ impl Cover {
 
     fn none_of(self, given: u32) -> Binary {
         let Self { workers, shard_size, bad_tenants } = self;
-        let (missing, all) = (choose(workers - shard_size, given), choose(workers, given));
+        let missing = choose(workers - shard_size, given);
+        let all = choose(workers, given);
         Binary::ratio(&missing, &all, WORKING_BITS).pow(bad_tenants.into(), WORKING_BITS)
     }
 
@@ -98,7 +99,8 @@ impl Cover {
 
     /// Multiplies by the chance that all bad tenants, drawing from `left` workers, miss a given one.
     fn spare_one_more(self, term: BigUint, left: u32, places: u64) -> BigUint {
-        let (outside, all) = (BigUint::from(left - self.shard_size), BigUint::from(left));
+        let outside = BigUint::from(left - self.shard_size);
+        let all = BigUint::from(left);
         if all.bits() * u64::from(self.bad_tenants) <= places {
             return term * outside.pow(self.bad_tenants) / all.pow(self.bad_tenants);
         }

@@ -13,7 +13,8 @@ const MAX_FRACTION_BITS: u64 = 4096;
 impl Layout {
     pub(super) fn layered_overlap(&self, bad_tenants: u32) -> Vec<Probability> {
         // Impossible overlaps at the low end are left out of the quadratic work.
-        let (mut impossible, mut chances) = (0, vec![Probability::ONE]);
+        let mut impossible = 0;
+        let mut chances = vec![Probability::ONE];
         for (cover, layers) in self.covers(bad_tenants) {
             let layer = cover.overlap();
             let least = layer.iter().take_while(|&&chance| chance == Probability::ZERO).count();
@@ -86,8 +87,10 @@ impl Layout {
 /// The distribution of the sum of two independent counts.
 fn convolve(a: &[Probability], b: &[Probability]) -> Vec<Probability> {
     let chance = |sum: usize| {
-        let (low, high) = (sum.saturating_sub(b.len() - 1), sum.min(a.len() - 1));
-        let (a, b) = (&a[low..=high], &b[sum - high..=sum - low]);
+        let low = sum.saturating_sub(b.len() - 1);
+        let high = sum.min(a.len() - 1);
+        let a = &a[low..=high];
+        let b = &b[sum - high..=sum - low];
         Probability::sum_of_products(a.iter().copied().zip(b.iter().rev().copied()))
     };
     (0..a.len() + b.len() - 1).map(chance).collect()

@@ -11,7 +11,8 @@ pub(super) fn unsharded(layout: &Layout, bad_tenants: u32) -> Odds {
 }
 
 pub(super) fn partitions(layout: &Layout, bad_tenants: u32) -> Odds {
-    let (workers, size) = (layout.workers(), layout.footprint());
+    let workers = layout.workers();
+    let size = layout.footprint();
     let groups = workers / size;
     let is_mostly_lost = |&group: &u32| {
         let start = group * size;
@@ -26,7 +27,8 @@ pub(super) fn partitions(layout: &Layout, bad_tenants: u32) -> Odds {
 }
 
 pub(super) fn flat(layout: &Layout, bad_tenants: u32, attempts: u32) -> Odds {
-    let (workers, size) = (layout.workers(), layout.footprint());
+    let workers = layout.workers();
+    let size = layout.footprint();
     let cover = Cover { workers, shard_size: size, bad_tenants };
     Odds {
         any_overlap: cover.any_of(size),

@@ -15,7 +15,8 @@ const STYLE: &str = include_str!("style.css");
 
 impl Document {
     pub(crate) fn to_html(&self) -> io::Result<String> {
-        let (title, heading) = (element("title", &self.title), element("h1", &self.title));
+        let title = element("title", &self.title);
+        let heading = element("h1", &self.title);
         let mut page =
             format!("{HEAD}{title}\n<style>\n{STYLE}</style>\n</head>\n<body>\n{heading}\n");
         for block in &self.blocks {

@@ -119,7 +119,8 @@ impl Plot {
     fn ranges(&self) -> (Range<f64>, Range<f64>) {
         let xs = || self.series.iter().flat_map(|series| &series.points).map(|&(x, _)| x);
         let ys = || self.series.iter().flat_map(Series::finite).map(|(_, y)| y);
-        let (left, right) = (xs().reduce(f64::min).unwrap_or(0.0), xs().fold(0.0, f64::max));
+        let left = xs().reduce(f64::min).unwrap_or(0.0);
+        let right = xs().fold(0.0, f64::max);
         let y = match self.shape {
             Shape::Bars => 0.0..ys().reduce(f64::max).filter(|&y| y > 0.0).unwrap_or(1.0) * 1.05,
             Shape::LogLines => (ys().fold(-0.5, f64::min) * 1.03).floor()..0.0,

@@ -111,7 +111,8 @@ fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = (usize, Vec<String>)>
     let mut builder = ReaderBuilder::new();
     builder.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All);
     let bytes = text.as_bytes();
-    let (mut counted, mut line) = (0, 1);
+    let mut counted = 0;
+    let mut line = 1;
     // Reading cannot fail: the text is in memory, it is UTF-8, and rows may differ in length.
     builder.from_reader(bytes).into_records().flatten().filter_map(move |record| {
         // The reader's own line count is taken before it skips blank lines, and ignores a lone CR.

@@ -41,7 +41,8 @@ impl Folder {
         command.args(arguments.split(' ')).current_dir(&self.0).env_remove("IRIS_SEED");
         let output = command.output().expect("the binary runs");
         let text = |bytes| String::from_utf8(bytes).expect("output in UTF-8");
-        let (stdout, stderr) = (text(output.stdout), text(output.stderr));
+        let stdout = text(output.stdout);
+        let stderr = text(output.stderr);
         assert!(!stdout.contains(SEED) && !stderr.contains(SEED));
         Run { status: output.status.code(), stdout, stderr }
     }

@@ -55,7 +55,8 @@ fn small_layouts_agree_with_counting_every_case() {
                 let mean = |of: &dyn Fn(f64) -> f64| {
                     cases.iter().map(|down| of(dead(down).into())).sum::<f64>() / cases.len() as f64
                 };
-                let (odds, size) = (layout.odds(scheme, bad, 2).unwrap(), f64::from(size));
+                let odds = layout.odds(scheme, bad, 2).unwrap();
+                let size = f64::from(size);
                 let both_dead = |dead: f64| dead * (dead - 1.0) / size / (size - 1.0);
                 assert_close(odds.any_overlap.to_f64(), mean(&|d| d.min(1.0)), 1e-10);
                 assert_close(odds.request_fails.to_f64(), mean(&|d| d / size), 1e-10);

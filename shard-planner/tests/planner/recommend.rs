@@ -6,8 +6,10 @@ use crate::{Folder, assert_close, number};
 fn the_recommendation_meets_the_goal_and_no_smaller_layout_does() {
     let mut rng = fastrand::Rng::with_seed(4);
     for _ in 0..12 {
-        let (tenants, bad) = (rng.u64(10..2000), rng.u32(1..3));
-        let (load, risk) = (rng.f64() * 15.0 + 0.1, 10f64.powi(-rng.i32(1..4)));
+        let tenants = rng.u64(10..2000);
+        let bad = rng.u32(1..3);
+        let load = rng.f64() * 15.0 + 0.1;
+        let risk = 10f64.powi(-rng.i32(1..4));
         let largest = load * rng.f64() / 3.0;
         let meets = |layers: u32, workers: u32, size: u32| {
             let carries = |workers: u32, load| f64::from(workers) * 0.8 >= load;

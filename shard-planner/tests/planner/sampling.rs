@@ -11,7 +11,8 @@ const Z: f64 = 3.891;
 
 #[track_caller]
 fn assert_within_interval(hits: usize, exact: Probability) {
-    let (n, p) = (SAMPLES as f64, exact.to_f64());
+    let n = SAMPLES as f64;
+    let p = exact.to_f64();
     let observed = hits as f64 / n;
     assert!((observed - p).abs() <= Z * (p * (1.0 - p) / n).sqrt(), "{observed} is not {p}");
 }

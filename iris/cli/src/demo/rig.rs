@@ -52,7 +52,8 @@ impl Rig {
 
     /// It carries the token, unless that is the user's own and may guard other routers.
     pub(super) fn dashboard(&self) -> String {
-        let (manager, snapshot) = (&self.server.manager, self.server.state.snapshot());
+        let manager = &self.server.manager;
+        let snapshot = self.server.state.snapshot();
         let admin = &snapshot.config.admin;
         let address = manager.sockets.borrow().address(&admin.key()).unwrap_or(admin.address);
         match snapshot.settings.admin_token {
@@ -71,7 +72,9 @@ impl Rig {
         let traffic = traffic::send(scenario, self.server.listeners()[0], report);
         let mut damage = Damage { counts: RequestCounts::new(scenario), crashes: 0 };
         let watch = async {
-            let (began, mut pace, mut second) = (Instant::now(), interval(SUPERVISION), 0);
+            let began = Instant::now();
+            let mut pace = interval(SUPERVISION);
+            let mut second = 0;
             while !(endings.is_closed() && endings.is_empty()) {
                 pace.tick().await;
                 damage.crashes += self.supervise(scenario, Time::ZERO + began.elapsed());

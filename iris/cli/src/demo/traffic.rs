@@ -17,11 +17,12 @@ pub(super) async fn send(
     router: SocketAddr,
     endings: UnboundedSender<(Arrival, bool)>,
 ) {
-    let (start, mut requests) = (Instant::now(), JoinSet::new());
+    let start = Instant::now();
+    let mut requests = JoinSet::new();
     for arrival in scenario.arrivals() {
         sleep_until(start + arrival.at.since(Time::ZERO)).await;
-        let (served, endings) =
-            (timeout(scenario.deadline, request(router, arrival)), endings.clone());
+        let served = timeout(scenario.deadline, request(router, arrival));
+        let endings = endings.clone();
         requests.spawn(async move { endings.send((arrival, served.await == Ok(Some(true)))) });
     }
     requests.join_all().await;

@@ -34,7 +34,8 @@ pub(super) struct Run<'a> {
 impl Run<'_> {
     /// However long a pause has lasted, each wave that is left gets its whole bake.
     pub(super) async fn advance(&mut self) -> Result<Outcome, Failure> {
-        let (options, baked) = (self.options, self.journal.baked);
+        let options = self.options;
+        let baked = self.journal.baked;
         for (waves, end) in options.wave_ends().filter(|&end| end > baked).enumerate() {
             if options.pause_after.is_some_and(|limit| waves == limit.get()) {
                 return Ok(Outcome::Paused(PLANNED_PAUSE.to_owned()));
@@ -115,7 +116,8 @@ impl Run<'_> {
 
     /// Watches every router that has the change. Returns how many requests the changed tenants had.
     async fn bake(&self, since: &[Vitals]) -> Result<u64, String> {
-        let (end, mut misses) = (Instant::now() + self.options.bake, vec![0; since.len()]);
+        let end = Instant::now() + self.options.bake;
+        let mut misses = vec![0; since.len()];
         loop {
             sleep(
                 CHECK_INTERVAL
@@ -124,8 +126,8 @@ impl Run<'_> {
             .await;
             let mut seen = 0;
             for (router, since) in since.iter().enumerate() {
-                let (address, baseline) =
-                    (&self.options.routers[router], &self.journal.steps[router].baseline);
+                let address = &self.options.routers[router];
+                let baseline = &self.journal.steps[router].baseline;
                 match self.vitals(router).await {
                     Ok(now) => {
                         misses[router] = 0;

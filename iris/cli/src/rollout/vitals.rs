@@ -120,14 +120,16 @@ impl Tolerance {
         if now.started != since.started {
             return Err("the serving process has restarted".to_owned());
         }
-        let (mut before, mut after) = (Traffic::default(), Traffic::default());
+        let mut before = Traffic::default();
+        let mut after = Traffic::default();
         for (name, traffic) in &now.tenants {
             let of = |vitals: &Vitals| vitals.tenants.get(name).copied().unwrap_or_default();
-            let (usual, lately) = (of(baseline), traffic.since(of(since)));
+            let usual = of(baseline);
+            let lately = traffic.since(of(since));
             self.compare(usual, lately).map_err(|why| format!("tenant {name}: {why}"))?;
             for (sum, part) in [(&mut before, usual), (&mut after, lately)] {
-                (sum.requests, sum.errors) =
-                    (sum.requests + part.requests, sum.errors + part.errors);
+                sum.requests = sum.requests + part.requests;
+                sum.errors = sum.errors + part.errors;
             }
         }
         self.compare(before, after).map_err(|why| format!("the changed tenants: {why}"))?;
@@ -142,7 +144,8 @@ impl Tolerance {
         if lately.requests < MIN_SAMPLE {
             return Ok(());
         }
-        let (was, is) = (usual.error_share(), lately.error_share());
+        let was = usual.error_share();
+        let is = lately.error_share();
         // One error in a tenant's first requests is no pattern, however clean its past.
         let expected = was.clamp(self.max_error_rise.min(0.5), 0.5);
         let deviation = (expected * (1.0 - expected) / lately.requests).sqrt();

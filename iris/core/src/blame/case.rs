@@ -67,7 +67,9 @@ impl CaseState {
         }
         self.tenant.set_state(state);
         self.tenant.counters.barred_until.set(Time::ZERO);
-        (self.stage, self.until, self.bars) = (stage, until, 0);
+        self.stage = stage;
+        self.until = until;
+        self.bars = 0;
     }
 
     /// The first place is the highest-scoring one, so every router picks the same.

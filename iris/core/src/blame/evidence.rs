@@ -78,7 +78,8 @@ impl Incident {
         tried: Vec<u64>,
         earlier: &[Self],
     ) -> Self {
-        let (mut tallies, mut here) = (BTreeMap::new(), PerWindow::default());
+        let mut tallies = BTreeMap::new();
+        let mut here = PerWindow::default();
         for attempt in pool.workers()[worker].stats.lock().attempt_log.attempts() {
             add(&mut here, windows_of(attempt, at));
             if windows_of(attempt, at)[RECENT] > 0 {
@@ -93,7 +94,8 @@ impl Incident {
             }
         }
 
-        let (mut live, mut all_recent) = (vec![false; pool.workers().len()], 0);
+        let mut live = vec![false; pool.workers().len()];
+        let mut all_recent = 0;
         for (number, other) in pool.workers().iter().enumerate() {
             let attempt_log = &other.stats.lock().attempt_log;
             live[number] =

@@ -95,7 +95,8 @@ impl Pool {
         }
         let blame = &mut *self.blame.lock();
         let evidence = blame.incident_log.evidence(tenant, blame.needed(tenant));
-        let (case_state, stage) = (blame.case_state(tenant), Stage::Quarantined { manual });
+        let case_state = blame.case_state(tenant);
+        let stage = Stage::Quarantined { manual };
         if !manual {
             if case_state.stage == (Stage::Quarantined { manual: true }) {
                 return false;

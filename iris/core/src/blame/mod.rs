@@ -40,7 +40,8 @@ pub struct QuarantinePolicy {
 
 impl Default for QuarantinePolicy {
     fn default() -> Self {
-        let (quiet, probation) = (Duration::from_secs(30), Duration::from_secs(30));
+        let quiet = Duration::from_secs(30);
+        let probation = Duration::from_secs(30);
         Self { mode: Mode::Enforce, max_share: 0.1, quiet, probation, has_pool: false }
     }
 }

@@ -16,7 +16,8 @@ const PROVEN: Duration = Duration::from_secs(1);
 /// Keeps a tenant to these places of its footprint. With none, it is free.
 pub(crate) fn set(pool: &Pool, tenant: &PoolTenant, places: &[usize], repel: bool) {
     for (position, place) in tenant.places.iter().enumerate() {
-        let (pins, pinned) = (&pool.workers()[place.worker()].pins, places.contains(&position));
+        let pins = &pool.workers()[place.worker()].pins;
+        let pinned = places.contains(&position);
         place.pinned.store(pinned, Relaxed);
         match (place.repels.swap(pinned && repel, Relaxed), pinned && repel) {
             (false, true) => drop(pins.fetch_add(1, Relaxed)),

@@ -162,7 +162,8 @@ impl Blame {
     }
 
     fn quarantine_or_spare(&mut self, pool: &Pool, culprit: &Arc<PoolTenant>, now: Time) {
-        let (tenant, withheld) = (culprit.name().clone(), self.withheld(pool, culprit));
+        let tenant = culprit.name().clone();
+        let withheld = self.withheld(pool, culprit);
         self.events.push(match withheld {
             Some(why) => Event::Spared { tenant, why },
             None => Event::Quarantined { tenant, manual: false },

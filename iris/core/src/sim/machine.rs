@@ -37,7 +37,9 @@ impl Machine {
 
     /// Returns the jobs that are lost.
     pub(super) fn die(&mut self, down_until: Time) -> Vec<usize> {
-        (self.down_until, self.hung_until, self.life) = (down_until, Time::ZERO, self.life + 1);
+        self.down_until = down_until;
+        self.hung_until = Time::ZERO;
+        self.life = self.life + 1;
         self.running.drain(..).chain(self.waiting.drain(..)).collect()
     }
 }

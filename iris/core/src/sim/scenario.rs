@@ -210,13 +210,13 @@ impl Scenario {
             Fault::Tenants { rate, effect, .. } => (rate * culprits.len() as f64, effect),
             _ => (0.0, Effect::Ordinary),
         };
-        let (this, mut rng, mut at) = (self.clone(), self.rng(2), Time::ZERO);
+        let this = self.clone();
+        let mut rng = self.rng(2);
+        let mut at = Time::ZERO;
         let all = std::iter::repeat_with(move || {
             at = at + exponential(1.0 / (this.rate + extra_rate), &mut rng);
-            let (is_extra, is_faulty) = (
-                rng.f64() * (this.rate + extra_rate) >= this.rate,
-                this.fault_span().contains(&at),
-            );
+            let is_extra = rng.f64() * (this.rate + extra_rate) >= this.rate;
+            let is_faulty = this.fault_span().contains(&at);
             let (tenant, effect) = if is_extra {
                 (culprits[rng.usize(..culprits.len())], extra_effect)
             } else {
@@ -239,7 +239,9 @@ impl Scenario {
 
     /// What befalls which worker when, in order of time.
     pub fn injections(&self) -> Vec<(Time, usize, Injection)> {
-        let (span, workers, mut rng) = (self.fault_span(), self.workers(), self.rng(3));
+        let span = self.fault_span();
+        let workers = self.workers();
+        let mut rng = self.rng(3);
         let every = |interval: Duration| {
             std::iter::successors(Some(span.start), move |&at| Some(at + interval))
                 .take_while(move |&at| at < span.end)

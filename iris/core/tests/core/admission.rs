@@ -14,7 +14,8 @@ fn each_tenant_stops_at_four_slots_for_each_that_is_free() {
 
 #[test]
 fn the_only_user_may_fill_a_worker_until_another_comes_and_once_it_has_gone() {
-    let (pool, rng) = (pool(1, 1, Some(100)), &mut Rng::with_seed(1));
+    let pool = pool(1, 1, Some(100));
+    let rng = &mut Rng::with_seed(1);
     let acme = tenant(&pool, "acme", 1);
     assert_eq!(fill(&pool, &acme).len(), 100);
     add_user(&pool);
@@ -38,7 +39,8 @@ fn strict_mode_gives_half_of_a_worker_even_to_the_only_user() {
 #[test]
 fn a_refusal_tells_a_tenants_own_excess_from_a_lack_of_room_or_of_workers() {
     let pool = pool(1, 1, Some(8));
-    let (hog, quiet) = (tenant(&pool, "hog", 1), tenant(&pool, "quiet", 1));
+    let hog = tenant(&pool, "hog", 1);
+    let quiet = tenant(&pool, "quiet", 1);
     let _held = fill(&pool, &hog);
     assert_eq!(ask(&pool, &hog).ticket().redeem().err(), Some(Refusal::OverShare));
     assert_eq!(ask(&pool, &quiet).ticket().redeem().err(), Some(Refusal::NoRoom));
@@ -50,7 +52,8 @@ fn a_refusal_tells_a_tenants_own_excess_from_a_lack_of_room_or_of_workers() {
 
 #[test]
 fn streams_do_not_put_a_tenant_over_its_share_of_slots() {
-    let (pool, rng) = (pool(1, 1, Some(8)), &mut Rng::with_seed(1));
+    let pool = pool(1, 1, Some(8));
+    let rng = &mut Rng::with_seed(1);
     let _held = fill(&pool, &tenant(&pool, "hog", 1));
     let chat = tenant(&pool, "chat", 1);
     let _open: Vec<_> =

@@ -8,7 +8,8 @@ use crate::{Routed, millis, pool, tenant};
 #[test]
 fn a_poison_tenant_is_suspected_tried_and_quarantined_alone() {
     let pool = fleet(16, |_| ());
-    let (mut bench, bad) = (Bench::new(&pool, 40), tenant(&pool, "bad", 2));
+    let mut bench = Bench::new(&pool, 40);
+    let bad = tenant(&pool, "bad", 2);
     assert_eq!(bench.poison_until(&bad, TenantState::Suspect), 2);
     let crashes = 2 + bench.poison_until(&bad, TenantState::Quarantined);
     assert!((4..=6).contains(&crashes));
@@ -28,7 +29,8 @@ fn a_poison_tenant_is_suspected_tried_and_quarantined_alone() {
 #[test]
 fn a_suspect_is_kept_to_its_pin_and_cleared_after_ten_quiet_seconds() {
     let pool = fleet(16, |_| ());
-    let (mut bench, unlucky) = (Bench::new(&pool, 40), tenant(&pool, "unlucky", 2));
+    let mut bench = Bench::new(&pool, 40);
+    let unlucky = tenant(&pool, "unlucky", 2);
     bench.poison_until(&unlucky, TenantState::Suspect);
     assert_eq!(bench.workers_used(&unlucky), unlucky.pins().collect::<Vec<_>>());
     bench.pass(millis(8000));
@@ -41,7 +43,8 @@ fn a_suspect_is_kept_to_its_pin_and_cleared_after_ten_quiet_seconds() {
 #[test]
 fn a_suspect_leaves_a_pin_that_is_out_of_service_and_overflows_a_full_one() {
     let pool = fleet(16, |_| ());
-    let (mut bench, unlucky) = (Bench::new(&pool, 40), tenant(&pool, "unlucky", 2));
+    let mut bench = Bench::new(&pool, 40);
+    let unlucky = tenant(&pool, "unlucky", 2);
     bench.poison_until(&unlucky, TenantState::Suspect);
     let pin = unlucky.pins().next().unwrap();
     pool.workers()[pin].set_drained(true);
@@ -58,7 +61,8 @@ fn a_suspect_leaves_a_pin_that_is_out_of_service_and_overflows_a_full_one() {
 #[test]
 fn the_suspect_of_a_hang_can_be_moved_from_its_pin() {
     let pool = fleet(16, |_| ());
-    let (mut bench, bad) = (Bench::new(&pool, 0), tenant(&pool, "bad", 2));
+    let mut bench = Bench::new(&pool, 0);
+    let bad = tenant(&pool, "bad", 2);
     for (n, worker) in bad.footprint().take(2).enumerate() {
         let tenants = [bad.clone(), tenant(&pool, &format!("witness-{n}"), 8)];
         for tenant in &tenants {
@@ -98,7 +102,8 @@ fn a_verdict_is_only_reported_when_observing_or_for_an_exempt_tenant() {
 #[test]
 fn with_blame_off_crashes_are_reported_and_nobody_is_judged() {
     let pool = fleet(16, |spec| spec.quarantine.mode = Mode::Off);
-    let (mut bench, bad) = (Bench::new(&pool, 40), tenant(&pool, "bad", 2));
+    let mut bench = Bench::new(&pool, 40);
+    let bad = tenant(&pool, "bad", 2);
     bad.footprint().cycle().take(16).for_each(|worker| bench.poison_at(worker, &bad));
     assert_eq!(bench.events.len(), 16);
     assert_eq!(bench.rulings(), []);
@@ -107,7 +112,8 @@ fn with_blame_off_crashes_are_reported_and_nobody_is_judged() {
 #[test]
 fn the_only_user_is_never_pinned_or_quarantined() {
     let pool = fleet(16, |_| ());
-    let (mut bench, bad) = (Bench::new(&pool, 0), tenant(&pool, "bad", 2));
+    let mut bench = Bench::new(&pool, 0);
+    let bad = tenant(&pool, "bad", 2);
     for worker in bad.footprint().cycle().take(32) {
         bench.poison_at(worker, &bad);
         assert!(bad.state() != TenantState::Quarantined && bad.pins().count() == 0);
@@ -118,7 +124,8 @@ fn the_only_user_is_never_pinned_or_quarantined() {
 fn a_culprit_over_the_cap_is_spared_only_until_there_is_room() {
     let pool = fleet(16, |spec| spec.quarantine.max_share = 0.0);
     let mut bench = Bench::new(&pool, 40);
-    let (first, second) = (tenant(&pool, "first", 2), tenant(&pool, "second", 2));
+    let first = tenant(&pool, "first", 2);
+    let second = tenant(&pool, "second", 2);
     bench.poison_until(&first, TenantState::Quarantined);
     (0..10).for_each(|_| _ = bench.poison(&second));
     assert_eq!(pool.case(&second, bench.now).withheld, Some(Withheld::Capped));
@@ -132,7 +139,8 @@ fn a_culprit_over_the_cap_is_spared_only_until_there_is_room() {
 #[test]
 fn behind_a_supervisor_a_reset_alone_convicts_if_workers_have_one_slot() {
     let pool = fleet(1, |_| ());
-    let (mut bench, bad) = (Bench::new(&pool, 40), tenant(&pool, "bad", 2));
+    let mut bench = Bench::new(&pool, 40);
+    let bad = tenant(&pool, "bad", 2);
     let convicts = |_: &u32| {
         bench.chatter();
         let lease = bench.send(&bad);
@@ -147,7 +155,8 @@ fn behind_a_supervisor_a_reset_alone_convicts_if_workers_have_one_slot() {
 #[test]
 fn behind_a_supervisor_a_tenant_that_resets_its_neighbours_too_is_convicted() {
     let pool = fleet(16, |_| ());
-    let (mut bench, bad) = (Bench::new(&pool, 40), tenant(&pool, "bad", 2));
+    let mut bench = Bench::new(&pool, 40);
+    let bad = tenant(&pool, "bad", 2);
     let convicts = |n: &u32| {
         bench.chatter();
         let lease = bench.send(&bad);
@@ -183,7 +192,8 @@ fn resets_are_a_crash_only_if_several_tenants_lose_all_that_the_worker_had() {
 #[test]
 fn a_drained_worker_gets_nothing_new_and_its_end_is_nobodys_fault() {
     let pool = pool(1, 2, Some(16));
-    let (mut bench, acme) = (Bench::new(&pool, 0), tenant(&pool, "acme", 2));
+    let mut bench = Bench::new(&pool, 0);
+    let acme = tenant(&pool, "acme", 2);
     let lease = bench.send_to(0, &acme);
     pool.workers()[0].set_drained(true);
     assert_eq!((bench.workers_used(&acme), acme.footprint().len()), (vec![1], 2));
@@ -196,7 +206,8 @@ fn a_drained_worker_gets_nothing_new_and_its_end_is_nobodys_fault() {
 #[test]
 fn a_worker_that_dies_of_its_first_request_after_a_quick_restart_has_crashed_again() {
     let pool = pool(1, 1, Some(16));
-    let (mut bench, bad) = (Bench::new(&pool, 0), tenant(&pool, "bad", 1));
+    let mut bench = Bench::new(&pool, 0);
+    let bad = tenant(&pool, "bad", 1);
     (0..5).for_each(|_| bench.poison_at(0, &bad));
     assert_eq!(pool.case(&bad, bench.now).evidence.exhibits.len(), 5);
 }

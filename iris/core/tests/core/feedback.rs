@@ -39,7 +39,8 @@ fn a_report_holds_until_the_next_or_for_ten_seconds() {
 #[test]
 fn a_busy_worker_loses_traffic_unless_all_are_busy() {
     let pool = pool(1, 2, None);
-    let (mut bench, acme) = (Bench::new(&pool, 0), tenant(&pool, "acme", 2));
+    let mut bench = Bench::new(&pool, 0);
+    let acme = tenant(&pool, "acme", 2);
     let mut percent_once_busy = |worker: usize| {
         pool.workers()[worker].report_load(0.95, bench.now);
         bench.tick();
@@ -52,7 +53,8 @@ fn a_busy_worker_loses_traffic_unless_all_are_busy() {
 #[test]
 fn a_slow_worker_loses_its_share_and_is_forgiven_in_time() {
     let pool = pool(1, 8, None);
-    let (mut bench, acme) = (Bench::new(&pool, 0), tenant(&pool, "acme", 8));
+    let mut bench = Bench::new(&pool, 0);
+    let acme = tenant(&pool, "acme", 8);
     for worker in (0..8).cycle().take(8 * 30) {
         let lease = bench.send_to(worker, &acme);
         bench.answer(lease, millis(if worker == 0 { 250 } else { 50 }));

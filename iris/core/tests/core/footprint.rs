@@ -24,7 +24,8 @@ struct Chaos<'a> {
 impl<'a> Chaos<'a> {
     fn step(&mut self) {
         let Bench { pool, now, rng, bystanders, .. } = &mut self.bench;
-        let (pool, now) = (*pool, *now);
+        let pool = *pool;
+        let now = *now;
         // The first tenant is the busiest.
         let tenant = bystanders[rng.usize(..12).saturating_sub(8)].clone();
         let worker = rng.usize(..pool.workers().len());
@@ -101,8 +102,8 @@ impl<'a> Chaos<'a> {
     fn hold(&mut self, tenant: Arc<PoolTenant>, mut lease: Lease<'a>) {
         let pool = self.bench.pool;
         let layer = pool.workers()[lease.worker()].layer();
-        let (layer, layers) =
-            (pool.layers().position(|name| name == layer).unwrap(), pool.layers().len());
+        let layer = pool.layers().position(|name| name == layer).unwrap();
+        let layers = pool.layers().len();
         let base = pool.placement().footprint(tenant.name(), self.size).len();
         let grown = self.size + (tenant.footprint().len() - base) / layers;
         assert!(grown <= (2 * self.size).min(pool.workers().len() / layers / 2).max(self.size));
@@ -155,7 +156,8 @@ proptest! {
     fn a_tenant_is_served_at_once_exactly_if_one_of_its_live_workers_has_room(
         seed: u64, layers in 1..5usize, workers in 1..9usize, size in 1..4usize, partition: bool,
     ) {
-        let (pool, rng) = (small_pool(layers, workers, partition), &mut Rng::with_seed(seed));
+        let pool = small_pool(layers, workers, partition);
+        let rng = &mut Rng::with_seed(seed);
         let tenants = ["a", "b", "c"].map(|name| tenant(&pool, name, size));
         let mut held = Vec::new();
         for second in 0..300 {

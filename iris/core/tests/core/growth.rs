@@ -42,7 +42,8 @@ fn size_after(pool: &Pool, count: usize, is_good: bool) -> usize {
 #[test]
 fn a_tenant_grows_by_the_next_rank_of_every_layer_and_shrinks_slowly() {
     let pool = fleet(4, |_| ());
-    let (mut bench, big) = (Bench::new(&pool, 0), tenant(&pool, "big", 2));
+    let mut bench = Bench::new(&pool, 0);
+    let big = tenant(&pool, "big", 2);
     load(&mut bench, &big, 60, 3, true);
     assert_eq!(bench.rulings(), []);
     load(&mut bench, &big, 60, 30, true);
@@ -85,7 +86,8 @@ fn growth_stops_at_the_factor_and_at_half_a_layer() {
 #[test]
 fn a_tenant_does_not_grow_in_a_busy_pool() {
     let pool = fleet(4, |_| ());
-    let (mut bench, big) = (Bench::new(&pool, 0), tenant(&pool, "big", 2));
+    let mut bench = Bench::new(&pool, 0);
+    let big = tenant(&pool, "big", 2);
     let mut others = fill(&pool, &tenant(&pool, "everywhere", 8));
     others.retain(|lease| big.footprint().all(|own| own != lease.worker()));
     load(&mut bench, &big, 40, 20, true);
@@ -98,7 +100,8 @@ fn a_tenant_does_not_grow_in_a_busy_pool() {
 #[test]
 fn nobody_grows_for_thirty_seconds_after_a_crash() {
     let pool = fleet(4, |_| ());
-    let (mut bench, big) = (Bench::new(&pool, 0), tenant(&pool, "big", 2));
+    let mut bench = Bench::new(&pool, 0);
+    let big = tenant(&pool, "big", 2);
     let elsewhere = (0..32).find(|w| !pool.placement().footprint("big", 4).contains(w)).unwrap();
     bench.probe(elsewhere, Probe::Refused);
     load(&mut bench, &big, 40, 30, true);
@@ -110,7 +113,8 @@ fn nobody_grows_for_thirty_seconds_after_a_crash() {
 #[test]
 fn quarantine_takes_growth_back() {
     let pool = fleet(4, |_| ());
-    let (mut bench, big) = (Bench::new(&pool, 0), tenant(&pool, "big", 2));
+    let mut bench = Bench::new(&pool, 0);
+    let big = tenant(&pool, "big", 2);
     load(&mut bench, &big, 60, 10, true);
     assert_eq!(big.footprint().len(), 16);
     pool.quarantine(&big, None);
@@ -121,7 +125,8 @@ fn quarantine_takes_growth_back() {
 #[test]
 fn a_suspect_does_not_shrink_away_from_its_pin() {
     let pool = fleet(4, |_| ());
-    let (mut bench, big) = (Bench::new(&pool, 40), tenant(&pool, "big", 2));
+    let mut bench = Bench::new(&pool, 40);
+    let big = tenant(&pool, "big", 2);
     load(&mut bench, &big, 40, 10, true);
     bench.pass(millis(5000));
     bench.poison_until(&big, TenantState::Suspect);

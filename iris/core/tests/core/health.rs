@@ -33,7 +33,8 @@ fn a_refused_connection_takes_a_worker_out_at_once() {
 
 #[test]
 fn a_tenant_that_keeps_a_worker_busy_cannot_take_it_out() {
-    let (pool, rng) = (pool(1, 1, Some(1)), &mut Rng::with_seed(1));
+    let pool = pool(1, 1, Some(1));
+    let rng = &mut Rng::with_seed(1);
     let tenant = tenant(&pool, "slow", 1);
     after(&pool, &[Passed]);
 
@@ -55,7 +56,8 @@ fn a_tenant_that_keeps_a_worker_busy_cannot_take_it_out() {
 
 #[test]
 fn a_returning_worker_ramps_up() {
-    let (pool, rng) = (pool(1, 2, None), &mut Rng::with_seed(1));
+    let pool = pool(1, 2, None);
+    let rng = &mut Rng::with_seed(1);
     let tenant = tenant(&pool, "acme", 2);
     let mut percent_at = |second| {
         pool.tick(at(second), rng);
@@ -72,7 +74,8 @@ fn a_returning_worker_ramps_up() {
 
 #[test]
 fn a_ramping_worker_takes_everything_when_it_is_the_only_one() {
-    let (pool, rng) = (pool(1, 1, None), &mut Rng::with_seed(1));
+    let pool = pool(1, 1, None);
+    let rng = &mut Rng::with_seed(1);
     let tenant = tenant(&pool, "acme", 1);
     after(&pool, &[Refused, Passed, Passed]);
     assert!((0..100).all(|_| pool.select(&tenant, Work::Request, at(0), rng).served().is_some()));

@@ -95,7 +95,8 @@ proptest! {
         let mut pairs = vec![0; workers * (workers - 1) / 2];
         for tenant in 0..5000 {
             let shard = placement.shard(&format!("t{tenant}"), 0, 2);
-            let (low, high) = (shard[0].min(shard[1]), shard[0].max(shard[1]));
+            let low = shard[0].min(shard[1]);
+            let high = shard[0].max(shard[1]);
             pairs[high * (high - 1) / 2 + low] += 1;
         }
         prop_assert!(is_even(&pairs), "{:?}", pairs);
@@ -140,7 +141,8 @@ proptest! {
         let mut fewer = all.clone();
         let gone = fewer.remove(gone % workers);
         let members = |ids| BTreeSet::from_iter(shard(Strategy::Shuffle, "s", &tenant, ids, size));
-        let (with, without) = (members(&all), members(&fewer));
+        let with = members(&all);
+        let without = members(&fewer);
         prop_assert!(with.difference(&without).all(|id| *id == gone));
         prop_assert!(without.difference(&with).count() <= usize::from(with.contains(&gone)));
     }

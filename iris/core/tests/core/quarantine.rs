@@ -12,7 +12,8 @@ use crate::bench::{Bench, RESTART, fleet};
 use crate::{Routed, millis, tenant};
 
 fn convicted(pool: &Pool) -> (Bench<'_>, Arc<PoolTenant>) {
-    let (mut bench, bad) = (Bench::new(pool, 40), tenant(pool, "bad", 2));
+    let mut bench = Bench::new(pool, 40);
+    let bad = tenant(pool, "bad", 2);
     bench.poison_until(&bad, Quarantined);
     bench.events.clear();
     (bench, bad)
@@ -20,7 +21,8 @@ fn convicted(pool: &Pool) -> (Bench<'_>, Arc<PoolTenant>) {
 
 /// The seconds for which the tenant's standing stays as it is, if it does nothing.
 fn seconds_left(bench: &mut Bench<'_>, tenant: &PoolTenant) -> f32 {
-    let (start, state) = (bench.now, tenant.state());
+    let start = bench.now;
+    let state = tenant.state();
     let end = bench.pool.case(tenant, start).improves_at.unwrap();
     bench.pass(end.since(start) - millis(1));
     assert_eq!(tenant.state(), state);
@@ -46,9 +48,11 @@ fn quarantine_is_the_first_worker_of_the_footprint_with_no_retry_and_no_way_out(
 #[test]
 fn others_avoid_that_worker_while_they_have_another() {
     let pool = crate::pool(1, 2, None);
-    let (mut bench, bad) = (Bench::new(&pool, 0), tenant(&pool, "bad", 2));
+    let mut bench = Bench::new(&pool, 0);
+    let bad = tenant(&pool, "bad", 2);
     pool.quarantine(&bad, None);
-    let (cell, other) = (bad.pins().next().unwrap(), tenant(&pool, "other", 2));
+    let cell = bad.pins().next().unwrap();
+    let other = tenant(&pool, "other", 2);
     assert_eq!(bench.workers_used(&other), [1 - cell]);
     pool.workers()[1 - cell].set_drained(true);
     assert_eq!(bench.workers_used(&other), [cell]);
@@ -138,10 +142,12 @@ fn a_manual_quarantine_holds_in_any_mode_until_it_expires_and_has_no_probation()
 
 #[test]
 fn a_restored_verdict_has_the_same_worker_and_evidence() {
-    let (before, after) = (fleet(16, |_| ()), fleet(16, |_| ()));
+    let before = fleet(16, |_| ());
+    let after = fleet(16, |_| ());
     let (bench, bad) = convicted(&before);
     let case = before.case(&bad, bench.now);
-    let (mut bench, again) = (Bench::new(&after, 0), tenant(&after, "bad", 2));
+    let mut bench = Bench::new(&after, 0);
+    let again = tenant(&after, "bad", 2);
     after.restore(&again, case.verdict.as_ref().unwrap(), case.evidence.clone(), bench.now);
     assert_eq!(bench.workers_used(&again), bad.pins().collect::<Vec<_>>());
     let restored = after.case(&again, bench.now);
@@ -189,7 +195,8 @@ fn with_a_quarantine_pool_the_tenant_goes_there_and_barred_for_harm_done_there()
 #[test]
 fn an_adopted_verdict_makes_no_event_only_grows_and_yields_to_orders_and_the_mode() {
     let pool = fleet(16, |_| ());
-    let (mut bench, bad) = (Bench::new(&pool, 0), tenant(&pool, "bad", 2));
+    let mut bench = Bench::new(&pool, 0);
+    let bad = tenant(&pool, "bad", 2);
     let start = bench.now;
     assert!(pool.adopt(&bad, false, start + millis(5000), 0));
     assert!(!pool.adopt(&bad, false, start + millis(9000), 0));

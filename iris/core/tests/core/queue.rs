@@ -136,7 +136,8 @@ fn a_worker_that_returns_serves_the_queue_at_the_next_tick() {
     let pool = pool(1, 2, Some(1));
     let acme = tenant(&pool, "acme", 2);
     pool.workers()[1].set_drained(true);
-    let (_held, waiting) = (fill(&pool, &acme), ask(&pool, &acme).ticket());
+    let _held = fill(&pool, &acme);
+    let waiting = ask(&pool, &acme).ticket();
     pool.workers()[1].set_drained(false);
     pool.tick(at(0), &mut Rng::with_seed(1));
     assert_eq!(waiting.redeem().unwrap().worker(), 1);
@@ -156,8 +157,10 @@ fn a_request_does_not_join_a_line_for_workers_that_have_died() {
 #[test]
 fn no_wake_up_is_lost_when_a_slot_is_freed_as_a_request_joins() {
     let pool = pool(1, 1, Some(1));
-    let (holder, waiter) = (tenant(&pool, "holder", 1), tenant(&pool, "waiter", 1));
-    let (barrier, rounds) = (Barrier::new(2), 3000);
+    let holder = tenant(&pool, "holder", 1);
+    let waiter = tenant(&pool, "waiter", 1);
+    let barrier = Barrier::new(2);
+    let rounds = 3000;
     let in_step = |work: &mut dyn FnMut()| {
         barrier.wait();
         work();
@@ -172,7 +175,9 @@ fn no_wake_up_is_lost_when_a_slot_is_freed_as_a_request_joins() {
             }
         });
         let round = |_: &usize| {
-            let (wakes, mut selection, mut sleeps) = (Arc::new(Wakes::default()), None, false);
+            let wakes = Arc::new(Wakes::default());
+            let mut selection = None;
+            let mut sleeps = false;
             in_step(&mut || {
                 selection = Some(ask(&pool, &waiter));
                 let waker = wakes.clone().into();
@@ -194,7 +199,8 @@ fn threads_that_wait_give_up_and_tick_leak_nothing() {
     let tenants = ["a", "b", "c"].map(|name| tenant(&pool, name, 2));
     let holders = [0, 0].map(AtomicU32::new);
     let contend = |seed| {
-        let (rng, mut selections) = (&mut Rng::with_seed(seed), VecDeque::new());
+        let rng = &mut Rng::with_seed(seed);
+        let mut selections = VecDeque::new();
         for step in 0..10_000 {
             selections.push_back(pool.select(&tenants[rng.usize(..3)], Work::Request, at(0), rng));
             if selections.len() < 4 {

@@ -22,7 +22,8 @@ fn without(mut spec: PoolSpec, pool: &Pool, gone: usize) -> PoolSpec {
 
 #[test]
 fn however_a_pool_came_to_be_it_places_tenants_as_a_new_one_does() {
-    let (mut rng, mut spec) = (Rng::with_seed(1), spec(3, 6, Some(4)));
+    let mut rng = Rng::with_seed(1);
+    let mut spec = spec(3, 6, Some(4));
     let mut pool = Pool::new("seed", &spec);
     let mut state = tenant(&pool, "a", 2);
     for step in 0..300 {
@@ -61,7 +62,8 @@ fn a_worker_keeps_its_slots_and_health_unless_another_process_has_its_id() {
 fn a_request_that_waits_in_the_old_pool_gets_a_slot_freed_in_the_new_one() {
     let spec = spec(1, 1, Some(1));
     let old = Pool::new("seed", &spec);
-    let (waiting, new) = (tenant(&old, "a", 1), old.reconfigure("seed", &spec));
+    let waiting = tenant(&old, "a", 1);
+    let new = old.reconfigure("seed", &spec);
     let held = ask(&new, &tenant(&new, "b", 1)).lease();
     let ticket = ask(&old, &waiting).ticket();
     drop(held);
@@ -101,8 +103,10 @@ fn a_quarantine_moves_on_when_its_worker_leaves_and_with_a_new_seed() {
 
 #[test]
 fn a_verdict_survives_a_change_unless_the_pool_now_only_observes() {
-    let (old, mut spec) = (fleet(16, |_| ()), spec(4, 8, Some(16)));
-    let (mut bench, bad) = (Bench::new(&old, 40), tenant(&old, "bad", 2));
+    let old = fleet(16, |_| ());
+    let mut spec = spec(4, 8, Some(16));
+    let mut bench = Bench::new(&old, 40);
+    let bad = tenant(&old, "bad", 2);
     bench.poison_until(&bad, TenantState::Quarantined);
     let evidence = old.case(&bad, bench.now).evidence;
     let cited = ids(&old, evidence.exhibits.iter().map(|exhibit| exhibit.worker));

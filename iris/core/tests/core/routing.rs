@@ -12,7 +12,8 @@ fn request<'a>(pool: &'a Pool, tenant: &Arc<PoolTenant>, rng: &mut Rng) -> Lease
 
 #[test]
 fn a_quiet_tenant_keeps_to_two_workers_and_a_busy_one_fills_its_footprint() {
-    let (pool, rng) = (pool(4, 8, Some(4)), &mut Rng::with_seed(1));
+    let pool = pool(4, 8, Some(4));
+    let rng = &mut Rng::with_seed(1);
     let tenant = tenant(&pool, "acme", 2);
     let used: BTreeSet<_> = (0..200).map(|_| request(&pool, &tenant, rng).worker()).collect();
     assert_eq!(used, tenant.footprint().take(2).collect());
@@ -24,7 +25,8 @@ fn a_quiet_tenant_keeps_to_two_workers_and_a_busy_one_fills_its_footprint() {
 
 #[test]
 fn a_tenant_steps_around_workers_that_a_hog_has_filled() {
-    let (pool, rng) = (pool(4, 8, None), &mut Rng::with_seed(1));
+    let pool = pool(4, 8, None);
+    let rng = &mut Rng::with_seed(1);
     // The same name with half the shard size covers exactly the front of the footprint.
     let (tenant, hog) = (tenant(&pool, "acme", 2), tenant(&pool, "acme", 1));
     let _held: Vec<_> = (0..80).map(|_| request(&pool, &hog, rng)).collect();
@@ -34,7 +36,8 @@ fn a_tenant_steps_around_workers_that_a_hog_has_filled() {
 
 #[test]
 fn streams_take_no_slot() {
-    let (pool, rng) = (pool(1, 1, Some(1)), &mut Rng::with_seed(1));
+    let pool = pool(1, 1, Some(1));
+    let rng = &mut Rng::with_seed(1);
     let tenant = tenant(&pool, "acme", 1);
     let mut upgraded = request(&pool, &tenant, rng);
     upgraded.become_stream();
@@ -47,7 +50,8 @@ fn streams_take_no_slot() {
 
 #[test]
 fn retries_change_layer_and_stop_after_three_attempts() {
-    let (pool, rng) = (pool(4, 8, None), &mut Rng::with_seed(1));
+    let pool = pool(4, 8, None);
+    let rng = &mut Rng::with_seed(1);
     let tenant = tenant(&pool, "acme", 2);
     for _ in 0..100 {
         let mut lease = request(&pool, &tenant, rng);
@@ -62,7 +66,8 @@ fn retries_change_layer_and_stop_after_three_attempts() {
 
 #[test]
 fn with_one_layer_a_retry_takes_the_other_member_of_the_shard() {
-    let (pool, rng) = (pool(1, 8, None), &mut Rng::with_seed(1));
+    let pool = pool(1, 8, None);
+    let rng = &mut Rng::with_seed(1);
     let tenant = tenant(&pool, "acme", 2);
     let first = request(&pool, &tenant, rng);
     let failed = first.worker();
@@ -74,7 +79,8 @@ fn with_one_layer_a_retry_takes_the_other_member_of_the_shard() {
 
 #[test]
 fn a_request_that_must_not_repeat_is_not_retried() {
-    let (pool, rng) = (pool(4, 8, None), &mut Rng::with_seed(1));
+    let pool = pool(4, 8, None);
+    let rng = &mut Rng::with_seed(1);
     let tenant = tenant(&pool, "acme", 2);
     let retried = request(&pool, &tenant, rng).retry(Failure::Final, at(0), rng);
     assert_eq!(retried.err(), Some(GaveUp::NotReplayable));
@@ -82,7 +88,8 @@ fn a_request_that_must_not_repeat_is_not_retried() {
 
 #[test]
 fn the_budget_is_a_fifth_of_the_tenants_own_requests_after_a_burst() {
-    let (pool, rng) = (pool(4, 8, None), &mut Rng::with_seed(1));
+    let pool = pool(4, 8, None);
+    let rng = &mut Rng::with_seed(1);
     let mut retried = |tenant: &Arc<PoolTenant>, failure, requests| {
         let mut retry = || {
             request(&pool, tenant, rng)
@@ -91,7 +98,8 @@ fn the_budget_is_a_fifth_of_the_tenants_own_requests_after_a_burst() {
         };
         (0..requests).filter(|_| retry()).count()
     };
-    let (failing, other) = (tenant(&pool, "failing", 2), tenant(&pool, "other", 2));
+    let failing = tenant(&pool, "failing", 2);
+    let other = tenant(&pool, "other", 2);
     assert_eq!(retried(&failing, Failure::Replayable, 1001), 20 + 200);
     assert_eq!(retried(&failing, Failure::Unsent, 100), 100, "failed connects are free");
     assert_eq!(retried(&other, Failure::Replayable, 20), 20);
@@ -99,7 +107,8 @@ fn the_budget_is_a_fifth_of_the_tenants_own_requests_after_a_burst() {
 
 #[test]
 fn a_busy_tenant_can_retry_all_that_a_lost_layer_held() {
-    let (pool, rng) = (pool(4, 8, None), &mut Rng::with_seed(1));
+    let pool = pool(4, 8, None);
+    let rng = &mut Rng::with_seed(1);
     let tenant = tenant(&pool, "busy", 2);
     let held: Vec<_> = (0..400).map(|_| request(&pool, &tenant, rng)).collect();
     (0..400).for_each(|_| drop(request(&pool, &tenant, rng)));
@@ -115,7 +124,8 @@ fn a_busy_tenant_can_retry_all_that_a_lost_layer_held() {
 #[test]
 fn threads_never_take_more_slots_than_there_are() {
     let pool = pool(1, 1, Some(2));
-    let (tenant, holding) = (tenant(&pool, "acme", 1), AtomicU32::new(0));
+    let tenant = tenant(&pool, "acme", 1);
+    let holding = AtomicU32::new(0);
     let contend = |seed| {
         let rng = &mut Rng::with_seed(seed);
         for _ in 0..20_000 {
@@ -131,7 +141,8 @@ fn threads_never_take_more_slots_than_there_are() {
 
 #[test]
 fn a_refused_connection_is_not_counted_as_an_attempt() {
-    let (pool, rng) = (pool(4, 8, None), &mut Rng::with_seed(1));
+    let pool = pool(4, 8, None);
+    let rng = &mut Rng::with_seed(1);
     let mut lease = request(&pool, &tenant(&pool, "acme", 2), rng);
     let mut tried = BTreeSet::from([lease.worker()]);
     for _ in 0..7 {

@@ -31,7 +31,8 @@ fn routers_together_keep_within_capacity_and_a_sidecar_keeps_half_of_its_own() {
         for capacity in [1, 3, 16, 100] {
             let routers = layers as u32 * each;
             let spec = sidecar(layers, routers);
-            let (own, other) = (spec.slots("layer-0", capacity), spec.slots("layer-1", capacity));
+            let own = spec.slots("layer-0", capacity);
+            let other = spec.slots("layer-1", capacity);
             assert!(own >= (capacity / 2 / each).max(1) && other >= 1);
             assert!(own * each + other * (routers - each) <= capacity || other == 1);
             let standalone = PoolSpec { local_layer: None, ..spec };

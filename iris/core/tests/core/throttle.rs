@@ -42,7 +42,8 @@ fn shared_pool() -> Pool {
 #[test]
 fn a_storm_is_cut_to_a_tenth_and_recovers_once_its_requests_succeed() {
     let pool = shared_pool();
-    let (storm, other) = (tenant(&pool, "storm", 2), tenant(&pool, "other", 2));
+    let storm = tenant(&pool, "storm", 2);
+    let other = tenant(&pool, "other", 2);
     assert!((9..=11).contains(&passed(&pool, &storm, 0..10, 500, 0)));
     assert_eq!(passed(&pool, &other, 9..10, 500, 100), 100);
     assert!(passed(&pool, &storm, 10..20, 500, 100) > 50);

@@ -31,7 +31,8 @@ fn check(fleet: &str, scenario: &Scenario, bounds: &[Bound]) {
         for (routers, bound) in [1, 3].into_iter().zip(listed.map_or([0.0; 2], |&(_, both)| both)) {
             let fault = drill(name).fault;
             let runs = Runs::new(&Scenario { fault, routers, ..scenario.clone() }, 5);
-            let (failed, convictions) = (runs.percent_failed(), runs.convictions());
+            let failed = runs.percent_failed();
+            let convictions = runs.convictions();
             let row = format!("{fleet}, routers {routers}, {name}: {failed:.3}% failed");
             println!("{row}, {convictions} of 5 convicted");
             assert!(failed <= bound, "{row}, over {bound}%");
@@ -151,7 +152,8 @@ fn culprits_that_are_hard_to_single_out() {
         ];
         for ((case, scenario), (bound, least)) in cases.into_iter().zip(bounds) {
             let runs = Runs::new(&scenario, 5);
-            let (failed, convictions) = (runs.percent_failed(), runs.convictions());
+            let failed = runs.percent_failed();
+            let convictions = runs.convictions();
             println!("{name}, {case}: {failed:.3}% failed, {convictions} of 5 convicted");
             assert!(failed <= bound, "{name}, {case}: {failed}%");
             assert!(convictions >= least, "{name}, {case}: {convictions} convictions");

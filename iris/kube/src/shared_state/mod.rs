@@ -158,14 +158,16 @@ fn trim(updates: &mut QuarantineUpdates) {
 
 fn write(update: &QuarantineUpdate) -> Option<String> {
     let QuarantineUpdate { pool, tenant, kind, time, expires, relapses } = update.clone();
-    let (time, expires) = (timestamp(time), timestamp(expires));
+    let time = timestamp(time);
+    let expires = timestamp(expires);
     let text = serde_json::to_string(&Text { pool, tenant, kind, time, expires, relapses });
     text.ok().filter(|text| text.len() <= MAX_TEXT)
 }
 
 fn read(text: &str) -> Option<QuarantineUpdate> {
     let Text { pool, tenant, kind, time, expires, relapses } = serde_json::from_str(text).ok()?;
-    let (time, expires) = (parse_timestamp(&time)?, parse_timestamp(&expires)?);
+    let time = parse_timestamp(&time)?;
+    let expires = parse_timestamp(&expires)?;
     // People can edit a ConfigMap, and the name goes into logs and look-ups.
     let is_name = !tenant.is_empty() && tenant.bytes().all(|b| b.is_ascii_graphic());
     (is_name && text.len() <= MAX_TEXT).then_some(QuarantineUpdate {

@@ -6,7 +6,8 @@ fn at(seconds: u64) -> Time {
 }
 
 fn update(tenant: &str, kind: QuarantineUpdateKind, time: u64) -> QuarantineUpdate {
-    let (pool, tenant) = ("web".to_owned(), tenant.to_owned());
+    let pool = "web".to_owned();
+    let tenant = tenant.to_owned();
     QuarantineUpdate { pool, tenant, kind, time: at(time), expires: at(time + 100), relapses: 0 }
 }
 
@@ -22,7 +23,8 @@ fn kinds(shared: &mut SharedState, data: &Data) -> Vec<QuarantineUpdateKind> {
 
 #[test]
 fn a_quarantine_update_is_written_until_it_is_seen_and_never_by_another_router() {
-    let (mut own, mut other) = (SharedState::default(), SharedState::default());
+    let mut own = SharedState::default();
+    let mut other = SharedState::default();
     own.add(QuarantineUpdate { time: at(1) + Duration::from_nanos(7), ..update("a", Found, 1) });
     let data = own.draft(at(1)).unwrap();
     assert_eq!(own.draft(at(2)).as_ref(), Some(&data));
@@ -54,7 +56,8 @@ fn of_two_quarantine_updates_that_cross_the_later_holds_but_no_verdict_replaces_
 
 #[test]
 fn a_release_holds_even_if_its_clock_is_behind() {
-    let (mut shared, data) = (SharedState::default(), holding(Manual, 40));
+    let mut shared = SharedState::default();
+    let data = holding(Manual, 40);
     shared.update(&data, at(1));
     shared.add(update("a", Released, 1));
     assert_eq!(kinds(&mut shared, &data), []);
@@ -70,7 +73,8 @@ fn a_missed_release_is_made_up_for() {
 
 #[test]
 fn what_has_expired_or_cannot_be_read_is_ignored_and_goes_with_the_next_write() {
-    let (mut shared, mut data) = (SharedState::default(), holding(Manual, 1));
+    let mut shared = SharedState::default();
+    let mut data = holding(Manual, 1);
     data.insert("note".into(), "{\"pool\": 1}".into());
     let good = write(&update("name", Manual, 100)).unwrap();
     for (n, name) in ["", "a\\nb", &"x".repeat(MAX_TEXT)].into_iter().enumerate() {

@@ -20,7 +20,8 @@ pub(super) fn shows_token(headers: &HeaderMap, token: &str) -> bool {
 pub(super) fn refuse_other_sites(headers: &HeaderMap) -> Result<(), Error> {
     let is_foreign = matches!(text(headers, "sec-fetch-site"), "cross-site" | "same-site");
     if is_foreign && text(headers, "sec-fetch-dest") != "document" {
-        let (error, help) = ("the request is from another site's page", "open the address itself");
+        let error = "the request is from another site's page";
+        let help = "open the address itself";
         return Err(Error::new(StatusCode::FORBIDDEN, error, help));
     }
     Ok(())

@@ -103,7 +103,8 @@ impl Handler {
         query: Query,
         body: Incoming,
     ) -> Result<Response, Error> {
-        let (manager, restarts) = (self.manager.clone(), self.restarts);
+        let manager = self.manager.clone();
+        let restarts = self.restarts;
         match route {
             Route::File(asset) => Ok(respond(StatusCode::OK, asset.media_type, asset.text)),
             Route::Live => Ok(respond(StatusCode::OK, TEXT, "live\n")),
@@ -194,7 +195,8 @@ impl Handler {
         turn: &Turn,
         work: impl FnOnce(&ServerState) -> Result<T, Error> + Send + 'static,
     ) -> Result<Response, Error> {
-        let (turn, server) = (turn.clone().lock_owned().await, self.manager.server.clone());
+        let turn = turn.clone().lock_owned().await;
+        let server = self.manager.server.clone();
         aside(move || {
             let _turn = turn;
             json(&work(&server)?)

@@ -31,8 +31,9 @@ struct Series {
 
 impl Exporter {
     pub(super) fn export(&mut self, manager: &ConfigManager, restarts: u64) -> Result<String> {
-        let (server, snapshot, status) =
-            (&manager.server, manager.server.snapshot(), manager.status());
+        let server = &manager.server;
+        let snapshot = manager.server.snapshot();
+        let status = manager.status();
         let queued = self.update(&snapshot);
         let scrape = Scrape(Registry::new());
         let dropped = server.access_log.dropped_lines();

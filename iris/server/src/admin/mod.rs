@@ -53,10 +53,10 @@ impl Admin {
 
     /// Accepts from whichever socket is in force. Never returns.
     pub async fn run(self: Arc<Self>) {
-        let (manager, mut sockets) =
-            (&self.handler.manager, self.handler.manager.sockets.subscribe());
-        let (mut tasks, mut by_age) =
-            (JoinSet::new(), VecDeque::<(AbortHandle, Arc<AtomicBool>)>::new());
+        let manager = &self.handler.manager;
+        let mut sockets = self.handler.manager.sockets.subscribe();
+        let mut tasks = JoinSet::new();
+        let mut by_age = VecDeque::<(AbortHandle, Arc<AtomicBool>)>::new();
         loop {
             let key = manager.server.snapshot().config.admin.key();
             let socket = sockets
@@ -80,8 +80,8 @@ impl Admin {
                 by_age.retain(|(task, _)| !task.is_finished());
                 let mut strangers =
                     by_age.iter().enumerate().filter(|(_, (_, known))| !known.load(Relaxed));
-                let (count, oldest) =
-                    (strangers.clone().count(), strangers.next().map_or(0, |(at, _)| at));
+                let count = strangers.clone().count();
+                let oldest = strangers.next().map_or(0, |(at, _)| at);
                 if count >= MAX_STRANGERS || by_age.len() >= MAX_CONNECTIONS {
                     by_age.remove(oldest).inspect(|(task, _)| task.abort());
                 }
@@ -107,7 +107,8 @@ impl Admin {
             (channel, _) =
                 timeout(HEAD_TIMEOUT, self.acceptor.accept(channel, &certificate)).await??;
         }
-        let (handler, is_known) = (&self.handler, &*is_known);
+        let handler = &self.handler;
+        let is_known = &*is_known;
         let service = service_fn(|request| async move {
             Ok::<_, Infallible>(handler.answer(request, is_known).await)
         });

@@ -27,7 +27,8 @@ pub async fn run(server: Arc<ServerState>) {
             server.events.fresh.notified().await;
             continue;
         };
-        let (missed, settings) = (event.id - last - 1, server.snapshot().settings.clone());
+        let missed = event.id - last - 1;
+        let settings = server.snapshot().settings.clone();
         last = event.id;
         let Some(webhook) = &settings.config.webhook else { continue };
         server.metrics.webhook_losses.inc_by(missed);
@@ -58,7 +59,8 @@ async fn post(
     url: &Uri,
     event: &Event,
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
-    let (at, tls) = (url.authority().ok_or("no host")?, &settings.credentials.webhook);
+    let at = url.authority().ok_or("no host")?;
+    let tls = &settings.credentials.webhook;
     let port = at.port_u16().unwrap_or(if tls.is_some() { 443 } else { 80 });
     let socket = TcpStream::connect((at.host().trim_matches(['[', ']']), port)).await?;
     let mut channel = BufferedStream::new(Stream::Tcp(socket));

@@ -28,7 +28,8 @@ const WARM_TENANTS: usize = 1000;
 
 impl ConfigManager {
     pub fn start_chores(self: &Arc<Self>) -> io::Result<()> {
-        let (watcher, janitor) = (self.clone(), self.clone());
+        let watcher = self.clone();
+        let janitor = self.clone();
         sys::spawn_humbly("iris-watch", move || watcher.watch())?;
         sys::spawn_humbly("iris-chores", move || janitor.tend())
     }
@@ -65,7 +66,8 @@ impl ConfigManager {
     }
 
     fn watch(&self) {
-        let (mut wait, mut last_look) = (Duration::ZERO, Vec::new());
+        let mut wait = Duration::ZERO;
+        let mut last_look = Vec::new();
         let mut due = (!self.is_reconciled()).then(Instant::now);
         while self.rest(wait) {
             let retry = self.watched.lock().retry;
@@ -74,7 +76,8 @@ impl ConfigManager {
                 // What comes of it is logged there.
                 let _ = self.reconcile(false);
             }
-            let (began, is_watching) = (Instant::now(), self.server.snapshot().config.reload.watch);
+            let began = Instant::now();
+            let is_watching = self.server.snapshot().config.reload.watch;
             let look = || self.watched.lock().stamps.iter().filter_map(Stamp::changed).collect();
             let changed: Vec<_> = if is_watching { look() } else { Vec::new() };
             wait = match changed.is_empty() {
@@ -94,8 +97,9 @@ impl ConfigManager {
 
     fn tend(&self) {
         self.warm_up();
-        let (mut checked, mut rebuilt, mut warmed) =
-            (None::<Instant>, None::<Instant>, Instant::now());
+        let mut checked = None::<Instant>;
+        let mut rebuilt = None::<Instant>;
+        let mut warmed = Instant::now();
         let mut noted = None;
         let is_due =
             |last: Option<Instant>, interval| last.is_none_or(|last| last.elapsed() >= interval);

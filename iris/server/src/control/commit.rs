@@ -55,7 +55,8 @@ impl ConfigManager {
         let config = settings.config.clone();
         telemetry::configure_logging(config.log.format, config.log.level);
         access_log.into_iter().for_each(|sink| self.server.access_log.switch_to(sink));
-        (write_state.installed, *self.token.lock()) = (Some(bundle), token);
+        write_state.installed = Some(bundle);
+        *self.token.lock() = token;
         self.server.publish(view, touched, Some(settings));
         self.sockets.send_replace(sockets);
         self.note_admin(&config);

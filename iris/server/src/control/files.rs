@@ -40,7 +40,8 @@ impl ConfigManager {
         if force {
             watched.deadly.clear();
         }
-        let (began, read) = (Instant::now(), self.read_files(watched));
+        let began = Instant::now();
+        let read = self.read_files(watched);
         let are_files_at_fault = matches!(read, Err(ChangeError::Invalid(_)));
         let outcome = read.and_then(|mut found| {
             let (change, held) = self.apply_files(&mut *self.write_state()?, &mut found, force)?;
@@ -96,7 +97,8 @@ impl ConfigManager {
             wanted.insert(SETTINGS.to_owned(), Some((Source::File, found.settings.clone(), None)));
         }
 
-        let (mut held, mut released) = (Vec::new(), Vec::new());
+        let mut held = Vec::new();
+        let mut released = Vec::new();
         for name in view.names(Kind::Hold, usize::MAX)? {
             let digest = |(_, bundle, _): &(_, Bundle, _)| bundle.text_digest();
             let in_files = wanted.get(&name).map(|new| new.as_ref().map_or(0, digest));
@@ -121,12 +123,12 @@ impl ConfigManager {
             new_settings
                 .map(|new| (SETTINGS.to_owned(), Some(Record::new(Source::File, new, None)))),
         );
-        let (mut trials, mut places, mut taken_over) = (Vec::new(), Vec::new(), Vec::new());
+        let mut trials = Vec::new();
+        let mut places = Vec::new();
+        let mut taken_over = Vec::new();
         for (name, new) in wanted {
-            let (old, (new, at)) = (
-                view.record(&name)?,
-                new.map(|(source, bundle, at)| ((source, bundle), at)).unzip(),
-            );
+            let old = view.record(&name)?;
+            let (new, at) = new.map(|(source, bundle, at)| ((source, bundle), at)).unzip();
             let is_filed = new.as_ref().is_some_and(|(source, _)| *source != Source::Api);
             if is_filed && old.as_ref().is_some_and(|old| old.source == Source::Api) {
                 taken_over.push(name.clone());
@@ -200,7 +202,8 @@ impl ConfigManager {
         change: Option<&Generation>,
         held: Vec<String>,
     ) {
-        let (mut findings, view) = (self.findings.lock(), self.server.catalog.view());
+        let mut findings = self.findings.lock();
+        let view = self.server.catalog.view();
         warnings.extend(self.awaiting_restart());
         for warning in warnings.iter().filter(|warning| !findings.warnings.contains(warning)) {
             tracing::warn!(help = warning.help(), "{}", warning.message());

@@ -37,16 +37,19 @@ pub(super) struct Found {
 
 impl ConfigManager {
     pub(super) fn read_files(&self, watched: &mut Watched) -> Result<Found, ChangeError> {
-        let (view, main) = (self.server.catalog.view(), &self.launch.main);
+        let view = self.server.catalog.view();
+        let main = &self.launch.main;
         let size = main.path().and_then(|path| path.metadata().ok()).map_or(0, |file| file.len());
         let limits = Limits::for_settings(size as usize);
         watched
             .deadly
             .retain(|_, (stamps, _)| stamps.iter().all(|stamp| stamp.changed().is_none()));
         loop {
-            let (mut found, mut failure) = (Found::default(), None);
+            let mut found = Found::default();
+            let mut failure = None;
             // Those of the settings, and those of the tenant at hand.
-            let (mut common, mut own) = (Vec::new(), (String::new(), Vec::new()));
+            let mut common = Vec::new();
+            let mut own = (String::new(), Vec::new());
             watched.stamps =
                 watched.deadly.values().flat_map(|(stamps, _)| stamps.clone()).collect();
             let job =

@@ -177,7 +177,8 @@ impl ConfigManager {
 
     /// As bound, in the order of the config.
     pub fn listeners(&self) -> Vec<SocketAddr> {
-        let (snapshot, sockets) = (self.server.snapshot(), self.sockets.borrow());
+        let snapshot = self.server.snapshot();
+        let sockets = self.sockets.borrow();
         snapshot
             .config
             .listeners

@@ -48,8 +48,10 @@ impl ConfigManager {
             return Err(ChangeError::Conflict(problem(NO_SEED, help)));
         }
         let settings = Settings::load(config)?;
-        let (config, token) = (&settings.config, self.token_for(&settings)?);
-        let (sockets, access_log) = (self.open_sockets(config)?, open_access_log(config)?);
+        let config = &settings.config;
+        let token = self.token_for(&settings)?;
+        let sockets = self.open_sockets(config)?;
+        let access_log = open_access_log(config)?;
         Ok(Prepared { bundle: bundle.clone(), settings, sockets, access_log, token })
     }
 

@@ -20,7 +20,8 @@ impl ConfigManager {
         changes: &Changes,
     ) -> Result<(), ChangeError> {
         let Some(old) = old.filter(|old| *old != new) else { return Ok(()) };
-        let (old, new) = (self.launch.config(old), self.launch.config(new)?);
+        let old = self.launch.config(old);
+        let new = self.launch.config(new)?;
         let takes_nothing_away = |old: Config| {
             old.pools.iter().all(|pool| new.find_pool(&pool.name).is_some())
                 && !new.tenancy.has_patterns_beyond(&old.tenancy)

@@ -37,7 +37,8 @@ impl ConfigManager {
                 .sum::<usize>()
         };
         let mut earlier = (stored != Some(settings)).then(|| stored.cloned());
-        let (mut left, mut results) = (VecDeque::from(trials), Vec::new());
+        let mut left = VecDeque::from(trials);
+        let mut results = Vec::new();
         let limits = Limits::for_settings(settings.size());
         while earlier.is_some() || !left.is_empty() {
             let mut taken = 0;
@@ -50,7 +51,8 @@ impl ConfigManager {
             let path = self.launch.main.path().map(ToOwned::to_owned);
             let job =
                 Job::Try { path, settings: settings.clone(), earlier: earlier.take(), tenants };
-            let (before, mut failure) = (results.len(), None);
+            let before = results.len();
+            let mut failure = None;
             let ended = self.taster.run(job, limits, |tenant, note| match (tenant, note) {
                 (Some(_), Note::Passed(record)) => results.push(Ok(record)),
                 (Some(_), Note::Invalid(invalid)) => results.push(Err(invalid)),

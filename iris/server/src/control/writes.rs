@@ -102,7 +102,8 @@ impl ConfigManager {
             .collect();
 
         let mut tasted = self.taste(Some(&settings), &settings, trials)?.into_iter();
-        let (mut all_changes, mut all_written) = (Vec::new(), Vec::new());
+        let mut all_changes = Vec::new();
+        let mut all_written = Vec::new();
         for admitted in admitted {
             let mut changes = Vec::new();
             let mut judge = |(name, existed)| {
@@ -173,7 +174,8 @@ pub(super) fn serve(manager: &Weak<ConfigManager>, waiting: &Receiver<Order>) {
     while let Some((first, manager)) =
         deferred.take().or_else(|| waiting.recv().ok()).zip(manager.upgrade())
     {
-        let (mut edits, mut orders) = (first.edits.len(), vec![first]);
+        let mut edits = first.edits.len();
+        let mut orders = vec![first];
         while edits < BATCH
             && let Ok(order) = waiting.try_recv()
         {

@@ -80,7 +80,8 @@ impl Buffer {
         if !self.is_empty() {
             bytes.extend_from_slice(self.bytes());
         }
-        (self.bytes, self.start) = (bytes, 0);
+        self.bytes = bytes;
+        self.start = 0;
     }
 
     fn give_back(&mut self) {

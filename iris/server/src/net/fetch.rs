@@ -25,7 +25,8 @@ pub async fn fetch(
     limit: usize,
 ) -> hyper::Result<Fetched> {
     // Dropping the set closes the connection.
-    let (io, mut driver) = (TokioIo::new(channel), JoinSet::new());
+    let io = TokioIo::new(channel);
+    let mut driver = JoinSet::new();
     let response = if request.version() == http::Version::HTTP_2 {
         let (mut sender, connection) = http2::handshake(TokioExecutor::new(), io).await?;
         driver.spawn(connection);

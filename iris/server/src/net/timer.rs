@@ -62,7 +62,8 @@ impl Timer {
     }
 
     fn wind_up(&mut self) {
-        (self.alarm, self.will_wake) = (self.deadline, false);
+        self.alarm = self.deadline;
+        self.will_wake = false;
         self.sleep.as_mut().reset(self.deadline);
     }
 }

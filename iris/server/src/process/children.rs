@@ -50,7 +50,8 @@ impl Children {
 
     /// For a process whose line has closed. `None` if it was not this one's child.
     pub(super) async fn status_of(&mut self, process: &Process) -> Option<ExitStatus> {
-        let (pid, deadline) = (Pid::from_raw(process.pid as i32), Instant::now() + EXIT_TIME);
+        let pid = Pid::from_raw(process.pid as i32);
+        let deadline = Instant::now() + EXIT_TIME;
         loop {
             match waitpid(pid, WaitOptions::NOHANG) {
                 Ok(Some((pid, status))) => self.note_end(pid, status.as_raw()),

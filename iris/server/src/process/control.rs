@@ -180,8 +180,8 @@ pub(super) async fn receive_on(line: Option<&mut Line>) -> Option<(Message, Hold
 }
 
 fn read(socket: &UnixStream) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
-    let (mut bytes, mut space) =
-        (vec![0; MAX_MESSAGE], [MaybeUninit::uninit(); cmsg_space!(ScmRights(MAX_DESCRIPTORS))]);
+    let mut bytes = vec![0; MAX_MESSAGE];
+    let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut attached = RecvAncillaryBuffer::new(&mut space);
     let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
     let size = recvmsg(socket, &mut [IoSliceMut::new(&mut bytes)], &mut attached, flags)?.bytes;

@@ -67,7 +67,8 @@ impl Server {
         let (state_dir, lock) = claim_state_dir(&launch, lock)?;
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
         let threads = launch.preamble().threads.map(|count| count.get());
-        let (threads, taster) = (threads.or(host.threads()).unwrap_or_else(cores), host.taster());
+        let threads = threads.or(host.threads()).unwrap_or_else(cores);
+        let taster = host.taster();
         let is_edited = arrival == Arrival::Fresh
             && launch.main.path().is_some_and(|path| Store::predates(state_dir.path(), path));
 
@@ -138,7 +139,8 @@ impl Server {
         restarts: u64,
         is_edited: bool,
     ) -> io::Result<()> {
-        let (state, manager) = (&self.state, &self.manager);
+        let state = &self.state;
+        let manager = &self.manager;
         state.catalog.start_loaders()?;
         manager.start_chores()?;
         self.background.spawn(probe::run(state.clone()));
@@ -155,8 +157,9 @@ impl Server {
 
         let acceptors = Arc::new(TlsAcceptors::new()?);
         for thread in 0..threads {
-            let (state, acceptors, sockets) =
-                (state.clone(), acceptors.clone(), manager.sockets.subscribe());
+            let state = state.clone();
+            let acceptors = acceptors.clone();
+            let sockets = manager.sockets.subscribe();
             self.threads.push(
                 start_thread(Proxy {
                     server: state,
@@ -209,8 +212,8 @@ fn claim_state_dir(launch: &Launch, lock: Option<File>) -> Result<(StateDir, Fil
 }
 
 async fn start_thread(proxy: Proxy) -> io::Result<oneshot::Receiver<usize>> {
-    let ((started, has_started), (finished, has_finished)) =
-        (oneshot::channel(), oneshot::channel());
+    let (started, has_started) = oneshot::channel();
+    let (finished, has_finished) = oneshot::channel();
     std::thread::Builder::new().name("iris-proxy".to_owned()).spawn(move || {
         match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
             Ok(runtime) => {

@@ -28,8 +28,8 @@ const CALL_TIME: Duration = Duration::from_secs(2);
 pub async fn serve(launch: Launch) -> Result<(), ChangeError> {
     super::take_name();
     let failed = |error| cannot_start(&error);
-    let (mut interruption, reloads) =
-        (Interruption::new().map_err(failed)?, Arc::new(Notify::new()));
+    let mut interruption = Interruption::new().map_err(failed)?;
+    let reloads = Arc::new(Notify::new());
     let mut hangup = signal(SignalKind::hangup()).map_err(failed)?;
     // It is for the supervisor, but a signal to the whole group comes here too.
     let _upgrade = signal(SignalKind::user_defined2()).map_err(failed)?;
@@ -57,7 +57,8 @@ pub async fn serve(launch: Launch) -> Result<(), ChangeError> {
         post.open_desk();
     }
     post.report();
-    let (mut sockets, mut tasks) = (post.server.manager.sockets.subscribe(), JoinSet::new());
+    let mut sockets = post.server.manager.sockets.subscribe();
+    let mut tasks = JoinSet::new();
     tasks.spawn(reload_when_asked(post.server.manager.clone(), reloads.clone()));
     let mut callers = JoinSet::new();
 
@@ -169,7 +170,8 @@ impl Post {
 
     fn report(&self) {
         let log = self.server.state.snapshot().config.log.clone();
-        let (pid, state_dir) = (std::process::id(), self.state_dir());
+        let pid = std::process::id();
+        let state_dir = self.state_dir();
         let serving = Message::Serving(Serving {
             pid,
             state_dir,
@@ -214,7 +216,9 @@ impl Post {
         if is_welcome {
             self.supervisor.replace(line).into_iter().for_each(|old| old.send(&Message::Dismissed));
             // The runtime reaps a child that is let go.
-            (self.has_stand_in, self.next_call, self.stand_in) = (stand_in, None, None);
+            self.has_stand_in = stand_in;
+            self.next_call = None;
+            self.stand_in = None;
             self.report();
         } else if self.next_call.is_some() {
             // The supervisor's own end of the old line has closed, but that has not been read yet.

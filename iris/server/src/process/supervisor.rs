@@ -45,9 +45,10 @@ struct Supervisor {
 pub async fn supervise(launch: &Launch) -> io::Result<u8> {
     super::take_name();
     sys::raise_descriptor_limit();
-    let (mut interruption, mut children) = (Interruption::new()?, signal(SignalKind::child())?);
-    let (mut hangup, mut upgrade) =
-        (signal(SignalKind::hangup())?, signal(SignalKind::user_defined2())?);
+    let mut interruption = Interruption::new()?;
+    let mut children = signal(SignalKind::child())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut upgrade = signal(SignalKind::user_defined2())?;
     sys::hold_signals(false);
     let binary = std::env::current_exe()?;
     let mut own = Supervisor {
@@ -68,7 +69,9 @@ pub async fn supervise(launch: &Launch) -> io::Result<u8> {
         None if is_stand_in() => return Ok(1),
         None => own.start(sys::own_program(), Arrival::Fresh)?,
     };
-    let (mut successor, mut is_stopping, mut signals) = (None::<(Process, PathBuf)>, false, 0);
+    let mut successor = None::<(Process, PathBuf)>;
+    let mut is_stopping = false;
+    let mut signals = 0;
     loop {
         let deadline = successor.as_ref().map(|(next, _)| next.started + UPGRADE_TIME);
         tokio::select! {
@@ -179,7 +182,9 @@ impl Supervisor {
 
     fn take_report(&mut self, report: Serving, holdings: Holdings) {
         telemetry::configure_logging(report.log.0, report.log.1);
-        (self.holdings, self.known, self.failed_starts) = (holdings, Some(report), 0);
+        self.holdings = holdings;
+        self.known = Some(report);
+        self.failed_starts = 0;
         if !self.must_replace {
             let _ = notify(&[NotifyState::MainPid(std::process::id()), NotifyState::Ready]);
         }
@@ -280,7 +285,8 @@ fn installed(binary: &Path) -> PathBuf {
 
 /// The sockets that systemd has passed in.
 fn activated() -> io::Result<Holdings> {
-    let (mut passed, mut holdings) = (listenfd::ListenFd::from_env(), Holdings::default());
+    let mut passed = listenfd::ListenFd::from_env();
+    let mut holdings = Holdings::default();
     for position in 0..passed.len() {
         passed
             .take_tcp_listener(position)?

@@ -39,7 +39,8 @@ pub async fn follow(server: &ServerState, config: &Dns, updates: mpsc::Sender<Up
         let errors = ErrorReporter::new(server, format!("DNS {query}"));
         layers.push(Layer { name, query, found: Resolved::new(), errors });
     }
-    let (mut kept, mut after_gap) = (None, true);
+    let mut kept = None;
+    let mut after_gap = true;
     loop {
         match kept.take().map_or_else(|| resolver(config), Ok) {
             Ok(resolver) => {
@@ -82,7 +83,8 @@ fn resolver(config: &Dns) -> Result<TokioResolver, NetError> {
         TokioResolver::builder_with_config(servers, TokioRuntimeProvider::default())
     };
     let options = builder.options_mut();
-    (options.timeout, options.attempts) = (TIMEOUT, 1);
+    options.timeout = TIMEOUT;
+    options.attempts = 1;
     options.use_hosts_file = ResolveHosts::Never;
     // Zones often ask for an hour, which a worker that is about to be listed cannot wait.
     options.negative_max_ttl = Some(config.interval);
@@ -143,7 +145,8 @@ impl Layer<'_> {
         let targets: HashMap<_, _> =
             stream::iter(targets).map(resolve).buffer_unordered(TARGETS_AT_ONCE).collect().await;
 
-        let (mut found, mut failure) = (Resolved::new(), None);
+        let mut found = Resolved::new();
+        let mut failure = None;
         for srv in services {
             let host = srv.target.to_lowercase().to_ascii();
             let id = format!("{}:{}", host.trim_end_matches('.'), srv.port);

@@ -21,7 +21,8 @@ use crate::state::ServerState;
 
 /// Puts the saved workers in service, and leaves all that needs the network to `tasks`.
 pub fn start(server: &Arc<ServerState>, tasks: &mut JoinSet<()>) {
-    let (sets, mut pools) = (Sets::load(server), BTreeMap::new());
+    let sets = Sets::load(server);
+    let mut pools = BTreeMap::new();
     let mut snapshots = server.snapshots();
     follow_pools(server, &sets, &mut pools);
     tasks.spawn(sets.keep_saved(server.clone()));
@@ -42,7 +43,8 @@ fn follow_pools(
     sets: &Sets,
     pools: &mut BTreeMap<String, PoolDiscovery>,
 ) {
-    let (snapshot, mut old) = (server.snapshot(), std::mem::take(pools));
+    let snapshot = server.snapshot();
+    let mut old = std::mem::take(pools);
     for pool in &snapshot.config.pools {
         let Some(config) = &pool.discovery else { continue };
         let followed = old.remove(&pool.name).inspect(|followed| followed.configure(config));

@@ -41,7 +41,8 @@ impl PoolDiscovery {
         let ranks = sets.ranks(&pool, &source);
         let mut follower = DiscoveryTask { server, sets, pool, ranks, source, applied: None };
         follower.apply();
-        let (config, mut task) = (watch::Sender::new(config.clone()), JoinSet::new());
+        let config = watch::Sender::new(config.clone());
+        let mut task = JoinSet::new();
         let mut configs = config.subscribe();
         task.spawn(async move {
             loop {
@@ -65,9 +66,11 @@ impl PoolDiscovery {
 
 impl DiscoveryTask {
     async fn follow(&mut self, config: &Discovery) {
-        let (server, (sender, mut updates)) = (self.server.clone(), mpsc::channel(1));
+        let server = self.server.clone();
+        let (sender, mut updates) = mpsc::channel(1);
         let mut source = pin!(follow_source(&server, &config.source, sender));
-        let (mut is_stale, mut next_change) = (true, Instant::now());
+        let mut is_stale = true;
+        let mut next_change = Instant::now();
         loop {
             let expiry = self.ranks.next_expiry().map(|until| until.since(server.now()));
             tokio::select! {
@@ -75,11 +78,13 @@ impl DiscoveryTask {
                 Some(update) = updates.recv() => {
                     let is_down = |member: &_| server.has_lost(&self.pool, member);
                     self.ranks.update(update, server.now(), config.grace, is_down);
-                    (self.source, is_stale) = (config.source.to_string(), true);
+                    self.source = config.source.to_string();
+                    is_stale = true;
                 }
                 () = sleep_until(next_change), if is_stale => {
                     self.apply();
-                    (is_stale, next_change) = (false, Instant::now() + CHANGE_GAP);
+                    is_stale = false;
+                    next_change = Instant::now() + CHANGE_GAP;
                 }
                 () = sleep(expiry.unwrap_or_default()), if expiry.is_some() => {
                     self.ranks.expire(server.now());

@@ -30,7 +30,8 @@ const MAX_BODY: usize = 16 * 1024;
 
 /// Keeps a prober for each worker of the plan in force. Never returns.
 pub async fn run(server: Arc<ServerState>) {
-    let (mut snapshots, mut tasks) = (server.snapshots(), JoinSet::new());
+    let mut snapshots = server.snapshots();
+    let mut tasks = JoinSet::new();
     let mut probers = HashMap::<u64, AbortHandle>::new();
     loop {
         let mut earlier = std::mem::take(&mut probers);
@@ -64,7 +65,8 @@ async fn watch(
     worker: usize,
     endpoint: Arc<Endpoint>,
 ) -> Option<()> {
-    let (mut snapshots, mut resolved) = (server.snapshots(), Instant::now());
+    let mut snapshots = server.snapshots();
+    let mut resolved = Instant::now();
     let is_down = || endpoint.problem.lock().is_some();
     loop {
         let snapshot = snapshots.borrow_and_update().clone();
@@ -82,7 +84,8 @@ async fn watch(
         endpoint.probed.store(true, Relaxed);
         drop(snapshot);
 
-        let (probed, stretch) = (Instant::now(), 1.0 + JITTER * (2.0 * fastrand::f64() - 1.0));
+        let probed = Instant::now();
+        let stretch = 1.0 + JITTER * (2.0 * fastrand::f64() - 1.0);
         // A reload may change the interval, but is no reason to probe.
         let due = async {
             let interval =
@@ -146,8 +149,8 @@ async fn probe(server: &ServerState, pool: &Pool, worker: usize) -> Option<(Prob
 
 /// `None` for a probe that only connects.
 fn request(pool: &Pool, worker: usize) -> Option<http::Result<Request<Full<Bytes>>>> {
-    let (config, request) =
-        (&pool.config, Request::builder().header(header::USER_AGENT, "iris-probe"));
+    let config = &pool.config;
+    let request = Request::builder().header(header::USER_AGENT, "iris-probe");
     let (request, path, body) = match &config.probing.kind {
         ProbeKind::Connect => return None,
         ProbeKind::Http { path } => (request, path.as_str(), Vec::new()),

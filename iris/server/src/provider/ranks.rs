@@ -48,7 +48,8 @@ impl Ranks {
         is_down: impl Fn(&Member) -> bool,
     ) {
         let is_first = self.entries.is_none();
-        let (mut old, mut new) = (self.entries.take().unwrap_or_default(), RankedMembers::new());
+        let mut old = self.entries.take().unwrap_or_default();
+        let mut new = RankedMembers::new();
         for member in update.listed {
             let key = key(&member);
             let had_rank = |entry: RankedMember| entry.member.readiness != Readiness::Terminating;
@@ -78,7 +79,8 @@ impl Ranks {
                 if !has_crashed {
                     continue;
                 }
-                (entry.member.readiness, entry.until) = (Readiness::Unready, Some(now + grace));
+                entry.member.readiness = Readiness::Unready;
+                entry.until = Some(now + grace);
             }
             if new.len() < MAX_WORKERS {
                 new.insert(key, entry);

@@ -46,7 +46,8 @@ impl Sets {
         let mut sets = self.0.subscribe();
         async move {
             while sets.changed().await.is_ok() && server.stage() != Stage::Succeeded {
-                let (server, saved) = (server.clone(), sets.borrow_and_update().clone());
+                let server = server.clone();
+                let saved = sets.borrow_and_update().clone();
                 if !saver.attempt(move || server.state_dir.save_members(&saved)).await {
                     sets.mark_changed();
                 }

@@ -65,7 +65,8 @@ impl ListenerHandle {
     }
 
     fn catch_up(&self) {
-        let (mut current, server) = (self.current.borrow_mut(), &self.thread.server);
+        let mut current = self.current.borrow_mut();
+        let server = &self.thread.server;
         if server.is_current(&current.snapshot) || self.is_retired.get() {
             return;
         }

@@ -93,7 +93,8 @@ impl ConnectionTracker {
     /// Closes the connections that have waited for their clients longest, of one tenant or of any.
     /// Returns how many.
     pub fn evict(&self, tenant: Option<u64>) -> usize {
-        let (now, empty_scan_at) = (net::now(), &self.empty_scan_at[usize::from(tenant.is_some())]);
+        let now = net::now();
+        let empty_scan_at = &self.empty_scan_at[usize::from(tenant.is_some())];
         if empty_scan_at.get().is_some_and(|at| now - at < EMPTY_SCAN_PAUSE) {
             return 0;
         }

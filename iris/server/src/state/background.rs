@@ -74,7 +74,8 @@ impl ServerState {
 
     /// Lets go of what clients made the router hold and no longer use.
     async fn tidy(self: Arc<Self>) {
-        let (mut peak, mut swept) = (0, Instant::now());
+        let mut peak = 0;
+        let mut swept = Instant::now();
         loop {
             sleep(MEMORY_SWEEP).await;
             if swept.elapsed() >= TenantTable::SWEEP {

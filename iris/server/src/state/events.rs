@@ -104,7 +104,8 @@ impl ServerState {
                 ("tenant_shrunk", tenant, format!("shrank from {from} to {to} workers"))
             }
         };
-        let (text, name) = (format!("tenant {tenant} {predicate}"), pool.config.name.as_str());
+        let text = format!("tenant {tenant} {predicate}");
+        let name = pool.config.name.as_str();
         match decision {
             Decision::Quarantined { .. } | Decision::Spared { .. } => {
                 tracing::warn!(kind, pool = name, tenant = &**tenant, "{text}")
@@ -119,7 +120,8 @@ impl ServerState {
     }
 
     pub(super) fn announce_adoption(&self, pool: &Pool, tenant: &str, manual: bool) {
-        let (kind, by) = ("tenant_quarantined", if manual { "an operator at " } else { "" });
+        let kind = "tenant_quarantined";
+        let by = if manual { "an operator at " } else { "" };
         let text = format!("tenant {tenant} was quarantined by {by}another router");
         tracing::warn!(kind, pool = pool.config.name, tenant, "{text}");
         self.announce(
@@ -132,7 +134,8 @@ impl ServerState {
     /// For what concerns no one pool.
     pub fn announce_change(&self, kind: &str, tenant: Option<&str>, text: String) {
         self.metrics.events.with_label_values(&[kind]).inc();
-        let (kind, tenant) = (kind.to_owned(), tenant.map(str::to_owned));
+        let kind = kind.to_owned();
+        let tenant = tenant.map(str::to_owned);
         self.events.add(Event { kind, tenant, text, ..Event::default() });
     }
 

@@ -37,7 +37,8 @@ impl ServerState {
 
     /// Whether every pool with discovery has had a first or saved set.
     pub fn is_discovered(&self) -> bool {
-        let (overlay, snapshot) = (self.overlay.lock(), self.snapshot());
+        let overlay = self.overlay.lock();
+        let snapshot = self.snapshot();
         let mut pools = snapshot.config.pools.iter().filter(|pool| pool.discovery.is_some());
         pools.all(|pool| overlay.members.contains_key(&pool.name))
     }

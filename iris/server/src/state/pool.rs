@@ -98,7 +98,8 @@ impl Pool {
         earlier: Option<&Self>,
         metrics: PoolMetrics,
     ) -> Self {
-        let (config, seed) = (&settings.config.pools[position], settings.config.seed.expose());
+        let config = &settings.config.pools[position];
+        let seed = settings.config.seed.expose();
         let (spec, addresses) = overlay.apply(&settings.config, config);
         let routing = match earlier {
             Some(earlier) => earlier.routing.reconfigure(seed, &spec),

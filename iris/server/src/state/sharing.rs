@@ -48,7 +48,8 @@ impl ServerState {
         relapses: u32,
     ) {
         if let Some(reader) = &*self.updates.lock() {
-            let (pool, tenant) = (pool.config.name.clone(), tenant.to_owned());
+            let pool = pool.config.name.clone();
+            let tenant = tenant.to_owned();
             let _ = reader.try_send(QuarantineUpdate {
                 pool,
                 tenant,
@@ -77,7 +78,8 @@ impl ServerState {
         self.with_snapshot_locked(|snapshot| {
             let position =
                 snapshot.config.find_pool(&update.pool).filter(|_| self.now() < expires)?;
-            let (pool, manual) = (&snapshot.pools[position], kind == QuarantineUpdateKind::Manual);
+            let pool = &snapshot.pools[position];
+            let manual = kind == QuarantineUpdateKind::Manual;
             if kind == QuarantineUpdateKind::Released {
                 return pool.accused(name).map(|tenant| _ = pool.routing.release(&tenant));
             }

@@ -33,7 +33,8 @@ impl Settings {
     }
 
     pub(super) fn blank() -> Self {
-        let (config, credentials) = (Arc::new(Config::blank()), Credentials::default());
+        let config = Arc::new(Config::blank());
+        let credentials = Credentials::default();
         Self { config, credentials, admin_token: None, serial: serial() }
     }
 }

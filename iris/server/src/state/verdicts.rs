@@ -93,14 +93,12 @@ impl ServerState {
         for saved in &verdicts {
             let &stored::Verdict { manual, on_probation, relapses, .. } = saved;
             let expires = saved.expires.as_deref().and_then(parse_timestamp);
-            let (verdict, limits) = (
-                Verdict { manual, on_probation, expires, relapses },
-                self.limits_of(&saved.tenant),
-            );
+            let verdict = Verdict { manual, on_probation, expires, relapses };
+            let limits = self.limits_of(&saved.tenant);
             self.with_snapshot_locked(|snapshot| {
                 let position = snapshot.config.find_pool(&saved.pool)?;
-                let (pool, tenant) =
-                    (&snapshot.pools[position], snapshot.place(&saved.tenant, limits, position));
+                let pool = &snapshot.pools[position];
+                let tenant = snapshot.place(&saved.tenant, limits, position);
                 pool.routing.restore(
                     &tenant,
                     &verdict,
@@ -124,7 +122,8 @@ impl ServerState {
     /// Blocks until the file is on disk.
     pub fn save_verdicts(&self) -> io::Result<()> {
         // Locked first, so that no older picture can be written after a newer one.
-        let (saves, mut saved) = (self.saves.lock(), Saved::default());
+        let saves = self.saves.lock();
+        let mut saved = Saved::default();
         if !*saves {
             return Err(io::Error::other("another process is taking over"));
         }

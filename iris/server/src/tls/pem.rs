@@ -18,7 +18,8 @@ pub(super) fn certificates(file: &NamedFile) -> Result<Vec<CertificateDer<'stati
 }
 
 pub(super) fn key_pair(pair: &KeyPair) -> Result<CertifiedKey, Diagnostic> {
-    let (chain, key) = (certificates(&pair.cert)?, private_key(&pair.key)?);
+    let chain = certificates(&pair.cert)?;
+    let key = private_key(&pair.key)?;
     CertifiedKey::from_der(chain, key, &PROVIDER).map_err(|error| match error {
         rustls::Error::InconsistentKeys(_) => pair.key.error(
             format_args!("is not the key of the first certificate in {}", pair.cert.path.display()),

@@ -18,10 +18,12 @@ impl Drop for Stop<'_> {
 /// Sends POSTs, which nobody may retry, before, during and after `work`. Each address has a client
 /// that keeps its connection and one that does not. Returns the status of each that failed, or 0.
 pub fn under_load(addresses: &[SocketAddr], host: &str, work: impl FnOnce()) -> Vec<u16> {
-    let (stop, sent) = (AtomicBool::new(false), AtomicUsize::new(0));
+    let stop = AtomicBool::new(false);
+    let sent = AtomicUsize::new(0);
     let request = format!("POST / HTTP/1.1\r\nHost: {host}\r\nContent-Length: 0\r\n\r\n");
     let client = |address, keeps: bool| {
-        let (mut failures, mut kept) = (Vec::new(), None);
+        let mut failures = Vec::new();
+        let mut kept = None;
         while !stop.load(SeqCst) {
             let mut peer = kept.take().unwrap_or_else(|| Peer::connect(address));
             let response = peer.try_send(&request).then(|| peer.message()).flatten();
@@ -41,7 +43,8 @@ pub fn under_load(addresses: &[SocketAddr], host: &str, work: impl FnOnce()) -> 
         wait_until("the clients have sent more", || sent.load(SeqCst) > enough);
     };
     thread::scope(|scope| {
-        let (stop, client) = (Stop(&stop), &client);
+        let stop = Stop(&stop);
+        let client = &client;
         let kinds = addresses.iter().flat_map(|&address| [(address, true), (address, false)]);
         let clients: Vec<_> =
             kinds.map(|(address, keeps)| scope.spawn(move || client(address, keeps))).collect();

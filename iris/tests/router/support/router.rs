@@ -101,7 +101,8 @@ impl Setup {
     pub fn launch(self, mut command: Command) -> Router {
         let mut child =
             command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let (lines, log) = (BufReader::new(child.stderr.take().unwrap()).lines(), Arc::default());
+        let lines = BufReader::new(child.stderr.take().unwrap()).lines();
+        let log = Arc::default();
         let mut router = Router { child, log: Arc::clone(&log), setup: self };
         std::thread::spawn(move || {
             lines.map_while(Result::ok).for_each(|line| log.lock().unwrap().push(line))
@@ -154,7 +155,8 @@ impl Router {
     /// `None` if the router died first.
     pub fn send_admin(&self, method: &str, path: &str, body: &str) -> Option<Message> {
         let token = fs::read_to_string(self.setup.path("state/admin.token")).unwrap_or_default();
-        let (token, length) = (token.trim(), body.len());
+        let token = token.trim();
+        let length = body.len();
         let request = format!(
             "{method} {path} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\nContent-Length: {length}\r\n\r\n{body}"
         );

@@ -68,11 +68,13 @@ impl Mock {
             requests: Arc::default(),
             stopped: Arc::default(),
         };
-        let (serve, connections, stopped) =
-            (Arc::new(serve), mock.connections.clone(), mock.stopped.clone());
+        let serve = Arc::new(serve);
+        let connections = mock.connections.clone();
+        let stopped = mock.stopped.clone();
         thread::spawn(move || {
             for socket in listener.incoming().flatten().take_while(|_| !stopped.load(SeqCst)) {
-                let (serve, connections) = (serve.clone(), connections.clone());
+                let serve = serve.clone();
+                let connections = connections.clone();
                 thread::spawn(move || {
                     if socket.peek(&mut [0]).is_ok_and(|size| size > 0) {
                         connections.fetch_add(1, SeqCst);

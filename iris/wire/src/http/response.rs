@@ -51,7 +51,9 @@ impl<'a> Response<'a> {
         fields: &'a [Field<'a>],
         answers_head: bool,
     ) -> Result<Self, Error> {
-        let (mut hop, mut has_date, mut is_event_stream) = (Hop::default(), false, false);
+        let mut hop = Hop::default();
+        let mut has_date = false;
+        let mut is_event_stream = false;
         let mut has_load_report = false;
         for field in fields {
             match Name::of(field.name) {

@@ -54,7 +54,8 @@ impl<'b> Search<'_, 'b> {
     }
 
     fn compare(&mut self, a: Member, b: Member, depth: usize) {
-        let (rest_a, rest_b) = (self.rest(a), self.rest(b));
+        let rest_a = self.rest(a);
+        let rest_b = self.rest(b);
         self.steps = self.steps.saturating_sub(rest_a.len() + rest_b.len());
         if depth + shared(rest_a, rest_b) > self.best.floor() {
             self.best.offer(a.tenant as usize, b.tenant as usize);

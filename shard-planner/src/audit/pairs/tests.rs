@@ -18,7 +18,9 @@ fn overlaps(best: &Best<'_>) -> Vec<usize> {
 fn both_searches_find_what_comparing_all_pairs_finds() {
     let mut rng = fastrand::Rng::with_seed(7);
     for _ in 0..150 {
-        let (tenants, workers, top) = (rng.usize(..120), rng.u32(1..60), rng.usize(1..40));
+        let tenants = rng.usize(..120);
+        let workers = rng.u32(1..60);
+        let top = rng.usize(1..40);
         let footprints = &footprints(&mut rng, tenants, workers);
         let common = |a: &[u32], b: &[u32]| a.iter().filter(|w| b.contains(w)).count();
         let mut expected: Vec<_> = (0..tenants)

@@ -84,7 +84,8 @@ fn entanglement(document: &mut Document, entanglement: &Entanglement<'_>) {
         document.text("No two tenants share a worker.");
     }
     let rows = entanglement.pairs.iter().map(|pair| {
-        let ([a, b], [of_a, of_b]) = (pair.tenants, pair.footprints);
+        let [a, b] = pair.tenants;
+        let [of_a, of_b] = pair.footprints;
         [a.into(), b.into(), pair.shared_workers.to_string(), format!("{of_a} and {of_b}")]
     });
     document.table(2, ["tenant", "tenant", "workers shared", "footprints"], rows);

@@ -57,7 +57,8 @@ pub(super) struct Phases {
 
 impl Run {
     pub(super) fn new(scenario: &Scenario, outcome: &SimulationResult) -> Self {
-        let (counts, [calm, fault]) = (&outcome.counts, outcome.p99.map(|p99| p99.as_secs_f64()));
+        let counts = &outcome.counts;
+        let [calm, fault] = outcome.p99.map(|p99| p99.as_secs_f64());
         let verdict = outcome.events.iter().find(|(.., e)| matches!(e, Event::Quarantined { .. }));
         let to_verdict = verdict.map(|(at, ..)| at.since(scenario.fault_span().start));
         Self {

@@ -121,8 +121,8 @@ impl Setup {
         let unfit = |flag: &str, help| Err(Error::new(format!("{name} takes no {flag}"), help));
         match Fault::named(name).unwrap_or(Fault::None) {
             Fault::Tenants { count, rate, effect } => {
-                let (count, rate) =
-                    (self.bad_tenants.unwrap_or(count), self.fault_rate.unwrap_or(rate));
+                let count = self.bad_tenants.unwrap_or(count);
+                let rate = self.fault_rate.unwrap_or(rate);
                 within("the number of bad tenants", count, 1..=1000)?;
                 within("the fault's rate", rate, 0.001..=MAX_RATE)?;
                 if count >= self.tenants {
@@ -158,7 +158,8 @@ fn memory_needed(scenario: &Scenario) -> f64 {
     const LATENCY: f64 = 32.0;
     const BLOW: f64 = 200.0;
 
-    let (workers, routers) = (scenario.workers() as f64, scenario.routers as f64);
+    let workers = scenario.workers() as f64;
+    let routers = scenario.routers as f64;
     let seconds = scenario.end().since(Time::ZERO).as_secs_f64();
     let (extra_rate, blow_rate) = match scenario.fault {
         Fault::Tenants { count, rate, .. } => (count as f64 * rate, 0.0),

@@ -82,7 +82,10 @@ impl<'a> World<'a> {
         else {
             return;
         };
-        let (worker, serial, effect, router) = (lease.worker(), *serial, *effect, request.router);
+        let worker = lease.worker();
+        let serial = *serial;
+        let effect = *effect;
+        let router = request.router;
         if self.now < self.machines[worker].down_until {
             self.probed(router, worker, Probe::Refused);
             return self.retry(key, Failure::Refused);

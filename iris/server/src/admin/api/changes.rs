@@ -99,7 +99,9 @@ pub async fn import(
             "send them in parts, as `iris tenants import` does",
         ));
     }
-    let (mut edits, mut sent, mut rejected) = (Vec::new(), Vec::new(), Vec::new());
+    let mut edits = Vec::new();
+    let mut sent = Vec::new();
+    let mut rejected = Vec::new();
     let mut reject = |line, tenant, refusal: ChangeError| {
         rejected.push(RejectedLine {
             line,

@@ -19,7 +19,8 @@ type Chosen = BTreeSet<(usize, usize)>;
 
 /// `id` is a worker's id or address. Returns the workers that it stands for.
 pub fn drain(server: &ServerState, id: &str, mut query: Query) -> Result<Workers, Error> {
-    let (snapshot, force) = (server.snapshot(), query.flag("force")?);
+    let snapshot = server.snapshot();
+    let force = query.flag("force")?;
     let chosen = choose(&snapshot, id, query)?;
     if !force {
         refuse_to_strand(server, &snapshot, &chosen)?;
@@ -33,7 +34,8 @@ pub fn undrain(server: &ServerState, id: &str, query: Query) -> Result<Workers, 
 }
 
 fn choose(snapshot: &Snapshot, id: &str, mut query: Query) -> Result<Chosen, Error> {
-    let (pool, layer) = (query.text("pool"), query.text("layer"));
+    let pool = query.text("pool");
+    let layer = query.text("layer");
     query.finish()?;
     let address =
         |&(pool, worker): &(usize, usize)| &snapshot.pools[pool].endpoints[worker].address;
@@ -62,7 +64,8 @@ fn set_drained(
     drained: bool,
 ) -> Result<Workers, Error> {
     let verb = if drained { "drained" } else { "undrained" };
-    let (kind, predicate) = (format!("worker_{verb}"), format!("was {verb} by an operator"));
+    let kind = format!("worker_{verb}");
+    let predicate = format!("was {verb} by an operator");
     for &(pool, number) in &chosen {
         let pool = &snapshot.pools[pool];
         let worker = &pool.routing.workers()[number];
@@ -160,7 +163,8 @@ fn loses_all(
 
 /// Every tenant has a shard in each layer, so one that stays whole spares the look at them all.
 fn keeps_a_layer(snapshot: &Snapshot, position: usize, leaving: &Chosen) -> bool {
-    let (pool, mut whole) = (&snapshot.pools[position], BTreeMap::new());
+    let pool = &snapshot.pools[position];
+    let mut whole = BTreeMap::new();
     for worker in pool.routing.members() {
         let stays =
             pool.routing.workers()[worker].in_service() && !leaving.contains(&(position, worker));

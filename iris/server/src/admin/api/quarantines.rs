@@ -17,14 +17,13 @@ pub fn quarantine(
     let term = query.take("for", "a duration of up to a year, such as 30m", term)?;
     query.finish()?;
     let name = resolve(server, name)?;
-    let (pool, limits) = (
-        server.catalog.view().record(&name)?.and_then(|record| record.pool),
-        server.limits_of(&name),
-    );
+    let pool = server.catalog.view().record(&name)?.and_then(|record| record.pool);
+    let limits = server.limits_of(&name);
     server.with_snapshot_locked(|snapshot| {
         for position in snapshot.config.home_pools(pool.as_deref()) {
             let tenant = snapshot.place(&name, limits, position);
-            let (pool, expires) = (&snapshot.pools[position], term.map(|term| server.now() + term));
+            let pool = &snapshot.pools[position];
+            let expires = term.map(|term| server.now() + term);
             pool.routing.quarantine(&tenant, expires);
             server.share_order(pool, &name, expires);
         }

@@ -107,7 +107,8 @@ pub fn tenant_states(snapshot: &Snapshot) -> BTreeMap<Arc<str>, (TenantState, us
 
 pub fn show_tenant(server: &ServerState, name: &str) -> Result<TenantDetail, Error> {
     let name = &resolve(server, name)?;
-    let (record, limits) = (server.catalog.view().record(name)?, server.limits_of(name));
+    let record = server.catalog.view().record(name)?;
+    let limits = server.limits_of(name);
     Ok(server.with_snapshot_locked(|snapshot| detail(server, snapshot, name, record, limits)))
 }
 

@@ -49,7 +49,8 @@ impl Worker {
     }
 
     pub(super) fn of(server: &ServerState, pool: &Pool, number: usize) -> Self {
-        let (worker, endpoint) = (&pool.routing.workers()[number], &pool.endpoints[number]);
+        let worker = &pool.routing.workers()[number];
+        let endpoint = &pool.endpoints[number];
         Self {
             name: pool.worker_name(number),
             address: endpoint.address.to_string(),

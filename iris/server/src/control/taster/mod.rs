@@ -133,7 +133,8 @@ impl Taster {
             Self::Thread => Running::thread(job, limits),
         };
         let mut notes = BufReader::with_capacity(1 << 16, running.map_err(Death::Unborn)?);
-        let (mut tenant, mut line) = (None, Vec::new());
+        let mut tenant = None;
+        let mut line = Vec::new();
         let cause = loop {
             line.clear();
             if notes.read_until(b'\n', &mut line).is_err() {

@@ -89,7 +89,8 @@ impl Running {
 impl Read for Running {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if !self.speaks_within(GLANCE)? {
-            let (began, starved) = (Instant::now(), self.starved());
+            let began = Instant::now();
+            let starved = self.starved();
             while !self.speaks_within(GLANCE)? {
                 if began.elapsed().saturating_sub(self.starved().saturating_sub(starved))
                     > self.limit

@@ -151,7 +151,8 @@ impl Http1Downstream {
     }
 
     async fn close(&mut self, timer: &mut Timer) {
-        let (now, channel) = (net::now(), &mut self.stream.channel);
+        let now = net::now();
+        let channel = &mut self.stream.channel;
         let limit = self.connection.timeouts().body;
         let is_sending = !self.stream.decoder.is_done() || !channel.read_buf.is_empty();
         self.connection.handle.enter(if is_sending {
@@ -230,7 +231,8 @@ impl Downstream for Http1Downstream {
     }
 
     fn abort(&mut self) {
-        (self.keep_alive, self.is_aborted) = (false, true);
+        self.keep_alive = false;
+        self.is_aborted = true;
     }
 
     fn set_stalled(&mut self, is_stalled: bool) {

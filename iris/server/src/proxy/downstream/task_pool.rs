@@ -64,10 +64,11 @@ mod tests {
     #[test]
     fn a_task_is_used_again_unless_it_panicked_or_enough_others_wait() {
         tokio::runtime::LocalRuntime::new().unwrap().block_on(async {
-            let (pool, (done, mut finished)) =
-                (Rc::<TaskPool<bool>>::default(), mpsc::unbounded_channel());
+            let pool = Rc::<TaskPool<bool>>::default();
+            let (done, mut finished) = mpsc::unbounded_channel();
             let assign = |is_sound| {
-                let (tasks, done) = (pool.clone(), done.clone());
+                let tasks = pool.clone();
+                let done = done.clone();
                 let work = async move |mailbox| {
                     while let Some(is_sound) = tasks.next(&mailbox).await {
                         done.send(id()).unwrap();

@@ -52,7 +52,9 @@ impl AsRef<[u8]> for Tracked {
 impl Http2Stream {
     /// Forgets what has not been flushed.
     pub fn discard(&mut self) {
-        (self.head, self.ending, self.has_ended) = (None, None, false);
+        self.head = None;
+        self.ending = None;
+        self.has_ended = false;
         self.queue.clear();
     }
 

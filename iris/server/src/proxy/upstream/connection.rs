@@ -86,7 +86,8 @@ impl UpstreamConnection {
             .max_send_buffer_size(BUFFER_SIZE)
             .handshake(channel)
             .await?;
-        let (stream, frames) = (Http2Stream::default(), tokio::task::spawn_local(frames));
+        let stream = Http2Stream::default();
+        let frames = tokio::task::spawn_local(frames);
         let connection =
             Http2Connection { stream, requests, response: None, scheme, frames, is_private: false };
         Ok(Self::Http2(Box::new(connection)))
@@ -133,7 +134,8 @@ impl UpstreamConnection {
                 let is_last = request.framing.is_empty();
                 let sent = connection.requests.send_request(head, is_last);
                 let (response, body) = sent.map_err(|_| StreamError::Unprocessed)?;
-                (connection.response, connection.stream.send) = (Some(response), Some(body));
+                connection.response = Some(response);
+                connection.stream.send = Some(body);
                 if is_last {
                     return Ok(());
                 }
@@ -191,7 +193,8 @@ impl UpstreamConnection {
                 connection.stream.channel.read_buf.is_empty()
             }
             Self::Http2(connection) => {
-                (connection.stream, connection.response) = (Http2Stream::default(), None);
+                connection.stream = Http2Stream::default();
+                connection.response = None;
                 true
             }
         }
@@ -236,7 +239,8 @@ impl Http1Connection {
                 let mut slots = field_slots();
                 if let Some((response, size)) = Response::parse(bytes, &mut slots, limits, is_head)?
                 {
-                    (self.stream.decoder, self.seen) = (Decoder::new(response.framing), 0);
+                    self.stream.decoder = Decoder::new(response.framing);
+                    self.seen = 0;
                     let seen = look(&response);
                     drop(response);
                     channel.read_buf.consume(size);
@@ -261,7 +265,8 @@ impl Http2Connection {
             return Poll::Ready(Ok(interim?.into_parts().0));
         }
         let (head, body) = ready!(Pin::new(response).poll(cx))?.into_parts();
-        (self.stream.recv, self.response) = (Some(body), None);
+        self.stream.recv = Some(body);
+        self.response = None;
         Poll::Ready(Ok(head))
     }
 }

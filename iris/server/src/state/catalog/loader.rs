@@ -51,7 +51,8 @@ impl Index for Direct<'_> {
 impl Catalog {
     pub fn start_loaders(self: &Arc<Self>) -> io::Result<()> {
         for _ in 0..LOADERS {
-            let (catalog, queue) = (Arc::downgrade(self), self.queue.0.clone());
+            let catalog = Arc::downgrade(self);
+            let queue = self.queue.0.clone();
             sys::spawn_humbly("iris-loader", move || serve(&catalog, &queue.0, &queue.1))?;
         }
         Ok(())

@@ -19,7 +19,8 @@ pub(super) struct Envelope<'a> {
 
 impl<'a> Envelope<'a> {
     pub(super) fn seal(&self) -> Vec<u8> {
-        let (key, body) = (self.key.len() as u16, self.body.len() as u32);
+        let key = self.key.len() as u16;
+        let body = self.body.len() as u32;
         let mut bytes = [
             &MARK[..],
             &[0; 8],

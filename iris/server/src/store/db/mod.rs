@@ -167,8 +167,8 @@ impl Store {
             let reader = Arc::new(builder().open_read_only(&path)?);
             Ok(Self { folder: folder.to_owned(), writer, reader, file: path.metadata()? })
         })?;
-        let (found, acknowledged) =
-            (store.view()?.head()?.generation, Witness::read(folder).generation);
+        let found = store.view()?.head()?.generation;
+        let acknowledged = Witness::read(folder).generation;
         if found < acknowledged {
             return Err(Error::Damaged(format!(
                 "it ends at generation {found}, but {acknowledged} was acknowledged"

@@ -43,12 +43,14 @@ impl Copier<'_, '_> {
                 .iter()
                 .flatten(),
         );
-        let (mut failure, mut mends) = (None, 0..MAX_MENDS);
+        let mut failure = None;
+        let mut mends = 0..MAX_MENDS;
         // Where the tree ends in a fault, the search of the bytes takes over.
         let _ = guarded(|| {
             for pair in old.0.iter()? {
                 let (key, value) = pair?;
-                let (key, value) = (key.value(), value.value());
+                let key = key.value();
+                let value = value.value();
                 let is_worth_mending = key.first().is_some_and(|kind| kinds.contains(kind))
                     && Envelope::open(value).is_none();
                 let mended = (is_worth_mending && mends.next().is_some())
@@ -75,7 +77,9 @@ impl Copier<'_, '_> {
 
     pub(super) fn search_bytes(&mut self, path: &Path, old: Option<&View>) -> Result<()> {
         let Ok(mut file) = File::open(path) else { return Ok(()) };
-        let (mut bytes, mut is_at_end, mut recovered) = (Vec::new(), false, BTreeSet::new());
+        let mut bytes = Vec::new();
+        let mut is_at_end = false;
+        let mut recovered = BTreeSet::new();
         while !is_at_end {
             is_at_end = (&mut file).take(CHUNK as u64).read_to_end(&mut bytes)? == 0;
             let mut done = bytes.len().saturating_sub(MARK.len() - 1);
@@ -135,10 +139,11 @@ impl Copier<'_, '_> {
     pub(super) fn finish(self, witness: Witness) -> Result<()> {
         let Self { new, report, head } = self;
         let current = head.as_ref().filter(|head| head.generation >= witness.generation);
-        let (is_current, expected) =
-            (current.is_some(), current.map_or(witness, Witness::of).api_tenants);
+        let is_current = current.is_some();
+        let expected = current.map_or(witness, Witness::of).api_tenants;
         let old = head.unwrap_or_default();
-        let (records, end) = (Kind::Record.key(""), [Kind::Record as u8 + 1]);
+        let records = Kind::Record.key("");
+        let end = [Kind::Record as u8 + 1];
         let is_kept = |_: &[u8], value: &[u8]| {
             Envelope::open(value).is_some_and(|entry| entry.body != b"null")
         };

@@ -8,7 +8,8 @@ use super::*;
 const TENANTS: usize = 150;
 
 fn record(number: usize, version: usize) -> (String, Option<Record>) {
-    let (name, host) = (format!("t{number}"), format!("t{number}.test"));
+    let name = format!("t{number}");
+    let host = format!("t{number}.test");
     let keys = json!({ "hosts": [host], "weight": version }).as_object().unwrap().clone();
     let record = Record::new(Source::Api, Bundle::from_json(keys).unwrap(), None);
     (
@@ -45,13 +46,15 @@ fn answers_rightly(folder: &Path, at: usize) -> bool {
 
 #[test]
 fn a_flipped_bit_gives_no_wrong_answer_and_a_rebuild_mends_it() {
-    let (original, mut rng) = (filled(), fastrand::Rng::with_seed(1));
+    let original = filled();
+    let mut rng = fastrand::Rng::with_seed(1);
     let bytes = fs::read(original.path().join(FILE)).unwrap();
     let used: Vec<_> = (0..bytes.len()).filter(|&at| bytes[at] != 0).collect();
     let rounds = 60;
     let mut noticed = 0;
     for _ in 0..rounds {
-        let (folder, mut damaged) = (tempfile::tempdir().unwrap(), bytes.clone());
+        let folder = tempfile::tempdir().unwrap();
+        let mut damaged = bytes.clone();
         let at = used[rng.usize(..used.len())];
         // Half of them go to the start of a page, where its structure is.
         let at = if rng.bool() { at } else { at / 4096 * 4096 + rng.usize(..96) };

@@ -77,7 +77,8 @@ impl<'a> Writer<'a> {
         made.keep_until = keep.map(|keep| timestamp(SystemTime::now() + keep));
         let mut is_edit = false;
         // Of a name that comes twice, the last counts. Claims are numbered in the order given.
-        let (mut seen, mut changes) = (HashSet::new(), Vec::from_iter(changes));
+        let mut seen = HashSet::new();
+        let mut changes = Vec::from_iter(changes);
         changes.reverse();
         changes.retain(|(name, _)| seen.insert(name.clone()));
         for (name, mut after) in changes.into_iter().rev() {
@@ -145,7 +146,9 @@ impl<'a> Writer<'a> {
         self.edits().retain(|&older| older > last);
         self.edits().extend(&edits);
 
-        let (now, mut old, mut changes) = (timestamp(SystemTime::now()), Vec::new(), 0);
+        let now = timestamp(SystemTime::now());
+        let mut old = Vec::new();
+        let mut changes = 0;
         self.shelf.scan(&Kind::Generation.key(""), None, |_, body| {
             let Generation { generation, changed, keep_until, .. } = parse(body)?;
             if generation > last
@@ -161,7 +164,8 @@ impl<'a> Writer<'a> {
             Ok(ControlFlow::Continue(()))
         })?;
         for generation in old {
-            let (start, end) = (change_key(generation, ""), change_key(generation + 1, ""));
+            let start = change_key(generation, "");
+            let end = change_key(generation + 1, "");
             self.shelf.0.retain_in(&start[..]..&end[..], |_, _| false)?;
             self.shelf.0.remove(&Kind::Generation.key(generation.to_be_bytes())[..])?;
         }

@@ -36,9 +36,10 @@ impl AbandonedAttempt {
     /// Runs in a task of its own.
     pub fn wait_out(self, server: Arc<ServerState>, snapshot: Arc<Snapshot>) {
         tokio::task::spawn_local(async move {
-            let (pool, _permit) = (&snapshot.pools[self.pool], self.permit);
-            let (mut lease, limit) =
-                (pool.routing.attach(self.lease), pool.config.timeouts.response);
+            let pool = &snapshot.pools[self.pool];
+            let _permit = self.permit;
+            let mut lease = pool.routing.attach(self.lease);
+            let limit = pool.config.timeouts.response;
             match self.ending {
                 Ending::Await { upstream, was_sent_whole } => {
                     let answer =

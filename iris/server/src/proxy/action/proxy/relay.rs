@@ -14,9 +14,11 @@ pub async fn relay(
     worker: &mut BufferedStream,
     timer: &mut Timer,
 ) -> Result<(), Reason> {
-    let (mut up, mut down) = (Flow::new(client, worker), Flow::new(worker, client));
+    let mut up = Flow::new(client, worker);
+    let mut down = Flow::new(worker, client);
     let mut ends = Ends { client, worker, client_has_all: false, worker_has_all: false };
-    let (mut worker_broke, mut moved_before) = (false, None);
+    let mut worker_broke = false;
+    let mut moved_before = None;
     let outcome = poll_fn(|cx| {
         match up.poll(ends.client, ends.worker, cx) {
             Poll::Ready(Err(Failed::Source)) => return Poll::Ready(Err(Reason::ClientLeft)),
@@ -27,7 +29,8 @@ pub async fn relay(
             Poll::Pending => {}
         }
         down.may_finish = !worker_broke;
-        let (read_before, downward) = (down.read, down.poll(ends.worker, ends.client, cx));
+        let read_before = down.read;
+        let downward = down.poll(ends.worker, ends.client, cx);
         if down.read > read_before {
             dispatch.note_activity();
             if read_before == 0 {

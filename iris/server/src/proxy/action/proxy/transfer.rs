@@ -100,7 +100,8 @@ impl<'request> Transfer<'_, 'request, '_> {
             self.state.consumed_body = true;
             return taken.map(|()| true).map_err(TransferError::Client);
         }
-        let (state, worker) = (&mut *self.state, self.upstream.stream());
+        let state = &mut *self.state;
+        let worker = self.upstream.stream();
         let flushed = flush(worker, cx, &mut state.moved);
         state.worker_blocked = flushed.is_pending();
         match flushed {
@@ -209,7 +210,8 @@ impl<'request> Transfer<'_, 'request, '_> {
 
         debug!(id = %self.dispatch.ctx.id, status = answer.status.as_u16(), "the worker answers");
         self.state.answer = Some(answer);
-        (self.state.hedge_after, self.state.waited) = (None, Duration::ZERO);
+        self.state.hedge_after = None;
+        self.state.waited = Duration::ZERO;
         self.dispatch.note_answer(!answer.status.is_server_error());
         self.dispatch.report_load(answer.utilization);
         self.dispatch.note_activity();
@@ -233,7 +235,8 @@ impl<'request> Transfer<'_, 'request, '_> {
                     return Poll::Ready(Err(TransferError::Client(Reason::ClientLeft)));
                 }
                 Poll::Ready(Departure::HalfClosed) => {
-                    (self.state.half_closed, self.state.moved) = (true, true);
+                    self.state.half_closed = true;
+                    self.state.moved = true;
                 }
                 Poll::Pending => {}
             }
@@ -260,7 +263,8 @@ impl<'request> Transfer<'_, 'request, '_> {
 
     /// How long the present silence may last, and what follows if it does.
     fn wait(&self) -> (Duration, Expiry) {
-        let (state, pool) = (&*self.state, &self.dispatch.pool.config.timeouts);
+        let state = &*self.state;
+        let pool = &self.dispatch.pool.config.timeouts;
         let is_open_ended = (state.answer)
             .is_some_and(|answer| matches!(answer.framing, Framing::Chunked | Framing::UntilClose));
         let awaits_body = state.upload == Upload::Reading && !state.worker_blocked;

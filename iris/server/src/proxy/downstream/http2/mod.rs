@@ -35,7 +35,8 @@ pub async fn serve(connection: Rc<Connection>, channel: &mut BufferedStream, mut
 
 async fn exchange_frames(session: &Rc<Session>, channel: &mut BufferedStream, timer: &mut Timer) {
     let connection = &session.connection;
-    let (limits, timeouts) = (connection.listener().snapshot.config.limits, connection.timeouts());
+    let limits = connection.listener().snapshot.config.limits;
+    let timeouts = connection.timeouts();
     // A proxy in front mixes tenants on one connection, and none of them may stall another.
     let windows =
         if connection.trusted.get() { limits.http2_streams.0 } else { WINDOWS_PER_CLIENT };
@@ -54,7 +55,9 @@ async fn exchange_frames(session: &Rc<Session>, channel: &mut BufferedStream, ti
     };
     connection.handle.set_waker(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
 
-    let (mut has_changed, mut is_closing, mut is_cut_off) = (true, false, false);
+    let mut has_changed = true;
+    let mut is_closing = false;
+    let mut is_cut_off = false;
     poll_fn(|cx| {
         loop {
             let is_resetting = !is_cut_off && session.resets() > limits.http2_resets.get();
@@ -64,10 +67,12 @@ async fn exchange_frames(session: &Rc<Session>, channel: &mut BufferedStream, ti
             }
             // A proxy's other streams are other tenants', and are allowed to finish.
             if is_resetting && !connection.trusted.get() {
-                (is_closing, has_changed) = (true, true);
+                is_closing = true;
+                has_changed = true;
                 frames.abrupt_shutdown(h2::Reason::ENHANCE_YOUR_CALM);
             } else if !is_closing && (is_resetting || connection.must_close()) {
-                (is_closing, has_changed) = (true, true);
+                is_closing = true;
+                has_changed = true;
                 frames.graceful_shutdown();
             }
             match frames.poll_accept(cx) {
@@ -95,7 +100,8 @@ async fn exchange_frames(session: &Rc<Session>, channel: &mut BufferedStream, ti
             if is_closing {
                 return Poll::Ready(());
             }
-            (is_closing, has_changed) = (true, true);
+            is_closing = true;
+            has_changed = true;
             frames.graceful_shutdown();
         }
     })

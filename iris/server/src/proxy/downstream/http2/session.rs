@@ -74,7 +74,8 @@ impl OpenStream {
 
     /// Each reset lets the client start new work at once, without waiting for the old.
     pub fn count_reset(&self) {
-        let (now, resets) = (net::now(), &self.session.resets);
+        let now = net::now();
+        let resets = &self.session.resets;
         let (since, count) = resets.get();
         resets.set(if now - since < RESET_WINDOW { (since, count + 1) } else { (now, 1) });
         self.connection().handle.wake();
