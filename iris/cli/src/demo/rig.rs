@@ -53,7 +53,7 @@ impl Rig {
     /// It carries the token, unless that is the user's own and may guard other routers.
     pub(super) fn dashboard(&self) -> String {
         let manager = &self.server.manager;
-        let snapshot = self.server.state.snapshot();
+        let snapshot = self.server.state.snapshots.current();
         let admin = &snapshot.config.admin;
         let address = manager.sockets.borrow().address(&admin.key()).unwrap_or(admin.address);
         match snapshot.settings.admin_token {
@@ -82,7 +82,7 @@ impl Rig {
                     let ending = Ending { is_good, latency: Duration::ZERO, worker: None };
                     damage.counts.record(&arrival, ending);
                 }
-                for event in self.server.state.events.after(self.last_event, usize::MAX) {
+                for event in self.server.state.telemetry.events.after(self.last_event, usize::MAX) {
                     self.last_event = event.id;
                     event.tenant.inspect(|_| say(&format!("        {}", event.text)));
                 }

@@ -67,7 +67,7 @@ impl Handler {
         let has_token = guard::shows_token(&head.headers, &self.manager.token());
         is_known.fetch_or(has_token, Relaxed);
         let response = self.screen(&head, has_token, body).await.unwrap_or_else(failure);
-        match self.manager.server.stage() {
+        match self.manager.server.lifecycle.stage() {
             Stage::Succeeded => with(response, header::CONNECTION, "close"),
             _ => response,
         }
@@ -121,7 +121,7 @@ impl Handler {
             Route::Reload => aside(move || json(&api::reload(&manager, query)?)).await,
             Route::RollBack => aside(move || json(&api::roll_back(&manager, query)?)).await,
             Route::Rebuild => aside(move || json(&api::rebuild(&manager, query)?)).await,
-            Route::Events => self.show(|server| api::list_events(server, query)).await,
+            Route::Events => self.show(|server| api::list_events(&server.telemetry, query)).await,
             Route::Traffic => json(&self.meter.read(&manager.server, query).await?),
             Route::Workers => {
                 query.finish()?;

@@ -32,11 +32,11 @@ struct Series {
 impl Exporter {
     pub(super) fn export(&mut self, manager: &ConfigManager, restarts: u64) -> Result<String> {
         let server = &manager.server;
-        let snapshot = manager.server.snapshot();
+        let snapshot = manager.server.snapshots.current();
         let status = manager.status();
         let queued = self.update(&snapshot);
         let scrape = Scrape(Registry::new());
-        let dropped = server.access_log.dropped_lines();
+        let dropped = server.telemetry.access_log.dropped_lines();
         for (name, help, value) in [
             (
                 "iris_connections_open",
@@ -118,8 +118,9 @@ impl Exporter {
         per_tenant("iris_tenant_requests_total", "Requests and L4 connections.", |c| c.requests)?;
         per_tenant("iris_tenant_errors_total", "Those that failed or got a 5xx.", |c| c.errors)?;
 
-        TextEncoder::new()
-            .encode_to_string(&[server.metrics.registry.gather(), scrape.0.gather()].concat())
+        TextEncoder::new().encode_to_string(
+            &[server.telemetry.metrics.registry.gather(), scrape.0.gather()].concat(),
+        )
     }
 
     /// Every request goes into exactly one series, and no series ever falls. Returns how many are queued.

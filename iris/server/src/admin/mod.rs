@@ -58,7 +58,7 @@ impl Admin {
         let mut tasks = JoinSet::new();
         let mut by_age = VecDeque::<(AbortHandle, Arc<AtomicBool>)>::new();
         loop {
-            let key = manager.server.snapshot().config.admin.key();
+            let key = manager.server.snapshots.current().config.admin.key();
             let socket = sockets
                 .borrow_and_update()
                 .share(&key, (0, 1))
@@ -102,7 +102,8 @@ impl Admin {
         is_known: Arc<AtomicBool>,
     ) -> io::Result<()> {
         let mut channel = BufferedStream::new(Stream::Tcp(stream));
-        let certificate = self.handler.manager.server.snapshot().settings.credentials.admin.clone();
+        let certificate =
+            self.handler.manager.server.snapshots.current().settings.credentials.admin.clone();
         if let Some(certificate) = certificate {
             (channel, _) =
                 timeout(HEAD_TIMEOUT, self.acceptor.accept(channel, &certificate)).await??;

@@ -22,13 +22,13 @@ impl Readiness {
     pub(super) fn lack(&self, manager: &ConfigManager) -> Option<&'static str> {
         let server = &manager.server;
         match self.was_ready.load(Relaxed) {
-            _ if server.stage() == Stage::Stopping => Some("draining\n"),
+            _ if server.lifecycle.stage() == Stage::Stopping => Some("draining\n"),
             _ if manager.has_lost_store() => Some("the store has lost tenants\n"),
             false if self.awaits_files && !manager.is_reconciled() => {
                 Some("waiting for the config files\n")
             }
-            false if !server.is_discovered() => Some("waiting for discovery\n"),
-            false if !server.snapshot().is_probed() => Some("waiting for first probes\n"),
+            false if !server.snapshots.is_discovered() => Some("waiting for discovery\n"),
+            false if !server.snapshots.current().is_probed() => Some("waiting for first probes\n"),
             _ => {
                 self.was_ready.store(true, Relaxed);
                 None

@@ -9,8 +9,8 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use crate::net::{BufferedStream, Stream, fetch};
-use crate::state::{ServerState, Settings};
-use crate::telemetry::{Event, LogRateLimit};
+use crate::state::{Settings, Snapshots};
+use crate::telemetry::{Event, LogRateLimit, Telemetry};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -18,22 +18,22 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(500), Duration::from_secs(2)];
 
 /// It reads from the bounded list of events, so a slow receiver misses some and delays nothing.
-pub async fn run(server: Arc<ServerState>) {
+pub async fn run(snapshots: Arc<Snapshots>, telemetry: Arc<Telemetry>) {
     static FAILED: LogRateLimit = LogRateLimit::new();
 
     let mut last = 0;
     loop {
-        let Some(event) = server.events.after(last, 1).pop() else {
-            server.events.fresh.notified().await;
+        let Some(event) = telemetry.events.after(last, 1).pop() else {
+            telemetry.events.fresh.notified().await;
             continue;
         };
         let missed = event.id - last - 1;
-        let settings = server.snapshot().settings.clone();
+        let settings = snapshots.current().settings.clone();
         last = event.id;
         let Some(webhook) = &settings.config.webhook else { continue };
-        server.metrics.webhook_losses.inc_by(missed);
+        telemetry.metrics.webhook_losses.inc_by(missed);
         if let Err(error) = deliver(&settings, &webhook.0, &event).await {
-            server.metrics.webhook_losses.inc();
+            telemetry.metrics.webhook_losses.inc();
             if FAILED.allows() {
                 tracing::warn!(error, "the webhook did not take an event");
             }

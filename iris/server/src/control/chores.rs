@@ -12,7 +12,7 @@ use super::{ChangeError, ConfigManager};
 use crate::store::Run;
 use crate::store::db::{self, Store};
 use crate::sys;
-use crate::telemetry::LogRateLimit;
+use crate::telemetry::{EventKind, LogRateLimit, NewEvent};
 
 const TICK: Duration = Duration::from_millis(100);
 const WATCH_INTERVAL: Duration = Duration::from_millis(400);
@@ -45,7 +45,7 @@ impl ConfigManager {
     }
 
     pub(super) fn save_warm_names(&self) {
-        let snapshot = self.server.snapshot();
+        let snapshot = self.server.snapshots.current();
         let mut listed: Vec<_> =
             snapshot.tenants.all().into_iter().filter(|tenant| tenant.is_listed()).collect();
         listed.sort_by_cached_key(|tenant| Reverse(tenant.usage.counts().requests));
@@ -77,7 +77,7 @@ impl ConfigManager {
                 let _ = self.reconcile(false);
             }
             let began = Instant::now();
-            let is_watching = self.server.snapshot().config.reload.watch;
+            let is_watching = self.server.snapshots.current().config.reload.watch;
             let look = || self.watched.lock().stamps.iter().filter_map(Stamp::changed).collect();
             let changed: Vec<_> = if is_watching { look() } else { Vec::new() };
             wait = match changed.is_empty() {
@@ -130,8 +130,7 @@ impl ConfigManager {
             }
             if let Some(damage) = self.server.catalog.take_damage().filter(|_| !is_damaged) {
                 let text = format!("the store is damaged, and will be rebuilt: {damage}");
-                tracing::error!(kind = "store_damaged", "{text}");
-                self.server.announce_change("store_damaged", None, text);
+                self.server.telemetry.emit(NewEvent::new(EventKind::StoreDamaged, text));
                 self.findings.lock().damage = Some(damage);
             } else if is_damaged && is_due(rebuilt, REBUILD_INTERVAL) {
                 if let Err(refusal) = self.rebuild() {
@@ -164,7 +163,7 @@ impl ConfigManager {
         else {
             return;
         };
-        let bake = self.server.snapshot().config.reload.bake;
+        let bake = self.server.snapshots.current().config.reload.bake;
         let done =
             write_state.baking.iter().take_while(|(_, since)| since.elapsed() >= bake).count();
         let Some(&(generation, _)) =

@@ -19,7 +19,7 @@ impl ConfigManager {
         prepared: Option<Prepared>,
         work: impl FnOnce(&mut Writer<'_>) -> db::Result<T>,
     ) -> Result<T, ChangeError> {
-        let snapshot = self.server.snapshot();
+        let snapshot = self.server.snapshots.current();
         let config =
             prepared.as_ref().map_or(&snapshot.config, |prepared| &prepared.settings.config).reload;
         let ((made, newest), touched) = write_state.store.write(|writer| {
@@ -54,7 +54,7 @@ impl ConfigManager {
         };
         let config = settings.config.clone();
         telemetry::configure_logging(config.log.format, config.log.level);
-        access_log.into_iter().for_each(|sink| self.server.access_log.switch_to(sink));
+        access_log.into_iter().for_each(|sink| self.server.telemetry.access_log.switch_to(sink));
         write_state.installed = Some(bundle);
         *self.token.lock() = token;
         self.server.publish(view, touched, Some(settings));

@@ -9,12 +9,14 @@ use std::time::{Duration, Instant};
 use iris_config::Source;
 
 use super::commit::Changes;
+use super::events::emit_generation;
 use super::revert::{Revert, is_in_force, restored};
 use super::{Arrival, ChangeError, ConfigManager, WriteState};
 use crate::store::Run;
 use crate::store::db::{
     self, Bisection, Cause, Head, Record, SETTINGS, Step, Suspect, View, Writer,
 };
+use crate::telemetry::{EventKind, NewEvent};
 
 type Suspects = Vec<(String, Suspect)>;
 
@@ -75,7 +77,9 @@ impl ConfigManager {
             write_state.trial_began = None;
             return Ok(());
         };
-        if began.elapsed() < bisection.trial_time(self.server.snapshot().config.reload.bake) {
+        if began.elapsed()
+            < bisection.trial_time(self.server.snapshots.current().config.reload.bake)
+        {
             return Ok(());
         }
 
@@ -134,12 +138,12 @@ impl ConfigManager {
         write_state.trial_began = (!is_over).then(Instant::now);
 
         self.note_holds(holds);
-        made.iter().for_each(|made| self.announce(made));
-        self.announce_step(step, &suspects);
+        made.iter().for_each(|made| emit_generation(&self.server, made));
+        self.emit_step(step, &suspects);
         Ok(changed)
     }
 
-    fn announce_step(&self, step: Step, suspects: &Suspects) {
+    fn emit_step(&self, step: Step, suspects: &Suspects) {
         match step {
             Step::Found(guilty) => {
                 let has_it = |suspect: &Suspect| {
@@ -154,12 +158,14 @@ impl ConfigManager {
                 let text = format!(
                     "a change to {subject} crashes the router, and is held; `iris reload --force` applies it again"
                 );
-                self.warn("change_held", tenant, text);
+                self.server
+                    .telemetry
+                    .emit(NewEvent::new(EventKind::ChangeHeld, text).tenant(tenant));
             }
             Step::NoneGuilty => {
                 let text =
                     "the router crashes without its latest changes too, so they all stay in force";
-                self.warn("changes_cleared", None, text.to_owned());
+                self.server.telemetry.emit(NewEvent::new(EventKind::ChangesCleared, text));
             }
             Step::Trial | Step::Done => {}
         }

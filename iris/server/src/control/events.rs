@@ -1,44 +1,37 @@
-//! Telling the log and the list of events about changes.
+//! Putting changes to the config into words.
 
-use super::{Clash, ConfigManager};
+use super::Clash;
+use crate::state::ServerState;
 use crate::store::db::{Cause, Generation};
+use crate::telemetry::{EventKind, NewEvent};
 
-impl ConfigManager {
-    /// Logs a generation and makes an event of it, and of the clashes that its first tenants are in.
-    pub(super) fn announce(&self, change: &Generation) {
-        let text = |how| format!("generation {} {how} {}", change.generation, change.subjects());
-        match change.cause {
-            Cause::Files if change.generation == 1 => {}
-            Cause::Files => {
-                tracing::info!(
-                    kind = "config_reloaded",
-                    generation = change.generation,
-                    "{}",
-                    text("changed")
-                );
-                self.server.announce_change("config_reloaded", None, text("changed"));
-            }
-            // They can come by the thousand, and would push all else out of the list of events.
-            Cause::Api => tracing::debug!(generation = change.generation, "{}", text("changed")),
-            Cause::Rollback => self.warn("config_rolled_back", None, text("rolled back")),
-            Cause::Crash => self.warn(
-                "config_rolled_back",
-                None,
-                text("follows crashes during the bake, and to find their cause changed"),
-            ),
+/// Makes an event of a generation, and of the clashes that its first tenants are in.
+pub(super) fn emit_generation(server: &ServerState, change: &Generation) {
+    let telemetry = &server.telemetry;
+    let text = |how| format!("generation {} {how} {}", change.generation, change.subjects());
+    match change.cause {
+        Cause::Files if change.generation == 1 => {}
+        Cause::Files => {
+            let event = NewEvent::new(EventKind::ConfigReloaded, text("changed"));
+            telemetry.emit(event.generation(change.generation));
         }
-        let view = self.server.catalog.view();
-        for name in &change.tenants {
-            let hosts =
-                view.record(name).ok().flatten().map(|record| record.hosts).unwrap_or_default();
-            if let Some(clash) = hosts.iter().find_map(|(host, _)| Clash::over(host, &view)) {
-                self.warn("host_clash", Some(name), clash.describe());
-            }
+        // They can come by the thousand, and would push all else out of the list of events.
+        Cause::Api => tracing::debug!(generation = change.generation, "{}", text("changed")),
+        Cause::Rollback => {
+            telemetry.emit(NewEvent::new(EventKind::ConfigRolledBack, text("rolled back")))
+        }
+        Cause::Crash => {
+            let text = text("follows crashes during the bake, and to find their cause changed");
+            telemetry.emit(NewEvent::new(EventKind::ConfigRolledBack, text));
         }
     }
 
-    pub(super) fn warn(&self, kind: &str, tenant: Option<&str>, text: String) {
-        tracing::warn!(kind, tenant, "{text}");
-        self.server.announce_change(kind, tenant, text);
+    let view = server.catalog.view();
+    for name in &change.tenants {
+        let hosts = view.record(name).ok().flatten().map(|record| record.hosts).unwrap_or_default();
+        if let Some(clash) = hosts.iter().find_map(|(host, _)| Clash::over(host, &view)) {
+            let event = NewEvent::new(EventKind::HostClash, clash.describe());
+            telemetry.emit(event.tenant(name.as_str()));
+        }
     }
 }

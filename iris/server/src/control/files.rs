@@ -6,11 +6,13 @@ use iris_config::{Bundle, Invalid, Source};
 use serde::{Deserialize, Serialize};
 
 use super::commit::Changes;
+use super::events::emit_generation;
 use super::found::Found;
 use super::status::Findings;
 use super::taster::Trial;
 use super::{ChangeError, Clash, ConfigManager, Rejection, WriteState};
 use crate::store::db::{Cause, Generation, Kind, Record, SETTINGS, View};
+use crate::telemetry::{EventKind, NewEvent};
 
 /// One reload tells of no more tenants than this, one by one.
 const MAX_NEWS: usize = 20;
@@ -48,8 +50,10 @@ impl ConfigManager {
             Ok((found, change, held))
         });
         watched.retry = match &outcome {
-            Err(ChangeError::Busy(_)) if !self.server.is_draining() => Some(began),
-            Err(_) if !are_files_at_fault && self.server.snapshot().config.reload.watch => {
+            Err(ChangeError::Busy(_)) if !self.server.lifecycle.is_draining() => Some(began),
+            Err(_)
+                if !are_files_at_fault && self.server.snapshots.current().config.reload.watch =>
+            {
                 Some(Instant::now() + RETRY.max(began.elapsed() * 20))
             }
             _ => None,
@@ -167,7 +171,9 @@ impl ConfigManager {
             let text = format!(
                 "tenant {name} is now owned by a file, which replaces what the API had set"
             );
-            self.warn("tenant_taken_over", Some(name), text);
+            self.server
+                .telemetry
+                .emit(NewEvent::new(EventKind::TenantTakenOver, text).tenant(name.as_str()));
         }
         Ok((change, held))
     }
@@ -176,7 +182,7 @@ impl ConfigManager {
         let mut findings = self.findings.lock();
         findings.is_reconciled = true;
         if matches!(refusal, ChangeError::Busy(_))
-            || self.server.snapshot().config.listeners.is_empty()
+            || self.server.snapshots.current().config.listeners.is_empty()
         {
             return;
         }
@@ -187,12 +193,8 @@ impl ConfigManager {
         let text = format!(
             "the config files are not in force, and the last good config is being served: {errors}"
         );
-        tracing::error!(
-            kind = "config_rejected",
-            help = errors.0.first().map(|error| error.help()),
-            "{text}"
-        );
-        self.server.announce_change("config_rejected", None, text);
+        let help = errors.0.first().map(|error| error.help());
+        self.server.telemetry.emit(NewEvent::new(EventKind::ConfigRejected, text).help(help));
         findings.errors = errors.0;
     }
 
@@ -210,11 +212,10 @@ impl ConfigManager {
         }
         let is_news = |(name, why): &(&String, &Invalid)| findings.rejected.get(*name) != Some(why);
         for (name, why) in rejected.iter().filter(is_news).take(MAX_NEWS) {
-            self.warn(
-                "tenant_rejected",
-                Some(name),
-                format!("tenant {name} was rejected, {}: {why}", fate(&view, name)),
-            );
+            let text = format!("tenant {name} was rejected, {}: {why}", fate(&view, name));
+            self.server
+                .telemetry
+                .emit(NewEvent::new(EventKind::TenantRejected, text).tenant(name.as_str()));
         }
         if !held.is_empty() && held != findings.held {
             let help = "change them, or run `iris reload --force`";
@@ -225,7 +226,7 @@ impl ConfigManager {
             );
         }
         if let Some(change) = change {
-            self.announce(change);
+            emit_generation(&self.server, change);
         }
         let rebuilt = findings.rebuilt.take();
         let damage = findings.damage.take();

@@ -135,14 +135,14 @@ impl ConfigManager {
         self.is_paused.store(true, Relaxed);
         drop(self.write_state.lock());
         self.save_warm_names();
-        if let Err(error) = self.server.save_verdicts() {
+        if let Err(error) = self.server.quarantines.save() {
             tracing::error!(%error, "cannot save verdicts in state_dir");
         }
-        self.server.set_saves_verdicts(false);
+        self.server.quarantines.set_owns_file(false);
     }
 
     pub fn resume(&self) {
-        self.server.set_saves_verdicts(true);
+        self.server.quarantines.set_owns_file(true);
         self.is_paused.store(false, Relaxed);
     }
 
@@ -177,7 +177,7 @@ impl ConfigManager {
 
     /// As bound, in the order of the config.
     pub fn listeners(&self) -> Vec<SocketAddr> {
-        let snapshot = self.server.snapshot();
+        let snapshot = self.server.snapshots.current();
         let sockets = self.sockets.borrow();
         snapshot
             .config
@@ -188,7 +188,7 @@ impl ConfigManager {
     }
 
     pub fn admin_address(&self) -> SocketAddr {
-        let admin = &self.server.snapshot().config.admin;
+        let admin = &self.server.snapshots.current().config.admin;
         self.sockets.borrow().address(&admin.key()).unwrap_or(admin.address)
     }
 

@@ -31,7 +31,7 @@ impl ConfigManager {
             return Ok(None);
         }
         // They would open the listeners again.
-        if self.server.is_draining() {
+        if self.server.lifecycle.is_draining() {
             return Err(super::not_now());
         }
         self.prepare_parsed(bundle, self.launch.config(bundle)?).map(Some)
@@ -57,8 +57,10 @@ impl ConfigManager {
 
     /// So that a rotated file is let go.
     pub(super) fn reopen_access_log(&self) {
-        match open_access_log(&self.server.snapshot().config) {
-            Ok(sink) => sink.into_iter().for_each(|sink| self.server.access_log.switch_to(sink)),
+        match open_access_log(&self.server.snapshots.current().config) {
+            Ok(sink) => {
+                sink.into_iter().for_each(|sink| self.server.telemetry.access_log.switch_to(sink))
+            }
             Err(refusal) => tracing::error!("{}", refusal.explain()),
         }
     }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use iris_config::Source;
 
 use super::commit::Changes;
+use super::events::emit_generation;
 use super::found::Watched;
 use super::taster::{Death, FileSet, Job, Limits, Note, Trial};
 use super::tasting::unborn;
@@ -74,7 +75,7 @@ impl ConfigManager {
             Source::File => Some(
                 self.launch.main.path().and_then(Path::parent).unwrap_or(Path::new("")).to_owned(),
             ),
-            Source::Dir => self.server.snapshot().config.tenancy.dir().map(Path::to_owned),
+            Source::Dir => self.server.snapshots.current().config.tenancy.dir().map(Path::to_owned),
             Source::Api => None,
         }
     }
@@ -125,7 +126,7 @@ impl ConfigManager {
             let made = self.commit(write_state, prepared, |writer| {
                 writer.apply(changes, Cause::Files, None, None)
             })?;
-            made.iter().for_each(|made| self.announce(made));
+            made.iter().for_each(|made| emit_generation(&self.server, made));
         }
         Ok(())
     }

@@ -4,12 +4,13 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use iris_config::Invalid;
+use tracing::Level;
 
 use super::taster::{Death, Job, Limits, Note, Taster};
 use super::tasting::unborn;
 use super::{ChangeError, ConfigManager, WriteState};
 use crate::store::db::{self, Rebuilt, Store};
-use crate::telemetry::timestamp;
+use crate::telemetry::{EventKind, NewEvent, timestamp};
 
 pub const INCOMPLETE: &str =
     "the store has lost tenants of the API or changes to them, so the router is not ready";
@@ -95,8 +96,7 @@ impl ConfigManager {
     pub(super) fn tell_if_incomplete(&self) {
         if self.is_incomplete() {
             let text = format!("{INCOMPLETE}; {INCOMPLETE_HELP}");
-            tracing::error!(kind = "store_incomplete", "{text}");
-            self.server.announce_change("store_incomplete", None, text);
+            self.server.telemetry.emit(NewEvent::new(EventKind::StoreIncomplete, text));
         }
     }
 
@@ -116,12 +116,10 @@ impl ConfigManager {
     }
 
     pub(super) fn note_rebuild(&self, report: Rebuilt) {
-        let text = report.describe();
-        match report.damage {
-            Some(_) => tracing::error!(kind = "store_rebuilt", "{text}"),
-            None => tracing::info!(kind = "store_rebuilt", "{text}"),
-        }
-        self.server.announce_change("store_rebuilt", None, text);
+        let level = if report.damage.is_some() { Level::ERROR } else { Level::INFO };
+        self.server
+            .telemetry
+            .emit(NewEvent::new(EventKind::StoreRebuilt, report.describe()).level(level));
         self.tell_if_incomplete();
         let findings = &mut *self.findings.lock();
         findings.damage = None;

@@ -4,6 +4,7 @@ use iris_config::Source;
 use serde::{Deserialize, Serialize};
 
 use super::commit::Changes;
+use super::events::emit_generation;
 use super::revert::{Revert, is_in_force, restored};
 use super::{ChangeError, ConfigManager, WriteState, problem};
 use crate::store::db::{Cause, Generation, Record, View};
@@ -103,7 +104,7 @@ impl ConfigManager {
         })?;
 
         self.note_holds(holds.into_iter().map(|(name, _)| (name, true)));
-        change.iter().for_each(|change| self.announce(change));
+        change.iter().for_each(|change| emit_generation(&self.server, change));
         Ok((Rollback { change, undoes }, names))
     }
 }

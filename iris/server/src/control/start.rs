@@ -120,7 +120,7 @@ impl ConfigManager {
         match installed {
             Some(outcome) if arrival == Arrival::Upgrade => {
                 self.is_paused.store(true, std::sync::atomic::Ordering::Relaxed);
-                self.server.set_saves_verdicts(false);
+                self.server.quarantines.set_owns_file(false);
                 outcome
             }
             Some(Ok(())) => Ok(()),

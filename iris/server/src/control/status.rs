@@ -139,7 +139,7 @@ impl ConfigManager {
     pub(super) fn awaiting_restart(&self) -> Vec<Diagnostic> {
         let now = self.launch.preamble();
         let resolved = |path: &std::path::Path| path.canonicalize().ok();
-        let configured = self.server.snapshot().config.state_dir.clone();
+        let configured = self.server.snapshots.current().config.state_dir.clone();
         let has_moved = configured
             .is_some_and(|path| resolved(&path) != resolved(self.server.state_dir.path()));
         let keys = [

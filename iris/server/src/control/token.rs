@@ -23,7 +23,7 @@ impl ConfigManager {
     }
 
     pub(super) fn refresh_token(&self, _write_state: &WriteState) {
-        if let Some(token) = on_disk(&self.server.snapshot().config) {
+        if let Some(token) = on_disk(&self.server.snapshots.current().config) {
             *self.token.lock() = token;
         }
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use iris_config::{Bundle, Keys, Source, is_tenant_name, not_a_tenant_name};
 use tokio::sync::oneshot;
 
+use super::events::emit_generation;
 use super::prepare::NO_SEED;
 use super::taster::Trial;
 use super::{ChangeError, Clash, ConfigManager, problem};
@@ -129,7 +130,7 @@ impl ConfigManager {
         let has_clashes = !view.names(Kind::Clash, 1)?.is_empty();
         for ((written, made), changes) in all_written.iter_mut().zip(made).zip(all_changes) {
             written.generation = made.as_ref().map(|made| made.generation);
-            made.inspect(|made| self.announce(made));
+            made.inspect(|made| emit_generation(&self.server, made));
             let hosts = changes
                 .iter()
                 .filter(|_| has_clashes)
@@ -142,7 +143,7 @@ impl ConfigManager {
 
     /// The tenant's last acknowledged record, if the API may change it.
     fn owned(&self, view: &View, name: &str, is_put: bool) -> Result<Option<Record>, ChangeError> {
-        let config = &self.server.snapshot().config;
+        let config = &self.server.snapshots.current().config;
         if is_put && !config.admin.tenant_writes {
             let cause =
                 "this router takes no tenants by the API, since admin.tenant_writes is false";

@@ -19,7 +19,7 @@ use crate::control::{Arrival, ChangeError, ConfigManager, open_store};
 use crate::net::Sockets;
 use crate::provider::{self, probe};
 use crate::proxy::{Proxy, TlsAcceptors};
-use crate::state::{ConnectionLimiter, ServerState, Stage};
+use crate::state::{ConnectionLimiter, ServerState, Stage, TickThread, sweep_memory};
 use crate::store::StateDir;
 use crate::store::db::Store;
 use crate::telemetry::Metrics;
@@ -42,7 +42,8 @@ pub struct Inheritance {
     pub restarts: u64,
 }
 
-/// Probes and the admin server run on the runtime that started it, and traffic on threads of its own.
+/// Probes and the admin server run on the runtime that started it, and traffic and the tick on
+/// threads of their own.
 pub struct Server {
     pub state: Arc<ServerState>,
     pub manager: Arc<ConfigManager>,
@@ -50,6 +51,7 @@ pub struct Server {
     /// Each thread reports how many connections it cut at the deadline.
     threads: Vec<oneshot::Receiver<usize>>,
     background: JoinSet<()>,
+    tick_thread: Option<TickThread>,
 }
 
 impl Server {
@@ -88,11 +90,12 @@ impl Server {
         let mut background = JoinSet::new();
         // First, since saved evidence names workers.
         provider::start(&state, &mut background);
-        state.restore_verdicts().map_err(|error| {
+        state.quarantines.restore().map_err(|error| {
             let cause = format!("cannot read the saved verdicts: {error}");
             ChangeError::System(Problem::new(cause, "check the permissions of state_dir").at(None))
         })?;
-        let mut server = Self { state, manager, lock, threads: Vec::new(), background };
+        let mut server =
+            Self { state, manager, lock, threads: Vec::new(), background, tick_thread: None };
         if let Err(error) = server.run(threads, arrival, restarts, is_edited).await {
             // An embedding program goes on, so the threads that did start must end.
             server.stop_accepting(Stage::Succeeded);
@@ -108,8 +111,8 @@ impl Server {
 
     /// Stops accepting. `stage` says whether another process goes on.
     pub fn stop_accepting(&self, stage: Stage) {
-        self.state.start_draining(stage);
-        let admin = self.state.snapshot().config.admin.key();
+        self.state.lifecycle.start_draining(stage);
+        let admin = self.state.snapshots.current().config.admin.key();
         self.manager.sockets.send_modify(|sockets| {
             sockets.0.retain(|key, _| *key == admin && stage == Stage::Stopping)
         });
@@ -118,7 +121,7 @@ impl Server {
     /// Waits for open requests until `timeouts.drain` has passed.
     pub async fn drain(self) {
         let mut cut = 0;
-        if self.state.stage() == Stage::Succeeded {
+        if self.state.lifecycle.stage() == Stage::Succeeded {
             sleep(LAST_ANSWERS).await;
         }
         for thread in self.threads {
@@ -126,7 +129,7 @@ impl Server {
         }
         let manager = self.manager.clone();
         let _ = spawn_blocking(move || manager.close()).await;
-        self.state.access_log.close();
+        self.state.telemetry.access_log.close();
         if cut > 0 {
             tracing::warn!(connections = cut, "closed connections that outlasted timeouts.drain");
         }
@@ -144,13 +147,20 @@ impl Server {
         state.catalog.start_loaders()?;
         manager.start_chores()?;
         self.background.spawn(probe::run(state.clone()));
-        self.background.spawn(webhook::run(state.clone()));
-        state.start_background(&mut self.background);
+        self.background.spawn(webhook::run(state.snapshots.clone(), state.telemetry.clone()));
+        self.background.spawn(state.quarantines.clone().keep_saved());
+        self.background.spawn(sweep_memory(
+            state.snapshots.clone(),
+            state.permits.clone(),
+            state.clock,
+        ));
+        self.tick_thread = Some(TickThread::start(state.clone())?);
+
         if arrival == Arrival::Upgrade {
             let manager = manager.clone();
             spawn_blocking(move || manager.warm_up()).await?;
-            let _ = timeout(DISCOVERY_TIME, until(|| state.is_discovered())).await;
-            until(|| state.snapshot().is_probed()).await;
+            let _ = timeout(DISCOVERY_TIME, until(|| state.snapshots.is_discovered())).await;
+            until(|| state.snapshots.current().is_probed()).await;
         } else if is_edited {
             let _ = timeout(HEAD_START, until(|| manager.is_reconciled())).await;
         }
@@ -171,7 +181,7 @@ impl Server {
             );
         }
         self.background.spawn(Admin::new(manager.clone(), arrival, restarts)?.run());
-        let config = state.snapshot().config.clone();
+        let config = state.snapshots.current().config.clone();
         for (address, listener) in self.listeners().iter().zip(&config.listeners) {
             tracing::info!(%address, protocol = listener.protocol.name(), "listening");
         }

@@ -20,6 +20,7 @@ use super::{Interruption, LOCKED_DIR, ROLE, STAND_IN, Server, cannot_start};
 use crate::control::{Arrival, ChangeError, ConfigManager};
 use crate::state::Stage;
 use crate::sys;
+use crate::telemetry::{EventKind, NewEvent};
 
 /// How long a supervisor that is expected may take to call.
 const CALL_TIME: Duration = Duration::from_secs(2);
@@ -169,7 +170,7 @@ impl Post {
     }
 
     fn report(&self) {
-        let log = self.server.state.snapshot().config.log.clone();
+        let log = self.server.state.snapshots.current().config.log.clone();
         let pid = std::process::id();
         let state_dir = self.state_dir();
         let serving = Message::Serving(Serving {
@@ -190,8 +191,7 @@ impl Post {
 
         self.next_call.get_or_insert_with(|| {
             let text = "the supervisor has died; serving goes on under a new one";
-            tracing::warn!(kind = "supervisor_lost", "{text}");
-            self.server.state.announce_change("supervisor_lost", None, text.to_owned());
+            self.server.state.telemetry.emit(NewEvent::new(EventKind::SupervisorLost, text));
             Instant::now()
         });
     }
@@ -242,8 +242,7 @@ impl Post {
     fn give_up_upgrade(&mut self, cause: String) {
         let Some(caller) = self.upgrade.take() else { return };
         let text = format!("the upgrade failed, and the old process stays: {cause}");
-        tracing::error!(kind = "upgrade_failed", "{text}");
-        self.server.state.announce_change("upgrade_failed", None, text);
+        self.server.state.telemetry.emit(NewEvent::new(EventKind::UpgradeFailed, text));
         self.server.manager.resume();
         // The new process may have taken its name.
         self.open_desk();

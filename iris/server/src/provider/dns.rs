@@ -18,7 +18,7 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::errors::ErrorReporter;
-use crate::state::ServerState;
+use crate::telemetry::Metrics;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const TARGETS_AT_ONCE: usize = 16;
@@ -33,10 +33,10 @@ struct Layer<'a> {
     errors: ErrorReporter,
 }
 
-pub async fn follow(server: &ServerState, config: &Dns, updates: mpsc::Sender<Update>) {
+pub async fn follow(metrics: &Metrics, config: &Dns, updates: mpsc::Sender<Update>) {
     let mut layers = Vec::new();
     for (name, query) in &config.names {
-        let errors = ErrorReporter::new(server, format!("DNS {query}"));
+        let errors = ErrorReporter::new(metrics, format!("DNS {query}"));
         layers.push(Layer { name, query, found: Resolved::new(), errors });
     }
     let mut kept = None;

@@ -2,8 +2,7 @@
 
 use prometheus::IntCounter;
 
-use crate::state::ServerState;
-use crate::telemetry::LogRateLimit;
+use crate::telemetry::{LogRateLimit, Metrics};
 
 pub struct ErrorReporter {
     source: String,
@@ -13,8 +12,8 @@ pub struct ErrorReporter {
 }
 
 impl ErrorReporter {
-    pub fn new(server: &ServerState, source: String) -> Self {
-        let errors = server.metrics.discovery_errors.with_label_values(&[&source]);
+    pub fn new(metrics: &Metrics, source: String) -> Self {
+        let errors = metrics.discovery_errors.with_label_values(&[&source]);
         Self { source, errors, throttle: LogRateLimit::new(), is_reported: false }
     }
 

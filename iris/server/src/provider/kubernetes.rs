@@ -11,6 +11,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 
 use super::errors::ErrorReporter;
 use crate::state::ServerState;
+use crate::telemetry::Metrics;
 
 /// Follows `[kubernetes]`.
 pub fn start(server: &Arc<ServerState>, tasks: &mut JoinSet<()>) {
@@ -18,8 +19,8 @@ pub fn start(server: &Arc<ServerState>, tasks: &mut JoinSet<()>) {
     tasks.spawn(restart_on_change(server.clone(), |config| &config.config_map, share_quarantines));
 }
 
-pub async fn follow(server: &ServerState, service: &Service, updates: mpsc::Sender<Update>) {
-    let (statuses, report) = reporter(server, format!("Service {}", service.name));
+pub async fn follow(metrics: &Metrics, service: &Service, updates: mpsc::Sender<Update>) {
+    let (statuses, report) = reporter(metrics, format!("Service {}", service.name));
     tokio::join!(iris_kube::follow_workers(service, updates, statuses), report);
 }
 
@@ -29,7 +30,7 @@ async fn restart_on_change<Job: Future<Output = ()>>(
     key: fn(&Kubernetes) -> &Option<ObjectName>,
     job: impl Fn(Arc<ServerState>, Option<ObjectName>) -> Job,
 ) {
-    let mut snapshots = server.snapshots();
+    let mut snapshots = server.snapshots.subscribe();
     loop {
         let name = key(&snapshots.borrow().config.kubernetes).clone();
         let run = async {
@@ -48,12 +49,12 @@ async fn restart_on_change<Job: Future<Output = ()>>(
 }
 
 async fn count_routers(server: Arc<ServerState>, service: Option<ObjectName>) {
-    let Some(service) = service else { return server.set_routers(None) };
-    let (statuses, report) = reporter(&server, format!("Service {service}"));
+    let Some(service) = service else { return server.snapshots.set_routers(None) };
+    let (statuses, report) = reporter(&server.telemetry.metrics, format!("Service {service}"));
     let (sender, mut counts) = mpsc::channel(1);
     let apply = async {
         while let Some(routers) = counts.recv().await {
-            server.set_routers(Some(routers));
+            server.snapshots.set_routers(Some(routers));
             tracing::info!(routers, "counted the routers");
         }
     };
@@ -62,15 +63,15 @@ async fn count_routers(server: Arc<ServerState>, service: Option<ObjectName>) {
 
 async fn share_quarantines(server: Arc<ServerState>, name: Option<ObjectName>) {
     let Some(name) = name else { return };
-    let (statuses, report) = reporter(&server, format!("ConfigMap {name}"));
+    let (statuses, report) = reporter(&server.telemetry.metrics, format!("ConfigMap {name}"));
     let (incoming, mut batches) = mpsc::channel(1);
-    let mut snapshots = server.snapshots();
+    let mut snapshots = server.snapshots.subscribe();
     let pool_names =
-        || server.snapshot().pools.iter().map(|pool| pool.config.name.clone()).collect();
+        || server.snapshots.current().pools.iter().map(|pool| pool.config.name.clone()).collect();
     let pools = watch::Sender::new(pool_names());
-    let clock = server.clone();
+    let clock = server.clock;
     let exchange = Exchange {
-        outgoing: server.updates(),
+        outgoing: server.quarantines.subscribe(),
         incoming,
         pools: pools.subscribe(),
         now: Box::new(move || clock.now()),
@@ -84,8 +85,9 @@ async fn share_quarantines(server: Arc<ServerState>, name: Option<ObjectName>) {
     let adopt = async {
         while let Some(batch) = batches.recv().await {
             // Loading the tenants must not delay probes on this thread.
-            let server = server.clone();
-            let _ = spawn_blocking(move || batch.iter().for_each(|one| server.adopt(one))).await;
+            let quarantines = server.quarantines.clone();
+            let _ =
+                spawn_blocking(move || batch.iter().for_each(|one| quarantines.adopt(one))).await;
         }
     };
     let share = iris_kube::share_quarantines(&name, exchange, statuses);
@@ -93,8 +95,8 @@ async fn share_quarantines(server: Arc<ServerState>, name: Option<ObjectName>) {
 }
 
 /// A channel for a source's statuses, and the future that logs and counts them.
-fn reporter(server: &ServerState, source: String) -> (Statuses, impl Future<Output = ()> + use<>) {
-    let mut errors = ErrorReporter::new(server, source);
+fn reporter(metrics: &Metrics, source: String) -> (Statuses, impl Future<Output = ()> + use<>) {
+    let mut errors = ErrorReporter::new(metrics, source);
     let (statuses, mut received): (Statuses, _) = mpsc::channel(1);
     let report = async move {
         while let Some(status) = received.recv().await {

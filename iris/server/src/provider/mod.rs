@@ -21,9 +21,9 @@ use crate::state::ServerState;
 
 /// Puts the saved workers in service, and leaves all that needs the network to `tasks`.
 pub fn start(server: &Arc<ServerState>, tasks: &mut JoinSet<()>) {
-    let sets = Sets::load(server);
+    let sets = Sets::load(&server.state_dir);
     let mut pools = BTreeMap::new();
-    let mut snapshots = server.snapshots();
+    let mut snapshots = server.snapshots.subscribe();
     follow_pools(server, &sets, &mut pools);
     tasks.spawn(sets.keep_saved(server.clone()));
     #[cfg(feature = "kubernetes")]
@@ -43,7 +43,7 @@ fn follow_pools(
     sets: &Sets,
     pools: &mut BTreeMap<String, PoolDiscovery>,
 ) {
-    let snapshot = server.snapshot();
+    let snapshot = server.snapshots.current();
     let mut old = std::mem::take(pools);
     for pool in &snapshot.config.pools {
         let Some(config) = &pool.discovery else { continue };
@@ -53,7 +53,7 @@ fn follow_pools(
         pools.insert(pool.name.clone(), followed.unwrap_or_else(start));
     }
     for name in old.into_keys() {
-        server.forget_members(&name);
+        server.snapshots.forget_members(&name);
     }
     sets.retain(|name| pools.contains_key(name));
 }

@@ -14,6 +14,7 @@ use super::dns;
 use super::ranks::{RankedMember, Ranks};
 use super::saved::Sets;
 use crate::state::ServerState;
+use crate::telemetry::Metrics;
 
 /// Each change places every active tenant anew, so a burst of them is applied as one.
 const CHANGE_GAP: Duration = Duration::from_millis(100);
@@ -68,16 +69,16 @@ impl DiscoveryTask {
     async fn follow(&mut self, config: &Discovery) {
         let server = self.server.clone();
         let (sender, mut updates) = mpsc::channel(1);
-        let mut source = pin!(follow_source(&server, &config.source, sender));
+        let mut source = pin!(follow_source(&server.telemetry.metrics, &config.source, sender));
         let mut is_stale = true;
         let mut next_change = Instant::now();
         loop {
-            let expiry = self.ranks.next_expiry().map(|until| until.since(server.now()));
+            let expiry = self.ranks.next_expiry().map(|until| until.since(server.clock.now()));
             tokio::select! {
                 () = &mut source => return,
                 Some(update) = updates.recv() => {
-                    let is_down = |member: &_| server.has_lost(&self.pool, member);
-                    self.ranks.update(update, server.now(), config.grace, is_down);
+                    let is_down = |member: &_| server.snapshots.has_lost(&self.pool, member);
+                    self.ranks.update(update, server.clock.now(), config.grace, is_down);
                     self.source = config.source.to_string();
                     is_stale = true;
                 }
@@ -87,7 +88,7 @@ impl DiscoveryTask {
                     next_change = Instant::now() + CHANGE_GAP;
                 }
                 () = sleep(expiry.unwrap_or_default()), if expiry.is_some() => {
-                    self.ranks.expire(server.now());
+                    self.ranks.expire(server.clock.now());
                     is_stale = true;
                 }
             }
@@ -95,13 +96,13 @@ impl DiscoveryTask {
     }
 
     fn apply(&mut self) {
-        self.ranks.expire(self.server.now());
+        self.ranks.expire(self.server.clock.now());
         let Some(entries) = self.ranks.entries() else { return };
         let entries: Vec<_> = entries.cloned().collect();
         self.sets.put(&self.pool, &self.source, &entries);
         if self.applied.as_ref() != Some(&entries) {
             let members = entries.iter().map(|entry| entry.member.clone()).collect();
-            self.server.set_members(&self.pool, members);
+            self.server.snapshots.set_members(&self.pool, members);
             let vanished = entries.iter().filter(|entry| entry.until.is_some()).count();
             let workers = entries.len() - vanished;
             tracing::info!(pool = self.pool, workers, vanished, "discovered workers");
@@ -110,11 +111,13 @@ impl DiscoveryTask {
     }
 }
 
-async fn follow_source(server: &ServerState, source: &WorkerSource, updates: mpsc::Sender<Update>) {
+async fn follow_source(metrics: &Metrics, source: &WorkerSource, updates: mpsc::Sender<Update>) {
     match source {
-        WorkerSource::Dns(config) => dns::follow(server, config, updates).await,
+        WorkerSource::Dns(config) => dns::follow(metrics, config, updates).await,
         #[cfg(feature = "kubernetes")]
-        WorkerSource::Service(service) => super::kubernetes::follow(server, service, updates).await,
+        WorkerSource::Service(service) => {
+            super::kubernetes::follow(metrics, service, updates).await
+        }
         // No config with one is accepted.
         #[cfg(not(feature = "kubernetes"))]
         WorkerSource::Service(_) => {}

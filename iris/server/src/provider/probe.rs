@@ -15,7 +15,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::net::{Fetched, fetch};
-use crate::state::{DialError, Endpoint, Opener, Pool, Security, ServerState};
+use crate::state::{Clock, DialError, Endpoint, Opener, Pool, Security, ServerState};
 
 /// Each wait is within this share of the interval, so that routers and workers fall out of step.
 const JITTER: f64 = 0.2;
@@ -30,7 +30,7 @@ const MAX_BODY: usize = 16 * 1024;
 
 /// Keeps a prober for each worker of the plan in force. Never returns.
 pub async fn run(server: Arc<ServerState>) {
-    let mut snapshots = server.snapshots();
+    let mut snapshots = server.snapshots.subscribe();
     let mut tasks = JoinSet::new();
     let mut probers = HashMap::<u64, AbortHandle>::new();
     loop {
@@ -65,7 +65,7 @@ async fn watch(
     worker: usize,
     endpoint: Arc<Endpoint>,
 ) -> Option<()> {
-    let mut snapshots = server.snapshots();
+    let mut snapshots = server.snapshots.subscribe();
     let mut resolved = Instant::now();
     let is_down = || endpoint.problem.lock().is_some();
     loop {
@@ -78,7 +78,7 @@ async fn watch(
             let _ = timeout(probing.timeout, current.resolve(worker)).await;
             resolved = Instant::now();
         }
-        if let Some((found, cause)) = Box::pin(probe(&server, current, worker)).await {
+        if let Some((found, cause)) = Box::pin(probe(server.clock, current, worker)).await {
             server.record_probe(current, worker, found, &cause);
         }
         endpoint.probed.store(true, Relaxed);
@@ -89,7 +89,7 @@ async fn watch(
         // A reload may change the interval, but is no reason to probe.
         let due = async {
             let interval =
-                || server.snapshot().pool(&pool).map(|pool| pool.config.probing.interval);
+                || server.snapshots.current().pool(&pool).map(|pool| pool.config.probing.interval);
             while let Some(interval) = interval() {
                 if timeout_at(probed + interval.mul_f64(stretch), snapshots.changed())
                     .await
@@ -115,7 +115,7 @@ async fn watch(
 }
 
 /// `None` if the probe tells nothing about the worker.
-async fn probe(server: &ServerState, pool: &Pool, worker: usize) -> Option<(Probe, String)> {
+async fn probe(clock: Clock, pool: &Pool, worker: usize) -> Option<(Probe, String)> {
     let dialled = pool.dial(worker, Default::default, Security::OfPool, Opener::Either).await;
     let is_heard_from = pool.endpoints[worker].heard_from.swap(false, Relaxed);
     let channel = match dialled {
@@ -135,7 +135,7 @@ async fn probe(server: &ServerState, pool: &Pool, worker: usize) -> Option<(Prob
         let request = request.map_err(|error| error.to_string())?;
         let answer = fetch(channel, request, MAX_BODY).await.map_err(|error| error.to_string())?;
         if let Some(utilization) = load_report::utilization_in(&answer.fields) {
-            pool.routing.workers()[worker].report_load(utilization, server.now());
+            pool.routing.workers()[worker].report_load(utilization, clock.now());
         }
         judge(&probing.kind, &answer)
     };

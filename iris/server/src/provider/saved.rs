@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use super::ranks::{RankedMember, Ranks};
 use crate::state::{Saver, ServerState, Stage};
+use crate::store::StateDir;
 use crate::store::members::{self as stored, Saved};
 
 #[derive(Clone)]
@@ -16,8 +17,8 @@ pub struct Sets(watch::Sender<Saved>);
 
 impl Sets {
     /// Discovery can find it all again, so a bad file is no reason not to start.
-    pub fn load(server: &ServerState) -> Self {
-        let saved = server.state_dir.load_members().inspect_err(|error| {
+    pub fn load(state_dir: &StateDir) -> Self {
+        let saved = state_dir.load_members().inspect_err(|error| {
             tracing::error!(%error, "starting without the workers saved in members.json");
         });
         Self(watch::Sender::new(saved.unwrap_or_default()))
@@ -45,7 +46,7 @@ impl Sets {
         let saver = Saver::new("cannot save the discovered workers in state_dir");
         let mut sets = self.0.subscribe();
         async move {
-            while sets.changed().await.is_ok() && server.stage() != Stage::Succeeded {
+            while sets.changed().await.is_ok() && server.lifecycle.stage() != Stage::Succeeded {
                 let server = server.clone();
                 let saved = sets.borrow_and_update().clone();
                 if !saver.attempt(move || server.state_dir.save_members(&saved)).await {

@@ -70,9 +70,9 @@ impl Acceptor {
         let listener = self.listener.borrow().clone().renewed();
         self.listener.replace(listener.clone());
         let thread = &listener.thread;
-        thread.server.metrics.connections.inc();
+        thread.server.telemetry.metrics.connections.inc();
         let Some(permit) = thread.permit() else {
-            thread.server.metrics.count_error(Reason::ConnectionLimit.label());
+            thread.server.telemetry.metrics.count_error(Reason::ConnectionLimit.label());
             if FULL.allows() {
                 let limit = thread.server.permits.total();
                 tracing::warn!(limit, "refusing connections: limits.connections is reached");

@@ -78,7 +78,7 @@ impl Connection {
 
     /// Whether the router or its listener is going away.
     pub fn must_close(&self) -> bool {
-        self.server().is_draining() || self.listener.is_retired()
+        self.server().lifecycle.is_draining() || self.listener.is_retired()
     }
 
     /// The PROXY header that describes this client to a worker. The destination is known only if

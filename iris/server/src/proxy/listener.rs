@@ -56,7 +56,7 @@ impl ListenerHandle {
     pub fn renewed(self: Rc<Self>) -> Rc<Self> {
         let next = self
             .is_retired()
-            .then(|| self.current().in_snapshot(self.thread.server.snapshot()))
+            .then(|| self.current().in_snapshot(self.thread.server.snapshots.current()))
             .flatten();
         next.map(|ListenerSnapshot { snapshot, position }| {
             Self::new(self.thread.clone(), snapshot, position)
@@ -67,11 +67,11 @@ impl ListenerHandle {
     fn catch_up(&self) {
         let mut current = self.current.borrow_mut();
         let server = &self.thread.server;
-        if server.is_current(&current.snapshot) || self.is_retired.get() {
+        if server.snapshots.is_current(&current.snapshot) || self.is_retired.get() {
             return;
         }
         match current
-            .in_snapshot(server.snapshot())
+            .in_snapshot(server.snapshots.current())
             .filter(|next| next.config().protocol == current.config().protocol)
         {
             Some(next) => *current = Rc::new(next),

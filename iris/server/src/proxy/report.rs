@@ -24,7 +24,7 @@ pub fn report(ctx: &Context<'_>, head: Option<&RequestHead>, outcome: Outcome) {
 
 fn count(ctx: &Context<'_>, failure: Option<Reason>, seconds: f64) {
     if let Some(reason) = failure {
-        ctx.server().metrics.count_error(reason.label());
+        ctx.server().telemetry.metrics.count_error(reason.label());
     }
     let Some((tenant, pool)) = ctx.log.tenant.get() else { return };
     let status = ctx.log.status.get();
@@ -70,5 +70,5 @@ fn write_access_log(ctx: &Context<'_>, head: Option<&RequestHead>, reason: &str,
         bytes_out: log.bytes_out.get(),
         duration_ms: (seconds * 1e6).round() / 1e3,
     };
-    ctx.server().access_log.write(&line, ctx.config().log.format);
+    ctx.server().telemetry.access_log.write(&line, ctx.config().log.format);
 }

@@ -36,7 +36,7 @@ pub fn apply(ctx: &Context<'_>, rule: &Rule) -> Result<(), Reason> {
     static MATCHED: LogRateLimit = LogRateLimit::new();
     let action = rule.action.name();
     debug!(id = %ctx.id, rule = &*rule.name, action, "applying a rule");
-    ctx.server().metrics.count_rule_match(&rule.name, action);
+    ctx.server().telemetry.metrics.count_rule_match(&rule.name, action);
     ctx.log.rule.replace(Some(rule.name.clone()));
 
     match rule.action {

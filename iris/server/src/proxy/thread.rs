@@ -57,12 +57,12 @@ impl Proxy {
             }
         };
         tokio::select! {
-            () = thread.server.reaches(|stage| stage != Stage::Serving) => {}
+            () = thread.server.lifecycle.until_draining() => {}
             () = follow_sockets => {}
         }
 
         // A successor takes what waits there.
-        let admits_backlog = thread.server.stage() == Stage::Stopping;
+        let admits_backlog = thread.server.lifecycle.stage() == Stage::Stopping;
         tasks.into_iter().for_each(|task| task.close(admits_backlog));
         drop(self);
         drain(&thread).await
@@ -75,7 +75,7 @@ impl Proxy {
         tasks: &mut Vec<AcceptTask>,
     ) -> io::Result<()> {
         let sockets = self.sockets.borrow_and_update().clone();
-        let snapshot = self.server.snapshot();
+        let snapshot = self.server.snapshots.current();
         let mut wanted = Vec::new();
         for (position, listener) in snapshot.config.listeners.iter().enumerate() {
             wanted.extend(sockets.share(&listener.key, self.thread).map(|s| (position, s)));
@@ -111,7 +111,7 @@ impl AcceptTask {
 
 /// Returns how many connections are still open at the deadline.
 async fn drain(thread: &ThreadState) -> usize {
-    let deadline = Instant::now() + thread.server.snapshot().config.timeouts.drain;
+    let deadline = Instant::now() + thread.server.snapshots.current().config.timeouts.drain;
     thread.tracker.wake_all();
     while thread.tracker.len() > 0 && Instant::now() < deadline {
         sleep(DRAIN_TICK).await;

@@ -52,7 +52,7 @@ impl ThreadState {
     /// Closes idle connections, of the tenant with this serial or of any. Returns how many.
     pub fn evict(&self, tenant: Option<u64>) -> usize {
         let evicted = self.tracker.evict(tenant);
-        self.server.metrics.evictions.inc_by(evicted as u64);
+        self.server.telemetry.metrics.evictions.inc_by(evicted as u64);
         evicted
     }
 

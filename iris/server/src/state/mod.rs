@@ -1,78 +1,62 @@
-//! The state of a running router, shared by its threads: its plan, its tenants and its seats.
+//! The state of a running router, shared by its threads.
 
-mod background;
 mod catalog;
+mod clock;
 mod connections;
 mod dial;
 mod events;
+mod evidence;
 mod identifier;
-mod members;
+mod lifecycle;
+mod overlay;
 mod pool;
+mod quarantines;
 mod saver;
-mod sharing;
 mod snapshot;
-mod verdicts;
+mod snapshots;
+mod sweep;
+mod tick;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::SystemTime;
 
 pub use catalog::{Catalog, Direct, Loaded, LoadedTenant, Lookup, Miss, OwnedKey};
+pub use clock::Clock;
 pub use connections::{ConnectionLimiter, ConnectionPermit};
 pub use dial::{DialError, Opener, Security};
-pub use events::describe_withheld;
+pub use events::{describe_withheld, worker_event};
 pub use identifier::{Identifier, Identity, Incoming};
-use iris_config::provider::QuarantineUpdate;
-use iris_config::time::on_core_clock;
-use iris_core::Time;
-pub use members::Overlay;
-use parking_lot::Mutex;
+use iris_core::{Health, Probe};
+pub use lifecycle::{Lifecycle, Stage};
+pub use overlay::Overlay;
 pub use pool::{Endpoint, Eviction, Pool};
+pub use quarantines::Quarantines;
 pub use saver::Saver;
 pub use snapshot::{Settings, Snapshot};
-use tokio::sync::{Notify, broadcast, mpsc, watch};
-use tokio::time::Instant;
+pub use snapshots::Snapshots;
+pub use sweep::sweep_memory;
+pub use tick::{TickThread, Ticker};
+use tokio::sync::broadcast;
 
 use crate::store::StateDir;
 use crate::store::db::{Touched, View};
-use crate::telemetry::{AccessLog, Events, Metrics};
+use crate::telemetry::{EventKind, Metrics, Telemetry};
 
 const PENDING_EVICTIONS: usize = 256;
 
+/// Holds the parts. Code that needs only one or two of them takes those.
 pub struct ServerState {
+    pub clock: Clock,
+    pub snapshots: Arc<Snapshots>,
     pub catalog: Arc<Catalog>,
     pub permits: Arc<ConnectionLimiter>,
-    pub metrics: Metrics,
-    pub events: Events,
-    pub access_log: AccessLog,
-    pub state_dir: StateDir,
+    pub quarantines: Arc<Quarantines>,
+    pub lifecycle: Lifecycle,
+    pub telemetry: Arc<Telemetry>,
+    pub ticker: Ticker,
+    pub state_dir: Arc<StateDir>,
     /// Only an embedding program has one.
     pub identifier: Option<Identifier>,
-    /// Asks for the pools' next tick at once: with a poison tenant, each millisecond can cost a worker.
-    pub tick_now: Notify,
     pub evictions: broadcast::Sender<Eviction>,
-    snapshot: watch::Sender<Arc<Snapshot>>,
-    /// That of the plan, so that a request can tell at no cost whether its thread has the latest.
-    version: AtomicU64,
-    /// Held while the plan is replaced, and while an order is given to its pools.
-    overlay: Mutex<Overlay>,
-    /// Whether this process is the one that saves verdicts. Held while it does.
-    saves: Mutex<bool>,
-    unsaved: Notify,
-    /// Leads to the other routers, if quarantines are shared.
-    updates: Mutex<Option<mpsc::Sender<QuarantineUpdate>>>,
-    started: (Instant, Time),
-    stage: watch::Sender<Stage>,
-    draining: AtomicBool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
-    Serving,
-    /// Another process serves on the same sockets, and this one finishes what it has.
-    Succeeded,
-    Stopping,
 }
 
 impl ServerState {
@@ -84,46 +68,33 @@ impl ServerState {
         metrics: Metrics,
         identifier: Option<Identifier>,
     ) -> Self {
-        let snapshot = Snapshot::new(Settings::blank().into(), &Overlay::default(), None, &metrics);
+        let clock = Clock::start();
+        let state_dir = Arc::new(state_dir);
+        let telemetry = Arc::new(Telemetry::new(metrics));
+        let snapshots = Arc::new(Snapshots::new(telemetry.clone()));
+        let loads = telemetry.metrics.tenant_loads.clone();
+        let catalog = Catalog::new(view, snapshots.current().config.clone(), loads);
+        let quarantines = Quarantines::new(
+            clock,
+            snapshots.clone(),
+            catalog.clone(),
+            telemetry.clone(),
+            state_dir.clone(),
+        );
+
         Self {
-            catalog: Catalog::new(view, snapshot.config.clone(), metrics.tenant_loads.clone()),
+            clock,
+            snapshots,
+            catalog,
             permits: Arc::new(permits),
-            metrics,
-            events: Events::default(),
-            access_log: AccessLog::default(),
+            quarantines: Arc::new(quarantines),
+            lifecycle: Lifecycle::new(),
+            telemetry,
+            ticker: Ticker::default(),
             state_dir,
             identifier,
-            tick_now: Notify::new(),
             evictions: broadcast::Sender::new(PENDING_EVICTIONS),
-            version: snapshot.version.into(),
-            snapshot: watch::Sender::new(Arc::new(snapshot)),
-            overlay: Mutex::default(),
-            saves: Mutex::new(true),
-            unsaved: Notify::new(),
-            updates: Mutex::default(),
-            started: (Instant::now(), on_core_clock(SystemTime::now())),
-            stage: watch::Sender::new(Stage::Serving),
-            draining: AtomicBool::new(false),
         }
-    }
-
-    pub fn snapshot(&self) -> Arc<Snapshot> {
-        self.snapshot.borrow().clone()
-    }
-
-    pub fn snapshots(&self) -> watch::Receiver<Arc<Snapshot>> {
-        self.snapshot.subscribe()
-    }
-
-    pub fn is_current(&self, snapshot: &Snapshot) -> bool {
-        snapshot.version == self.version.load(Acquire)
-    }
-
-    /// For quarantines, releases and drains, which must not go to a plan that is being replaced.
-    /// It must be quick.
-    pub fn with_snapshot_locked<T>(&self, give: impl FnOnce(&Snapshot) -> T) -> T {
-        let _steady = self.overlay.lock();
-        give(&self.snapshot())
     }
 
     /// Puts a commit in force. No tenant of it is loaded before its settings apply.
@@ -133,46 +104,29 @@ impl ServerState {
         self.catalog.publish(view, touched, config, || {
             if let Some(settings) = settings {
                 self.permits.configure(&settings.config);
-                self.publish_snapshot(&mut self.overlay.lock(), Arc::new(settings));
+                self.snapshots.set_settings(settings);
             }
         });
     }
 
-    /// The time on the core's clock, which is the wall clock's at the start and monotonic since.
-    pub fn now(&self) -> Time {
-        self.time(crate::net::now())
-    }
+    /// Takes in a probe's result, or a refused connection. `cause` explains a failure.
+    pub fn record_probe(&self, pool: &Pool, worker: usize, probe: Probe, cause: &str) {
+        let Some(health) = pool.routing.record_probe(worker, probe, self.clock.now()) else {
+            return;
+        };
+        let problem = (health == Health::Down).then(|| cause.to_owned());
+        let earlier_problem =
+            std::mem::replace(&mut *pool.endpoints[worker].problem.lock(), problem);
 
-    pub fn time(&self, instant: Instant) -> Time {
-        self.started.1 + (instant - self.started.0)
-    }
+        let name = pool.worker_name(worker);
+        if health == Health::Down {
+            let event = worker_event(EventKind::WorkerDown, &name, &format!("is down: {cause}"));
+            self.telemetry.emit(event.cause(cause));
+        } else if earlier_problem.is_some() {
+            self.telemetry.emit(worker_event(EventKind::WorkerUp, &name, "is back"));
+        }
 
-    pub fn started(&self) -> Time {
-        self.started.1
-    }
-
-    pub fn stage(&self) -> Stage {
-        *self.stage.borrow()
-    }
-
-    pub fn start_draining(&self, stage: Stage) {
-        self.draining.store(true, Relaxed);
-        self.stage.send_replace(stage);
-    }
-
-    pub fn is_draining(&self) -> bool {
-        self.draining.load(Relaxed)
-    }
-
-    pub async fn reaches(&self, is_it: impl Fn(Stage) -> bool) {
-        let _ = self.stage.subscribe().wait_for(|&stage| is_it(stage)).await;
-    }
-
-    fn publish_snapshot(&self, overlay: &mut Overlay, settings: Arc<Settings>) {
-        let old = self.snapshot();
-        let snapshot = Arc::new(Snapshot::new(settings, overlay, Some(&old), &self.metrics));
-        overlay.carry_drains(&old, &snapshot);
-        self.snapshot.send_replace(snapshot.clone());
-        self.version.store(snapshot.version, Release);
+        // Last, so that the events of the tick that it wakes come after this one.
+        self.ticker.tick_now();
     }
 }

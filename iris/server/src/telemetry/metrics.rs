@@ -9,6 +9,8 @@ use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry, Result,
 };
 
+use super::EventKind;
+
 /// Every tenant can name rules, so only the first to match get series of their own.
 const NAMED_RULES: usize = 500;
 const DURATION_BUCKETS: [f64; 14] =
@@ -19,7 +21,7 @@ pub struct Metrics {
     pub connections: IntCounter,
     pub evictions: IntCounter,
     pub webhook_losses: IntCounter,
-    pub events: IntCounterVec,
+    pub(super) events: IntCounterVec,
     pub discovery_errors: IntCounterVec,
     pub tenant_loads: IntCounter,
     rule_matches: IntCounterVec,
@@ -60,8 +62,13 @@ impl Metrics {
         let durations = HistogramVec::new(durations.buckets(DURATION_BUCKETS.into()), &["pool"]);
         let events = counters("iris_events_total", "Decisions and findings.", &["kind"])?;
         // A series that first appears with a value shows no increase, so an alert would miss it.
-        for kind in ["worker_crashed", "worker_hung", "tenant_quarantined", "config_rolled_back"] {
-            events.with_label_values(&[kind]);
+        for kind in [
+            EventKind::WorkerCrashed,
+            EventKind::WorkerHung,
+            EventKind::TenantQuarantined,
+            EventKind::ConfigRolledBack,
+        ] {
+            events.with_label_values(&[kind.name()]);
         }
         Ok(Self {
             connections: counter("iris_connections_total", "Client connections accepted.")?,

@@ -1,15 +1,37 @@
-//! Logs and counters.
+//! Logs, counters and events.
 
 mod access;
+mod event_kind;
 mod events;
 mod log;
 mod metrics;
 
 pub use access::{AccessLog, AccessLogLine, Sink};
-pub use events::{Event, Events};
+pub use event_kind::EventKind;
+pub use events::{Event, Events, NewEvent};
 pub use iris_config::time::format_system_time as timestamp;
 pub use log::{
     LogRateLimit, configure_logging, expecting_panics, panics, start_logging,
     start_logging_directly,
 };
 pub use metrics::{Metrics, PoolMetrics};
+
+/// All that one router records about itself.
+pub struct Telemetry {
+    pub metrics: Metrics,
+    pub events: Events,
+    pub access_log: AccessLog,
+}
+
+impl Telemetry {
+    pub fn new(metrics: Metrics) -> Self {
+        Self { metrics, events: Events::default(), access_log: AccessLog::default() }
+    }
+
+    /// Logs an event, counts it, and lists it for the admin API and the webhook.
+    pub fn emit(&self, event: NewEvent<'_>) {
+        event.log();
+        self.metrics.events.with_label_values(&[event.kind().name()]).inc();
+        self.events.add(event);
+    }
+}

@@ -28,7 +28,7 @@ pub fn show_config(
     Ok(ConfigState {
         version,
         pid: std::process::id(),
-        started: timestamp(manager.server.started()),
+        started: timestamp(manager.server.clock.started()),
         restarts,
         status: manager.status(),
     })

@@ -8,7 +8,8 @@ use iris_core::TenantState;
 
 use super::workers::{all, describe};
 use super::{Error, Query, Workers, save};
-use crate::state::{ServerState, Snapshot};
+use crate::state::{ServerState, Snapshot, worker_event};
+use crate::telemetry::EventKind;
 
 /// Stands for every worker of the layer that the query names.
 const ALL: &str = "*";
@@ -19,7 +20,7 @@ type Chosen = BTreeSet<(usize, usize)>;
 
 /// `id` is a worker's id or address. Returns the workers that it stands for.
 pub fn drain(server: &ServerState, id: &str, mut query: Query) -> Result<Workers, Error> {
-    let snapshot = server.snapshot();
+    let snapshot = server.snapshots.current();
     let force = query.flag("force")?;
     let chosen = choose(&snapshot, id, query)?;
     if !force {
@@ -29,7 +30,7 @@ pub fn drain(server: &ServerState, id: &str, mut query: Query) -> Result<Workers
 }
 
 pub fn undrain(server: &ServerState, id: &str, query: Query) -> Result<Workers, Error> {
-    let snapshot = server.snapshot();
+    let snapshot = server.snapshots.current();
     set_drained(server, &snapshot, choose(&snapshot, id, query)?, false)
 }
 
@@ -63,20 +64,20 @@ fn set_drained(
     chosen: Chosen,
     drained: bool,
 ) -> Result<Workers, Error> {
-    let verb = if drained { "drained" } else { "undrained" };
-    let kind = format!("worker_{verb}");
-    let predicate = format!("was {verb} by an operator");
+    let (kind, predicate) = match drained {
+        true => (EventKind::WorkerDrained, "was drained by an operator"),
+        false => (EventKind::WorkerUndrained, "was undrained by an operator"),
+    };
     for &(pool, number) in &chosen {
         let pool = &snapshot.pools[pool];
         let worker = &pool.routing.workers()[number];
         if worker.is_drained() != drained {
             worker.set_drained(drained);
-            tracing::info!(pool = pool.config.name, worker = worker.id(), "worker was {verb}");
-            server.announce_worker(pool, number, &kind, &predicate);
+            server.telemetry.emit(worker_event(kind, &pool.worker_name(number), predicate));
         }
     }
-    save(server)?;
-    Ok(describe(server, snapshot, chosen))
+    save(&server.quarantines)?;
+    Ok(describe(server.clock, snapshot, chosen))
 }
 
 fn refuse_to_strand(
@@ -106,7 +107,7 @@ fn stranded_in_quarantine(
     leaving: &Chosen,
 ) -> BTreeSet<String> {
     let mut stranded = BTreeSet::new();
-    server.with_snapshot_locked(|current| {
+    server.snapshots.with_locked(|current| {
         // A later plan may number workers that this one does not have.
         let pools = snapshot.pools.iter().enumerate().filter(|_| std::ptr::eq(current, snapshot));
         for (position, pool) in pools {

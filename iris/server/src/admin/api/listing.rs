@@ -52,7 +52,7 @@ impl Filter {
 pub fn list_tenants(server: &ServerState, query: Query) -> Result<Tenants, Error> {
     let filter = Filter::read(query)?;
     let Filter { limit, ref after, ref prefix, only_listed, only_active, .. } = filter;
-    let snapshot = server.snapshot();
+    let snapshot = server.snapshots.current();
     let view = server.catalog.view();
     let states = tenant_states(&snapshot);
     let state = |name: &str| states.get(name).map(|&(state, _)| state).unwrap_or_default();

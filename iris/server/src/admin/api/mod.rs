@@ -30,7 +30,7 @@ pub(super) use traffic::Meter;
 pub(super) use workers::list_workers;
 pub use workers::{Worker, WorkerState, Workers};
 
-use crate::state::ServerState;
+use crate::state::Quarantines;
 
 /// Answers visit many tenants or wait for the disk, which must not delay probes on this thread.
 pub(super) async fn aside<T: Send + 'static>(
@@ -40,8 +40,8 @@ pub(super) async fn aside<T: Send + 'static>(
 }
 
 /// An order is acknowledged only once it would survive a restart.
-fn save(server: &ServerState) -> Result<(), Error> {
-    server.save_verdicts().map_err(|cause| {
+fn save(quarantines: &Quarantines) -> Result<(), Error> {
+    quarantines.save().map_err(|cause| {
         let error = format!("the change is in force, but could not be saved: {cause}");
         Error::new(
             StatusCode::INTERNAL_SERVER_ERROR,

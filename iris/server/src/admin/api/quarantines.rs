@@ -18,17 +18,17 @@ pub fn quarantine(
     query.finish()?;
     let name = resolve(server, name)?;
     let pool = server.catalog.view().record(&name)?.and_then(|record| record.pool);
-    let limits = server.limits_of(&name);
-    server.with_snapshot_locked(|snapshot| {
+    let limits = server.catalog.limits_of(&name);
+    server.snapshots.with_locked(|snapshot| {
         for position in snapshot.config.home_pools(pool.as_deref()) {
             let tenant = snapshot.place(&name, limits, position);
             let pool = &snapshot.pools[position];
-            let expires = term.map(|term| server.now() + term);
+            let expires = term.map(|term| server.clock.now() + term);
             pool.routing.quarantine(&tenant, expires);
-            server.share_order(pool, &name, expires);
+            server.quarantines.share_manual(pool, &name, expires);
         }
     });
-    save(server).and_then(|()| show_tenant(server, &name))
+    save(&server.quarantines).and_then(|()| show_tenant(server, &name))
 }
 
 /// Releasing a tenant that is normal already is no error.
@@ -36,15 +36,15 @@ pub fn release(server: &ServerState, name: &str, query: Query) -> Result<TenantD
     query.finish()?;
     let name = resolve(server, name)?;
     let own = server.catalog.view().record(&name)?.and_then(|record| record.pool);
-    server.with_snapshot_locked(|snapshot| {
+    server.snapshots.with_locked(|snapshot| {
         let homes = snapshot.config.home_pools(own.as_deref());
         for (position, pool) in snapshot.pools.iter().enumerate() {
             let was_held = pool.accused(&name).is_some_and(|tenant| pool.routing.release(&tenant));
             // Another router may hold a tenant that is normal here.
             if was_held || homes.contains(&position) {
-                server.share_release(pool, &name);
+                server.quarantines.share_release(pool, &name);
             }
         }
     });
-    save(server).and_then(|()| show_tenant(server, &name))
+    save(&server.quarantines).and_then(|()| show_tenant(server, &name))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use iris_config::time::timestamp;
 use iris_config::{Directory, Keys, Source, is_tenant_name};
-use iris_core::TenantLimits;
+use iris_core::{TenantLimits, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Worker};
@@ -108,12 +108,14 @@ pub fn tenant_states(snapshot: &Snapshot) -> BTreeMap<Arc<str>, (TenantState, us
 pub fn show_tenant(server: &ServerState, name: &str) -> Result<TenantDetail, Error> {
     let name = &resolve(server, name)?;
     let record = server.catalog.view().record(name)?;
-    let limits = server.limits_of(name);
-    Ok(server.with_snapshot_locked(|snapshot| detail(server, snapshot, name, record, limits)))
+    let limits = server.catalog.limits_of(name);
+    Ok(server
+        .snapshots
+        .with_locked(|snapshot| detail(server.clock.now(), snapshot, name, record, limits)))
 }
 
 fn detail(
-    server: &ServerState,
+    now: Time,
     snapshot: &Snapshot,
     name: &str,
     record: Option<Record>,
@@ -135,10 +137,10 @@ fn detail(
         Some(active) => pool.routing.renew(&active, policy),
         None => pool.routing.tenant(name, policy),
     };
-    let case = pool.routing.case(&routing, server.now());
+    let case = pool.routing.case(&routing, now);
     let quarantine_pool = pool.config.quarantine_pool.filter(|_| state == TenantState::Quarantined);
     let place = |number| Place {
-        worker: Worker::of(server, pool, number),
+        worker: Worker::of(pool, number, now),
         pinned: routing.pins().any(|pin| pin == number),
     };
     TenantDetail {
@@ -159,7 +161,7 @@ fn detail(
 
 /// The name as the router spells it, if there can be such a tenant.
 pub(super) fn resolve(server: &ServerState, given: &str) -> Result<String, Error> {
-    let snapshot = server.snapshot();
+    let snapshot = server.snapshots.current();
     let directory = Directory { tenancy: &snapshot.config.tenancy, index: Direct(&server.catalog) };
     let name = directory.spelling_of(given)?;
     // What is left of a tenant that has been removed does not count.

@@ -89,7 +89,7 @@ fn take_readings(server: &ServerState) -> Vec<Reading> {
         tenant: Arc::downgrade(&tenant),
         counts: tenant.usage.counts(),
     };
-    server.snapshot().tenants.all().into_iter().map(read).collect()
+    server.snapshots.current().tenants.all().into_iter().map(read).collect()
 }
 
 fn compare(server: &ServerState, earlier: Vec<Reading>, span: Duration) -> Traffic {
@@ -114,7 +114,7 @@ fn compare(server: &ServerState, earlier: Vec<Reading>, span: Duration) -> Traff
     }
     ranked.sort_unstable_by(busiest_first);
 
-    let snapshot = server.snapshot();
+    let snapshot = server.snapshots.current();
     let states = tenant_states(&snapshot);
     let rates = |counts: Counts| Rates {
         requests_per_second: counts.requests as f64 / span.as_secs_f64(),
@@ -127,7 +127,7 @@ fn compare(server: &ServerState, earlier: Vec<Reading>, span: Duration) -> Traff
         in_flight: tenant.in_flight(),
     });
     Traffic {
-        time: timestamp(server.now()),
+        time: timestamp(server.clock.now()),
         active_tenants: snapshot.tenants.active(),
         rates: rates(all),
         busiest: busiest.collect(),

@@ -2,10 +2,10 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use iris_core::Health;
+use iris_core::{Health, Time};
 use serde::{Deserialize, Serialize};
 
-use crate::state::{Pool, ServerState, Snapshot};
+use crate::state::{Clock, Pool, ServerState, Snapshot};
 use crate::store::verdicts::WorkerName;
 
 #[derive(Serialize, Deserialize)]
@@ -48,7 +48,7 @@ impl Worker {
         !matches!(self.state, WorkerState::Down | WorkerState::Drained | WorkerState::Unready)
     }
 
-    pub(super) fn of(server: &ServerState, pool: &Pool, number: usize) -> Self {
+    pub(super) fn of(pool: &Pool, number: usize, now: Time) -> Self {
         let worker = &pool.routing.workers()[number];
         let endpoint = &pool.endpoints[number];
         Self {
@@ -61,7 +61,7 @@ impl Worker {
                 _ if worker.is_terminating() => WorkerState::Terminating,
                 Health::Unknown => WorkerState::Unknown,
                 Health::Up if worker.is_stalled() => WorkerState::Stalled,
-                Health::Up if pool.routing.is_ramping(number, server.now()) => WorkerState::Ramping,
+                Health::Up if pool.routing.is_ramping(number, now) => WorkerState::Ramping,
                 Health::Up => WorkerState::Up,
             },
             problem: endpoint.problem.lock().clone(),
@@ -82,16 +82,17 @@ pub(super) fn all(snapshot: &Snapshot) -> impl Iterator<Item = (usize, usize)> {
 }
 
 pub(super) fn describe(
-    server: &ServerState,
+    clock: Clock,
     snapshot: &Snapshot,
     workers: impl IntoIterator<Item = (usize, usize)>,
 ) -> Workers {
-    let workers =
-        workers.into_iter().map(|(pool, worker)| Worker::of(server, &snapshot.pools[pool], worker));
+    let workers = workers
+        .into_iter()
+        .map(|(pool, worker)| Worker::of(&snapshot.pools[pool], worker, clock.now()));
     Workers { workers: workers.collect() }
 }
 
 pub fn list_workers(server: &ServerState) -> Workers {
-    let snapshot = &server.snapshot();
-    describe(server, snapshot, all(snapshot))
+    let snapshot = &server.snapshots.current();
+    describe(server.clock, snapshot, all(snapshot))
 }

@@ -9,7 +9,7 @@ use crate::proxy::tracker::Owner;
 /// It comes before the body is asked for, so a refused client need not send one.
 pub fn limit(ctx: &Context<'_>, tenant: &RequestTenant) -> Result<(), Reason> {
     limit_connections(ctx, tenant)?;
-    tenant.state.admit(tenant.limits(), ctx.server().now())?;
+    tenant.state.admit(tenant.limits(), ctx.server().clock.now())?;
     debug!(id = %ctx.id, "within the tenant's limits");
     Ok(())
 }

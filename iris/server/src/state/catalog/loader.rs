@@ -5,6 +5,7 @@ use std::io;
 use std::sync::{Arc, Weak};
 
 use iris_config::{Config, Index, Key};
+use iris_core::TenantLimits;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
@@ -73,6 +74,11 @@ impl Catalog {
             }
         }
         Loaded(wanted, answer.await.unwrap_or(Err(Miss::Busy)))
+    }
+
+    /// `None` if the tenant is not listed, or does not load. It may read the store.
+    pub fn limits_of(&self, name: &str) -> Option<TenantLimits> {
+        Direct(self).find(Key::Name(name)).ok().flatten().map(|entry| entry.listed.limits)
     }
 
     /// Loads a tenant, under its name and its first few hosts.

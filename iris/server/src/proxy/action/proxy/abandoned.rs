@@ -45,12 +45,12 @@ impl AbandonedAttempt {
                     let answer =
                         timeout(limit, await_answer(upstream, was_sent_whole, &snapshot)).await;
                     if let Ok(Some(status)) = answer {
-                        lease.answered(server.now(), !status.is_server_error());
+                        lease.answered(server.clock.now(), !status.is_server_error());
                     }
-                    lease.finished(server.now());
+                    lease.finished(server.clock.now());
                 }
                 Ending::Cancel(hold) => {
-                    lease.finished(server.now());
+                    lease.finished(server.clock.now());
                     sleep(hold.unwrap_or(UNKNOWN_WORK).min(limit)).await;
                 }
             }

@@ -81,7 +81,7 @@ impl<'a> Dispatch<'a> {
         debug!(id = %ctx.id, reason = reason.label(), ?failure, "the attempt failed");
 
         let selection = lease.retry(failure, now, &mut ctx.thread().rng.borrow_mut());
-        ctx.server().tick_now.notify_one();
+        ctx.server().ticker.tick_now();
         let selection = selection.map_err(|why| {
             debug!(id = %ctx.id, ?why, "not retrying");
             reason
@@ -156,7 +156,7 @@ impl<'a> Dispatch<'a> {
     }
 
     pub fn now(&self) -> Time {
-        self.ctx.server().now()
+        self.ctx.server().clock.now()
     }
 
     pub fn pool_position(&self) -> usize {
@@ -239,7 +239,7 @@ impl<'a> Target<'a> {
         };
 
         let rng = &mut ctx.thread().rng.borrow_mut();
-        pool.routing.select_with(&self.placed, self.work, affinity, ctx.server().now(), rng)
+        pool.routing.select_with(&self.placed, self.work, affinity, ctx.server().clock.now(), rng)
     }
 
     fn arrive(self, ctx: &'a Context<'a>, lease: Lease<'a>) -> Dispatch<'a> {
@@ -306,7 +306,7 @@ async fn wait<'a>(
     ticket: Ticket<'a>,
     gone: PollGone<'_>,
 ) -> Result<Result<Lease<'a>, Refusal>, Reason> {
-    let longest = ticket.deadline().since(ctx.server().now());
+    let longest = ticket.deadline().since(ctx.server().clock.now());
     debug!(id = %ctx.id, ?longest, "waiting for a slot");
     let mut deadline = pin!(tokio::time::sleep(longest));
     let waited = poll_fn(|cx| {

@@ -63,7 +63,7 @@ async fn exchange_frames(session: &Rc<Session>, channel: &mut BufferedStream, ti
             let is_resetting = !is_cut_off && session.resets() > limits.http2_resets.get();
             if is_resetting {
                 is_cut_off = true;
-                connection.server().metrics.count_error("http2_resets");
+                connection.server().telemetry.metrics.count_error("http2_resets");
             }
             // A proxy's other streams are other tenants', and are allowed to finish.
             if is_resetting && !connection.trusted.get() {

@@ -4,65 +4,19 @@ use std::collections::{BTreeMap, HashSet};
 
 use iris_config::provider::Member;
 use iris_config::{self as config, Address, Config};
-use iris_core::{Health, LayerSpec, PoolSpec, WorkerSpec};
+use iris_core::{LayerSpec, PoolSpec, WorkerSpec};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{ServerState, Snapshot};
+use super::Snapshot;
 use crate::store::verdicts::WorkerName;
 
 #[derive(Default)]
 pub struct Overlay {
     /// By pool.
-    members: BTreeMap<String, Vec<Member>>,
-    routers: Option<usize>,
+    pub(super) members: BTreeMap<String, Vec<Member>>,
+    pub(super) routers: Option<usize>,
     /// Saved drains of workers that have not been seen in this run.
     pub(super) awaited_drains: Vec<WorkerName>,
-}
-
-impl ServerState {
-    /// These join the layers that the config lists for the pool, now and after reloads.
-    pub fn set_members(&self, pool: &str, members: Vec<Member>) {
-        let overlay = &mut *self.overlay.lock();
-        let known = overlay.members.entry(pool.to_owned()).or_default();
-        if *known != members {
-            *known = members;
-            self.publish_snapshot(overlay, self.snapshot().settings.clone());
-        }
-    }
-
-    /// For a pool that no longer has discovery.
-    pub fn forget_members(&self, pool: &str) {
-        self.overlay.lock().members.remove(pool);
-    }
-
-    /// Whether every pool with discovery has had a first or saved set.
-    pub fn is_discovered(&self) -> bool {
-        let overlay = self.overlay.lock();
-        let snapshot = self.snapshot();
-        let mut pools = snapshot.config.pools.iter().filter(|pool| pool.discovery.is_some());
-        pools.all(|pool| overlay.members.contains_key(&pool.name))
-    }
-
-    /// Whether a member is down, and not because an operator has drained it to stop it.
-    pub fn has_lost(&self, pool: &str, member: &Member) -> bool {
-        let name = WorkerName {
-            pool: pool.to_owned(),
-            layer: member.layer.clone(),
-            id: member.id.clone(),
-        };
-        let snapshot = self.snapshot();
-        snapshot
-            .worker(&name)
-            .is_some_and(|worker| worker.health() == Health::Down && !worker.is_drained())
-    }
-
-    /// Applies while the config does not set `routers`.
-    pub fn set_routers(&self, count: Option<usize>) {
-        let overlay = &mut *self.overlay.lock();
-        if std::mem::replace(&mut overlay.routers, count) != count {
-            self.publish_snapshot(overlay, self.snapshot().settings.clone());
-        }
-    }
 }
 
 impl Overlay {

@@ -1,0 +1,99 @@
+//! The core's tick. It has a thread of its own, so that no probe or admin request can delay a verdict.
+
+use std::io;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle, Thread};
+use std::time::Instant;
+
+use iris_core::{Event, Rng, TICK};
+
+use super::{ServerState, Snapshot, events};
+
+/// How other threads reach the one that ticks.
+#[derive(Default)]
+pub struct Ticker {
+    thread: OnceLock<Thread>,
+    is_stopped: AtomicBool,
+}
+
+impl Ticker {
+    /// Asks for the next tick at once: with a poison tenant, each millisecond can cost a worker.
+    pub fn tick_now(&self) {
+        if let Some(thread) = self.thread.get() {
+            thread.unpark();
+        }
+    }
+}
+
+/// Dropping it ends the thread, and waits for a tick that is under way.
+pub struct TickThread {
+    server: Arc<ServerState>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl TickThread {
+    pub fn start(server: Arc<ServerState>) -> io::Result<Self> {
+        let shared = server.clone();
+        let thread = thread::Builder::new().name("iris-tick".into()).spawn(move || run(&shared))?;
+        server.ticker.thread.get_or_init(|| thread.thread().clone());
+        Ok(Self { server, thread: Some(thread) })
+    }
+}
+
+impl Drop for TickThread {
+    fn drop(&mut self) {
+        self.server.ticker.is_stopped.store(true, Release);
+        self.server.ticker.tick_now();
+        if let Some(thread) = self.thread.take() {
+            // A panic there has been shown by the panic hook.
+            let _ = thread.join();
+        }
+    }
+}
+
+fn run(server: &ServerState) {
+    let mut rng = Rng::new();
+    while !server.ticker.is_stopped.load(Acquire) {
+        let began = Instant::now();
+        tick(server, &mut rng);
+
+        // However often traffic asks for a tick, this takes at most half of a core.
+        thread::sleep(began.elapsed());
+        thread::park_timeout(TICK);
+    }
+}
+
+fn tick(server: &ServerState, rng: &mut Rng) {
+    let snapshot = server.snapshots.current();
+    for (position, pool) in snapshot.pools.iter().enumerate() {
+        for event in pool.routing.tick(server.clock.now(), rng) {
+            events::emit_decision(&server.telemetry, pool, &event);
+            follow_up(server, &snapshot, position, &event);
+        }
+    }
+}
+
+fn follow_up(server: &ServerState, snapshot: &Snapshot, pool: usize, event: &Event) {
+    if let Event::Quarantined { tenant, manual: false } | Event::Barred { tenant, .. } = event {
+        server.quarantines.share_verdict(&snapshot.pools[pool], tenant);
+    }
+
+    match event {
+        Event::Lost { present, .. } => {
+            let homes =
+                snapshot.pools.iter().filter(|home| home.config.quarantine_pool == Some(pool));
+            for home in homes {
+                for name in present {
+                    home.routing.note_harm_in_quarantine_pool(name, server.clock.now());
+                }
+            }
+        }
+        Event::Quarantined { .. }
+        | Event::Probation { .. }
+        | Event::Released { .. }
+        | Event::Spared { .. } => server.quarantines.mark_unsaved(),
+        _ => {}
+    }
+}

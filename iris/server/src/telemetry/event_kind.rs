@@ -1,0 +1,59 @@
+//! The kinds of event, each with its name and the level at which it is logged.
+
+use serde::Serialize;
+use tracing::Level;
+
+/// One table, so that the API, the log and the metrics cannot spell a kind differently.
+macro_rules! event_kinds {
+    ($($variant:ident = $name:literal, $level:ident;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+        pub enum EventKind {
+            $(#[serde(rename = $name)] $variant,)*
+        }
+
+        impl EventKind {
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+
+            pub(super) fn level(self) -> Level {
+                match self {
+                    $(Self::$variant => Level::$level,)*
+                }
+            }
+        }
+    };
+}
+
+event_kinds! {
+    TenantSuspected = "tenant_suspected", INFO;
+    TenantCleared = "tenant_cleared", INFO;
+    TenantQuarantined = "tenant_quarantined", WARN;
+    TenantSpared = "tenant_spared", WARN;
+    TenantBarred = "tenant_barred", INFO;
+    TenantOnProbation = "tenant_on_probation", INFO;
+    TenantReleased = "tenant_released", INFO;
+    TenantGrown = "tenant_grown", INFO;
+    TenantShrunk = "tenant_shrunk", INFO;
+    TenantRejected = "tenant_rejected", WARN;
+    TenantTakenOver = "tenant_taken_over", WARN;
+    WorkerDown = "worker_down", WARN;
+    WorkerUp = "worker_up", INFO;
+    WorkerCrashed = "worker_crashed", WARN;
+    WorkerHung = "worker_hung", WARN;
+    WorkerDrained = "worker_drained", INFO;
+    WorkerUndrained = "worker_undrained", INFO;
+    ConfigReloaded = "config_reloaded", INFO;
+    ConfigRejected = "config_rejected", ERROR;
+    ConfigRolledBack = "config_rolled_back", WARN;
+    HostClash = "host_clash", WARN;
+    StoreDamaged = "store_damaged", ERROR;
+    StoreRebuilt = "store_rebuilt", ERROR;
+    StoreIncomplete = "store_incomplete", ERROR;
+    ChangeHeld = "change_held", WARN;
+    ChangesCleared = "changes_cleared", WARN;
+    SupervisorLost = "supervisor_lost", WARN;
+    UpgradeFailed = "upgrade_failed", ERROR;
+}
