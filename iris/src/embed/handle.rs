@@ -25,7 +25,7 @@ impl Handle {
     /// The listeners' addresses, in the order of the config. Where that asks for port 0, this has the
     /// port that was chosen.
     pub fn listeners(&self) -> Vec<SocketAddr> {
-        self.manager.listeners()
+        self.manager.listener_addresses()
     }
 
     /// Where the admin server listens.
@@ -35,7 +35,7 @@ impl Handle {
 
     /// The bearer token that the admin API asks for.
     pub fn admin_token(&self) -> String {
-        self.manager.token()
+        self.manager.token.get()
     }
 
     /// Reads the config's files again and reopens the access log, as `iris reload` does. It blocks

@@ -54,11 +54,10 @@ impl Rig {
     pub(super) fn dashboard(&self) -> String {
         let manager = &self.server.manager;
         let snapshot = self.server.state.snapshots.current();
-        let admin = &snapshot.config.admin;
-        let address = manager.sockets.borrow().address(&admin.key()).unwrap_or(admin.address);
+        let address = manager.admin_address();
         match snapshot.settings.admin_token {
             Some(_) => format!("http://{address}/ (sign in with IRIS_ADMIN_TOKEN)"),
-            None => format!("http://{address}/#token={}", manager.token()),
+            None => format!("http://{address}/#token={}", manager.token.get()),
         }
     }
 

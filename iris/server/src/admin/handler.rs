@@ -64,7 +64,7 @@ impl Handler {
         is_known: &AtomicBool,
     ) -> Response {
         let (head, body) = request.into_parts();
-        let has_token = guard::shows_token(&head.headers, &self.manager.token());
+        let has_token = guard::shows_token(&head.headers, &self.manager.token.get());
         is_known.fetch_or(has_token, Relaxed);
         let response = self.screen(&head, has_token, body).await.unwrap_or_else(failure);
         match self.manager.server.lifecycle.stage() {

@@ -54,7 +54,7 @@ impl Admin {
     /// Accepts from whichever socket is in force. Never returns.
     pub async fn run(self: Arc<Self>) {
         let manager = &self.handler.manager;
-        let mut sockets = self.handler.manager.sockets.subscribe();
+        let mut sockets = self.handler.manager.listeners.subscribe();
         let mut tasks = JoinSet::new();
         let mut by_age = VecDeque::<(AbortHandle, Arc<AtomicBool>)>::new();
         loop {

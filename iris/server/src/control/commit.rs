@@ -56,16 +56,16 @@ impl ConfigManager {
         telemetry::configure_logging(config.log.format, config.log.level);
         access_log.into_iter().for_each(|sink| self.server.telemetry.access_log.switch_to(sink));
         write_state.installed = Some(bundle);
-        *self.token.lock() = token;
+        self.token.set(token);
         self.server.publish(view, touched, Some(settings));
-        self.sockets.send_replace(sockets);
+        self.listeners.install(sockets);
         self.note_admin(&config);
         Ok(())
     }
 
     /// Tells commands how to reach this router.
     fn note_admin(&self, config: &Config) {
-        let Some(address) = self.sockets.borrow().address(&config.admin.key()) else { return };
+        let Some(address) = self.listeners.admin_address(config) else { return };
         let absolute = |file: Option<&NamedFile>| std::path::absolute(&file?.path).ok();
         let cert = absolute(config.admin.certificate.as_ref().map(|pair| &pair.cert));
         let files = AdminFiles { token: absolute(config.admin.token_file.as_ref()), cert };

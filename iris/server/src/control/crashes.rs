@@ -69,7 +69,7 @@ impl ConfigManager {
     /// Goes on with a bisection, if the router has outlived its trial.
     pub(super) fn end_trial_if_due(&self) -> Result<(), ChangeError> {
         // A reading of the files that began before the step would release its holds.
-        let Some(mut watched) = self.watched.try_lock() else { return Ok(()) };
+        let Some(mut scanner) = self.scanner.try_lock() else { return Ok(()) };
         let mut write_state = self.write_state()?;
         let Some(began) = write_state.trial_began else { return Ok(()) };
         let view = self.server.catalog.view();
@@ -88,7 +88,7 @@ impl ConfigManager {
         let step = bisection.note_survival();
         let changed = self.take_step(&mut write_state, bisection, view.suspects()?, step)?;
         drop(write_state);
-        self.renew(&mut watched, changed);
+        self.renew(&mut scanner, changed);
         Ok(())
     }
 

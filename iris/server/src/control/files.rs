@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::commit::Changes;
 use super::events::emit_generation;
-use super::found::Found;
+use super::references::check_references;
+use super::scan::Found;
 use super::status::Findings;
 use super::taster::Trial;
 use super::{ChangeError, Clash, ConfigManager, Rejection, WriteState};
@@ -38,18 +39,18 @@ impl ConfigManager {
     }
 
     pub(super) fn reconcile(&self, force: bool) -> Result<Reloaded, ChangeError> {
-        let watched = &mut *self.watched.lock();
+        let scanner = &mut *self.scanner.lock();
         if force {
-            watched.deadly.clear();
+            scanner.forget_crashes();
         }
         let began = Instant::now();
-        let read = self.read_files(watched);
+        let read = scanner.scan(&self.server.catalog.view());
         let are_files_at_fault = matches!(read, Err(ChangeError::Invalid(_)));
         let outcome = read.and_then(|mut found| {
             let (change, held) = self.apply_files(&mut *self.write_state()?, &mut found, force)?;
             Ok((found, change, held))
         });
-        watched.retry = match &outcome {
+        scanner.retry_at = match &outcome {
             Err(ChangeError::Busy(_)) if !self.server.lifecycle.is_draining() => Some(began),
             Err(_)
                 if !are_files_at_fault && self.server.snapshots.current().config.reload.watch =>
@@ -67,8 +68,13 @@ impl ConfigManager {
                 filed.into_iter().chain([SETTINGS.to_owned()]).collect()
             }
         };
-        self.renew(watched, left_out);
-        self.refresh_token(&self.write_state.lock());
+        self.renew(scanner, left_out);
+        {
+            // Under the lock, or the file of older settings could replace the token of newer ones.
+            let _guard = self.write_state.lock();
+            self.token.refresh(&self.server.snapshots.current().config);
+        }
+
         let (found, change, held) =
             self.noting_damage(outcome).inspect_err(|refusal| self.note_failure(refusal))?;
         self.note_success(found, change.as_ref(), held.clone());
@@ -140,8 +146,11 @@ impl ConfigManager {
             places.push((name.clone(), at.flatten()));
             trials.push(Trial { name, old: old.map(|old| old.config), new });
         }
-        for (tasted, (name, at)) in
-            self.taste(stored.as_ref(), &settings, trials)?.into_iter().zip(places)
+        for (tasted, (name, at)) in self
+            .taster
+            .taste(&self.launch.main, stored.as_ref(), &settings, trials)?
+            .into_iter()
+            .zip(places)
         {
             match tasted {
                 Ok(record) => drop(changes.insert(name, record)),
@@ -152,7 +161,7 @@ impl ConfigManager {
         }
         taken_over.retain(|name| changes.contains_key(name));
 
-        self.refuse_to_strand(&view, stored.as_ref(), &settings, &changes)?;
+        check_references(&self.launch, &view, stored.as_ref(), &settings, &changes)?;
         let prepared = self.prepare(write_state, &settings)?;
         if changes.is_empty() && released.is_empty() {
             write_state.store.touch();

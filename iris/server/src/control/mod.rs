@@ -1,12 +1,16 @@
 //! Changing the config of a running router. Every change, from files, the API or history, goes the
 //! same way: through the taster, into the store, and only then into force.
 
-mod chores;
 mod commit;
 mod crashes;
 mod events;
 mod files;
-mod found;
+mod listeners;
+mod maintenance;
+mod pause;
+mod scan;
+mod watcher;
+
 mod prepare;
 mod references;
 mod renewal;
@@ -17,50 +21,50 @@ mod stamp;
 mod start;
 mod status;
 pub mod taster;
-mod tasting;
+
 mod token;
 mod writes;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::{Instant, SystemTime};
 
 pub use files::Reloaded;
 use iris_config::{Bundle, Diagnostic, Invalid, Launch, Problem};
+pub use listeners::Listeners;
+pub use maintenance::{StoreMaintenance, warm_up};
 use parking_lot::{Mutex, MutexGuard};
+use pause::PauseState;
 pub use repair::{INCOMPLETE, INCOMPLETE_HELP, rebuild_in};
 pub use rollback::{Rollback, Undo};
+use scan::FileScanner;
 pub use start::{Arrival, open_store};
 pub use status::{Clash, Rejection, Status};
 pub use taster::Taster;
-use tokio::sync::watch;
+pub use token::AdminToken;
+pub use watcher::FileWatcher;
 pub use writes::{Edit, Operation};
 
-use crate::net::Sockets;
 use crate::state::ServerState;
 use crate::store::db::{self, Store};
 
 /// The one that changes the store and the plan.
 pub struct ConfigManager {
     pub server: Arc<ServerState>,
-    pub sockets: watch::Sender<Sockets>,
+    pub listeners: Listeners,
+    pub token: AdminToken,
     launch: Launch,
-    threads: usize,
+
     started: SystemTime,
     taster: Taster,
     write_state: Mutex<WriteState>,
-    /// Held while files are read, which may be slow and needs no pen.
-    watched: Mutex<found::Watched>,
+    /// Held while files are read, which may be slow and so is done outside `write_state`.
+    scanner: Mutex<FileScanner>,
     findings: Mutex<status::Findings>,
-    /// The admin token in force.
-    token: Mutex<String>,
+
     writes: mpsc::SyncSender<writes::Order>,
-    /// Another process is about to have the store, or still has it.
-    is_paused: AtomicBool,
-    is_closed: AtomicBool,
+    pause: PauseState,
 }
 
 /// Whoever holds it may make a change.
@@ -132,9 +136,9 @@ impl ChangeError {
 impl ConfigManager {
     /// Waits for the change in progress. Further ones are refused until [`Self::resume`].
     pub fn pause(&self) {
-        self.is_paused.store(true, Relaxed);
+        self.pause.pause();
         drop(self.write_state.lock());
-        self.save_warm_names();
+        maintenance::save_warm_names(&self.server);
         if let Err(error) = self.server.quarantines.save() {
             tracing::error!(%error, "cannot save verdicts in state_dir");
         }
@@ -143,7 +147,7 @@ impl ConfigManager {
 
     pub fn resume(&self) {
         self.server.quarantines.set_owns_file(true);
-        self.is_paused.store(false, Relaxed);
+        self.pause.resume();
     }
 
     /// For an orderly end.
@@ -164,37 +168,30 @@ impl ConfigManager {
             drop(write_state);
             self.pause();
         }
-        self.is_closed.store(true, Relaxed);
+        self.pause.close();
     }
 
-    /// Ends the chores and frees the ports, for a process that goes on without its router.
+    /// Ends the background threads and frees the ports, for a process that goes on without its router.
     pub fn let_go(&self) {
-        self.is_paused.store(true, Relaxed);
-        self.is_closed.store(true, Relaxed);
+        self.pause.pause();
+        self.pause.close();
         self.write_state.lock().store.close_writer();
-        self.sockets.send_replace(Sockets::default());
+        self.listeners.close_all();
     }
 
     /// As bound, in the order of the config.
-    pub fn listeners(&self) -> Vec<SocketAddr> {
-        let snapshot = self.server.snapshots.current();
-        let sockets = self.sockets.borrow();
-        snapshot
-            .config
-            .listeners
-            .iter()
-            .filter_map(|listener| sockets.address(&listener.key))
-            .collect()
+    pub fn listener_addresses(&self) -> Vec<SocketAddr> {
+        self.listeners.addresses(&self.server.snapshots.current().config)
     }
 
     pub fn admin_address(&self) -> SocketAddr {
-        let admin = &self.server.snapshots.current().config.admin;
-        self.sockets.borrow().address(&admin.key()).unwrap_or(admin.address)
+        let config = &self.server.snapshots.current().config;
+        self.listeners.admin_address(config).unwrap_or(config.admin.address)
     }
 
     /// Fails while changes are paused.
     pub fn check_open(&self) -> Result<(), ChangeError> {
-        if self.is_paused.load(Relaxed) { Err(not_now()) } else { Ok(()) }
+        if self.pause.is_paused() { Err(not_now()) } else { Ok(()) }
     }
 
     fn write_state(&self) -> Result<MutexGuard<'_, WriteState>, ChangeError> {

@@ -1,8 +1,5 @@
 //! Getting all that settings need from the machine, before anything is committed.
 
-use std::io;
-use std::net::SocketAddr;
-
 use iris_config::{Bundle, Config};
 
 use super::{ChangeError, ConfigManager, WriteState, problem};
@@ -49,13 +46,13 @@ impl ConfigManager {
         }
         let settings = Settings::load(config)?;
         let config = &settings.config;
-        let token = self.token_for(&settings)?;
-        let sockets = self.open_sockets(config)?;
+        let token = self.token.resolve(&settings)?;
+        let sockets = self.listeners.open(config)?;
         let access_log = open_access_log(config)?;
         Ok(Prepared { bundle: bundle.clone(), settings, sockets, access_log, token })
     }
 
-    /// So that a rotated file is let go.
+    /// So that a rotated file is closed.
     pub(super) fn reopen_access_log(&self) {
         match open_access_log(&self.server.snapshots.current().config) {
             Ok(sink) => {
@@ -64,36 +61,6 @@ impl ConfigManager {
             Err(refusal) => tracing::error!("{}", refusal.explain()),
         }
     }
-
-    fn open_sockets(&self, config: &Config) -> Result<Sockets, ChangeError> {
-        let old = self.sockets.borrow().clone();
-        let listeners = config
-            .listeners
-            .iter()
-            .map(|l| (l.key.clone(), l.address, self.threads, "the listener's address"));
-        let mut new = old.inherited();
-        for (key, address, copies, setting) in
-            listeners.chain([(config.admin.key(), config.admin.address, 1, "admin.address")])
-        {
-            let opened = old
-                .open(&key, address, copies)
-                .map_err(|error| cannot_listen(address, &error, setting))?;
-            new.0.insert(key, opened);
-        }
-        Ok(new)
-    }
-}
-
-fn cannot_listen(address: SocketAddr, error: &io::Error, setting: &str) -> ChangeError {
-    let remedy = match error.kind() {
-        io::ErrorKind::AddrInUse => "stop the program that holds this port",
-        io::ErrorKind::PermissionDenied => "grant CAP_NET_BIND_SERVICE for ports below 1024",
-        _ => "check that this machine has that address",
-    };
-    ChangeError::System(problem(
-        format!("cannot listen on {address}: {error}"),
-        &format!("{remedy}, or change {setting}"),
-    ))
 }
 
 fn open_access_log(config: &Config) -> Result<Option<Sink>, ChangeError> {

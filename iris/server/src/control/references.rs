@@ -2,54 +2,47 @@
 
 use std::ops::ControlFlow;
 
-use iris_config::{Bundle, Config, Invalid};
+use iris_config::{Bundle, Config, Invalid, Launch};
 
 use super::commit::Changes;
-use super::{ChangeError, ConfigManager, problem};
+use super::{ChangeError, problem};
 use crate::store::db::View;
 
-const STRANDED_SHOWN: usize = 5;
+const ERRORS_SHOWN: usize = 5;
 
-impl ConfigManager {
-    /// Refuses settings under which a tenant that stays as it is would no longer load.
-    pub(super) fn refuse_to_strand(
-        &self,
-        view: &View,
-        old: Option<&Bundle>,
-        new: &Bundle,
-        changes: &Changes,
-    ) -> Result<(), ChangeError> {
-        let Some(old) = old.filter(|old| *old != new) else { return Ok(()) };
-        let old = self.launch.config(old);
-        let new = self.launch.config(new)?;
-        let takes_nothing_away = |old: Config| {
-            old.pools.iter().all(|pool| new.find_pool(&pool.name).is_some())
-                && !new.tenancy.has_patterns_beyond(&old.tenancy)
-        };
-        if old.is_ok_and(takes_nothing_away) {
-            return Ok(());
-        }
-        let mut errors = Vec::new();
-        view.each_tenant("", |name, record| {
-            if !changes.contains_key(name) {
-                let lost = record.pool.filter(|pool| new.find_pool(pool).is_none()).map(|pool| {
-                    let cause = format!(
-                        "tenant {name:?} of {} uses pool {pool:?}, which is gone",
-                        record.source.describe()
-                    );
-                    problem(cause, "move or remove the tenant first")
-                });
-                let contested = || {
-                    record.hosts.iter().find_map(|(host, _)| new.tenancy.allow(name, host).err())
-                };
-                errors.extend(lost.or_else(|| Some(contested()?.at(None))));
-            }
-            if errors.len() < STRANDED_SHOWN {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(())
-            }
-        })?;
-        if errors.is_empty() { Ok(()) } else { Err(Invalid(errors).into()) }
+/// Refuses settings under which a tenant that stays as it is would no longer load.
+pub(super) fn check_references(
+    launch: &Launch,
+    view: &View,
+    old: Option<&Bundle>,
+    new: &Bundle,
+    changes: &Changes,
+) -> Result<(), ChangeError> {
+    let Some(old) = old.filter(|old| *old != new) else { return Ok(()) };
+    let old = launch.config(old);
+    let new = launch.config(new)?;
+    let takes_nothing_away = |old: Config| {
+        old.pools.iter().all(|pool| new.find_pool(&pool.name).is_some())
+            && !new.tenancy.has_patterns_beyond(&old.tenancy)
+    };
+    if old.is_ok_and(takes_nothing_away) {
+        return Ok(());
     }
+    let mut errors = Vec::new();
+    view.each_tenant("", |name, record| {
+        if !changes.contains_key(name) {
+            let lost = record.pool.filter(|pool| new.find_pool(pool).is_none()).map(|pool| {
+                let cause = format!(
+                    "tenant {name:?} of {} uses pool {pool:?}, which is gone",
+                    record.source.describe()
+                );
+                problem(cause, "move or remove the tenant first")
+            });
+            let contested =
+                || record.hosts.iter().find_map(|(host, _)| new.tenancy.allow(name, host).err());
+            errors.extend(lost.or_else(|| Some(contested()?.at(None))));
+        }
+        if errors.len() < ERRORS_SHOWN { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    })?;
+    if errors.is_empty() { Ok(()) } else { Err(Invalid(errors).into()) }
 }

@@ -2,81 +2,25 @@
 //!
 //! The text in force names its files, so they can be read again without any config file.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-
 use iris_config::Source;
 
 use super::commit::Changes;
 use super::events::emit_generation;
-use super::found::Watched;
-use super::taster::{Death, FileSet, Job, Limits, Note, Trial};
-use super::tasting::unborn;
+use super::scan::{Contents, FileScanner};
+use super::taster::Trial;
 use super::{ChangeError, ConfigManager};
 use crate::store::db::{Cause, Record, SETTINGS};
 
-/// The contents of one name's files.
-type Contents = BTreeMap<String, String>;
-
 impl ConfigManager {
     /// What fails keeps the contents that it has, and is tried again when one of its files changes.
-    pub(super) fn renew(&self, watched: &mut Watched, names: Vec<String>) {
-        let renewed = self.read_renewals(watched, names).and_then(|read| self.apply_renewals(read));
+    pub(super) fn renew(&self, scanner: &mut FileScanner, names: Vec<String>) {
+        let view = self.server.catalog.view();
+        let config = self.server.snapshots.current().config.clone();
+        let read = scanner.read_renewals(&view, &config, names);
+        let renewed = read.and_then(|read| self.apply_renewals(read));
         match self.noting_damage(renewed) {
             Ok(()) | Err(ChangeError::Busy(_)) => {}
             Err(refusal) => tracing::warn!(error = %refusal.explain(), "cannot renew certificates"),
-        }
-    }
-
-    /// Only those that differ from the store's.
-    fn read_renewals(
-        &self,
-        watched: &mut Watched,
-        names: Vec<String>,
-    ) -> Result<Vec<(String, Contents)>, ChangeError> {
-        let view = self.server.catalog.view();
-        let mut sets = Vec::new();
-        for name in names.into_iter().filter(|name| !watched.deadly.contains_key(name)) {
-            let Some(record) = view.record(&name)? else { continue };
-            let files: Vec<_> = record.config.file_names().map(str::to_owned).collect();
-            let folder = self.folder_of(record.source).filter(|_| !files.is_empty());
-            sets.extend(folder.map(|folder| FileSet { name, folder, files }));
-        }
-
-        let mut read = Vec::new();
-        while !sets.is_empty() {
-            let job = Job::ReadFiles(sets.clone());
-            let ended =
-                self.taster.run(job, Limits::for_settings(0), |name, note| match (name, note) {
-                    (_, Note::Reading(stamp)) => drop(watched.stamps.replace(stamp)),
-                    (Some(name), Note::Files(contents)) => {
-                        let stored = view.record(name).ok().flatten().map(|record| record.config);
-                        let differs = stored
-                            .is_some_and(|stored| stored.clone().with_files(&contents) != stored);
-                        read.extend(differs.then(|| (name.to_owned(), contents)));
-                    }
-                    _ => {}
-                });
-            match ended {
-                Ok(()) => break,
-                Err(Death::Unborn(error)) => return Err(unborn(&error)),
-                Err(Death::Died(culprit, invalid)) => {
-                    let position = sets.iter().position(|set| Some(&set.name) == culprit.as_ref());
-                    sets.drain(..=position.ok_or(invalid)?);
-                }
-            }
-        }
-        Ok(read)
-    }
-
-    /// What a file's paths are relative to. The API has none.
-    fn folder_of(&self, source: Source) -> Option<PathBuf> {
-        match source {
-            Source::File => Some(
-                self.launch.main.path().and_then(Path::parent).unwrap_or(Path::new("")).to_owned(),
-            ),
-            Source::Dir => self.server.snapshots.current().config.tenancy.dir().map(Path::to_owned),
-            Source::Api => None,
         }
     }
 
@@ -100,7 +44,8 @@ impl ConfigManager {
                 continue;
             }
             match self
-                .taste(Some(&stored), &new, Vec::new())
+                .taster
+                .taste(&self.launch.main, Some(&stored), &new, Vec::new())
                 .and_then(|_| self.prepare(write_state, &new))
             {
                 Ok(ready) => {
@@ -114,7 +59,12 @@ impl ConfigManager {
         }
 
         let names: Vec<_> = trials.iter().map(|trial| trial.name.clone()).collect();
-        for (tenant, tasted) in names.into_iter().zip(self.taste(Some(&stored), &stored, trials)?) {
+        for (tenant, tasted) in names.into_iter().zip(self.taster.taste(
+            &self.launch.main,
+            Some(&stored),
+            &stored,
+            trials,
+        )?) {
             match tasted {
                 Ok(record) => drop(changes.insert(tenant, record)),
                 Err(error) => {

@@ -6,8 +6,7 @@ use std::time::{Duration, SystemTime};
 use iris_config::Invalid;
 use tracing::Level;
 
-use super::taster::{Death, Job, Limits, Note, Taster};
-use super::tasting::unborn;
+use super::taster::{Death, Job, Limits, Note, Taster, unborn};
 use super::{ChangeError, ConfigManager, WriteState};
 use crate::store::db::{self, Rebuilt, Store};
 use crate::telemetry::{EventKind, NewEvent, timestamp};

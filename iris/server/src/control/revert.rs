@@ -4,6 +4,7 @@ use iris_config::Invalid;
 
 use super::commit::Changes;
 use super::prepare::Prepared;
+use super::references::check_references;
 use super::taster::Trial;
 use super::{ChangeError, ConfigManager, WriteState};
 use crate::store::db::{Record, SETTINGS};
@@ -35,14 +36,19 @@ impl ConfigManager {
         }
         let names: Vec<_> = trials.iter().map(|trial| trial.name.clone()).collect();
         let mut rejected = Vec::new();
-        for (name, tasted) in names.iter().zip(self.taste(stored.as_ref(), &settings, trials)?) {
+        for (name, tasted) in names.iter().zip(self.taster.taste(
+            &self.launch.main,
+            stored.as_ref(),
+            &settings,
+            trials,
+        )?) {
             if let Err(invalid) = tasted {
                 changes.remove(name);
                 rejected.push(invalid);
             }
         }
 
-        self.refuse_to_strand(&view, stored.as_ref(), &settings, &changes)?;
+        check_references(&self.launch, &view, stored.as_ref(), &settings, &changes)?;
         Ok(Revert { changes, prepared: self.prepare(write_state, &settings)?, rejected })
     }
 }

@@ -40,9 +40,9 @@ struct RollbackPlan {
 impl ConfigManager {
     pub fn roll_back(&self, undo: Undo) -> Result<Rollback, ChangeError> {
         // A reading of the files that began before the rollback would release its holds.
-        let watched = &mut *self.watched.lock();
+        let scanner = &mut *self.scanner.lock();
         let (rollback, names) = self.noting_damage(self.undo(&mut *self.write_state()?, undo))?;
-        self.renew(watched, names);
+        self.renew(scanner, names);
         Ok(rollback)
     }
 

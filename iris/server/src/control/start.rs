@@ -7,11 +7,11 @@ use std::time::SystemTime;
 use iris_config::{Launch, Main};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
 
+use super::pause::PauseState;
 use super::repair::rebuild_in;
-use super::{ChangeError, ConfigManager, Taster, WriteState, writes};
-use crate::net::Sockets;
+use super::scan::FileScanner;
+use super::{AdminToken, ChangeError, ConfigManager, Listeners, Taster, WriteState, writes};
 use crate::state::ServerState;
 use crate::store::StateDir;
 use crate::store::db::{self, Rebuilt, SETTINGS, Store};
@@ -53,16 +53,16 @@ impl ConfigManager {
         server: Arc<ServerState>,
         store: Store,
         launch: Launch,
-        sockets: Sockets,
-        threads: usize,
+        listeners: Listeners,
         taster: Taster,
     ) -> io::Result<Arc<Self>> {
         let (writes, waiting) = mpsc::sync_channel(writes::MAX_WAITING);
         let manager = Arc::new(Self {
+            token: AdminToken::new(server.state_dir.clone()),
+            scanner: Mutex::new(FileScanner::new(launch.main.clone(), taster)),
             server,
-            sockets: watch::Sender::new(sockets),
+            listeners,
             launch,
-            threads,
             started: SystemTime::now(),
             taster,
             write_state: Mutex::new(WriteState {
@@ -71,12 +71,11 @@ impl ConfigManager {
                 baking: Default::default(),
                 trial_began: None,
             }),
-            watched: Mutex::default(),
+
             findings: Mutex::default(),
-            token: Mutex::default(),
+
             writes,
-            is_paused: false.into(),
-            is_closed: false.into(),
+            pause: PauseState::default(),
         });
         let weak = Arc::downgrade(&manager);
         sys::spawn_humbly("iris-writes", move || writes::serve(&weak, &waiting))?;
@@ -119,7 +118,7 @@ impl ConfigManager {
         };
         match installed {
             Some(outcome) if arrival == Arrival::Upgrade => {
-                self.is_paused.store(true, std::sync::atomic::Ordering::Relaxed);
+                self.pause.pause();
                 self.server.quarantines.set_owns_file(false);
                 outcome
             }

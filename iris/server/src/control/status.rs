@@ -144,7 +144,7 @@ impl ConfigManager {
             .is_some_and(|path| resolved(&path) != resolved(self.server.state_dir.path()));
         let keys = [
             (
-                now.threads.is_some_and(|count| count.get() != self.threads),
+                now.threads.is_some_and(|count| count.get() != self.listeners.threads()),
                 "threads",
                 "run `iris upgrade`, or restart",
             ),

@@ -3,28 +3,44 @@
 //! The file's present content comes first, so that a revoked token stays so whatever becomes of the
 //! settings. The copy that is stored with them serves only while the file is missing or broken.
 
+use std::sync::Arc;
+
 use iris_config::{Config, NamedFile, admin_token};
+use parking_lot::Mutex;
 
-use super::{ConfigManager, WriteState};
 use crate::state::Settings;
-use crate::store::db;
+use crate::store::{StateDir, db};
 
-impl ConfigManager {
-    pub fn token(&self) -> String {
-        self.token.lock().clone()
+pub struct AdminToken {
+    current: Mutex<String>,
+    /// Keeps the generated token, for settings that name none.
+    state_dir: Arc<StateDir>,
+}
+
+impl AdminToken {
+    pub(super) fn new(state_dir: Arc<StateDir>) -> Self {
+        Self { current: Mutex::default(), state_dir }
     }
 
-    /// Makes one up if there is none.
-    pub(super) fn token_for(&self, settings: &Settings) -> db::Result<String> {
-        let state = &self.server.state_dir;
+    pub fn get(&self) -> String {
+        self.current.lock().clone()
+    }
+
+    /// The token that goes with these settings. It generates one if there is none.
+    pub(super) fn resolve(&self, settings: &Settings) -> db::Result<String> {
         let configured = on_disk(&settings.config).or_else(|| settings.admin_token.clone());
-        let known = configured.or_else(|| state.admin_token());
-        Ok(known.map_or_else(|| state.generate_admin_token(), Ok)?)
+        let known = configured.or_else(|| self.state_dir.admin_token());
+        Ok(known.map_or_else(|| self.state_dir.generate_admin_token(), Ok)?)
     }
 
-    pub(super) fn refresh_token(&self, _write_state: &WriteState) {
-        if let Some(token) = on_disk(&self.server.snapshots.current().config) {
-            *self.token.lock() = token;
+    pub(super) fn set(&self, token: String) {
+        *self.current.lock() = token;
+    }
+
+    /// Reads the token's file again.
+    pub(super) fn refresh(&self, config: &Config) {
+        if let Some(token) = on_disk(config) {
+            self.set(token);
         }
     }
 }

@@ -102,7 +102,8 @@ impl ConfigManager {
             })
             .collect();
 
-        let mut tasted = self.taste(Some(&settings), &settings, trials)?.into_iter();
+        let mut tasted =
+            self.taster.taste(&self.launch.main, Some(&settings), &settings, trials)?.into_iter();
         let mut all_changes = Vec::new();
         let mut all_written = Vec::new();
         for admitted in admitted {

@@ -15,7 +15,10 @@ use tokio::time::{sleep, timeout};
 
 use super::{Host, cannot_start};
 use crate::admin::{Admin, webhook};
-use crate::control::{Arrival, ChangeError, ConfigManager, open_store};
+use crate::control::{
+    Arrival, ChangeError, ConfigManager, FileWatcher, Listeners, StoreMaintenance, open_store,
+    warm_up,
+};
 use crate::net::Sockets;
 use crate::provider::{self, probe};
 use crate::proxy::{Proxy, TlsAcceptors};
@@ -84,7 +87,9 @@ impl Server {
             metrics,
             host.into_identifier(),
         ));
-        let manager = ConfigManager::new(state.clone(), store, launch, sockets, threads, taster)
+
+        let listeners = Listeners::new(sockets, threads);
+        let manager = ConfigManager::new(state.clone(), store, launch, listeners, taster)
             .map_err(|error| cannot_start(&error))?;
         manager.begin(arrival, rebuilt)?;
         let mut background = JoinSet::new();
@@ -106,16 +111,18 @@ impl Server {
     }
 
     pub fn listeners(&self) -> Vec<SocketAddr> {
-        self.manager.listeners()
+        self.manager.listener_addresses()
     }
 
     /// Stops accepting. `stage` says whether another process goes on.
     pub fn stop_accepting(&self, stage: Stage) {
         self.state.lifecycle.start_draining(stage);
-        let admin = self.state.snapshots.current().config.admin.key();
-        self.manager.sockets.send_modify(|sockets| {
-            sockets.0.retain(|key, _| *key == admin && stage == Stage::Stopping)
-        });
+        if stage == Stage::Stopping {
+            // Nobody else is there to answer the orchestrator's probes.
+            self.manager.listeners.close_all_but_admin(&self.state.snapshots.current().config);
+        } else {
+            self.manager.listeners.close_all();
+        }
     }
 
     /// Waits for open requests until `timeouts.drain` has passed.
@@ -145,7 +152,8 @@ impl Server {
         let state = &self.state;
         let manager = &self.manager;
         state.catalog.start_loaders()?;
-        manager.start_chores()?;
+        FileWatcher::start(manager.clone())?;
+        StoreMaintenance::start(manager.clone())?;
         self.background.spawn(probe::run(state.clone()));
         self.background.spawn(webhook::run(state.snapshots.clone(), state.telemetry.clone()));
         self.background.spawn(state.quarantines.clone().keep_saved());
@@ -157,8 +165,8 @@ impl Server {
         self.tick_thread = Some(TickThread::start(state.clone())?);
 
         if arrival == Arrival::Upgrade {
-            let manager = manager.clone();
-            spawn_blocking(move || manager.warm_up()).await?;
+            let shared = state.clone();
+            spawn_blocking(move || warm_up(&shared)).await?;
             let _ = timeout(DISCOVERY_TIME, until(|| state.snapshots.is_discovered())).await;
             until(|| state.snapshots.current().is_probed()).await;
         } else if is_edited {
@@ -169,7 +177,7 @@ impl Server {
         for thread in 0..threads {
             let state = state.clone();
             let acceptors = acceptors.clone();
-            let sockets = manager.sockets.subscribe();
+            let sockets = manager.listeners.subscribe();
             self.threads.push(
                 start_thread(Proxy {
                     server: state,

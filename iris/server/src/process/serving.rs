@@ -58,7 +58,7 @@ pub async fn serve(launch: Launch) -> Result<(), ChangeError> {
         post.open_desk();
     }
     post.report();
-    let mut sockets = post.server.manager.sockets.subscribe();
+    let mut sockets = post.server.manager.listeners.subscribe();
     let mut tasks = JoinSet::new();
     tasks.spawn(reload_when_asked(post.server.manager.clone(), reloads.clone()));
     let mut callers = JoinSet::new();
@@ -179,7 +179,7 @@ impl Post {
             restarts: self.restarts,
             log: (log.format, log.level),
         });
-        let sockets = self.server.manager.sockets.borrow().clone();
+        let sockets = self.server.manager.listeners.sockets();
         self.supervisor
             .iter()
             .for_each(|line| line.send_holdings(&sockets, Some(&self.server.lock), &serving));

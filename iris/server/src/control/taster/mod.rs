@@ -2,6 +2,7 @@
 //!
 //! It says which tenant it is about to try, so when it dies or falls silent, the culprit is known.
 
+mod batch;
 mod child;
 mod running;
 
@@ -10,6 +11,7 @@ use std::io::{self, BufRead as _, BufReader};
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub(super) use batch::unborn;
 pub use child::work;
 use iris_config::{Bundle, Diagnostic, Invalid, Location, Main, Reload, Source};
 use running::Running;

@@ -2,27 +2,28 @@
 
 use std::collections::VecDeque;
 
-use iris_config::{Bundle, Invalid};
+use iris_config::{Bundle, Invalid, Main};
 
-use super::taster::{Death, Job, Limits, Note, Trial};
-use super::{ChangeError, ConfigManager, problem};
+use super::{Death, Job, Limits, Note, Taster, Trial};
+use crate::control::{ChangeError, problem};
 use crate::store::db::Record;
 
 /// About how much one taster is given.
 const JOB_SIZE: usize = 4 << 20;
 
-pub(super) type Tasted = Result<Option<Record>, Invalid>;
+pub(in crate::control) type Tasted = Result<Option<Record>, Invalid>;
 
-pub(super) fn unborn(error: &std::io::Error) -> ChangeError {
+pub(in crate::control) fn unborn(error: &std::io::Error) -> ChangeError {
     let help =
         "check that /proc is mounted, and the limits on processes and memory; nothing was changed";
     ChangeError::System(problem(format!("cannot start the config taster: {error}"), help))
 }
 
-impl ConfigManager {
+impl Taster {
     /// One result for each trial, in order. `stored` are the settings that `settings` would replace.
-    pub(super) fn taste(
-        &self,
+    pub(in crate::control) fn taste(
+        self,
+        main: &Main,
         stored: Option<&Bundle>,
         settings: &Bundle,
         trials: Vec<Trial>,
@@ -48,12 +49,12 @@ impl ConfigManager {
                 has_room
             };
             let tenants: Vec<_> = left.iter().take_while(fits).cloned().collect();
-            let path = self.launch.main.path().map(ToOwned::to_owned);
+            let path = main.path().map(ToOwned::to_owned);
             let job =
                 Job::Try { path, settings: settings.clone(), earlier: earlier.take(), tenants };
             let before = results.len();
             let mut failure = None;
-            let ended = self.taster.run(job, limits, |tenant, note| match (tenant, note) {
+            let ended = self.run(job, limits, |tenant, note| match (tenant, note) {
                 (Some(_), Note::Passed(record)) => results.push(Ok(record)),
                 (Some(_), Note::Invalid(invalid)) => results.push(Err(invalid)),
                 (None, Note::Invalid(invalid)) => failure = Some(invalid),
