@@ -1,4 +1,4 @@
-"""Real answers against the OpenAPI file. A unit test in routes.rs compares its list of routes."""
+"""Real answers against the OpenAPI document. A unit test in routes.rs compares its routes."""
 
 import json
 import re
@@ -8,24 +8,17 @@ from jsonschema import Draft202012Validator
 
 from conftest import REPOSITORY, Router, ask, wait_until
 
-SPEC = json.loads((REPOSITORY / "iris/server/src/admin/openapi.json").read_text())
-OPERATIONS = {
-    operation["operationId"]: (method.upper(), path, operation)
-    for path, methods in SPEC["paths"].items()
-    for method, operation in methods.items()
-}
 
-
-def resolved(node: Any) -> Any:
-    """With references followed, and objects closed: the file leaves room for later fields."""
+def resolved(spec: Any, node: Any) -> Any:
+    """With references followed, and objects closed: the document leaves room for later fields."""
     if isinstance(node, list):
-        return [resolved(item) for item in node]
+        return [resolved(spec, item) for item in node]
     if not isinstance(node, dict):
         return node
     if "$ref" in node:
         _, _, kind, name = node["$ref"].split("/")
-        return resolved(SPEC["components"][kind][name])
-    node = {key: resolved(value) for key, value in node.items()}
+        return resolved(spec, spec["components"][kind][name])
+    node = {key: resolved(spec, value) for key, value in node.items()}
     for base in node.pop("allOf", []):
         node["properties"] |= base["properties"]
         node["required"] += base["required"]
@@ -35,15 +28,21 @@ def resolved(node: Any) -> Any:
 class Client:
     def __init__(self, router: Router) -> None:
         self.router = router
+        self.spec = json.loads(ask(router.admin, "GET", "/openapi.json", {}).text)
+        self.operations = {
+            operation["operationId"]: (method.upper(), path, operation)
+            for path, methods in self.spec["paths"].items()
+            for method, operation in methods.items()
+        }
         self.succeeded: set[str] = set()
 
     def call(
         self, name: str, status: int = 200, of: str = "", query: str = "", body: str = ""
     ) -> Any:
-        method, path, operation = OPERATIONS[name]
+        method, path, operation = self.operations[name]
         answer = self.router.call(method, f"{re.sub('{.*}', of, path)}?{query}", body)
         assert answer.status == status, answer.text
-        responses = resolved(operation["responses"])
+        responses = resolved(self.spec, operation["responses"])
         is_named = str(status) in responses or f"{status}:" in responses["default"]["description"]
         assert is_named, (name, status)
         media_type = answer.headers.get_content_type()
@@ -63,7 +62,7 @@ def test_every_operation_answers_as_described(router, fleet):
     wait_until(lambda: router.call("GET", "/ready").status == 200)
     for name in ("getLive", "getReady", "getMetrics", "listWorkers"):
         call(name)
-    assert call("getOpenApi") == SPEC
+    assert call("getOpenApi") == client.spec
 
     assert call("putTenant", 201, "acme", body='{"hosts": ["both.test"]}')["clashes"]
     assert call("putTenant", 200, "acme", body='{"hosts": ["both.test"]}')["generation"] is None
@@ -99,31 +98,38 @@ def test_every_operation_answers_as_described(router, fleet):
     fleet.await_state("bad", "quarantined")
     assert call("getTenant", 200, "bad")["evidence"]["present_at"]
     assert "worker_crashed" in {event["kind"] for event in call("listEvents")["events"]}
-    assert client.succeeded == OPERATIONS.keys()
+    assert client.succeeded == client.operations.keys()
 
 
 def test_tokens_parameters_and_a_tenants_keys_are_as_described(router, fleet):
     fleet.start(layers=1, size=1)
     client = Client(router)
-    for name, (method, path, operation) in OPERATIONS.items():
+    for name, (method, path, operation) in client.operations.items():
         is_open = ask(router.admin, method, re.sub("{.*}", "a", path), {}).status != 401
         assert is_open == (operation.get("security") == []), name
         if not is_open:
             taken = client.call(name, 400, "a", "unheard-of=1")["help"].partition(": ")[2]
             described = [
-                p["name"] for p in resolved(operation.get("parameters", [])) if p["in"] == "query"
+                p["name"]
+                for p in resolved(client.spec, operation.get("parameters", []))
+                if p["in"] == "query"
             ]
             assert set(re.findall(r"\w+", taken)) == set(described), name
     keys = client.call("putTenant", 400, "a", body='{"zzz": 1}')["help"].partition(": ")[2]
     assert (
-        set(keys.split(", ")) == SPEC["components"]["schemas"]["TenantConfig"]["properties"].keys()
+        set(keys.split(", "))
+        == client.spec["components"]["schemas"]["TenantConfig"]["properties"].keys()
     )
 
 
-def test_the_manual_has_every_route_and_kind_of_event():
+def test_the_manual_has_every_route_and_kind_of_event(router, fleet):
+    fleet.start(layers=1, size=1)
+    client = Client(router)
     manual = (REPOSITORY / "docs/admin-api.md").read_text()
-    routes = {f"{method} {path}" for method, path, _ in OPERATIONS.values()}
+    routes = {f"{method} {path}" for method, path, _ in client.operations.values()}
     assert set(re.findall(r"^\| `([A-Z]+ /\S+)`", manual, re.MULTILINE)) == routes
     events = manual.split("\n## Events")[1].split("\n## ")[0]
     kinds = re.findall(r"`(\w+_\w+)`", events)
-    assert set(kinds) == set(SPEC["components"]["schemas"]["Event"]["properties"]["kind"]["enum"])
+    assert set(kinds) == set(
+        client.spec["components"]["schemas"]["Event"]["properties"]["kind"]["enum"]
+    )

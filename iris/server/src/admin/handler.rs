@@ -18,6 +18,7 @@ use tokio::sync::{Mutex, Semaphore};
 use super::api::{self, Error, Meter, Query, TenantChange, aside};
 use super::guard;
 use super::metrics::Exporter;
+use super::openapi::DOCUMENT;
 use super::readiness::Readiness;
 use super::response::{Response, TEXT, failure, json, respond, with};
 use super::routes::{self, Route};
@@ -89,7 +90,7 @@ impl Handler {
             Ok(found) => found,
             Err(allowed) => return Ok(no_route(&allowed)),
         };
-        if !has_token && !matches!(route, Route::File(_)) {
+        if !has_token && !matches!(route, Route::File(_) | Route::OpenApi) {
             guard::refuse_rebinding(&head.headers)?;
         }
         let name = percent_decode_str(name).decode_utf8_lossy().into_owned();
@@ -107,6 +108,7 @@ impl Handler {
         let restarts = self.restarts;
         match route {
             Route::File(asset) => Ok(respond(StatusCode::OK, asset.media_type, asset.text)),
+            Route::OpenApi => Ok(respond(StatusCode::OK, "application/json", DOCUMENT.as_str())),
             Route::Live => Ok(respond(StatusCode::OK, TEXT, "live\n")),
             Route::Ready => Ok(match self.readiness.lack(&manager) {
                 Some(lack) => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, lack),

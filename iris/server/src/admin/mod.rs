@@ -5,6 +5,7 @@ mod dashboard;
 mod guard;
 mod handler;
 mod metrics;
+mod openapi;
 mod readiness;
 mod response;
 mod routes;

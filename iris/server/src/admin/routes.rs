@@ -9,7 +9,7 @@ const TABLE: [(Method, &str, Route); 21] = [
     (Method::GET, "/live", Route::Live),
     (Method::GET, "/ready", Route::Ready),
     (Method::GET, "/metrics", Route::Metrics),
-    (Method::GET, "/openapi.json", Route::File(OPENAPI)),
+    (Method::GET, "/openapi.json", Route::OpenApi),
     (Method::GET, "/v1/config", Route::Config),
     (Method::POST, "/v1/config/reload", Route::Reload),
     (Method::POST, "/v1/config/rollback", Route::RollBack),
@@ -29,12 +29,12 @@ const TABLE: [(Method, &str, Route); 21] = [
     (Method::POST, "/v1/tenants/{name}/release", Route::Release),
 ];
 
-const OPENAPI: Asset = Asset { media_type: "application/json", text: include_str!("openapi.json") };
-
 #[derive(Clone, Copy)]
 pub(super) enum Route {
     /// The same in every router, so it tells nothing about this one.
     File(Asset),
+    /// Likewise.
+    OpenApi,
     Live,
     Ready,
     Metrics,
@@ -88,10 +88,11 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+    use crate::admin::openapi::DOCUMENT;
 
     #[test]
     fn the_openapi_file_describes_every_route_and_no_other() {
-        let file: serde_json::Value = serde_json::from_str(OPENAPI.text).unwrap();
+        let file: serde_json::Value = serde_json::from_str(&DOCUMENT).unwrap();
         let mut described = BTreeSet::new();
         for (path, methods) in file["paths"].as_object().unwrap() {
             let methods = methods.as_object().unwrap().keys();

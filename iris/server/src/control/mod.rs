@@ -40,7 +40,7 @@ pub use repair::{INCOMPLETE, INCOMPLETE_HELP, rebuild_in};
 pub use rollback::{Rollback, Undo};
 use scan::FileScanner;
 pub use start::{Arrival, open_store};
-pub use status::{Clash, Rejection, Status};
+pub use status::{Clash, DiagnosticSchema, Rejection, Status};
 pub use taster::Taster;
 pub use token::AdminToken;
 pub use watcher::FileWatcher;

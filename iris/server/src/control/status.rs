@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use iris_config::{Diagnostic, Invalid, Problem};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ConfigManager;
@@ -25,42 +26,63 @@ pub(super) struct Findings {
     pub(super) rebuilt: Option<Rebuilt>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Status {
+    /// The one in force.
     pub generation: u64,
-    /// The newest one that has baked.
+    /// The newest that has baked.
     pub last_good: u64,
+    /// How many are listed.
     pub tenants: u64,
     pub state_dir: PathBuf,
-    /// Why the files are not in force.
+    /// Why the main file is not in force.
+    #[schemars(with = "Vec<DiagnosticSchema>")]
     pub errors: Vec<Diagnostic>,
+    #[schemars(with = "Vec<DiagnosticSchema>")]
     pub warnings: Vec<Diagnostic>,
     pub rejected_count: usize,
     pub rejected: Vec<Rejection>,
+    /// What was rolled back and is still in the files, and what crashes have set aside.
     pub held: Vec<String>,
     pub clashes: Vec<Clash>,
     /// What is wrong with the store, until it is rebuilt.
     pub damage: Option<String>,
-    /// Tenants of the API may be missing since a rebuild, so the router is not ready.
+    /// A rebuild lost changes by the API, so the router is not ready.
     #[serde(default)]
     pub incomplete: bool,
     /// The last rebuild by this process that found damage, or else its last.
     pub rebuilt: Option<Rebuilt>,
-    /// Newest first.
+    /// The last 100, newest first, and then older edits that can still be undone.
     pub generations: Vec<Generation>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Rejection {
     pub tenant: String,
+    #[schemars(with = "Vec<DiagnosticSchema>")]
     pub errors: Vec<Diagnostic>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+/// A host that several tenants claim.
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Clash {
     pub host: String,
     pub winner: String,
     pub losers: Vec<String>,
+}
+
+/// Describes a `Diagnostic` of `iris-config`, whose fields are private.
+#[derive(JsonSchema)]
+#[schemars(rename = "Diagnostic", description = "What is wrong with a config, and where.")]
+#[schemars(extend("required" = ["severity", "message", "help"]))]
+pub struct DiagnosticSchema {
+    #[schemars(extend("enum" = ["error", "warning"]))]
+    pub severity: String,
+    pub message: String,
+    pub help: String,
+    pub file: String,
+    pub line: usize,
+    pub column: usize,
 }
 
 impl Clash {

@@ -5,6 +5,7 @@
 
 use std::{fs, io};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::StateDir;
@@ -37,7 +38,7 @@ pub struct Verdict {
     pub evidence: Evidence,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WorkerName {
     pub pool: String,
     pub layer: String,
@@ -45,26 +46,36 @@ pub struct WorkerName {
 }
 
 /// The admin API shows this too.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(description = "The evidence against a tenant.")]
 pub struct Evidence {
+    /// The natural logarithm of the odds against chance.
     pub score: f32,
+    /// The score that a verdict needs.
     pub needed: f32,
+    /// The harms that it was present at, oldest first.
     pub present_at: Vec<Exhibit>,
+    /// Those that it was absent from meanwhile.
     pub absences: usize,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Exhibit {
+    #[schemars(extend("format" = "date-time"))]
     pub time: String,
     pub worker: WorkerName,
     pub harm: Harm,
+    /// The tenant's there, at the time or just before.
     pub requests: u32,
+    /// Everyone's.
     pub all_requests: u32,
+    /// The tenant had been moved there as a test.
     pub trial: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(inline)]
 pub enum Harm {
     Crash,
     Hang,

@@ -1,12 +1,14 @@
 //! The kinds of event, each with its name and the level at which it is logged.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use tracing::Level;
 
 /// One table, so that the API, the log and the metrics cannot spell a kind differently.
 macro_rules! event_kinds {
     ($($variant:ident = $name:literal, $level:ident;)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+        #[schemars(inline)]
         pub enum EventKind {
             $(#[serde(rename = $name)] $variant,)*
         }

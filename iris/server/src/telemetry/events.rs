@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::Notify;
 use tracing::Level;
@@ -103,19 +104,25 @@ impl<'a> NewEvent<'a> {
     }
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
+#[schemars(rename = "Event")]
 pub struct Event {
-    /// Counts from 1 in each run of the router.
+    /// Counts from 1 in each serving process.
     pub id: u64,
+    #[schemars(extend("format" = "date-time"))]
     pub time: String,
     pub kind: EventKind,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub pool: String,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String")]
     pub tenant: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String")]
     pub layer: Option<String>,
+    /// Its id.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String")]
     pub worker: Option<String>,
     /// One sentence. Under this name, chat services show it as it is.
     pub text: String,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::StatusCode;
 use iris_config::{Bundle, Keys, Problem, without_bom};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -16,10 +17,10 @@ const MAX_LINES: usize = 10_000;
 pub const MAX_BATCH: usize = 4 << 20;
 const MAX_KEEP: Duration = Duration::from_secs(30 * 24 * 3600);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Changed {
     pub name: String,
-    /// `None` if it was so already.
+    /// Null if it was so already.
     pub generation: Option<u64>,
     pub clashes: Vec<Clash>,
 }

@@ -1,18 +1,23 @@
 //! `/v1/config`.
 
 use iris_config::time::timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Query};
 use crate::control::{ConfigManager, Reloaded, Rollback, Status, Undo};
 use crate::store::db::Rebuilt;
 
-#[derive(Serialize, Deserialize)]
+/// Each list ends at 1,000.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Config")]
 pub struct ConfigState {
     pub version: String,
     /// Of the serving process.
     pub pid: u32,
+    #[schemars(extend("format" = "date-time"))]
     pub started: String,
+    /// Serving processes that died.
     pub restarts: u64,
     #[serde(flatten)]
     pub status: Status,

@@ -2,20 +2,25 @@
 
 use http::StatusCode;
 use iris_config::Diagnostic;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::control::ChangeError;
+use crate::control::{ChangeError, DiagnosticSchema};
 use crate::state::Miss;
 use crate::store::db;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Error")]
 pub struct Error {
     #[serde(skip)]
     pub(in crate::admin) status: StatusCode,
+    /// What is wrong.
     pub error: String,
+    /// What to change.
     pub help: String,
-    /// All that is wrong with a config, where the two above tell only the first.
+    /// All that is wrong with a config.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<DiagnosticSchema>")]
     pub diagnostics: Vec<Diagnostic>,
 }
 

@@ -8,6 +8,7 @@ mod events;
 mod listing;
 mod quarantines;
 mod query;
+mod schemas;
 mod tenants;
 mod traffic;
 mod workers;
@@ -26,7 +27,7 @@ pub(super) use quarantines::{quarantine, release};
 pub(super) use query::Query;
 pub(super) use tenants::tenant_states;
 pub use tenants::{Place, Shards, Tenant, TenantDetail, TenantState, shards, show_tenant};
-pub(super) use traffic::Meter;
+pub(super) use traffic::{Meter, Traffic};
 pub(super) use workers::list_workers;
 pub use workers::{Worker, WorkerState, Workers};
 

@@ -6,32 +6,41 @@ use std::sync::Arc;
 use iris_config::time::timestamp;
 use iris_config::{Directory, Keys, Source, is_tenant_name};
 use iris_core::{TenantLimits, Time};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::schemas::{SourceSchema, TenantConfigSchema};
 use super::{Error, Worker};
 use crate::state::{Direct, ServerState, Snapshot, describe_withheld};
 use crate::store::db::Record;
 use crate::store::verdicts::Evidence;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Tenant")]
 pub struct Tenant {
     pub name: String,
     pub state: TenantState,
+    /// Whether it has a config of its own.
     pub listed: bool,
     /// Who owns it, if it is listed.
+    #[schemars(with = "Option<SourceSchema>")]
     pub source: Option<Source>,
     pub hosts: Vec<String>,
     pub connections: usize,
     pub in_flight: u32,
     pub queued: u32,
+    /// Since it became active.
     pub requests: u64,
+    /// Those that failed, were refused or got a 5xx.
     pub errors: u64,
-    /// How long workers have taken to answer its latest requests.
+    /// The mean of its latest answers.
     pub latency_ms: Option<f64>,
 }
 
 /// From best to worst.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum TenantState {
     #[default]
@@ -52,16 +61,18 @@ impl From<iris_core::TenantState> for TenantState {
     }
 }
 
-/// A tenant in one pool: the one where it stands worst.
-#[derive(Serialize, Deserialize)]
+/// A tenant in the pool where it stands worst.
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct TenantDetail {
     #[serde(flatten)]
     pub tenant: Tenant,
-    /// Its keys as the API takes them, without the private key. `None` unless it is listed.
+    /// Its keys, without the private key. Null unless it is listed.
+    #[schemars(with = "Option<TenantConfigSchema>")]
     pub settings: Option<Keys>,
     pub pool: String,
+    /// Its shards: worker ids by rank, for each layer.
     pub layers: Shards,
-    /// Its footprint now, with any workers that it has grown into.
+    /// Its footprint now, with what it has grown into.
     pub workers: Vec<Place>,
     /// The pool that serves it while it is in quarantine.
     pub quarantine_pool: Option<String>,
@@ -69,14 +80,17 @@ pub struct TenantDetail {
     pub manual: bool,
     /// Why a verdict against it is not enforced.
     pub spared: Option<String>,
+    #[schemars(extend("format" = "date-time"))]
     pub refused_until: Option<String>,
     /// When its state ends, if nothing more happens.
+    #[schemars(extend("format" = "date-time"))]
     pub state_until: Option<String>,
     pub evidence: Evidence,
 }
 
 /// A worker of a tenant's footprint.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
 pub struct Place {
     #[serde(flatten)]
     pub worker: Worker,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use iris_config::time::timestamp;
 use iris_core::{Counts, Tenant};
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
@@ -20,16 +21,20 @@ const WINDOW: Duration = Duration::from_secs(2);
 /// watchers costs at most 2% of a core.
 const REUSE: u32 = 50;
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct Traffic {
+    /// When it was measured.
+    #[schemars(extend("format" = "date-time"))]
     time: String,
     active_tenants: usize,
     #[serde(flatten)]
     rates: Rates,
+    /// Up to 20, with the most requests first.
     busiest: Vec<Busy>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
+#[schemars(inline)]
 struct Busy {
     name: String,
     state: TenantState,
@@ -38,9 +43,11 @@ struct Busy {
     in_flight: u32,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, JsonSchema)]
 struct Rates {
+    /// Finished requests and L4 connections.
     requests_per_second: f64,
+    /// Those that failed, were refused or got a 5xx.
     errors_per_second: f64,
 }
 

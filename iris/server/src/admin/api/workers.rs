@@ -3,17 +3,20 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use iris_core::{Health, Time};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::state::{Clock, Pool, ServerState, Snapshot};
 use crate::store::verdicts::WorkerName;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Workers")]
 pub struct Workers {
     pub workers: Vec<Worker>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Worker")]
 pub struct Worker {
     #[serde(flatten)]
     pub name: WorkerName,
@@ -21,17 +24,23 @@ pub struct Worker {
     pub state: WorkerState,
     /// Why it is down.
     pub problem: Option<String>,
-    /// Of its usual traffic.
+    /// Of its usual traffic, from 0 to 1.
     pub share: f32,
+    /// Requests that hold a slot.
     pub in_flight: u32,
+    /// Long-lived streams, which hold none.
     pub streams: u32,
+    /// This router's share of its slots.
     pub capacity: Option<u32>,
+    /// Times that it was chosen.
     pub attempts: u64,
+    /// Attempts that it failed.
     pub failures: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(inline)]
 pub enum WorkerState {
     Unknown,
     Up,

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use iris_config::{Bundle, Key, Source, TenantConfig};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Bisection;
@@ -161,8 +162,9 @@ impl Change {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(inline)]
 pub enum Cause {
     Files,
     Api,
@@ -172,20 +174,24 @@ pub enum Cause {
 }
 
 /// The admin API shows this too.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[schemars(description = "One change to the config.")]
 pub struct Generation {
     pub generation: u64,
     /// RFC 3339.
+    #[schemars(extend("format" = "date-time"))]
     pub time: String,
     pub cause: Cause,
     /// Whether it changed the settings.
     pub settings: bool,
-    /// How many tenants it changed, and the first few.
+    /// How many tenants it changed.
     pub changed: usize,
+    /// The first few of them.
     pub tenants: Vec<String>,
     /// The generation whose state a rollback brought back.
     pub restores: Option<u64>,
     /// It is not forgotten before this time.
+    #[schemars(extend("format" = "date-time"))]
     pub keep_until: Option<String>,
 }
 
