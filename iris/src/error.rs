@@ -19,8 +19,8 @@ impl Error {
     }
 
     #[cfg(feature = "server")]
-    pub(crate) fn of(refusal: iris_server::control::ChangeError) -> Self {
-        let all: Vec<_> = refusal.explain().0.iter().map(ToString::to_string).collect();
+    pub(crate) fn of(error: iris_server::control::ChangeError) -> Self {
+        let all: Vec<_> = error.explain().0.iter().map(ToString::to_string).collect();
         let text = all.join("\n");
         // Whoever shows an error says that it is one.
         Self(text.strip_prefix("error: ").unwrap_or(&text).to_owned())

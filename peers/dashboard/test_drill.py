@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from conftest import IRIS
 
-from .view import lit, order, photograph, search, sign_in
+from .view import lit, command, photograph, search, sign_in
 
 pytestmark = pytest.mark.browser
 
@@ -54,13 +54,13 @@ def test_a_poison_tenant_is_named_with_its_evidence_and_can_be_released(page, ro
 
     poison.set()
     expect(page.locator("#summary")).to_contain_text("32 / 32")
-    order(page, "Release")
+    command(page, "Release")
     expect(page.locator("#events")).to_contain_text("kestrel was released by an operator")
     expect(case).to_have_count(0)
     assert router.api("/v1/tenants/kestrel")["state"] == "normal"
 
 
-def test_the_demo_prints_an_address_that_works_and_goes_on_after_its_story(page, tmp_path):
+def test_the_demo_prints_an_address_that_works_and_goes_on_after_its_intro(page, tmp_path):
     command = [IRIS, "demo", "--stay"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=tmp_path) as demo:
         try:

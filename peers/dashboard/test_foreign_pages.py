@@ -32,7 +32,7 @@ WAYS = """async (url) => {
   return Object.keys(ways).filter((way) => ways[way]);
 }"""
 
-ORDERS = """async ([url, token]) => {
+COMMANDS = """async ([url, token]) => {
   const headers = { Authorization: `Bearer ${token}` };
   for (const mode of ["cors", "no-cors"]) {
     await fetch(url, { method: "POST", headers, mode, credentials: "include" }).catch(() => {});
@@ -90,7 +90,7 @@ def test_it_cannot_read_include_frame_or_order(tab, router, fleet, foreign_port,
         assert tab.evaluate(WAYS, admin + path) == [], path
 
     # Not even with the token.
-    tab.evaluate(ORDERS, [f"{admin}/v1/tenants/acme/quarantine", router.token])
+    tab.evaluate(COMMANDS, [f"{admin}/v1/tenants/acme/quarantine", router.token])
     assert router.api("/v1/tenants/acme")["state"] == "normal"
 
     for source, is_shown in [(f"http://control.test:{foreign_port}/", True), (admin, False)]:

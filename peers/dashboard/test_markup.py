@@ -12,9 +12,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from conftest import ask, wait_until
 
-from .view import order, photograph, search, sign_in
+from .view import command, photograph, search, sign_in
 
-WAYS = ("main", "dir", "put", "import", "header", "order")
+WAYS = ("main", "dir", "put", "import", "header", "command")
 # It would also end a JSON string, a label's value or an attribute, and add a parameter.
 NAMES = {way: f"<img\\src=x>\"'}}<script>alert(1)&amp;+%2f?#{way}" for way in WAYS}
 NAMES |= {"put": "</a><svg/onload=alert(1)>", "header": NAMES["header"] + "</script>"}
@@ -56,10 +56,10 @@ def let_names_in(router, fleet):
     assert router.api("/v1/tenants", "POST", json.dumps({"name": NAMES["import"]}))["accepted"] == 1
     router.command("reload")
     for name in NAMES.values():
-        if name != NAMES["order"]:
+        if name != NAMES["command"]:
             assert ask(router.http, "GET", "/", {"X-Tenant": name}).status == 200
         router.api(f"/v1/tenants/{quote(name, safe='')}/quarantine", "POST")
-    assert ask(router.http, "GET", "/", {"X-Tenant": NAMES["order"]}).status == 200
+    assert ask(router.http, "GET", "/", {"X-Tenant": NAMES["command"]}).status == 200
     assert router.get(BAD_HOST) == 400
     for port, opening in zip(router.ports[1:], (client_hello, proxy_header), strict=True):
         with socket.create_connection(("127.0.0.1", port)) as client:
@@ -111,8 +111,8 @@ def test_in_the_dashboard(page, router, fleet):
     for name in NAMES.values():
         page.locator("#events").get_by_role("link", name=name, exact=True).click()
         expect(page.locator("#tenant h2")).to_have_text(f"{name}■quarantined")
-    order(page, "Release")
-    expect(page.locator("#events")).to_contain_text(f"{NAMES['order']} was released")
+    command(page, "Release")
+    expect(page.locator("#events")).to_contain_text(f"{NAMES['command']} was released")
 
     page.get_by_label("Find a tenant").fill("</")
     expect(page.locator("#suggestions option")).to_have_attribute("value", NAMES["put"])

@@ -1,4 +1,4 @@
-"""Signing in, giving orders, and doing so without a mouse or colours."""
+"""Signing in, giving commands, and doing so without a mouse or colours."""
 
 import os
 import signal
@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from conftest import wait_until
 
-from .view import order, photograph, search, sign_in, tile
+from .view import command, photograph, search, sign_in, tile
 
 pytestmark = pytest.mark.browser
 
@@ -72,14 +72,14 @@ def test_a_drain_that_would_strand_a_tenant_must_be_forced(page, router, fleet):
     fleet.start(layers=1, size=2)
     sign_in(page, router)
     tile(page, "a1").click()
-    order(page, "Drain layer")
+    command(page, "Drain layer")
     expect(page.get_by_role("dialog")).to_contain_text("last live worker of: acme")
     photograph(page, "drain")
     assert router.states() == ["up", "up"]
     page.get_by_label("Drain all the same").check()
     page.get_by_role("dialog").get_by_role("button", name="Drain layer").click()
     expect(page.locator("#summary")).to_contain_text("0 / 2")
-    order(page, "Undrain layer")
+    command(page, "Undrain layer")
     expect(page.locator("#summary")).to_contain_text("2 / 2")
 
 
@@ -115,4 +115,4 @@ def test_a_lost_router_is_shown_as_such_and_a_new_process_starts_new_events(page
     page.context.set_offline(False)
     expect(page.locator("#events")).to_contain_text("after")
     expect(page.locator("#events")).not_to_contain_text("before")
-    expect(page.locator("#trouble")).to_be_empty()
+    expect(page.locator("#outage")).to_be_empty()

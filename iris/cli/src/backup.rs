@@ -12,21 +12,21 @@ use serde_json::json;
 use tempfile::NamedTempFile;
 
 use super::output::{Format, counted};
-use super::remote::Target;
-use super::{ConfigFile, Failure, import};
+use super::remote::RouterArgs;
+use super::{CommandError, ConfigFile, import};
 
 #[derive(Args)]
-pub(super) struct Backup {
+pub(super) struct BackupArgs {
     /// The file to write, which holds private keys and the seed; - writes to standard output
     file: PathBuf,
     #[command(flatten)]
-    target: Target,
+    target: RouterArgs,
     #[command(flatten)]
     format: Format,
 }
 
 #[derive(Args)]
-pub(super) struct Restore {
+pub(super) struct RestoreArgs {
     /// What `iris backup` wrote; - reads standard input
     file: PathBuf,
     #[command(flatten)]
@@ -35,13 +35,14 @@ pub(super) struct Restore {
     format: Format,
 }
 
-impl Backup {
-    pub(super) async fn execute(self) -> Result<(), Failure> {
+impl BackupArgs {
+    pub(super) async fn execute(self) -> Result<(), CommandError> {
         let state = self.target.local_state_dir().await?;
         let failed = |error: io::Error| {
             let cause = format!("cannot write {}: {error}", self.file.display());
-            Failure::failed(cause, "check that its folder exists, is writable and has room")
+            CommandError::failed(cause, "check that its folder exists, is writable and has room")
         };
+
         if self.file == Path::new("-") {
             let mut draft = NamedTempFile::new_in(state.path()).map_err(failed)?;
             state.back_up(draft.path())?;
@@ -50,11 +51,12 @@ impl Backup {
 
         let folder = std::path::absolute(&self.file).map_err(failed)?.with_file_name("");
         if folder.canonicalize().ok() == state.path().canonicalize().ok() {
-            return Err(Failure::usage(
+            return Err(CommandError::usage(
                 "a backup in state_dir would be lost with it",
                 "write it to another folder",
             ));
         }
+
         // An earlier backup of that name stays until this one is whole.
         let draft = NamedTempFile::new_in(&folder).map_err(failed)?;
         let head = state.back_up(draft.path())?;
@@ -67,29 +69,31 @@ impl Backup {
     }
 }
 
-impl Restore {
-    pub(super) fn execute(self) -> Result<(), Failure> {
+impl RestoreArgs {
+    pub(super) fn execute(self) -> Result<(), CommandError> {
         let mut backup = import::open(&self.file)?;
         let launch = Launch::of(Main::File(self.config.config));
         // A mistyped path would get a folder of its own, where no router looks.
         if !launch.main.path().is_some_and(Path::is_file) {
             return Err(launch.main.missing().into());
         }
+
         let (state, _lock) =
             StateDir::of(&launch).and_then(|state| state.claim(&launch)).map_err(|error| {
-                Failure::failed(
+                CommandError::failed(
                     format!("cannot use state_dir: {error}"),
                     "stop the router, and run this as its user",
                 )
             })?;
 
         let restored = state.restore(&mut backup).map_err(|error| match error {
-            db::Error::Damaged(_) => Failure::usage(
+            db::Error::Damaged(_) => CommandError::usage(
                 format!("{} is not a whole backup, so nothing was changed", self.file.display()),
                 "give a file that `iris backup` wrote; `iris tenants import` takes an export",
             ),
             error => error.into(),
         })?;
+
         let head = &restored.head;
         let report = json!({ "generation": head.generation, "tenants": head.tenants, "replaced": restored.replaced });
         self.format.print(&report, |_| {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::output::{Format, counted, show, table};
-use super::{ConfigFile, Failure};
+use super::{CommandError, ConfigFile};
 
 const INVENTED_NAMES: &str = "A client that invents host names gets a fresh footprint for each. \
     That contains accidents, not attacks: list tenants and reject unknown hosts to stop it.";
@@ -16,7 +16,7 @@ const INVENTED_NAMES: &str = "A client that invents host names gets a fresh foot
 const DISCOVERED: &str = "its isolation depends on their number: see `shard-planner odds`";
 
 #[derive(Args)]
-pub(super) struct Check {
+pub(super) struct CheckArgs {
     #[command(flatten)]
     file: ConfigFile,
     #[command(flatten)]
@@ -24,7 +24,7 @@ pub(super) struct Check {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct CheckReport<'a> {
     valid: bool,
     diagnostics: &'a [Diagnostic],
     listeners: usize,
@@ -56,22 +56,23 @@ struct Isolation {
     total_loss: f64,
 }
 
-impl Check {
-    pub(super) fn execute(self) -> Result<(), Failure> {
+impl CheckArgs {
+    pub(super) fn execute(self) -> Result<(), CommandError> {
         let setup = match load(&self.file.config) {
             Ok(setup) => setup,
             Err(Invalid(errors)) if self.format.json => {
                 self.format
                     .print(&json!({ "valid": false, "diagnostics": errors }), |_| String::new());
-                return Err(Failure::Usage(errors));
+                return Err(CommandError::Usage(errors));
             }
             Err(invalid) => return Err(invalid.into()),
         };
+
         let config = &setup.config;
         if !self.format.json {
             show(&config.warnings);
         }
-        let report = Report {
+        let report = CheckReport {
             valid: true,
             diagnostics: &config.warnings,
             listeners: config.listeners.len(),
@@ -83,7 +84,7 @@ impl Check {
         Ok(())
     }
 
-    fn describe(&self, report: &Report<'_>) -> String {
+    fn describe(&self, report: &CheckReport<'_>) -> String {
         let mut text = format!(
             "{} is valid: {}, {}, {}.\n",
             self.file.config.display(),
@@ -91,6 +92,7 @@ impl Check {
             counted(report.pools.len(), "pool"),
             counted(report.tenants, "listed tenant"),
         );
+
         for PoolReport { name, discovery, isolation } in &report.pools {
             if let Some(source) = discovery {
                 text += &format!("\npool {name}: finds workers in {source}\n  {DISCOVERED}\n");
@@ -106,6 +108,7 @@ impl Check {
             ];
             text += &table(rows.map(|(what, value)| [format!("  {what}"), value]));
         }
+
         if report.invented_names {
             text += &format!("\n{INVENTED_NAMES}");
         }
@@ -153,6 +156,7 @@ impl Isolation {
             shared_workers += reach * reach / workers as f64;
             total_loss /= shards;
         }
+
         let layers = pool.spec.layers.len();
         let workers = pool.addresses.len();
         Self { layers, workers, footprint, shared_workers, total_loss }

@@ -3,17 +3,17 @@
 use clap::{Args, Command};
 use clap_complete::Shell;
 
-use super::Failure;
+use super::CommandError;
 use super::output::say;
 
 #[derive(Args)]
-pub(super) struct Completions {
+pub(super) struct CompletionsArgs {
     /// The shell. In bash, try it with: source <(iris completions bash)
     shell: Shell,
 }
 
-impl Completions {
-    pub(super) fn execute(self, all: &Command) -> Result<(), Failure> {
+impl CompletionsArgs {
+    pub(super) fn execute(self, all: &Command) -> Result<(), CommandError> {
         // The generators would offer hidden commands too.
         let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
         let mut iris = Command::new("iris").version(env!("CARGO_PKG_VERSION")).subcommands(shown);

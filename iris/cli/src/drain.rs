@@ -2,15 +2,15 @@
 
 use clap::Args;
 use http::Method;
-use iris_server::admin::api::Workers;
+use iris_server::admin::api::WorkerList;
 
-use super::Failure;
+use super::CommandError;
 use super::output::{Format, table};
-use super::remote::{Target, route};
+use super::remote::{RouterArgs, route};
 use super::words::condition;
 
 #[derive(Args)]
-pub(super) struct Selection {
+pub(super) struct WorkerSelection {
     /// The worker's id or address; leave it out for every worker of --layer
     #[arg(required_unless_present = "layer")]
     worker: Option<String>,
@@ -21,39 +21,39 @@ pub(super) struct Selection {
     #[arg(long, value_name = "NAME")]
     pool: Option<String>,
     #[command(flatten)]
-    target: Target,
+    target: RouterArgs,
     #[command(flatten)]
     format: Format,
 }
 
 #[derive(Args)]
-pub(super) struct Drain {
+pub(super) struct DrainArgs {
     #[command(flatten)]
-    selection: Selection,
+    selection: WorkerSelection,
     /// Even if it is some tenant's last live worker
     #[arg(long)]
     force: bool,
 }
 
-impl Drain {
-    pub(super) async fn execute(self) -> Result<(), Failure> {
-        self.selection.order("drain", self.force).await
+impl DrainArgs {
+    pub(super) async fn execute(self) -> Result<(), CommandError> {
+        self.selection.send("drain", self.force).await
     }
 }
 
-impl Selection {
-    pub(super) async fn undrain(self) -> Result<(), Failure> {
-        self.order("undrain", false).await
+impl WorkerSelection {
+    pub(super) async fn undrain(self) -> Result<(), CommandError> {
+        self.send("undrain", false).await
     }
 
-    async fn order(&self, order: &str, force: bool) -> Result<(), Failure> {
+    async fn send(&self, action: &str, force: bool) -> Result<(), CommandError> {
         let query = [
             ("layer", self.layer.as_deref()),
             ("pool", self.pool.as_deref()),
             ("force", force.then_some("true")),
         ];
-        let path = route(&["workers", self.worker.as_deref().unwrap_or("*"), order], &query);
-        let changed: Workers = self.target.find().await?.call(Method::POST, &path).await?;
+        let path = route(&["workers", self.worker.as_deref().unwrap_or("*"), action], &query);
+        let changed: WorkerList = self.target.find().await?.call(Method::POST, &path).await?;
         self.format.print(&changed, |changed| {
             table(changed.workers.iter().map(|worker| {
                 let name = worker.name.clone();

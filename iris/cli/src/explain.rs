@@ -2,56 +2,56 @@
 
 use clap::Args;
 use http::Method;
-use iris_server::admin::api::{Place, TenantDetail, TenantState};
+use iris_server::admin::api::{FootprintWorker, TenantDetail, TenantState};
 use iris_server::store::verdicts::{Evidence, Harm};
 
-use super::Failure;
+use super::CommandError;
 use super::output::{Format, counted, table};
-use super::remote::{Target, route};
+use super::remote::{RouterArgs, route};
 use super::words::condition;
 
 #[derive(Args)]
-pub(super) struct Explain {
+pub(super) struct ExplainArgs {
     /// The tenant's name
     tenant: String,
     #[command(flatten)]
-    target: Target,
+    target: RouterArgs,
     #[command(flatten)]
     format: Format,
 }
 
 #[derive(Args)]
-pub(super) struct Quarantine {
+pub(super) struct QuarantineArgs {
     #[command(flatten)]
-    subject: Explain,
+    subject: ExplainArgs,
     /// End it after this long, such as 30m [default: only `iris release` ends it]
     #[arg(long = "for", value_name = "DURATION")]
     term: Option<humantime::Duration>,
 }
 
-impl Quarantine {
-    pub(super) async fn execute(self) -> Result<(), Failure> {
+impl QuarantineArgs {
+    pub(super) async fn execute(self) -> Result<(), CommandError> {
         let term = self.term.map(|term| term.to_string());
         self.subject.call(Method::POST, &["quarantine"], &[("for", term.as_deref())]).await
     }
 }
 
-impl Explain {
-    pub(super) async fn execute(self) -> Result<(), Failure> {
+impl ExplainArgs {
+    pub(super) async fn execute(self) -> Result<(), CommandError> {
         self.call(Method::GET, &[], &[]).await
     }
 
-    pub(super) async fn release(self) -> Result<(), Failure> {
+    pub(super) async fn release(self) -> Result<(), CommandError> {
         self.call(Method::POST, &["release"], &[]).await
     }
 
     async fn call(
         &self,
         method: Method,
-        order: &[&str],
+        action: &[&str],
         query: &[(&str, Option<&str>)],
-    ) -> Result<(), Failure> {
-        let path = route(&[&["tenants", &self.tenant], order].concat(), query);
+    ) -> Result<(), CommandError> {
+        let path = route(&[&["tenants", &self.tenant], action].concat(), query);
         let detail: TenantDetail = self.target.find().await?.call(method, &path).await?;
         self.format.print(&detail, describe);
         Ok(())
@@ -67,8 +67,9 @@ pub(super) fn describe(detail: &TenantDetail) -> String {
         counted(tenant.requests as usize, "request"),
         tenant.errors
     );
+
     let mut workers: Vec<_> = (detail.workers.iter())
-        .map(|Place { worker, pinned }| {
+        .map(|FootprintWorker { worker, pinned }| {
             let is_own = detail
                 .layers
                 .get(&worker.name.layer)

@@ -9,8 +9,8 @@ use iris_config::{Keys, Source};
 use iris_server::store::db::{self, Kind, Record, View};
 use serde_json::Value;
 
-use super::Failure;
-use super::remote::Target;
+use super::CommandError;
+use super::remote::RouterArgs;
 
 #[derive(Args)]
 pub(super) struct Export {
@@ -18,11 +18,11 @@ pub(super) struct Export {
     #[arg(long)]
     all: bool,
     #[command(flatten)]
-    target: Target,
+    target: RouterArgs,
 }
 
 impl Export {
-    pub(super) async fn execute(self) -> Result<(), Failure> {
+    pub(super) async fn execute(self) -> Result<(), CommandError> {
         let view = self.target.local_state_dir().await?.snapshot()?;
         let mut out = BufWriter::new(io::stdout().lock());
         let mut written = Ok(());
@@ -34,7 +34,7 @@ impl Export {
             }
         })?;
         match written.and_then(|()| out.flush()) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Failure::failed(
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(CommandError::failed(
                 format!("cannot write the export: {error}"),
                 "check the room where it goes",
             )),

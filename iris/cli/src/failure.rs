@@ -11,7 +11,7 @@ use iris_server::store::db;
 
 use super::output::show;
 
-pub(super) enum Failure {
+pub(super) enum CommandError {
     /// Exit status 2.
     Usage(Vec<Diagnostic>),
     /// Exit status 1.
@@ -20,7 +20,7 @@ pub(super) enum Failure {
     Exited(u8),
 }
 
-impl Failure {
+impl CommandError {
     pub(super) fn usage(cause: impl Into<String>, help: &str) -> Self {
         Self::Usage(vec![Problem::new(cause, help).at(None)])
     }
@@ -53,19 +53,19 @@ impl Failure {
     }
 }
 
-impl From<Invalid> for Failure {
+impl From<Invalid> for CommandError {
     fn from(Invalid(errors): Invalid) -> Self {
         Self::Usage(errors)
     }
 }
 
-impl From<Diagnostic> for Failure {
+impl From<Diagnostic> for CommandError {
     fn from(error: Diagnostic) -> Self {
         Self::Usage(vec![error])
     }
 }
 
-impl From<ChangeError> for Failure {
+impl From<ChangeError> for CommandError {
     fn from(refusal: ChangeError) -> Self {
         let is_invalid = matches!(refusal, ChangeError::Invalid(_));
         let Invalid(mut errors) = refusal.explain();
@@ -73,19 +73,19 @@ impl From<ChangeError> for Failure {
     }
 }
 
-impl From<db::Error> for Failure {
+impl From<db::Error> for CommandError {
     fn from(error: db::Error) -> Self {
         ChangeError::Store(error).into()
     }
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for CommandError {
     fn from(error: io::Error) -> Self {
         process::cannot_start(&error).into()
     }
 }
 
-pub(super) fn fail_for(rejected: impl IntoIterator<Item = Rejection>) -> Result<(), Failure> {
+pub(super) fn fail_for(rejected: impl IntoIterator<Item = Rejection>) -> Result<(), CommandError> {
     let errors = rejected.into_iter().flat_map(|Rejection { tenant, errors }| {
         let subject = if tenant.is_empty() {
             "rejected".to_owned()
@@ -96,5 +96,5 @@ pub(super) fn fail_for(rejected: impl IntoIterator<Item = Rejection>) -> Result<
     });
     Some(errors.collect::<Vec<_>>())
         .filter(|errors| !errors.is_empty())
-        .map_or(Ok(()), |errors| Err(Failure::Usage(errors)))
+        .map_or(Ok(()), |errors| Err(CommandError::Usage(errors)))
 }

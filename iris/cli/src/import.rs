@@ -10,10 +10,10 @@ use iris_config::{Location, Problem};
 use iris_server::admin::api::{Imported, MAX_BATCH, RejectedLine};
 use iris_server::control::Rejection;
 
-use super::Failure;
+use super::CommandError;
 use super::failure::fail_for;
 use super::output::{Format, counted, show};
-use super::remote::{Remote, Target, route};
+use super::remote::{Remote, RouterArgs, route};
 use super::words::with_clashes;
 
 /// Few enough that another change never waits long behind one request of an import.
@@ -24,21 +24,21 @@ pub(super) struct Import {
     /// One object on each line, with "name" and a tenant's keys, or with "remove": true; - reads standard input
     file: PathBuf,
     #[command(flatten)]
-    target: Target,
+    target: RouterArgs,
     #[command(flatten)]
     format: Format,
 }
 
 impl Import {
-    pub(super) async fn execute(self) -> Result<(), Failure> {
-        let router = self.target.find().await?.patient();
+    pub(super) async fn execute(self) -> Result<(), CommandError> {
+        let router = self.target.find().await?.with_long_timeout();
         let mut input = open(&self.file)?;
         let mut total =
             Imported { generation: None, accepted: 0, rejected: Vec::new(), clashes: Vec::new() };
         let mut done = 0;
         loop {
-            let (batch, lines) =
-                next_batch(&mut input).map_err(|error| Failure::unreadable(&self.file, &error))?;
+            let (batch, lines) = next_batch(&mut input)
+                .map_err(|error| CommandError::unreadable(&self.file, &error))?;
             if lines == 0 {
                 break;
             }
@@ -85,7 +85,7 @@ pub(super) async fn send_lines(
     router: &Remote,
     lines: Vec<u8>,
     keep: Option<&str>,
-) -> Result<Imported, Failure> {
+) -> Result<Imported, CommandError> {
     router.send(Method::POST, &route(&["tenants"], &[("keep", keep)]), lines.into()).await
 }
 
@@ -98,10 +98,10 @@ pub(super) fn locate(path: &Path, rejected: Vec<RejectedLine>) -> impl Iterator<
     )
 }
 
-pub(super) fn open(path: &Path) -> Result<Box<dyn BufRead>, Failure> {
+pub(super) fn open(path: &Path) -> Result<Box<dyn BufRead>, CommandError> {
     if path == "-" {
         return Ok(Box::new(io::stdin().lock()));
     }
-    let file = File::open(path).map_err(|error| Failure::unreadable(path, &error))?;
+    let file = File::open(path).map_err(|error| CommandError::unreadable(path, &error))?;
     Ok(Box::new(BufReader::new(file)))
 }

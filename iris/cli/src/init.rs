@@ -7,26 +7,26 @@ use clap::Args;
 use iris_server::store::durable;
 
 use super::output::say;
-use super::{DEFAULT_CONFIG, Failure};
+use super::{CommandError, DEFAULT_CONFIG};
 
 const STARTER: &str = include_str!("starter.toml");
 
 #[derive(Args)]
-pub(super) struct Init {
+pub(super) struct InitArgs {
     /// The file to write. One that exists is left alone
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_CONFIG)]
     config: PathBuf,
 }
 
-impl Init {
-    pub(super) fn execute(self) -> Result<(), Failure> {
+impl InitArgs {
+    pub(super) fn execute(self) -> Result<(), CommandError> {
         let name = self.config.display();
         self.write().map_err(|error| match error.kind() {
-            io::ErrorKind::AlreadyExists => Failure::failed(
+            io::ErrorKind::AlreadyExists => CommandError::failed(
                 format!("{name} exists already"),
                 "edit that one, or name a new file with --config",
             ),
-            _ => Failure::failed(
+            _ => CommandError::failed(
                 format!("{name} cannot be written: {error}"),
                 "give --config a file in a folder that you can write to",
             ),

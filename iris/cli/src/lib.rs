@@ -31,7 +31,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory as _, Parser, Subcommand};
-use failure::Failure;
+use failure::CommandError;
 use iris_config::redact;
 use iris_server::control::taster;
 
@@ -48,47 +48,47 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Write a starter config, with a new seed
-    Init(init::Init),
+    Init(init::InitArgs),
     /// Serve traffic
-    Run(run::Run),
+    Run(run::RunArgs),
     /// Start sample workers, the router and traffic, and watch a poison tenant be contained
-    Demo(demo::Demo),
+    Demo(demo::DemoArgs),
     /// Validate a config and print the isolation that it gives
-    Check(check::Check),
+    Check(check::CheckArgs),
     /// Print a tenant's shards, without a running router
-    Shard(shard::Shard),
+    Shard(shard::ShardArgs),
     /// Show the health of a running router's workers
-    Status(status::Status),
+    Status(status::StatusArgs),
     /// Show a tenant's workers and state, and the evidence against it
-    Explain(explain::Explain),
+    Explain(explain::ExplainArgs),
     /// Confine a tenant to the quarantine pool, or else to one of its workers
-    Quarantine(explain::Quarantine),
+    Quarantine(explain::QuarantineArgs),
     /// End a tenant's quarantine, probation or suspicion
-    Release(explain::Explain),
+    Release(explain::ExplainArgs),
     /// Send a worker nothing new
-    Drain(drain::Drain),
+    Drain(drain::DrainArgs),
     /// Put a drained worker back in service
-    Undrain(drain::Selection),
+    Undrain(drain::WorkerSelection),
     /// Add, remove, list, import and export tenants
-    Tenants(tenants::Tenants),
+    Tenants(tenants::TenantsArgs),
     /// Have a running router read its files again
-    Reload(reload::Reload),
+    Reload(reload::ReloadArgs),
     /// Undo the last change to the files, or go back to an earlier generation
-    Rollback(rollback::Rollback),
+    Rollback(rollback::RollbackArgs),
     /// Push a change of tenants to several routers in waves, and undo it on a regression
-    Rollout(rollout::Rollout),
+    Rollout(rollout::RolloutArgs),
     /// Hand the sockets to a new binary, without dropping a request
-    Upgrade(upgrade::Upgrade),
+    Upgrade(upgrade::UpgradeArgs),
     /// Copy all that state_dir holds to one file, while the router runs or not
-    Backup(backup::Backup),
+    Backup(backup::BackupArgs),
     /// Put a backup in the place of a stopped router's state
-    Restore(backup::Restore),
+    Restore(backup::RestoreArgs),
     /// Write the store in state_dir anew, saving what can be saved of a damaged one
-    Rebuild(rebuild::Rebuild),
+    Rebuild(rebuild::RebuildArgs),
     /// Print the config's JSON Schema, for editors
-    Schema(schema::Schema),
+    Schema(schema::SchemaArgs),
     /// Print a shell's completion script
-    Completions(completions::Completions),
+    Completions(completions::CompletionsArgs),
     #[command(name = taster::COMMAND, hide = true)]
     Taste,
 }
@@ -127,9 +127,9 @@ pub fn main() -> ExitCode {
         Command::Rebuild(rebuild) => block_on(rebuild.execute()),
         Command::Schema(schema) => schema.execute(),
         Command::Completions(completions) => completions.execute(&Cli::command()),
-        Command::Taste => taster::work().map_err(Failure::from),
+        Command::Taste => taster::work().map_err(CommandError::from),
     };
-    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    outcome.map_or_else(CommandError::report, |()| ExitCode::SUCCESS)
 }
 
 /// clap quotes what it does not understand, as with `--key "$(cat acme.key)"`.
@@ -143,7 +143,7 @@ fn report_usage(error: &clap::Error) -> ExitCode {
     ExitCode::from(2)
 }
 
-fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+fn block_on(command: impl Future<Output = Result<(), CommandError>>) -> Result<(), CommandError> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(command);
     // A name lookup that hangs must not keep the process alive.

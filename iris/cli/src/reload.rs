@@ -4,28 +4,28 @@ use clap::Args;
 use http::Method;
 use iris_server::control::{Clash, Reloaded};
 
-use super::Failure;
+use super::CommandError;
 use super::failure::fail_for;
 use super::output::Format;
-use super::remote::{Target, route};
+use super::remote::{RouterArgs, route};
 use super::words::{describe_change, describe_held};
 
 #[derive(Args)]
-pub(super) struct Reload {
+pub(super) struct ReloadArgs {
     /// Also apply what was rolled back, and retry tenants that killed the taster
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    target: Target,
+    target: RouterArgs,
     #[command(flatten)]
     format: Format,
 }
 
-impl Reload {
-    pub(super) async fn execute(self) -> Result<(), Failure> {
+impl ReloadArgs {
+    pub(super) async fn execute(self) -> Result<(), CommandError> {
         let path = route(&["config", "reload"], &[("force", self.force.then_some("true"))]);
         let report: Reloaded =
-            self.target.find().await?.patient().call(Method::POST, &path).await?;
+            self.target.find().await?.with_long_timeout().call(Method::POST, &path).await?;
         self.format.print(&report, |report| {
             let held = report.held.iter().map(|name| describe_held(name));
             let lines = [describe_change(report.change.as_ref())].into_iter().chain(held);

@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{DEFAULT_CONFIG, Failure};
+use super::{CommandError, DEFAULT_CONFIG};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// For changes, which may have a huge file to read or a store to rebuild.
@@ -27,7 +27,7 @@ const BUSY_TIME: Duration = Duration::from_secs(40);
 const MAX_ANSWER: usize = 256 << 20;
 
 #[derive(Args)]
-pub(super) struct Target {
+pub(super) struct RouterArgs {
     /// The router's admin address [default: the config's, else 127.0.0.1:9901]
     #[arg(long, value_name = "ADDR")]
     admin: Option<String>,
@@ -57,29 +57,29 @@ pub(super) struct Remote {
 }
 
 impl Access {
-    pub(super) fn at(&self, admin: &str) -> Target {
-        Target { admin: Some(admin.to_owned()), access: self.clone() }
+    pub(super) fn at(&self, admin: &str) -> RouterArgs {
+        RouterArgs { admin: Some(admin.to_owned()), access: self.clone() }
     }
 }
 
-impl Target {
+impl RouterArgs {
     pub(super) fn state_dir(&self) -> Option<StateDir> {
         StateDir::of(&Launch::of(Main::File(self.config_path()?.to_owned()))).ok()
     }
 
     /// For a command that reads the folder itself, and so must run where the router does.
-    pub(super) async fn local_state_dir(&self) -> Result<StateDir, Failure> {
+    pub(super) async fn local_state_dir(&self) -> Result<StateDir, CommandError> {
         let address = match &self.admin {
             Some(address) => resolve(address).await?,
             None => DEFAULT_ADMIN,
         };
         self.state_dir().or_else(|| StateDir::serving(address)).ok_or_else(|| {
             let help = "run this on the router's machine as its user, and give its --config";
-            Failure::failed("cannot find the router's state_dir", help)
+            CommandError::failed("cannot find the router's state_dir", help)
         })
     }
 
-    pub(super) async fn find(&self) -> Result<Remote, Failure> {
+    pub(super) async fn find(&self) -> Result<Remote, CommandError> {
         let state = self.state_dir();
         // What the router has left there holds even while the file is broken.
         let left = state.as_ref().and_then(|state| state.admin_address().zip(state.admin_files()));
@@ -93,6 +93,7 @@ impl Target {
             }
             (None, None) => (DEFAULT_ADMIN, AdminFiles::default()),
         };
+
         let address = match &self.admin {
             Some(address) => resolve(address).await?,
             None => configured,
@@ -101,12 +102,14 @@ impl Target {
             StateDir::serving(address)
                 .inspect(|found| files = found.admin_files().unwrap_or_default())
         });
+
         let token = match self.access.token_file.clone().map(NamedFile::new) {
             Some(file) => {
                 Some(config::read_token(&file).map_err(|error| error.about("--token-file"))?)
             }
             None => config::admin_token(files.token.map(NamedFile::new).as_ref())?,
         };
+
         let certificate = self.access.admin_cert.clone().or(files.cert).map(NamedFile::new);
         Ok(Remote {
             address: reachable(address),
@@ -132,11 +135,11 @@ pub(super) fn route(segments: &[&str], query: &[(&str, Option<&str>)]) -> String
     format!("/v1{}?{query}", encoded.collect::<String>())
 }
 
-async fn resolve(text: &str) -> Result<SocketAddr, Failure> {
+async fn resolve(text: &str) -> Result<SocketAddr, CommandError> {
     let address = text.split_once("://").map_or(text, |(_, rest)| rest).trim_end_matches('/');
     // IPv4 first, which is where "localhost" finds the default address.
     lookup_host(address).await.ok().and_then(Iterator::min).ok_or_else(|| {
-        Failure::usage(format!("{text:?} is not an address"), "write it like 127.0.0.1:9901")
+        CommandError::usage(format!("{text:?} is not an address"), "write it like 127.0.0.1:9901")
     })
 }
 
@@ -150,7 +153,7 @@ fn reachable(address: SocketAddr) -> SocketAddr {
 }
 
 impl Remote {
-    pub(super) fn patient(&self) -> Self {
+    pub(super) fn with_long_timeout(&self) -> Self {
         Self { timeout: LONG_TIMEOUT, ..self.clone() }
     }
 
@@ -158,23 +161,27 @@ impl Remote {
         &self,
         method: Method,
         path: &str,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, CommandError> {
         self.send(method, path, Bytes::new()).await
     }
 
-    pub(super) async fn text(&self, path: &str) -> Result<String, Failure> {
+    pub(super) async fn text(&self, path: &str) -> Result<String, CommandError> {
         let answer = self.fetch(Method::GET, path, Bytes::new()).await?;
         Ok(String::from_utf8_lossy(&answer.body).into_owned())
     }
 
     /// Every page of those that are `listed`, or `active`.
-    pub(super) async fn tenants(&self, kind: &str) -> Result<Vec<api::Tenant>, Failure> {
+    pub(super) async fn tenants(
+        &self,
+        kind: &str,
+    ) -> Result<Vec<api::TenantSummary>, CommandError> {
         let mut all = Vec::new();
         let mut after = None;
         loop {
             let query =
                 [(kind, Some("true")), ("limit", Some("10000")), ("after", after.as_deref())];
-            let page: api::Tenants = self.call(Method::GET, &route(&["tenants"], &query)).await?;
+            let page: api::TenantPage =
+                self.call(Method::GET, &route(&["tenants"], &query)).await?;
             all.extend(page.tenants);
             after = page.next;
             if after.is_none() {
@@ -188,18 +195,23 @@ impl Remote {
         method: Method,
         path: &str,
         body: Bytes,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, CommandError> {
         let answer = self.fetch(method, path, body).await?;
-        serde_json::from_slice(&answer.body).map_err(|_| self.stranger(&answer))
+        serde_json::from_slice(&answer.body).map_err(|_| self.unexpected_answer(&answer))
     }
 
-    fn stranger(&self, answer: &Fetched) -> Failure {
+    fn unexpected_answer(&self, answer: &Fetched) -> CommandError {
         let cause = format!("{} answered {}, but not as IRIS does", self.address, answer.status);
-        Failure::failed(cause, "give the admin address, not a listener's")
+        CommandError::failed(cause, "give the admin address, not a listener's")
     }
 
     /// Only a success.
-    async fn fetch(&self, method: Method, path: &str, body: Bytes) -> Result<Fetched, Failure> {
+    async fn fetch(
+        &self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+    ) -> Result<Fetched, CommandError> {
         let give_up = Instant::now() + BUSY_TIME.min(self.timeout);
         let answer = loop {
             let answer =
@@ -210,25 +222,28 @@ impl Remote {
             }
             sleep(Duration::from_millis(100)).await;
         };
+
         let answer = answer.unwrap_or_else(|_| Err("no answer in time".into())).map_err(|cause| {
-            Failure::failed(
+            CommandError::failed(
                 format!("cannot reach a router at {}: {cause}", self.address),
                 "check that it runs, and name it with --config or --admin (and --admin-cert for TLS)",
             )
         })?;
+
         if answer.status == StatusCode::UNAUTHORIZED {
-            return Err(Failure::failed(
+            return Err(CommandError::failed(
                 format!("the router at {} did not accept the admin token", self.address),
                 "give its --config, or its token in IRIS_ADMIN_TOKEN or --token-file",
             ));
         }
+
         match serde_json::from_slice(&answer.body) {
             _ if answer.status.is_success() => Ok(answer),
-            Ok(api::Error { diagnostics, .. }) if !diagnostics.is_empty() => {
-                Err(Failure::Usage(diagnostics))
+            Ok(api::ApiError { diagnostics, .. }) if !diagnostics.is_empty() => {
+                Err(CommandError::Usage(diagnostics))
             }
-            Ok(api::Error { error, help, .. }) => Err(Failure::failed(error, &help)),
-            Err(_) => Err(self.stranger(&answer)),
+            Ok(api::ApiError { error, help, .. }) => Err(CommandError::failed(error, &help)),
+            Err(_) => Err(self.unexpected_answer(&answer)),
         }
     }
 
@@ -238,17 +253,17 @@ impl Remote {
         path: &str,
         body: Bytes,
     ) -> Result<Fetched, Box<dyn std::error::Error>> {
-        let mut channel = BufferedStream::new(Stream::Tcp(
+        let mut stream = BufferedStream::new(Stream::Tcp(
             timeout(TIMEOUT, TcpStream::connect(self.address)).await??,
         ));
         if let Some(tls) = &self.tls {
-            channel = tls.connect(&self.address.ip().to_string(), channel).await?;
+            stream = tls.connect(&self.address.ip().to_string(), stream).await?;
         }
         let mut request = Request::builder().method(method).uri(path);
         request = request.header(header::HOST, self.address.to_string());
         if let Some(token) = &self.token {
             request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
         }
-        Ok(fetch(channel, request.body(body.into())?, MAX_ANSWER).await?)
+        Ok(fetch(stream, request.body(body.into())?, MAX_ANSWER).await?)
     }
 }

@@ -6,13 +6,13 @@ use iris_server::admin::api::ConfigState;
 use iris_server::control;
 use iris_server::store::db::{Cause, Generation};
 
-use super::Failure;
+use super::CommandError;
 use super::output::{Format, table};
-use super::remote::{Target, route};
+use super::remote::{RouterArgs, route};
 use super::words::describe_change;
 
 #[derive(Args)]
-pub(super) struct Rollback {
+pub(super) struct RollbackArgs {
     /// Undo all that came after this generation [default: the last change to the files]
     #[arg(long, value_name = "GENERATION", conflicts_with_all = ["only", "list"])]
     to: Option<u64>,
@@ -26,14 +26,14 @@ pub(super) struct Rollback {
     #[arg(long, conflicts_with = "list")]
     dry_run: bool,
     #[command(flatten)]
-    target: Target,
+    target: RouterArgs,
     #[command(flatten)]
     format: Format,
 }
 
-impl Rollback {
-    pub(super) async fn execute(self) -> Result<(), Failure> {
-        let router = self.target.find().await?.patient();
+impl RollbackArgs {
+    pub(super) async fn execute(self) -> Result<(), CommandError> {
+        let router = self.target.find().await?.with_long_timeout();
         if self.list {
             let state: ConfigState = router.call(Method::GET, "/v1/config").await?;
             let rows = state.status.generations.iter().map(|change| {
@@ -51,6 +51,7 @@ impl Rollback {
             self.format.print(&state, |_| table([heading].into_iter().chain(rows)));
             return Ok(());
         }
+
         let [to, only] = [self.to, self.only].map(|number| number.map(|number| number.to_string()));
         let path = |dry_run| {
             route(
@@ -58,6 +59,7 @@ impl Rollback {
                 &[("to", to.as_deref()), ("only", only.as_deref()), ("dry_run", dry_run)],
             )
         };
+
         if self.dry_run || !self.format.json {
             let preview = router.call(Method::POST, &path(Some("true"))).await?;
             self.format.print(&preview, describe_preview);
@@ -65,6 +67,7 @@ impl Rollback {
         if self.dry_run {
             return Ok(());
         }
+
         let report: control::Rollback = router.call(Method::POST, &path(None)).await?;
         self.format.print(&report, |report| describe_change(report.change.as_ref()));
         Ok(())

@@ -8,10 +8,10 @@ use iris_config::{Launch, LogFormat, Main};
 use iris_server::{process, telemetry};
 use toml::{Table, Value, toml};
 
-use super::{DEFAULT_CONFIG, Failure};
+use super::{CommandError, DEFAULT_CONFIG};
 
 #[derive(Args)]
-pub(super) struct Run {
+pub(super) struct RunArgs {
     /// The config file
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_CONFIG, conflicts_with = "listen")]
     config: PathBuf,
@@ -29,8 +29,8 @@ pub(super) struct Run {
     log_format: Option<LogFormat>,
 }
 
-impl Run {
-    pub(super) async fn execute(self) -> Result<(), Failure> {
+impl RunArgs {
+    pub(super) async fn execute(self) -> Result<(), CommandError> {
         let main = match self.listen {
             Some(listen) => Main::Text(self.as_file(listen)?.to_string()),
             None => Main::File(self.config),
@@ -45,16 +45,16 @@ impl Run {
         telemetry::start_logging_directly();
         match process::supervise(&launch).await? {
             0 => Ok(()),
-            status => Err(Failure::Exited(status)),
+            status => Err(CommandError::Exited(status)),
         }
     }
 
     /// The config that the flags stand for, so that both pass the same checks.
-    fn as_file(&self, listen: SocketAddr) -> Result<Table, Failure> {
+    fn as_file(&self, listen: SocketAddr) -> Result<Table, CommandError> {
         let mut layers = Table::new();
         for layer in &self.layer {
             let help = "write each as --layer host-a=10.0.0.1:8001-8004, with a name of its own";
-            let invalid = || Failure::usage(format!("{layer:?} is not a new layer"), help);
+            let invalid = || CommandError::usage(format!("{layer:?} is not a new layer"), help);
             let (name, addresses) = layer.split_once('=').ok_or_else(invalid)?;
             let addresses = Value::from(addresses.split(',').map(str::trim).collect::<Vec<_>>());
             if layers.insert(name.to_owned(), addresses).is_some() {

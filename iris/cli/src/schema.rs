@@ -3,18 +3,18 @@
 use clap::Args;
 use iris_config::{file_schema, tenant_schema};
 
-use super::Failure;
+use super::CommandError;
 use super::output::say;
 
 #[derive(Args)]
-pub(super) struct Schema {
+pub(super) struct SchemaArgs {
     /// Print that of a tenant's own file, in tenancy.dir
     #[arg(long)]
     tenant: bool,
 }
 
-impl Schema {
-    pub(super) fn execute(self) -> Result<(), Failure> {
+impl SchemaArgs {
+    pub(super) fn execute(self) -> Result<(), CommandError> {
         say(&format!("{:#}", if self.tenant { tenant_schema() } else { file_schema() }));
         Ok(())
     }

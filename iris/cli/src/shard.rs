@@ -6,10 +6,10 @@ use iris_server::admin::api::{self, Shards};
 use serde::Serialize;
 
 use super::output::{Format, show, table};
-use super::{ConfigFile, Failure};
+use super::{CommandError, ConfigFile};
 
 #[derive(Args)]
-pub(super) struct Shard {
+pub(super) struct ShardArgs {
     /// The tenant's name
     tenant: String,
     /// The pool, if the tenant names none and listeners use several
@@ -22,13 +22,13 @@ pub(super) struct Shard {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct ShardReport<'a> {
     tenant: &'a str,
     layers: Shards,
 }
 
-impl Shard {
-    pub(super) fn execute(self) -> Result<(), Failure> {
+impl ShardArgs {
+    pub(super) fn execute(self) -> Result<(), CommandError> {
         let setup = Setup::load(&self.file.config)?;
         let config = &setup.config;
         let directory = setup.directory();
@@ -38,21 +38,23 @@ impl Shard {
             let cause = format!("{name:?} is a host of tenant {:?}", owner.name());
             show(&[Problem::new(cause, "give that name to see where its requests go").warning()]);
         }
+
         let pool = self.pool(config, listed)?;
         if let Some(discovery) = &pool.discovery {
             let cause = format!("pool {:?} finds its workers in {}", pool.name, discovery.source);
-            return Err(Failure::usage(
+            return Err(CommandError::usage(
                 cause,
                 &format!("ask a running router: iris explain {name}"),
             ));
         }
+
         let routing = iris_core::Pool::new(config.seed.expose(), &pool.spec);
         let layers = api::shards(
             &routing,
             &name,
             pool.policy_for(listed.map(|tenant| tenant.limits)).shard_size,
         );
-        self.format.print(&Report { tenant: &name, layers }, |report| {
+        self.format.print(&ShardReport { tenant: &name, layers }, |report| {
             format!("tenant {name} in pool {}\n{}", pool.name, describe(&report.layers))
         });
         Ok(())
@@ -62,15 +64,15 @@ impl Shard {
         &self,
         config: &'a Config,
         tenant: Option<&TenantConfig>,
-    ) -> Result<&'a Pool, Failure> {
+    ) -> Result<&'a Pool, CommandError> {
         let names: Vec<_> = config.pools.iter().map(|pool| pool.name.as_str()).collect();
         let help = format!("give --pool and one of: {}", names.join(", "));
         let homes = config.home_pools(tenant.and_then(|tenant| tenant.pool.as_deref()));
         let position = match &self.pool {
             Some(name) => (names.iter().position(|known| known == name))
-                .ok_or_else(|| Failure::usage(format!("there is no pool {name:?}"), &help))?,
+                .ok_or_else(|| CommandError::usage(format!("there is no pool {name:?}"), &help))?,
             None if homes.len() > 1 => {
-                return Err(Failure::usage("the listeners use different pools", &help));
+                return Err(CommandError::usage("the listeners use different pools", &help));
             }
             None => homes.first().copied().unwrap_or(0),
         };

@@ -3,26 +3,26 @@
 use clap::Args;
 use http::Method;
 use iris_config::Invalid;
-use iris_server::admin::api::{ConfigState, Worker, Workers};
+use iris_server::admin::api::{ConfigState, WorkerInfo, WorkerList};
 use iris_server::control::{Clash, INCOMPLETE, INCOMPLETE_HELP};
 use serde::{Deserialize, Serialize};
 
-use super::Failure;
+use super::CommandError;
 use super::output::{Format, counted, table};
-use super::remote::{Target, route};
+use super::remote::{RouterArgs, route};
 use super::words::{condition, describe_held};
 
 #[derive(Args)]
-pub(super) struct Status {
+pub(super) struct StatusArgs {
     #[command(flatten)]
-    target: Target,
+    target: RouterArgs,
     #[command(flatten)]
     format: Format,
 }
 
 #[derive(Serialize)]
-struct Report {
-    workers: Vec<Worker>,
+struct StatusReport {
+    workers: Vec<WorkerInfo>,
     /// Those that are not normal.
     tenants: Vec<Accused>,
     config: ConfigState,
@@ -39,12 +39,12 @@ struct Page {
     tenants: Vec<Accused>,
 }
 
-impl Status {
-    pub(super) async fn execute(self) -> Result<(), Failure> {
+impl StatusArgs {
+    pub(super) async fn execute(self) -> Result<(), CommandError> {
         let router = self.target.find().await?;
-        let Workers { workers } = router.call(Method::GET, "/v1/workers").await?;
+        let WorkerList { workers } = router.call(Method::GET, "/v1/workers").await?;
         let config = router.call(Method::GET, "/v1/config").await?;
-        let mut report = Report { workers, tenants: Vec::new(), config };
+        let mut report = StatusReport { workers, tenants: Vec::new(), config };
         for state in ["quarantined", "suspect", "probation"] {
             let path = route(&["tenants"], &[("state", Some(state)), ("limit", Some("10000"))]);
             report.tenants.extend(router.call::<Page>(Method::GET, &path).await?.tenants);
@@ -55,8 +55,8 @@ impl Status {
 }
 
 /// A line for each layer, then one for each worker and tenant that needs attention.
-fn describe(Report { workers, tenants, config }: &Report) -> String {
-    let in_service = |workers: &[Worker]| {
+fn describe(StatusReport { workers, tenants, config }: &StatusReport) -> String {
+    let in_service = |workers: &[WorkerInfo]| {
         format!(
             "{} of {}",
             workers.iter().filter(|worker| worker.in_service()).count(),
@@ -65,9 +65,9 @@ fn describe(Report { workers, tenants, config }: &Report) -> String {
     };
     let heading = ["POOL", "LAYER", "IN SERVICE", "IN FLIGHT", "STREAMS"].map(String::from);
     let together =
-        |a: &Worker, b: &Worker| a.name.pool == b.name.pool && a.name.layer == b.name.layer;
+        |a: &WorkerInfo, b: &WorkerInfo| a.name.pool == b.name.pool && a.name.layer == b.name.layer;
     let layers = workers.chunk_by(together).map(|layer| {
-        let sum = |count: fn(&Worker) -> u32| layer.iter().map(count).sum::<u32>().to_string();
+        let sum = |count: fn(&WorkerInfo) -> u32| layer.iter().map(count).sum::<u32>().to_string();
         let name = layer[0].name.clone();
         [name.pool, name.layer, in_service(layer), sum(|w| w.in_flight), sum(|w| w.streams)]
     });

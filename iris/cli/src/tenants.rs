@@ -8,21 +8,21 @@ use iris_config::NamedFile;
 use iris_server::admin::api::{self, Changed};
 use serde_json::json;
 
-use super::Failure;
+use super::CommandError;
 use super::export::Export;
 use super::import::Import;
 use super::output::{Format, table};
-use super::remote::{Target, route};
+use super::remote::{RouterArgs, route};
 use super::words::with_clashes;
 
 #[derive(Args)]
-pub(super) struct Tenants {
+pub(super) struct TenantsArgs {
     #[command(subcommand)]
-    action: Action,
+    action: TenantAction,
 }
 
 #[derive(Subcommand)]
-enum Action {
+enum TenantAction {
     /// Add a tenant, or add to one that was added this way
     Add(Add),
     /// Remove a tenant that was added this way
@@ -44,7 +44,7 @@ enum Action {
 #[derive(Args)]
 struct Common {
     #[command(flatten)]
-    target: Target,
+    target: RouterArgs,
     #[command(flatten)]
     format: Format,
 }
@@ -88,22 +88,22 @@ struct Add {
     common: Common,
 }
 
-impl Tenants {
-    pub(super) async fn execute(self) -> Result<(), Failure> {
+impl TenantsArgs {
+    pub(super) async fn execute(self) -> Result<(), CommandError> {
         match self.action {
-            Action::Add(add) => add.execute().await,
-            Action::Remove { name, common } => {
+            TenantAction::Add(add) => add.execute().await,
+            TenantAction::Remove { name, common } => {
                 common.change(Method::DELETE, &name, String::new(), "is removed").await
             }
-            Action::List(common) => common.list().await,
-            Action::Import(import) => import.execute().await,
-            Action::Export(export) => export.execute().await,
+            TenantAction::List(common) => common.list().await,
+            TenantAction::Import(import) => import.execute().await,
+            TenantAction::Export(export) => export.execute().await,
         }
     }
 }
 
 impl Add {
-    async fn execute(self) -> Result<(), Failure> {
+    async fn execute(self) -> Result<(), CommandError> {
         let pem = |flag, path: Option<PathBuf>| {
             path.map(|path| NamedFile::new(path).read_text().map_err(|error| error.about(flag)))
                 .transpose()
@@ -133,8 +133,8 @@ impl Common {
         name: &str,
         body: String,
         outcome: &str,
-    ) -> Result<(), Failure> {
-        let router = self.target.find().await?.patient();
+    ) -> Result<(), CommandError> {
+        let router = self.target.find().await?.with_long_timeout();
         let report: Changed =
             router.send(method, &route(&["tenants", name], &[]), body.into()).await?;
         self.format.print(&report, |report| {
@@ -143,8 +143,8 @@ impl Common {
         Ok(())
     }
 
-    async fn list(&self) -> Result<(), Failure> {
-        let all = api::Tenants {
+    async fn list(&self) -> Result<(), CommandError> {
+        let all = api::TenantPage {
             tenants: self.target.find().await?.tenants("listed").await?,
             next: None,
         };

@@ -1,11 +1,11 @@
 //! What several commands say alike.
 
-use iris_server::admin::api::{Worker, WorkerState};
+use iris_server::admin::api::{WorkerInfo, WorkerState};
 use iris_server::control::Clash;
 use iris_server::store::db::Generation;
 
 /// What is amiss with a worker, if anything.
-pub(super) fn condition(worker: &Worker) -> Option<String> {
+pub(super) fn condition(worker: &WorkerInfo) -> Option<String> {
     let percent = worker.share * 100.0;
     Some(match worker.state {
         WorkerState::Up if worker.share >= 1.0 => return None,

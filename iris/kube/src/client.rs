@@ -1,4 +1,4 @@
-//! Reaching the API server, and sparing it when it is in trouble.
+//! Reaching the API server, and sparing it when it is failing.
 
 use std::time::Duration;
 

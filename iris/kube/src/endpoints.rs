@@ -6,7 +6,7 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::runtime::watcher;
 use tokio::sync::mpsc;
 
-use crate::watch::{Change, Watch};
+use crate::watch::{Watch, WatchChange};
 use crate::{Statuses, slices};
 
 /// Sends an update for every change: one that was skipped could be all that shows a graceful end.
@@ -14,7 +14,7 @@ pub async fn follow_workers(service: &Service, updates: mpsc::Sender<Update>, st
     let mut watch = watch_service(&service.name, statuses.clone());
     let mut after_gap = false;
     loop {
-        after_gap |= matches!(watch.changed().await, Change::Listed);
+        after_gap |= matches!(watch.changed().await, WatchChange::Listed);
         // Even a Service without pods has a slice.
         if watch.objects.is_empty() {
             tracing::warn!(service = %service.name, "there is no such Service, and so no workers");

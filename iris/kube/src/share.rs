@@ -63,6 +63,7 @@ async fn exchange(
     let mut known_pools = pools.borrow_and_update().clone();
     let mut state = SharedState::default();
     let mut pauses = client::pauses();
+
     // What the next write would replace. After a write, there is none until the watch brings it.
     let mut base: Seen = None;
     let mut next_write = Instant::now();

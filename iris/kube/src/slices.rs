@@ -15,22 +15,22 @@ pub type Slices = BTreeMap<String, EndpointSlice>;
 
 /// From best to worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum State {
+enum EndpointState {
     Ready,
     Terminating,
     Unready,
     Stopped,
 }
 
-fn state(endpoint: &Endpoint) -> State {
+fn state(endpoint: &Endpoint) -> EndpointState {
     let conditions = endpoint.conditions.clone().unwrap_or_default();
     // `ready` is always true for a Service that publishes unready addresses.
     let is_serving = conditions.serving.or(conditions.ready).unwrap_or(true);
     match (conditions.terminating.unwrap_or(false), is_serving) {
-        (false, true) => State::Ready,
-        (false, false) => State::Unready,
-        (true, true) => State::Terminating,
-        (true, false) => State::Stopped,
+        (false, true) => EndpointState::Ready,
+        (false, false) => EndpointState::Unready,
+        (true, true) => EndpointState::Terminating,
+        (true, false) => EndpointState::Stopped,
     }
 }
 
@@ -41,7 +41,7 @@ fn pod(endpoint: &Endpoint) -> Option<&String> {
 /// The pods that may be sending traffic.
 pub fn count_serving(slices: &Slices) -> usize {
     let endpoints = slices.values().flat_map(|slice| &slice.endpoints);
-    let serving = endpoints.filter(|endpoint| state(endpoint) <= State::Terminating);
+    let serving = endpoints.filter(|endpoint| state(endpoint) <= EndpointState::Terminating);
     serving.filter_map(|e| pod(e).or(e.addresses.first())).collect::<BTreeSet<_>>().len()
 }
 
@@ -53,8 +53,9 @@ pub fn workers(slices: &Slices, service: &Service) -> Result<Update, String> {
             lacks_port = true;
             continue;
         };
-        sightings.extend(slice.endpoints.iter().filter_map(|e| sighting(e, port, service)));
+        sightings.extend(slice.endpoints.iter().filter_map(|e| read_endpoint(e, port, service)));
     }
+
     if lacks_port && sightings.is_empty() {
         let name = service.port.as_ref().map(|name| format!(" named {name:?}"));
         return Err(format!("it has no TCP port{}", name.unwrap_or_default()));
@@ -65,17 +66,19 @@ pub fn workers(slices: &Slices, service: &Service) -> Result<Update, String> {
     if sightings.len() > MAX_WORKERS {
         return Err(format!("{} workers are more than {MAX_WORKERS}", sightings.len()));
     }
+
     let mut update = Update::default();
     for (state, member) in sightings {
-        if state == State::Stopped { &mut update.stopped } else { &mut update.listed }.push(member);
+        if state == EndpointState::Stopped { &mut update.stopped } else { &mut update.listed }
+            .push(member);
     }
     Ok(update)
 }
 
-fn port(slice: &EndpointSlice, wanted: Option<&str>) -> Result<Option<u16>, String> {
+fn port(slice: &EndpointSlice, port_name: Option<&str>) -> Result<Option<u16>, String> {
     let mut ports = slice.ports.iter().flatten().filter(|port| {
         port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP")
-            && wanted.is_none_or(|wanted| port.name.as_deref() == Some(wanted))
+            && port_name.is_none_or(|port_name| port.name.as_deref() == Some(port_name))
     });
     match (ports.next(), ports.next()) {
         (Some(_), Some(_)) => Err("it has several ports: set discovery.port to a name".to_owned()),
@@ -83,7 +86,11 @@ fn port(slice: &EndpointSlice, wanted: Option<&str>) -> Result<Option<u16>, Stri
     }
 }
 
-fn sighting(endpoint: &Endpoint, port: u16, service: &Service) -> Option<(State, Member)> {
+fn read_endpoint(
+    endpoint: &Endpoint,
+    port: u16,
+    service: &Service,
+) -> Option<(EndpointState, Member)> {
     // Further addresses have no defined meaning, and slices of host names are deprecated.
     let address = SocketAddr::new(endpoint.addresses.first()?.parse::<IpAddr>().ok()?, port);
     let layer = match service.layer_by {
@@ -93,9 +100,9 @@ fn sighting(endpoint: &Endpoint, port: u16, service: &Service) -> Option<(State,
     let layer = layer.as_deref().filter(|name| !name.is_empty()).unwrap_or(DEFAULT_LAYER);
     let state = state(endpoint);
     let readiness = match state {
-        State::Ready => Readiness::Ready,
-        State::Unready => Readiness::Unready,
-        State::Terminating | State::Stopped => Readiness::Terminating,
+        EndpointState::Ready => Readiness::Ready,
+        EndpointState::Unready => Readiness::Unready,
+        EndpointState::Terminating | EndpointState::Stopped => Readiness::Terminating,
     };
     let id = pod(endpoint).cloned().unwrap_or_else(|| address.to_string());
     Some((state, Member { layer: layer.to_owned(), id, address, readiness }))

@@ -21,7 +21,7 @@ const WATCH_SECONDS: u32 = 50;
 /// The server has forgotten the version to resume from. The watcher then lists again.
 const GONE: u16 = 410;
 
-pub enum Change {
+pub enum WatchChange {
     /// All was read anew, so states in between may have been missed.
     Listed,
     One,
@@ -34,11 +34,11 @@ pub struct Watch<K> {
     config: watcher::Config,
     statuses: Statuses,
     /// A failure ends it, so that the next one reads the credentials again.
-    session: Option<Session<K>>,
+    session: Option<WatchSession<K>>,
     pauses: Pauses,
 }
 
-struct Session<K> {
+struct WatchSession<K> {
     api: Api<K>,
     events: BoxStream<'static, watcher::Result<Event<K>>>,
     /// What has arrived of a list that is not complete.
@@ -67,7 +67,7 @@ where
     }
 
     /// Waits for the next change, through any number of failures.
-    pub async fn changed(&mut self) -> Change {
+    pub async fn changed(&mut self) -> WatchChange {
         loop {
             match self.step().await {
                 Ok(Some(change)) => return change,
@@ -81,10 +81,10 @@ where
         }
     }
 
-    async fn step(&mut self) -> Result<Option<Change>, String> {
+    async fn step(&mut self) -> Result<Option<WatchChange>, String> {
         let session = match &mut self.session {
             Some(session) => session,
-            None => self.session.insert(Session::open(&self.namespace, &self.config).await?),
+            None => self.session.insert(WatchSession::open(&self.namespace, &self.config).await?),
         };
         // The watcher limits the wait for a watch, but not for a list.
         let event = match session.listing {
@@ -100,15 +100,15 @@ where
             Ok(Event::InitDone) => {
                 self.objects = session.listing.take().unwrap_or_default();
                 let _ = self.statuses.send(Ok(())).await;
-                return Ok(Some(Change::Listed));
+                return Ok(Some(WatchChange::Listed));
             }
             Ok(Event::Apply(object)) => {
                 self.objects.insert(object.name_any(), object);
-                return Ok(Some(Change::One));
+                return Ok(Some(WatchChange::One));
             }
             Ok(Event::Delete(object)) => {
                 self.objects.remove(&object.name_any());
-                return Ok(Some(Change::One));
+                return Ok(Some(WatchChange::One));
             }
             Err(Error::WatchError(status)) if status.code == GONE => {
                 sleep(self.pauses.next().unwrap_or(MAX_PAUSE)).await;
@@ -119,7 +119,7 @@ where
     }
 }
 
-impl<K> Session<K>
+impl<K> WatchSession<K>
 where
     K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
     K: Clone + Debug + DeserializeOwned + Send + 'static,

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::mpsc;
 
 use iris_server::control::ChangeError;
-use iris_server::process::{self, Host, cannot_start};
-use iris_server::state::{Identifier, Stage};
+use iris_server::process::{self, HostProcess, cannot_start};
+use iris_server::state::{Identifier, LifecycleStage};
 use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 
@@ -78,7 +78,7 @@ impl Server {
         let (started, has_started) = mpsc::channel();
         let (stop, must_stop) = oneshot::channel();
         let (launch, threads) = self.config.into_launch();
-        let host = Host::Embedder { identifier: self.identifier, threads };
+        let host = HostProcess::Embedder { identifier: self.identifier, threads };
         let serve = move || {
             let runtime = Builder::new_current_thread().enable_all().build();
             let runtime = runtime.map_err(|error| cannot_start(&error))?;
@@ -87,21 +87,22 @@ impl Server {
                 let manager = server.manager.clone();
                 let _ = started.send(manager.clone());
                 let _ = must_stop.await;
-                server.stop_accepting(Stage::Stopping);
+                server.stop_accepting(LifecycleStage::Stopping);
                 server.drain().await;
-                manager.let_go();
+                manager.release_resources();
                 Ok::<_, ChangeError>(())
             });
             // A name lookup that hangs must not hold up the end.
             runtime.shutdown_background();
             served
         };
+
         let thread = std::thread::Builder::new().name("iris-main".into()).spawn(serve);
         let thread = thread.map_err(|error| Error::no_thread(&error))?;
         match has_started.recv() {
             Ok(manager) => Ok(Handle { manager, stop, thread }),
             Err(_) => Err(match thread.join() {
-                Ok(Err(refusal)) => Error::of(refusal),
+                Ok(Err(error)) => Error::of(error),
                 _ => Error::new("the server failed as it started", "this is a bug in IRIS"),
             }),
         }

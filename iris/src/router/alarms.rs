@@ -20,7 +20,7 @@ impl Alarms {
         Alarm { alarms: self, key: self.0.lock().insert((at, None)) }
     }
 
-    pub(super) fn ring(&self, now: Time) {
+    pub(super) fn wake_due(&self, now: Time) {
         let due: Vec<_> = (self.0.lock().iter_mut())
             .filter_map(|(_, (at, waker))| waker.take_if(|_| *at <= now))
             .collect();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use iris_core::{Mode, PoolSpec};
 
 use super::shared::Shared;
-use super::tenants::Tenants;
+use super::tenants::TenantRegistry;
 use super::{Router, Topology, reject_zero};
 use crate::Error;
 
@@ -79,7 +79,7 @@ impl RouterBuilder {
         if !self.automatic_quarantine {
             base.quarantine.mode = Mode::Off;
         }
-        let shared = Shared::start(&self.topology, base, Tenants::new(self.active_tenants));
+        let shared = Shared::start(&self.topology, base, TenantRegistry::new(self.active_tenants));
         shared.map(Router).map_err(|error| Error::no_thread(&error))
     }
 }

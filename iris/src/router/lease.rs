@@ -8,7 +8,7 @@ use std::task::Poll;
 use iris_core::{Detached, Failure, GaveUp, Rng, Selection, Ticket};
 
 use super::shared::Shared;
-use super::snapshot::Snapshot;
+use super::snapshot::TopologySnapshot;
 use super::{Refusal, Worker};
 
 /// A slot on a worker, for one request or job. It can be sent to another thread or task.
@@ -19,7 +19,7 @@ use super::{Refusal, Worker};
 #[must_use = "dropping a lease frees its slot"]
 pub struct Lease {
     shared: Arc<Shared>,
-    snapshot: Arc<Snapshot>,
+    snapshot: Arc<TopologySnapshot>,
     number: usize,
     /// `None` once it has ended.
     held: Option<Detached>,
@@ -58,7 +58,7 @@ impl Lease {
     /// The worker has accepted the work, which goes on as a long-lived stream such as a WebSocket.
     /// From now on the lease counts as load, but takes no slot and is never overdue.
     pub fn become_stream(&mut self) {
-        self.note_answer(true);
+        self.record_answer(true);
         self.update(|lease| lease.become_stream());
     }
 
@@ -66,7 +66,7 @@ impl Lease {
     pub fn finish(mut self, outcome: Outcome) {
         let snapshot = self.snapshot.clone();
         let failure = match outcome {
-            // Only a retry makes the core forget that the work was there. Its route is let go.
+            // Only a retry makes the core forget that the work was there. Its selection is dropped.
             Outcome::Refused | Outcome::Unsent => outcome.failure(),
             _ => Failure::Final,
         };
@@ -105,7 +105,7 @@ impl Lease {
 
     pub(super) async fn follow(
         shared: &Arc<Shared>,
-        snapshot: &Arc<Snapshot>,
+        snapshot: &Arc<TopologySnapshot>,
         selection: Selection<'_>,
     ) -> Result<Self, Refusal> {
         let decided = match selection {
@@ -124,27 +124,29 @@ impl Lease {
     /// `snapshot` is the lease's own, which the next route borrows.
     fn conclude<'p>(
         &mut self,
-        snapshot: &'p Snapshot,
+        snapshot: &'p TopologySnapshot,
         outcome: Outcome,
         failure: Failure,
     ) -> Result<Selection<'p>, GaveUp> {
         if let Outcome::Succeeded | Outcome::Failed = outcome {
-            self.note_answer(outcome == Outcome::Succeeded);
+            self.record_answer(outcome == Outcome::Succeeded);
         }
+
         let now = self.shared.now();
         let mut lease = snapshot.pool.attach(self.held.take().ok_or(GaveUp::NotReplayable)?);
         // What is not finished first counts as broken.
         if let Outcome::Succeeded | Outcome::Failed | Outcome::TimedOut = outcome {
             lease.finished(now);
         }
+
         let selection = lease.retry(failure, now, &mut Rng::new());
         // Only now, or the tenant that found a worker dead would seem to have been there as it died.
         match outcome {
-            Outcome::Refused => snapshot.note_refusal(self.number, now),
-            Outcome::Broken => snapshot.note_life(self.number),
+            Outcome::Refused => snapshot.record_refusal(self.number, now),
+            Outcome::Broken => snapshot.mark_alive(self.number),
             Outcome::Crashed => {
-                snapshot.note_life(self.number);
-                snapshot.note_refusal(self.number, now);
+                snapshot.mark_alive(self.number);
+                snapshot.record_refusal(self.number, now);
             }
             _ => return selection,
         }
@@ -152,10 +154,10 @@ impl Lease {
         selection
     }
 
-    fn note_answer(&mut self, is_good: bool) {
+    fn record_answer(&mut self, is_good: bool) {
         if !std::mem::replace(&mut self.is_answered, true) {
             let now = self.shared.now();
-            self.snapshot.note_life(self.number);
+            self.snapshot.mark_alive(self.number);
             self.update(|lease| lease.answered(now, is_good));
         }
     }

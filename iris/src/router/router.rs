@@ -1,4 +1,4 @@
-//! Asking for leases, and giving orders.
+//! Asking for leases, and giving commands.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use iris_core::{Rng, Work};
 
 use super::shared::Shared;
-use super::tenants::Name;
+use super::tenants::TenantName;
 use super::{Lease, Probe, Refusal, RouterBuilder, TenantPolicy, Topology, Worker, lower_case};
 use crate::Error;
 
@@ -68,7 +68,7 @@ impl Router {
     pub async fn route(&self, tenant: &str) -> Result<Lease, Refusal> {
         let shared = &self.0;
         let snapshot = self.0.snapshot();
-        let (tenant, limits) = shared.tenants.find(&Name::parse(tenant)?);
+        let (tenant, limits) = shared.tenants.find(&TenantName::parse(tenant)?);
         let now = shared.now();
         tenant.admit(&limits, now).map_err(Refusal::of)?;
 
@@ -99,18 +99,19 @@ impl Router {
     /// If the name is invalid, or a number is zero.
     pub fn set_policy(&self, tenant: &str, policy: TenantPolicy) -> Result<(), Error> {
         policy.check()?;
-        self.0.tenants.set_policy(name_in_order(tenant)?, policy);
+        self.0.tenants.set_policy(checked_name(tenant)?, policy);
         Ok(())
     }
 
     /// Takes in a health check's result. A worker that is not in the topology is ignored.
     ///
-    /// Probes are optional: a worker that a lease [finds dead](crate::Outcome::Refused) is taken out, and
-    /// tried again a second later. If a probe is reported meanwhile, only probes bring it back.
+    /// Probes are optional: a worker that a lease [finds dead](crate::Outcome::Refused) is taken
+    /// out, and tried again a second later. If a probe is reported meanwhile, only probes bring it
+    /// back.
     pub fn report(&self, worker: &Worker, probe: Probe) {
         let snapshot = self.0.snapshot();
         if let Some(number) = snapshot.number(worker) {
-            snapshot.note_probe(number, probe, self.0.now());
+            snapshot.record_probe(number, probe, self.0.now());
         }
         if probe == Probe::Refused {
             self.0.tick_now();
@@ -155,7 +156,7 @@ impl Router {
     ///
     /// If the name is invalid.
     pub fn quarantine(&self, tenant: &str, span: Option<Duration>) -> Result<(), Error> {
-        let name = name_in_order(tenant)?;
+        let name = checked_name(tenant)?;
         let shared = &self.0;
         shared.with_snapshot_locked(|snapshot| {
             let (tenant, limits) = shared.tenants.find(&name);
@@ -190,10 +191,10 @@ impl TenantState {
     }
 }
 
-fn name_in_order(tenant: &str) -> Result<Name<'_>, Error> {
+fn checked_name(tenant: &str) -> Result<TenantName<'_>, Error> {
     let invalid =
         |_| Error::new(format!("{tenant:?} cannot be a tenant's name"), "use 1 to 253 bytes");
-    Name::parse(tenant).map_err(invalid)
+    TenantName::parse(tenant).map_err(invalid)
 }
 
 fn find_accused(pool: &iris_core::Pool, tenant: &str) -> Option<Arc<iris_core::PoolTenant>> {

@@ -1,4 +1,4 @@
-//! The topology in force and its workers' health. A lease keeps the plan that it began with.
+//! The topology in force and its workers' health. A lease keeps the snapshot that it began with.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::{Topology, Worker};
 
 /// A worker that a lease found dead is tried again after this long, unless probes take over.
-const REST: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// What your own health check found, for [`Router::report`](crate::Router::report).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,24 +29,24 @@ pub enum Probe {
     Refused,
 }
 
-pub(super) struct Snapshot {
+pub(super) struct TopologySnapshot {
     pub(super) pool: Pool,
     pub(super) shard_size: usize,
     /// By the core's numbers.
-    members: Vec<Arc<Member>>,
+    members: Vec<Arc<WorkerHealth>>,
     numbers: HashMap<Worker, usize>,
     health: HealthPolicy,
 }
 
-struct Member {
+struct WorkerHealth {
     worker: Worker,
     /// It has shown life since it was last presumed to be up, so a refusal means that it has died.
     is_proven: AtomicBool,
     /// When to try it again. Held while its health changes.
-    rests_until: Mutex<Option<Time>>,
+    retry_at: Mutex<Option<Time>>,
 }
 
-impl Snapshot {
+impl TopologySnapshot {
     /// It takes over the workers, queue and cases of `earlier`.
     pub(super) fn new(
         topology: &Topology,
@@ -65,13 +65,14 @@ impl Snapshot {
             earlier.filter(stays).map(|old| old.members[number].clone()).unwrap_or_else(|| {
                 // The core sees a crash only in a worker that was up, and there may be no probes.
                 pool.record_probe(number, iris_core::Probe::Passed, now);
-                Arc::new(Member {
+                Arc::new(WorkerHealth {
                     worker: Worker::new(state.layer(), state.id()),
                     is_proven: false.into(),
-                    rests_until: Mutex::default(),
+                    retry_at: Mutex::default(),
                 })
             })
         };
+
         let members: Vec<_> = pool.workers().iter().enumerate().map(member).collect();
         let numbers =
             pool.members().map(|number| (members[number].worker.clone(), number)).collect();
@@ -86,7 +87,7 @@ impl Snapshot {
         self.numbers.get(worker).copied()
     }
 
-    pub(super) fn note_life(&self, number: usize) {
+    pub(super) fn mark_alive(&self, number: usize) {
         let is_proven = &self.members[number].is_proven;
         // Reading first keeps the common case from writing.
         if !is_proven.load(Relaxed) {
@@ -95,33 +96,33 @@ impl Snapshot {
     }
 
     /// For a lease that found its worker dead.
-    pub(super) fn note_refusal(&self, number: usize, now: Time) {
-        let rests_until = &mut *self.members[number].rests_until.lock();
+    pub(super) fn record_refusal(&self, number: usize, now: Time) {
+        let retry_at = &mut *self.members[number].retry_at.lock();
         if self.pool.workers()[number].health() != Health::Down {
             self.take_out(number, now);
-            *rests_until = Some(now + REST);
+            *retry_at = Some(now + RETRY_AFTER);
         }
     }
 
-    pub(super) fn note_probe(&self, number: usize, probe: Probe, now: Time) {
-        let rests_until = &mut *self.members[number].rests_until.lock();
-        *rests_until = None;
+    pub(super) fn record_probe(&self, number: usize, probe: Probe, now: Time) {
+        let retry_at = &mut *self.members[number].retry_at.lock();
+        *retry_at = None;
         let found = match probe {
             Probe::Refused => return self.take_out(number, now),
             Probe::Failed => iris_core::Probe::Failed,
             Probe::Unanswered => iris_core::Probe::Unanswered,
             Probe::Passed => {
-                self.note_life(number);
+                self.mark_alive(number);
                 iris_core::Probe::Passed
             }
         };
         self.pool.record_probe(number, found, now);
     }
 
-    pub(super) fn recall_rested(&self, now: Time) {
+    pub(super) fn retry_dead_workers(&self, now: Time) {
         for (number, member) in self.members.iter().enumerate() {
-            let rests_until = &mut *member.rests_until.lock();
-            if rests_until.take_if(|until| *until <= now).is_some() {
+            let retry_at = &mut *member.retry_at.lock();
+            if retry_at.take_if(|until| *until <= now).is_some() {
                 member.is_proven.store(false, Relaxed);
                 self.repeat(number, iris_core::Probe::Passed, self.health.rise, now);
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use iris::{Lease, Outcome, Refusal, Router, Sharder, TenantPolicy, Topology, Worker};
 
-use crate::{PATIENCE, fleet, wait_until};
+use crate::{WAIT_LIMIT, fleet, wait_until};
 
 fn poll<F: Future>(future: Pin<&mut F>) -> Poll<F::Output> {
     future.poll(&mut Context::from_waker(Waker::noop()))
@@ -67,7 +67,7 @@ fn a_lease_outlives_its_router_on_another_thread() {
 
 #[tokio::test]
 async fn a_waiting_task_and_a_waiting_thread_get_the_slot_in_turn() {
-    let router = one_worker(1, PATIENCE);
+    let router = one_worker(1, WAIT_LIMIT);
     let held = router.route("acme").await.unwrap();
     let for_task = router.clone();
     let for_thread = router.clone();
@@ -89,7 +89,7 @@ fn a_wait_ends_at_its_deadline_without_a_runtime() {
 
 #[test]
 fn a_quiet_tenant_does_not_wait_behind_a_hog() {
-    let router = one_worker(2, PATIENCE);
+    let router = one_worker(2, WAIT_LIMIT);
     let mut held: Vec<Lease> = (0..2).map(|_| router.blocking_route("hog").unwrap()).collect();
     let mut hog = pin!(router.route("hog"));
     let mut quiet = pin!(router.route("quiet"));
@@ -101,7 +101,7 @@ fn a_quiet_tenant_does_not_wait_behind_a_hog() {
 
 #[test]
 fn a_dropped_wait_gives_back_the_slot_that_it_was_granted() {
-    let router = one_worker(1, PATIENCE);
+    let router = one_worker(1, WAIT_LIMIT);
     let held = router.blocking_route("acme").unwrap();
     let mut waiting = Box::pin(router.route("globex"));
     assert!(poll(waiting.as_mut()).is_pending());
@@ -130,7 +130,7 @@ fn retries_are_bounded_for_each_request_and_each_tenant() {
 fn a_policy_limits_its_tenant_alone_until_it_is_reset() {
     let router = Router::builder(fleet(1, 4).build().unwrap()).build().unwrap();
     router.set_policy("acme", TenantPolicy::default().max_in_flight(1)).unwrap();
-    router.set_policy("trial", TenantPolicy::default().rate_limit(1, PATIENCE * 60)).unwrap();
+    router.set_policy("trial", TenantPolicy::default().rate_limit(1, WAIT_LIMIT * 60)).unwrap();
     let _held = ["acme", "trial", "other"].map(|tenant| router.blocking_route(tenant).unwrap());
     let refusals = ["acme", "trial", "other"].map(|tenant| router.blocking_route(tenant).err());
     assert_eq!(refusals, [Some(Refusal::InFlightLimit), Some(Refusal::RateLimit), None]);

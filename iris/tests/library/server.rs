@@ -8,7 +8,7 @@ use std::sync::mpsc;
 use iris::{Config, Handle, Identity, Incoming, Server};
 use tempfile::{TempDir, tempdir};
 
-use crate::{PATIENCE, wait_until};
+use crate::{WAIT_LIMIT, wait_until};
 
 /// Answers with the request's head in lower case, once `hold` has seen it.
 fn worker(hold: impl Fn(&str) + Send + 'static) -> SocketAddr {
@@ -49,7 +49,7 @@ fn from_file(folder: &Path) -> Handle {
 fn talk(address: SocketAddr, words: &str) -> String {
     let mut stream = TcpStream::connect(address).unwrap();
     let mut answer = String::new();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
     let _ = stream.write_all(words.as_bytes());
     let _ = stream.read_to_string(&mut answer);
     answer
@@ -103,8 +103,8 @@ fn a_closure_names_denies_or_defers() {
     ] {
         assert_eq!(verdict(&get(&handle, host, fields)), expected, "{host} {fields}");
     }
-    for order in ["GET /v1/tenants/globex", "POST /v1/tenants/not-seen-yet/quarantine"] {
-        assert!(admin(&handle, order, "").starts_with("HTTP/1.1 200"), "{order}");
+    for command in ["GET /v1/tenants/globex", "POST /v1/tenants/not-seen-yet/quarantine"] {
+        assert!(admin(&handle, command, "").starts_with("HTTP/1.1 200"), "{command}");
     }
 }
 
@@ -255,7 +255,7 @@ fn dropping_the_handle_stops_accepting_and_lets_open_requests_finish() {
     let handle = Server::new(config).start().unwrap();
     let address = handle.listeners()[0];
     let open = std::thread::spawn(move || talk(address, "GET / HTTP/1.1\r\nHost: a.test\r\n\r\n"));
-    has_arrived.recv_timeout(PATIENCE).unwrap();
+    has_arrived.recv_timeout(WAIT_LIMIT).unwrap();
     drop(handle);
     wait_until("it stops accepting", || TcpStream::connect(address).is_err());
     drop(go);

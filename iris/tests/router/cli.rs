@@ -220,7 +220,7 @@ fn status_finds_a_router_by_its_config_also_over_tls() {
 }
 
 #[test]
-fn the_demo_tells_its_story_and_leaves_nothing_running() {
+fn the_demo_plays_its_intro_and_leaves_nothing_running() {
     // Its workers share its standard error, so this returns only when all of them are gone.
     let (status, output) = Setup::new("").run(&["demo"]);
     let hurt = |start| {

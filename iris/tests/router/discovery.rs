@@ -47,8 +47,8 @@ fn all(router: &Router, field: &str) -> BTreeSet<String> {
 
 #[track_caller]
 fn await_workers<'a>(router: &Router, workers: impl IntoIterator<Item = &'a Sample>) {
-    let wanted = workers.into_iter().map(|worker| worker.address.clone()).collect();
-    wait_until("the router has these workers", || all(router, "address") == wanted);
+    let expected = workers.into_iter().map(|worker| worker.address.clone()).collect();
+    wait_until("the router has these workers", || all(router, "address") == expected);
 }
 
 fn await_failure(router: &Router) {
@@ -113,8 +113,8 @@ fn a_layer_that_fails_holds_back_no_other_and_ipv6_is_for_names_without_ipv4() {
     await_workers(&router, &workers[..2]);
     server.set("web.test", Answer::Error(ResponseCode::Refused));
     server.set("b.test", Answer::addresses([ipv6]));
-    let wanted = [workers[0].address.clone(), "[::1]:18000".into()].into();
-    wait_until("layer b has changed", || all(&router, "id") == wanted);
+    let expected = [workers[0].address.clone(), "[::1]:18000".into()].into();
+    wait_until("layer b has changed", || all(&router, "id") == expected);
 }
 
 #[test]

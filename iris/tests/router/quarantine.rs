@@ -1,4 +1,4 @@
-//! Verdicts and operators' orders: what they do to traffic, and that they last.
+//! Verdicts and operators' commands: what they do to traffic, and that they last.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -154,14 +154,14 @@ fn drain_refuses_a_tenants_last_live_worker_unless_forced_and_outlasts_a_restart
 }
 
 #[test]
-fn orders_need_the_token_the_right_method_and_a_real_subject() {
+fn commands_need_the_token_the_right_method_and_a_real_subject() {
     let router = Router::start(
         &(listener("http", "")
             + "[tenants.acme]\nhosts = ['a.test']\n"
             + &pool("", &[&unused_address()])),
     );
-    let order = "POST /v1/tenants/acme/quarantine HTTP/1.1\r\nHost: a\r\n\r\n";
-    assert_eq!(Peer::connect(router.admin_address()).send(order).response().status(), 401);
+    let command = "POST /v1/tenants/acme/quarantine HTTP/1.1\r\nHost: a\r\n\r\n";
+    assert_eq!(Peer::connect(router.admin_address()).send(command).response().status(), 401);
     for (method, path, status) in [
         ("GET", "/v1/tenants/acme/quarantine", 405),
         ("POST", "/v1/tenants/acme/quarantine?for=ever", 400),
@@ -224,8 +224,8 @@ fn the_webhook_gets_each_event_even_if_it_fails_at_first() {
     });
     let config = format!("events.webhook = 'http://{}/hook?key=1'\n", hook.address);
     let router = Router::start(&(config + &listener("http", "") + &pool("", &[&worker.address])));
-    for order in ["quarantine", "release"] {
-        router.setup.run(&[order, "bad"]);
+    for command in ["quarantine", "release"] {
+        router.setup.run(&[command, "bad"]);
     }
     hook.await_requests(3);
     let posts = hook.requests();

@@ -55,12 +55,14 @@ fn on_one_thread(listener_keys: &str, pool_keys: &str, workers: &[&str]) -> Rout
     setup.file("iris.toml", config.replace("threads = 2", "threads = 1")).start()
 }
 
-fn link_of(response: &Message) -> usize {
+fn connection_of(response: &Message) -> usize {
     response.field("link").unwrap().parse().unwrap()
 }
 
 fn send(client: &mut Peer, start: &str, host: &str, rest: &str) -> usize {
-    link_of(&client.send(format!("{start} HTTP/1.1\r\nHost: {host}\r\n{rest}")).head().unwrap())
+    connection_of(
+        &client.send(format!("{start} HTTP/1.1\r\nHost: {host}\r\n{rest}")).head().unwrap(),
+    )
 }
 
 fn get(client: &mut Peer, host: &str) -> usize {
@@ -81,9 +83,9 @@ fn a_connection_serves_every_client_of_its_tenant_and_no_other_tenant() {
     let router = on_one_thread("", "", &[&worker.mock.address]);
     let mut client = router.connect();
 
-    let links = [get(&mut client, "a.test"), get(&mut client, "b.test")];
-    assert_ne!(links[0], links[1]);
-    assert_eq!(["a.test", "b.test"].map(|host| get(&mut router.connect(), host)), links);
+    let connection_ids = [get(&mut client, "a.test"), get(&mut client, "b.test")];
+    assert_ne!(connection_ids[0], connection_ids[1]);
+    assert_eq!(["a.test", "b.test"].map(|host| get(&mut router.connect(), host)), connection_ids);
 }
 
 #[test]
@@ -158,8 +160,9 @@ fn a_quiet_tenant_goes_where_it_has_a_connection() {
     let workers = [(); 4].map(|()| Numbering::start());
     let router =
         on_one_thread("", "", &workers.each_ref().map(|worker| worker.mock.address.as_str()));
-    let links: BTreeSet<_> = (0..50).map(|_| get(&mut router.connect(), "a.test")).collect();
-    assert_eq!(links.len(), 1);
+    let connection_ids: BTreeSet<_> =
+        (0..50).map(|_| get(&mut router.connect(), "a.test")).collect();
+    assert_eq!(connection_ids.len(), 1);
 }
 
 #[test]
@@ -180,8 +183,9 @@ fn idle_connections_are_capped_and_the_oldest_go_first() {
         let worker = Numbering::start();
         let router = on_one_thread("", keys, &[&worker.mock.address]);
         let mut client = router.connect();
-        let links: Vec<_> = (0..cap + 5).map(|n| get(&mut client, &format!("t{n}.test"))).collect();
-        worker.await_open(&links[5..]);
+        let connection_ids: Vec<_> =
+            (0..cap + 5).map(|n| get(&mut client, &format!("t{n}.test"))).collect();
+        worker.await_open(&connection_ids[5..]);
     }
 }
 

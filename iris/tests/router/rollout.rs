@@ -4,13 +4,13 @@ use serde_json::{Value, json};
 
 use crate::support::{Mock, OK, Router, Setup, listener, pool, under_load, wait_until};
 
-struct Fleet {
+struct Routers {
     routers: [Router; 3],
     operator: Setup,
     _workers: [Mock; 3],
 }
 
-impl Fleet {
+impl Routers {
     /// The pools `broken` and `slow` pass every check but traffic.
     fn start() -> Self {
         let slow = Mock::answering(|_| {
@@ -59,7 +59,7 @@ fn harmless() -> Value {
 
 #[test]
 fn a_change_that_fails_only_under_traffic_stops_at_the_canary_and_is_undone() {
-    let fleet = Fleet::start();
+    let fleet = Routers::start();
     for (key, value, reason) in [
         ("pool", json!("broken"), "tenant a: "),
         ("pool", json!("slow"), "requests take"),
@@ -82,7 +82,7 @@ fn a_change_that_fails_only_under_traffic_stops_at_the_canary_and_is_undone() {
 
 #[test]
 fn a_restart_in_an_earlier_wave_undoes_every_wave_and_nothing_else() {
-    let fleet = Fleet::start();
+    let fleet = Routers::start();
     assert_eq!(fleet.roll_out(&harmless(), "--bake 10ms --pause-after 1")["outcome"], "paused");
     fleet.routers[0].put("bystander", json!({}));
     std::thread::scope(|scope| {
@@ -97,7 +97,7 @@ fn a_restart_in_an_earlier_wave_undoes_every_wave_and_nothing_else() {
 
 #[test]
 fn a_paused_rollout_goes_on_wave_by_wave_or_is_aborted() {
-    let fleet = Fleet::start();
+    let fleet = Routers::start();
     let step = |flags: &str| {
         (
             fleet.roll_out(&harmless(), &format!("--bake 10ms {flags}"))["outcome"].take(),

@@ -9,7 +9,7 @@ use rustix::process::{Signal, kill_process};
 use serde_json::json;
 
 use crate::support::{
-    Gate, Mock, OK, PATIENCE, Peer, Router, Setup, listener, pool, under_load, unused_address,
+    Gate, Mock, OK, Peer, Router, Setup, WAIT_LIMIT, listener, pool, under_load, unused_address,
     wait_until,
 };
 
@@ -169,7 +169,7 @@ fn systemd_passes_a_socket_in_and_hears_of_readiness_and_the_stop() {
         &(listener("http", "").replace("127.0.0.1:0", &address) + &pool("", &[&worker.address])),
     );
     let manager = UnixDatagram::bind(setup.path("notify")).unwrap();
-    manager.set_read_timeout(Some(PATIENCE)).unwrap();
+    manager.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
     let socket = TcpListener::bind(&address).unwrap();
     let mut early = Peer::connect(socket.local_addr().unwrap());
     let mut command =
@@ -177,11 +177,11 @@ fn systemd_passes_a_socket_in_and_hears_of_readiness_and_the_stop() {
     command.stdin(std::os::fd::OwnedFd::from(socket)).env("NOTIFY_SOCKET", setup.path("notify"));
     let router = setup.launch(command);
 
-    let hear = |wanted: &str| {
+    let hear = |expected: &str| {
         let mut words = [0; 256];
         while !manager
             .recv(&mut words)
-            .map(|size| String::from_utf8_lossy(&words[..size]).contains(wanted))
+            .map(|size| String::from_utf8_lossy(&words[..size]).contains(expected))
             .unwrap()
         {}
     };

@@ -1,9 +1,9 @@
 //! `iris demo`.
 
-mod encore;
-mod rig;
+mod fault_loop;
+mod harness;
+mod intro;
 mod service;
-mod story;
 mod traffic;
 mod worker;
 mod workers;
@@ -13,21 +13,21 @@ use std::io::{self, IsTerminal as _};
 use clap::{Args, Subcommand};
 use iris_server::process::Interruption;
 
-use super::Failure;
+use super::CommandError;
 use super::output::say;
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
-pub(super) struct Demo {
-    /// After the story, play more faults for the dashboard until stopped [default: on a terminal]
+pub(super) struct DemoArgs {
+    /// After the intro, play more faults for the dashboard until stopped [default: on a terminal]
     #[arg(long)]
     stay: bool,
     #[command(subcommand)]
-    part: Option<Part>,
+    command: Option<DemoCommand>,
 }
 
 #[derive(Subcommand)]
-enum Part {
+enum DemoCommand {
     /// Run one sample worker
     ///
     /// It answers HTTP/1.1 and HTTP/2 with JSON that says who served the request and what arrived.
@@ -40,30 +40,30 @@ enum Part {
     ///   slowdown=5   from now on, take so many times as long
     ///   cpu=0.95     from now on, report this CPU utilization
     #[command(verbatim_doc_comment)]
-    Worker(worker::Worker),
+    Worker(worker::WorkerArgs),
 }
 
-impl Demo {
-    pub(super) async fn execute(self) -> Result<(), Failure> {
-        if let Some(Part::Worker(worker)) = self.part {
+impl DemoArgs {
+    pub(super) async fn execute(self) -> Result<(), CommandError> {
+        if let Some(DemoCommand::Worker(worker)) = self.command {
             return worker.execute().await;
         }
         let mut interruption = Interruption::new()?;
         tokio::select! {
-            told = perform(self.stay || io::stdout().is_terminal()) => told,
+            outcome = run_demo(self.stay || io::stdout().is_terminal()) => outcome,
             () = interruption.next() => Ok(()),
         }
     }
 }
 
-async fn perform(stays: bool) -> Result<(), Failure> {
-    let mut rig = story::tell().await?;
+async fn run_demo(stays: bool) -> Result<(), CommandError> {
+    let mut harness = intro::run().await?;
     match stays {
-        true => encore::play(&mut rig).await,
+        true => fault_loop::play(&mut harness).await,
         false => {
             say("\nThat router has stopped. `iris demo --stay` keeps it and its dashboard up.")
         }
     }
-    rig.stop().await;
+    harness.stop().await;
     Ok(())
 }

@@ -20,24 +20,24 @@ use crate::output::say;
 const CRASH_STATUS: i32 = 70;
 const MAX_DELAY: Duration = Duration::from_secs(3600);
 
-pub(super) struct Service {
+pub(super) struct SampleService {
     name: String,
     usual: Duration,
     slots: Semaphore,
     logs: bool,
-    mood: Mutex<Mood>,
+    faults: Mutex<Faults>,
 }
 
-struct Mood {
+struct Faults {
     hung_until: Instant,
     slowdown: u8,
     cpu: Option<f32>,
 }
 
-impl Service {
+impl SampleService {
     pub(super) fn new(name: String, usual: Duration, slots: usize, logs: bool) -> Arc<Self> {
-        let mood = Mutex::new(Mood { hung_until: Instant::now(), slowdown: 1, cpu: None });
-        Arc::new(Self { name, usual, slots: Semaphore::new(slots), logs, mood })
+        let faults = Mutex::new(Faults { hung_until: Instant::now(), slowdown: 1, cpu: None });
+        Arc::new(Self { name, usual, slots: Semaphore::new(slots), logs, faults })
     }
 
     pub(super) async fn answer(
@@ -46,9 +46,10 @@ impl Service {
     ) -> Response<Full<Bytes>> {
         let (head, mut body) = request.into_parts();
         if head.uri.path() == "/healthz" {
-            self.thaw().await;
+            self.wait_while_hung().await;
             return self.respond(StatusCode::OK, "text/plain", "ok\n".to_owned());
         }
+
         if self.logs {
             say(&format!("{} {}", head.method, target(&head)));
         }
@@ -59,13 +60,14 @@ impl Service {
             std::process::exit(CRASH_STATUS);
         }
         {
-            let mood = &mut *self.mood.lock();
-            mood.hung_until =
-                mood.hung_until.max(Instant::now() + span("hang").unwrap_or_default());
-            mood.slowdown =
-                query.get("slowdown").and_then(|n| n.parse().ok()).unwrap_or(mood.slowdown);
-            mood.cpu = query.get("cpu").and_then(|n| n.parse().ok()).or(mood.cpu);
+            let faults = &mut *self.faults.lock();
+            faults.hung_until =
+                faults.hung_until.max(Instant::now() + span("hang").unwrap_or_default());
+            faults.slowdown =
+                query.get("slowdown").and_then(|n| n.parse().ok()).unwrap_or(faults.slowdown);
+            faults.cpu = query.get("cpu").and_then(|n| n.parse().ok()).or(faults.cpu);
         }
+
         let mut received = 0;
         while let Some(Ok(frame)) = body.frame().await {
             received += frame.data_ref().map_or(0, Bytes::len);
@@ -78,23 +80,24 @@ impl Service {
                 std::process::exit(CRASH_STATUS)
             });
         }
+
         let status = query.get("status").and_then(|code| code.parse().ok()).unwrap_or_default();
         self.respond(status, "application/json", format!("{}\n", self.report(&head, received)))
     }
 
     async fn work(&self, span: Duration) {
         let _slot = self.slots.acquire().await;
-        self.thaw().await;
-        let span = span.saturating_mul(self.mood.lock().slowdown.into());
+        self.wait_while_hung().await;
+        let span = span.saturating_mul(self.faults.lock().slowdown.into());
         if !span.is_zero() {
             sleep(span).await;
         }
-        self.thaw().await;
+        self.wait_while_hung().await;
     }
 
-    async fn thaw(&self) {
+    async fn wait_while_hung(&self) {
         let hung_until =
-            || Some(self.mood.lock().hung_until).filter(|&until| Instant::now() < until);
+            || Some(self.faults.lock().hung_until).filter(|&until| Instant::now() < until);
         while let Some(until) = hung_until() {
             sleep_until(until).await;
         }
@@ -121,7 +124,7 @@ impl Service {
     fn respond(&self, status: StatusCode, media_type: &str, body: String) -> Response<Full<Bytes>> {
         let mut response =
             Response::builder().status(status).header(header::CONTENT_TYPE, media_type);
-        if let Some(cpu) = self.mood.lock().cpu {
+        if let Some(cpu) = self.faults.lock().cpu {
             response =
                 response.header(load_report::TEXT_FIELD, format!("TEXT cpu_utilization={cpu}"));
         }

@@ -29,13 +29,13 @@ pub(super) async fn send(
 }
 
 async fn request(router: SocketAddr, arrival: Arrival) -> Option<bool> {
-    let channel = BufferedStream::new(Stream::Tcp(TcpStream::connect(router).await.ok()?));
+    let stream = BufferedStream::new(Stream::Tcp(TcpStream::connect(router).await.ok()?));
     let request = Request::builder()
         .method(if arrival.is_post { Method::POST } else { Method::GET })
         .uri(target(arrival.effect))
         .header(header::HOST, Scenario::tenant_name(arrival.tenant));
     Some(
-        fetch(channel, request.body(Default::default()).ok()?, usize::MAX)
+        fetch(stream, request.body(Default::default()).ok()?, usize::MAX)
             .await
             .ok()?
             .status

@@ -17,15 +17,15 @@ use iris_server::tls::{self, Certificate, TlsTerminator};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::time::sleep;
 
-use super::service::Service;
-use crate::Failure;
+use super::service::SampleService;
+use crate::CommandError;
 use crate::output::say;
 
 /// The first line that a worker prints, followed by its address.
 pub(super) const LISTENING: &str = "listening on ";
 
 #[derive(Args)]
-pub(super) struct Worker {
+pub(super) struct WorkerArgs {
     /// IP:PORT, with port 0 for any free one, or unix:PATH
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
     listen: String,
@@ -51,18 +51,18 @@ pub(super) struct Worker {
 
 type Tls = Option<(TlsTerminator, Certificate)>;
 
-enum Listener {
+enum WorkerListener {
     Tcp(TcpListener),
     Unix(UnixListener),
 }
 
-impl Worker {
-    pub(super) async fn execute(self) -> Result<(), Failure> {
+impl WorkerArgs {
+    pub(super) async fn execute(self) -> Result<(), CommandError> {
         let mut interruption = Interruption::new()?;
         let tls = Arc::new(self.tls()?);
         let (listener, address) = self.bind().map_err(|error| {
             let cause = format!("cannot listen on {}: {error}", self.listen);
-            Failure::failed(cause, "give --listen a free address, such as 127.0.0.1:8001")
+            CommandError::failed(cause, "give --listen a free address, such as 127.0.0.1:8001")
         })?;
         say(&format!("{LISTENING}{address}"));
         if self.tethered {
@@ -71,8 +71,14 @@ impl Worker {
                 std::process::exit(0);
             });
         }
-        let service =
-            Service::new(self.name.unwrap_or(address), self.service, self.slots.into(), self.log);
+
+        let service = SampleService::new(
+            self.name.unwrap_or(address),
+            self.service,
+            self.slots.into(),
+            self.log,
+        );
+
         loop {
             tokio::select! {
                 () = interruption.next() => return Ok(()),
@@ -84,21 +90,21 @@ impl Worker {
         }
     }
 
-    fn tls(&self) -> Result<Tls, Failure> {
+    fn tls(&self) -> Result<Tls, CommandError> {
         let Some(file) = self.cert.clone().map(NamedFile::new) else { return Ok(None) };
         let certificate = Certificate::load(&KeyPair { cert: file.clone(), key: file })?;
         Ok(Some((TlsTerminator::new(&[tls::HTTP2, tls::HTTP1])?, certificate)))
     }
 
-    fn bind(&self) -> io::Result<(Listener, String)> {
+    fn bind(&self) -> io::Result<(WorkerListener, String)> {
         if let Some(path) = self.listen.strip_prefix("unix:") {
             remove_if_stale(path)?;
-            return Ok((Listener::Unix(UnixListener::bind(path)?), self.listen.clone()));
+            return Ok((WorkerListener::Unix(UnixListener::bind(path)?), self.listen.clone()));
         }
         let address: SocketAddr = self.listen.parse().map_err(io::Error::other)?;
         let listener = TcpListener::from_std(net::listen(address, 1, false)?.remove(0))?;
         let address = listener.local_addr()?.to_string();
-        Ok((Listener::Tcp(listener), address))
+        Ok((WorkerListener::Tcp(listener), address))
     }
 }
 
@@ -112,7 +118,7 @@ fn remove_if_stale(path: &str) -> io::Result<()> {
     Ok(())
 }
 
-impl Listener {
+impl WorkerListener {
     async fn accept(&self) -> io::Result<Stream> {
         match self {
             Self::Tcp(listener) => Ok(Stream::Tcp(listener.accept().await?.0)),
@@ -122,12 +128,12 @@ impl Listener {
 }
 
 async fn serve(
-    mut channel: BufferedStream,
+    mut stream: BufferedStream,
     tls: Arc<Tls>,
-    service: Arc<Service>,
+    service: Arc<SampleService>,
 ) -> io::Result<()> {
     if let Some((acceptor, certificate)) = &*tls {
-        (channel, _) = acceptor.accept(channel, certificate).await?;
+        (stream, _) = acceptor.accept(stream, certificate).await?;
     }
     // A task of its own: like a real worker, it keeps working when its client leaves.
     let service = service_fn(|request| {
@@ -135,5 +141,5 @@ async fn serve(
         async { Ok::<_, Infallible>(answer.await.unwrap_or_default()) }
     });
     let server = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
-    server.serve_connection(TokioIo::new(channel), service).await.map_err(io::Error::other)
+    server.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
 }

@@ -8,13 +8,13 @@ use iris_core::sim::Scenario;
 
 use super::worker::LISTENING;
 
-pub(super) struct Process {
+pub(super) struct WorkerProcess {
     child: Child,
     pub(super) address: String,
     died: Option<Instant>,
 }
 
-impl Process {
+impl WorkerProcess {
     /// It ends with this process even if this one is killed.
     pub(super) fn start(address: &str, scenario: &Scenario) -> io::Result<Self> {
         let service = humantime::format_duration(scenario.service).to_string();
@@ -54,7 +54,7 @@ impl Process {
     }
 
     /// Kills it, or puts off its restart.
-    pub(super) fn hold_down(&mut self) {
+    pub(super) fn keep_stopped(&mut self) {
         let _ = self.child.kill();
         self.died = self.died.map(|_| Instant::now());
     }
@@ -64,7 +64,7 @@ impl Process {
     }
 }
 
-impl Drop for Process {
+impl Drop for WorkerProcess {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();

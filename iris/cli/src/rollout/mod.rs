@@ -1,8 +1,8 @@
 //! `iris rollout`: one change of API-owned tenants, to many routers, a wave at a time.
 
 mod journal;
+mod reading;
 mod run;
-mod vitals;
 
 use std::io::Read as _;
 use std::num::NonZero;
@@ -13,17 +13,17 @@ use clap::Args;
 use iris_config::without_bom;
 use iris_server::process::Interruption;
 use journal::Journal;
-use run::Run;
+use reading::Tolerance;
+use run::RolloutRun;
 use serde::Serialize;
-use vitals::Tolerance;
 
-use super::Failure;
+use super::CommandError;
 use super::import::open;
 use super::output::{Format, counted, say};
 use super::remote::Access;
 
 #[derive(Args)]
-pub(super) struct Rollout {
+pub(super) struct RolloutArgs {
     /// The change, as `iris tenants import` takes it
     file: PathBuf,
     /// The routers' admin addresses, canaries first; repeat it, or use commas
@@ -60,18 +60,18 @@ pub(super) struct Rollout {
 
 #[derive(Serialize)]
 #[serde(tag = "outcome", content = "reason", rename_all = "snake_case")]
-enum Outcome {
+enum RolloutOutcome {
     Done,
     Paused(String),
     RolledBack(String),
 }
 
-impl Rollout {
-    pub(super) async fn execute(self) -> Result<(), Failure> {
+impl RolloutArgs {
+    pub(super) async fn execute(self) -> Result<(), CommandError> {
         let mut lines = Vec::new();
         open(&self.file)?
             .read_to_end(&mut lines)
-            .map_err(|error| Failure::unreadable(&self.file, &error))?;
+            .map_err(|error| CommandError::unreadable(&self.file, &error))?;
         let name = |line: &[u8]| {
             Some(
                 serde_json::from_slice::<serde_json::Value>(without_bom(line)).ok()?["name"]
@@ -79,6 +79,7 @@ impl Rollout {
                     .to_owned(),
             )
         };
+
         let tenants = lines.split(|&byte| byte == b'\n').filter_map(name).collect();
         let mut routers = Vec::new();
         for address in &self.routers {
@@ -87,37 +88,44 @@ impl Rollout {
         let path =
             self.journal.clone().unwrap_or_else(|| self.file.with_added_extension("rollout"));
         let journal = Journal::open(path, &lines, &self.routers)?;
-        let mut run = Run { options: &self, lines, tenants, routers, journal };
+        let mut run = RolloutRun { options: &self, lines, tenants, routers, journal };
 
         let mut interruption = Interruption::new()?;
-        let outcome =
-            match run.journal.undoing.clone().or(self.abort.then(|| "it was aborted".to_owned())) {
-                Some(reason) => Outcome::RolledBack(reason),
-                None => tokio::select! {
-                    outcome = run.advance() => outcome?,
-                    () = interruption.next() => Outcome::Paused("it was interrupted".to_owned()),
-                },
-            };
+        let outcome = match run
+            .journal
+            .undoing
+            .clone()
+            .or(self.abort.then(|| "it was aborted".to_owned()))
+        {
+            Some(reason) => RolloutOutcome::RolledBack(reason),
+            None => tokio::select! {
+                outcome = run.advance() => outcome?,
+                () = interruption.next() => RolloutOutcome::Paused("it was interrupted".to_owned()),
+            },
+        };
+
         let reached = self.routers[..run.journal.steps.len()].to_vec();
         match &outcome {
-            Outcome::Done => run.journal.remove()?,
-            Outcome::Paused(_) => {}
-            Outcome::RolledBack(reason) => run.undo(reason).await?,
+            RolloutOutcome::Done => run.journal.remove()?,
+            RolloutOutcome::Paused(_) => {}
+            RolloutOutcome::RolledBack(reason) => run.undo(reason).await?,
         }
+
         let mut report = serde_json::json!(outcome);
         report["reached"] = reached.clone().into();
         let summary = format!("{} of {}", reached.len(), counted(self.routers.len(), "router"));
         self.format.print(&report, |_| match outcome {
-            Outcome::Done => format!("done on {summary}"),
-            Outcome::Paused(_) => format!("paused, and in force on {summary}"),
-            Outcome::RolledBack(_) => format!("undone on {summary}"),
+            RolloutOutcome::Done => format!("done on {summary}"),
+            RolloutOutcome::Paused(_) => format!("paused, and in force on {summary}"),
+            RolloutOutcome::RolledBack(_) => format!("undone on {summary}"),
         });
+
         match outcome {
-            Outcome::Paused(reason) if reason != PLANNED_PAUSE => Err(Failure::failed(
+            RolloutOutcome::Paused(reason) if reason != PLANNED_PAUSE => Err(CommandError::failed(
                 format!("the rollout is paused: {reason}"),
                 "repeat the command to go on, or add --abort",
             )),
-            Outcome::RolledBack(reason) if !self.abort => Err(Failure::failed(
+            RolloutOutcome::RolledBack(reason) if !self.abort => Err(CommandError::failed(
                 format!("the rollout was undone: {reason}"),
                 "mend the change, or widen the tolerances if this is expected",
             )),

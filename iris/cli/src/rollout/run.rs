@@ -9,10 +9,10 @@ use iris_server::admin::api::ConfigState;
 use iris_server::control::Rollback;
 use tokio::time::{Instant, sleep};
 
-use super::journal::{Journal, Step};
-use super::vitals::Vitals;
-use super::{Outcome, PLANNED_PAUSE, Rollout};
-use crate::Failure;
+use super::journal::{Journal, JournalStep};
+use super::reading::RouterReading;
+use super::{PLANNED_PAUSE, RolloutArgs, RolloutOutcome};
+use crate::CommandError;
 use crate::import::{locate, send_lines};
 use crate::output::counted;
 use crate::remote::{Remote, route};
@@ -23,36 +23,36 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// A changed router that misses this many checks in a row has regressed.
 const MAX_MISSES: u32 = 3;
 
-pub(super) struct Run<'a> {
-    pub(super) options: &'a Rollout,
+pub(super) struct RolloutRun<'a> {
+    pub(super) options: &'a RolloutArgs,
     pub(super) lines: Vec<u8>,
     pub(super) tenants: BTreeSet<String>,
     pub(super) routers: Vec<Remote>,
     pub(super) journal: Journal,
 }
 
-impl Run<'_> {
+impl RolloutRun<'_> {
     /// However long a pause has lasted, each wave that is left gets its whole bake.
-    pub(super) async fn advance(&mut self) -> Result<Outcome, Failure> {
+    pub(super) async fn advance(&mut self) -> Result<RolloutOutcome, CommandError> {
         let options = self.options;
         let baked = self.journal.baked;
         for (waves, end) in options.wave_ends().filter(|&end| end > baked).enumerate() {
             if options.pause_after.is_some_and(|limit| waves == limit.get()) {
-                return Ok(Outcome::Paused(PLANNED_PAUSE.to_owned()));
+                return Ok(RolloutOutcome::Paused(PLANNED_PAUSE.to_owned()));
             }
             // After a pause the earlier waves get it again: one may have lost it in a crash.
             let mut since = Vec::new();
             for router in 0..end {
-                match self.vitals(router).await {
-                    Ok(vitals) => since.push(vitals),
-                    Err(why) => return Ok(Outcome::Paused(why)),
+                match self.reading(router).await {
+                    Ok(reading) => since.push(reading),
+                    Err(why) => return Ok(RolloutOutcome::Paused(why)),
                 }
             }
-            for (router, vitals) in
+            for (router, reading) in
                 since.iter().enumerate().skip(if waves == 0 { 0 } else { self.journal.baked })
             {
-                if let Some(refusal) = self.push(router, vitals).await? {
-                    return Ok(Outcome::RolledBack(refusal));
+                if let Some(refusal) = self.push(router, reading).await? {
+                    return Ok(RolloutOutcome::RolledBack(refusal));
                 }
             }
             let wave = options.routers[self.journal.baked..end].join(", ");
@@ -61,9 +61,9 @@ impl Run<'_> {
                 humantime::format_duration(options.bake)
             ));
             match self.bake(&since).await {
-                Err(regression) => return Ok(Outcome::RolledBack(regression)),
+                Err(regression) => return Ok(RolloutOutcome::RolledBack(regression)),
                 Ok(seen) if seen < options.min_requests => {
-                    return Ok(Outcome::Paused(format!(
+                    return Ok(RolloutOutcome::Paused(format!(
                         "the changed tenants had only {seen} requests to judge by"
                     )));
                 }
@@ -75,31 +75,40 @@ impl Run<'_> {
             self.journal.baked = end;
             self.journal.save()?;
         }
-        Ok(Outcome::Done)
+        Ok(RolloutOutcome::Done)
     }
 
-    async fn vitals(&self, router: usize) -> Result<Vitals, String> {
-        Vitals::read(&self.routers[router], &self.tenants).await.map_err(Failure::into_cause)
+    async fn reading(&self, router: usize) -> Result<RouterReading, String> {
+        RouterReading::read(&self.routers[router], &self.tenants)
+            .await
+            .map_err(CommandError::into_cause)
     }
 
     /// Returns why the router did not take all of it.
-    async fn push(&mut self, router: usize, before: &Vitals) -> Result<Option<String>, Failure> {
+    async fn push(
+        &mut self,
+        router: usize,
+        before: &RouterReading,
+    ) -> Result<Option<String>, CommandError> {
         if router == self.journal.steps.len() {
-            self.journal.steps.push(Step { baseline: before.clone(), generations: None });
+            self.journal.steps.push(JournalStep { baseline: before.clone(), generations: None });
             self.journal.save()?;
         }
+
         let address = &self.options.routers[router];
-        let imported =
-            match send_lines(&self.routers[router].patient(), self.lines.clone(), Some(KEEP)).await
-            {
-                Ok(imported) => imported,
-                Err(failure) => {
-                    return Ok(Some(format!(
-                        "{address} did not take it: {}",
-                        failure.into_cause()
-                    )));
-                }
-            };
+        let imported = match send_lines(
+            &self.routers[router].with_long_timeout(),
+            self.lines.clone(),
+            Some(KEEP),
+        )
+        .await
+        {
+            Ok(imported) => imported,
+            Err(failure) => {
+                return Ok(Some(format!("{address} did not take it: {}", failure.into_cause())));
+            }
+        };
+
         let generations = &mut self.journal.steps[router].generations;
         if imported.generation.is_some() || self.journal.resumed <= router {
             generations.get_or_insert_default().extend(imported.generation);
@@ -115,7 +124,7 @@ impl Run<'_> {
     }
 
     /// Watches every router that has the change. Returns how many requests the changed tenants had.
-    async fn bake(&self, since: &[Vitals]) -> Result<u64, String> {
+    async fn bake(&self, since: &[RouterReading]) -> Result<u64, String> {
         let end = Instant::now() + self.options.bake;
         let mut misses = vec![0; since.len()];
         loop {
@@ -128,13 +137,13 @@ impl Run<'_> {
             for (router, since) in since.iter().enumerate() {
                 let address = &self.options.routers[router];
                 let baseline = &self.journal.steps[router].baseline;
-                match self.vitals(router).await {
+                match self.reading(router).await {
                     Ok(now) => {
                         misses[router] = 0;
                         seen += self
                             .options
                             .tolerance
-                            .judge(baseline, since, &now)
+                            .check(baseline, since, &now)
                             .map_err(|why| format!("on {address}, {why}"))?;
                     }
                     Err(why) if misses[router] + 1 == MAX_MISSES => return Err(why),
@@ -148,17 +157,21 @@ impl Run<'_> {
     }
 
     /// It goes on past a router that fails, and the journal then stays for another try.
-    pub(super) async fn undo(&mut self, reason: &str) -> Result<(), Failure> {
+    pub(super) async fn undo(&mut self, reason: &str) -> Result<(), CommandError> {
         self.journal.undoing = Some(reason.to_owned());
         self.journal.save()?;
         let mut failures = Vec::new();
         for (router, step) in self.routers.iter().zip(&self.journal.steps).rev() {
-            failures
-                .extend(undo_step(&router.patient(), step).await.err().map(Failure::into_cause));
+            failures.extend(
+                undo_step(&router.with_long_timeout(), step)
+                    .await
+                    .err()
+                    .map(CommandError::into_cause),
+            );
         }
         match failures.is_empty() {
             true => self.journal.remove(),
-            false => Err(Failure::failed(
+            false => Err(CommandError::failed(
                 format!(
                     "the rollout failed ({reason}), and is not undone everywhere: {}",
                     failures.join("; ")
@@ -169,7 +182,7 @@ impl Run<'_> {
     }
 }
 
-async fn undo_step(router: &Remote, step: &Step) -> Result<(), Failure> {
+async fn undo_step(router: &Remote, step: &JournalStep) -> Result<(), CommandError> {
     let generations = match &step.generations {
         Some(known) => known.clone(),
         // The answer to the push was lost. Only rollouts ask for a generation to be kept.

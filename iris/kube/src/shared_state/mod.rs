@@ -1,7 +1,7 @@
-//! The rulings that routers share, as one router knows them. There is no I/O or clock here.
+//! The updates that routers share, as one router knows them. There is no I/O or clock here.
 //!
 //! The API server puts all writes in one order, so what it holds is the truth. A router writes only
-//! rulings of its own, and only until it has seen them there. So nothing can echo.
+//! updates of its own, and only until it has seen them there. So nothing can echo.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -12,7 +12,7 @@ use iris_config::time::{parse_timestamp, timestamp};
 use iris_core::Time;
 use serde::{Deserialize, Serialize};
 
-/// Of verdicts, and again of operators' orders, so that no tenant can crowd an order out.
+/// Of verdicts, and again of manual quarantines, so that no tenant can crowd a manual one out.
 const MAX_UPDATES: usize = 500;
 
 /// With `MAX_UPDATES`, this keeps a ConfigMap under its limit of 1 MiB.
@@ -21,14 +21,14 @@ const MAX_TEXT: usize = 900;
 /// Each router that sees the same harm would extend the verdict to about the same time.
 const SAME_EXPIRY: Duration = Duration::from_secs(2);
 
-/// A ConfigMap's `data`: a ruling for each pool and tenant.
+/// A ConfigMap's `data`: a update for each pool and tenant.
 pub type Data = BTreeMap<String, String>;
 
 type QuarantineUpdates = BTreeMap<String, QuarantineUpdate>;
 
 /// Routers of different releases read each other's. Add only optional fields.
 #[derive(Serialize, Deserialize)]
-struct Text {
+struct StoredUpdate {
     pool: String,
     tenant: String,
     kind: QuarantineUpdateKind,
@@ -46,7 +46,7 @@ pub struct SharedState {
 }
 
 impl SharedState {
-    /// Takes a ruling of this router.
+    /// Takes a update of this router.
     pub fn add(&mut self, mut update: QuarantineUpdate) {
         let key = key(&update);
         if let Some(known) = self.pending.get(&key).or(self.shared.get(&key)) {
@@ -77,7 +77,7 @@ impl SharedState {
         let mut shared: QuarantineUpdates =
             all.filter(|(_, update)| now < update.expires).collect();
         trim(&mut shared);
-        let mut news = Vec::new();
+        let mut to_apply = Vec::new();
         for (key, update) in &shared {
             let before = self.shared.get(key);
             if self.pending.get(key).is_some_and(|own| supersedes(own, update)) {
@@ -86,19 +86,19 @@ impl SharedState {
             if self.pending.remove(key).is_none() && before == Some(update) {
                 continue;
             }
-            // No verdict replaces an order, so a release in between was missed.
+            // No verdict replaces a manual quarantine, so a release in between was missed.
             if update.kind == QuarantineUpdateKind::Found
                 && before.is_some_and(|b| b.kind == QuarantineUpdateKind::Manual)
             {
-                news.push(QuarantineUpdate {
+                to_apply.push(QuarantineUpdate {
                     kind: QuarantineUpdateKind::Released,
                     ..update.clone()
                 });
             }
-            news.push(update.clone());
+            to_apply.push(update.clone());
         }
         self.shared = shared;
-        news
+        to_apply
     }
 
     /// The shared quarantines that nothing here has overtaken.
@@ -151,21 +151,22 @@ fn trim(updates: &mut QuarantineUpdates) {
     all.sort_by_key(|(_, update)| {
         (update.kind == QuarantineUpdateKind::Released, Reverse(update.time))
     });
-    let (found, orders): (Vec<_>, Vec<_>) =
+    let (found, manual): (Vec<_>, Vec<_>) =
         all.into_iter().partition(|(_, update)| update.kind == QuarantineUpdateKind::Found);
-    updates.extend([found, orders].into_iter().flat_map(|some| some.into_iter().take(MAX_UPDATES)));
+    updates.extend([found, manual].into_iter().flat_map(|some| some.into_iter().take(MAX_UPDATES)));
 }
 
 fn write(update: &QuarantineUpdate) -> Option<String> {
     let QuarantineUpdate { pool, tenant, kind, time, expires, relapses } = update.clone();
     let time = timestamp(time);
     let expires = timestamp(expires);
-    let text = serde_json::to_string(&Text { pool, tenant, kind, time, expires, relapses });
+    let text = serde_json::to_string(&StoredUpdate { pool, tenant, kind, time, expires, relapses });
     text.ok().filter(|text| text.len() <= MAX_TEXT)
 }
 
 fn read(text: &str) -> Option<QuarantineUpdate> {
-    let Text { pool, tenant, kind, time, expires, relapses } = serde_json::from_str(text).ok()?;
+    let StoredUpdate { pool, tenant, kind, time, expires, relapses } =
+        serde_json::from_str(text).ok()?;
     let time = parse_timestamp(&time)?;
     let expires = parse_timestamp(&expires)?;
     // People can edit a ConfigMap, and the name goes into logs and look-ups.

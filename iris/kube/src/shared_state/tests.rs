@@ -36,7 +36,7 @@ fn a_quarantine_update_is_written_until_it_is_seen_and_never_by_another_router()
 }
 
 #[test]
-fn of_two_quarantine_updates_that_cross_the_later_holds_but_no_verdict_replaces_an_order() {
+fn of_two_quarantine_updates_that_cross_the_later_holds_but_no_verdict_replaces_a_manual_one() {
     for (own, theirs, own_holds) in [
         ((Manual, 1), (Released, 2), false),
         ((Released, 2), (Manual, 1), true),
@@ -87,7 +87,7 @@ fn what_has_expired_or_cannot_be_read_is_ignored_and_goes_with_the_next_write() 
 }
 
 #[test]
-fn a_flood_of_verdicts_fits_a_config_map_and_displaces_no_order() {
+fn a_flood_of_verdicts_fits_a_config_map_and_displaces_no_manual_quarantine() {
     let mut shared = SharedState::default();
     shared.add(update("ordered", Manual, 0));
     for n in 0..MAX_UPDATES + 20 {

@@ -6,7 +6,7 @@ use http::uri::Authority;
 use http::{HeaderMap, StatusCode, header};
 use subtle::ConstantTimeEq as _;
 
-use super::api::Error;
+use super::api::ApiError;
 
 pub(super) fn shows_token(headers: &HeaderMap, token: &str) -> bool {
     text(headers, "authorization").split_once(' ').is_some_and(|(scheme, given)| {
@@ -17,22 +17,22 @@ pub(super) fn shows_token(headers: &HeaderMap, token: &str) -> bool {
 
 /// Another site may link here, and do nothing else. Browsers say where a request comes from only to
 /// loopback and over TLS. Elsewhere the headers of the response keep it from the page.
-pub(super) fn refuse_other_sites(headers: &HeaderMap) -> Result<(), Error> {
+pub(super) fn refuse_other_sites(headers: &HeaderMap) -> Result<(), ApiError> {
     let is_foreign = matches!(text(headers, "sec-fetch-site"), "cross-site" | "same-site");
     if is_foreign && text(headers, "sec-fetch-dest") != "document" {
         let error = "the request is from another site's page";
         let help = "open the address itself";
-        return Err(Error::new(StatusCode::FORBIDDEN, error, help));
+        return Err(ApiError::new(StatusCode::FORBIDDEN, error, help));
     }
     Ok(())
 }
 
 /// Whoever owns a DNS name can point it here once a browser has loaded a page from it, and the page
 /// then counts as ours. Scrapers and probes use names too, so only browsers are refused.
-pub(super) fn refuse_rebinding(headers: &HeaderMap) -> Result<(), Error> {
+pub(super) fn refuse_rebinding(headers: &HeaderMap) -> Result<(), ApiError> {
     if is_browser(headers) && !is_beyond_dns(text(headers, "host")) {
         let error = "a browser may not read this by host name without the token";
-        return Err(Error::new(StatusCode::FORBIDDEN, error, "use an IP address or localhost"));
+        return Err(ApiError::new(StatusCode::FORBIDDEN, error, "use an IP address or localhost"));
     }
     Ok(())
 }

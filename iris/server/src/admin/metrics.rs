@@ -1,4 +1,4 @@
-//! `/metrics`: the running counters, and what is read from the fleet at each scrape.
+//! `/metrics`: the running counters, and what is read from the server's state at each scrape.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use iris_core::Counts;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, Result, TextEncoder};
 
-use super::api::{self, TenantState, Worker};
+use super::api::{self, TenantState, WorkerInfo};
 use crate::control::ConfigManager;
 use crate::state::Snapshot;
 use crate::telemetry;
@@ -37,6 +37,7 @@ impl Exporter {
         let queued = self.update(&snapshot);
         let scrape = Scrape(Registry::new());
         let dropped = server.telemetry.access_log.dropped_lines();
+
         for (name, help, value) in [
             (
                 "iris_connections_open",
@@ -84,7 +85,7 @@ impl Exporter {
         }
 
         let workers = api::list_workers(server).workers;
-        let per_worker = |name, help, value: fn(&Worker) -> f64| {
+        let per_worker = |name, help, value: fn(&WorkerInfo) -> f64| {
             let rows =
                 workers.iter().map(|w| ([&*w.name.pool, &*w.name.layer, &*w.name.id], value(w)));
             scrape.add(name, help, ["pool", "layer", "worker"], rows)
@@ -123,7 +124,8 @@ impl Exporter {
         )
     }
 
-    /// Every request goes into exactly one series, and no series ever falls. Returns how many are queued.
+    /// Every request goes into exactly one series, and no series ever falls. Returns how many are
+    /// queued.
     fn update(&mut self, snapshot: &Snapshot) -> u64 {
         let mut queued = 0;
         self.other += snapshot.tenants.take_departed();
@@ -135,6 +137,7 @@ impl Exporter {
                 fresh => self.named.entry(tenant.name().clone()).or_default().fresh += fresh,
             }
         }
+
         let mut all: Vec<_> = std::mem::take(&mut self.named).into_iter().collect();
         for (_, series) in &mut all {
             series.recent = series.recent * 3 / 4 + series.fresh.requests;

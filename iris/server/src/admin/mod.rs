@@ -26,29 +26,29 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
-use crate::control::{Arrival, ConfigManager};
+use crate::control::{ConfigManager, StartReason};
 use crate::net::{BufferedStream, Stream};
 use crate::tls::{self, TlsTerminator};
 
 /// Beyond this, the oldest connection that has not shown the token is closed: a sidecar shares loopback
 /// with tenants' code, which must not be able to lock out the orchestrator or cut off an operator.
-const MAX_STRANGERS: usize = 64;
+const MAX_UNAUTHENTICATED: usize = 64;
 const MAX_CONNECTIONS: usize = 512;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
-pub struct Admin {
+pub struct AdminServer {
     handler: Arc<Handler>,
     acceptor: TlsTerminator,
 }
 
-impl Admin {
+impl AdminServer {
     pub fn new(
         manager: Arc<ConfigManager>,
-        arrival: Arrival,
+        start_reason: StartReason,
         restarts: u64,
     ) -> io::Result<Arc<Self>> {
-        let handler = Arc::new(Handler::new(manager, arrival, restarts));
+        let handler = Arc::new(Handler::new(manager, start_reason, restarts));
         Ok(Arc::new(Self { handler, acceptor: TlsTerminator::new(&[tls::HTTP1])? }))
     }
 
@@ -79,17 +79,17 @@ impl Admin {
                 };
                 while tasks.try_join_next().is_some() {}
                 by_age.retain(|(task, _)| !task.is_finished());
-                let mut strangers =
+                let mut unauthenticated =
                     by_age.iter().enumerate().filter(|(_, (_, known))| !known.load(Relaxed));
-                let count = strangers.clone().count();
-                let oldest = strangers.next().map_or(0, |(at, _)| at);
-                if count >= MAX_STRANGERS || by_age.len() >= MAX_CONNECTIONS {
+                let count = unauthenticated.clone().count();
+                let oldest = unauthenticated.next().map_or(0, |(at, _)| at);
+                if count >= MAX_UNAUTHENTICATED || by_age.len() >= MAX_CONNECTIONS {
                     by_age.remove(oldest).inspect(|(task, _)| task.abort());
                 }
-                let is_known = Arc::<AtomicBool>::default();
+                let is_authenticated = Arc::<AtomicBool>::default();
                 by_age.push_back((
-                    tasks.spawn(self.clone().serve(stream, is_known.clone())),
-                    is_known,
+                    tasks.spawn(self.clone().serve(stream, is_authenticated.clone())),
+                    is_authenticated,
                 ));
                 // So that it can show its token before the next arrivals push it out.
                 tokio::task::yield_now().await;
@@ -100,22 +100,22 @@ impl Admin {
     async fn serve(
         self: Arc<Self>,
         stream: TcpStream,
-        is_known: Arc<AtomicBool>,
+        is_authenticated: Arc<AtomicBool>,
     ) -> io::Result<()> {
-        let mut channel = BufferedStream::new(Stream::Tcp(stream));
+        let mut stream = BufferedStream::new(Stream::Tcp(stream));
         let certificate =
             self.handler.manager.server.snapshots.current().settings.credentials.admin.clone();
         if let Some(certificate) = certificate {
-            (channel, _) =
-                timeout(HEAD_TIMEOUT, self.acceptor.accept(channel, &certificate)).await??;
+            (stream, _) =
+                timeout(HEAD_TIMEOUT, self.acceptor.accept(stream, &certificate)).await??;
         }
         let handler = &self.handler;
-        let is_known = &*is_known;
+        let is_authenticated = &*is_authenticated;
         let service = service_fn(|request| async move {
-            Ok::<_, Infallible>(handler.answer(request, is_known).await)
+            Ok::<_, Infallible>(handler.answer(request, is_authenticated).await)
         });
         let mut server = hyper::server::conn::http1::Builder::new();
         server.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
-        server.serve_connection(TokioIo::new(channel), service).await.map_err(io::Error::other)
+        server.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
     }
 }

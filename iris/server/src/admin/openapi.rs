@@ -6,7 +6,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value};
 
 use super::api;
-use crate::telemetry::Event;
+use crate::telemetry::EventRecord;
 
 pub(super) static DOCUMENT: LazyLock<String> = LazyLock::new(|| format!("{:#}\n", document()));
 
@@ -25,14 +25,14 @@ fn schemas() -> Map<String, Value> {
     let mut generator = settings.into_generator();
 
     // Each brings along the types that it holds.
-    generator.subschema_for::<api::Error>();
-    generator.subschema_for::<api::Workers>();
-    generator.subschema_for::<api::Tenant>();
+    generator.subschema_for::<api::ApiError>();
+    generator.subschema_for::<api::WorkerList>();
+    generator.subschema_for::<api::TenantSummary>();
     generator.subschema_for::<api::TenantDetail>();
     generator.subschema_for::<api::Changed>();
     generator.subschema_for::<api::ConfigState>();
     generator.subschema_for::<api::Traffic>();
-    generator.subschema_for::<Event>();
+    generator.subschema_for::<EventRecord>();
     generator.take_definitions(true)
 }
 

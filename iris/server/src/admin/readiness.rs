@@ -3,26 +3,26 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::control::{Arrival, ConfigManager};
-use crate::state::Stage;
+use crate::control::{ConfigManager, StartReason};
+use crate::state::LifecycleStage;
 
-pub(super) struct Readiness {
+pub(super) struct ReadinessCheck {
     /// It does not turn back when a reload adds workers.
     was_ready: AtomicBool,
     /// A router that has served before need not wait for its files.
     awaits_files: bool,
 }
 
-impl Readiness {
-    pub(super) fn new(arrival: Arrival) -> Self {
-        Self { was_ready: false.into(), awaits_files: arrival == Arrival::Fresh }
+impl ReadinessCheck {
+    pub(super) fn new(start_reason: StartReason) -> Self {
+        Self { was_ready: false.into(), awaits_files: start_reason == StartReason::Fresh }
     }
 
     /// Why the router should get no traffic, if there is a reason.
-    pub(super) fn lack(&self, manager: &ConfigManager) -> Option<&'static str> {
+    pub(super) fn why_not_ready(&self, manager: &ConfigManager) -> Option<&'static str> {
         let server = &manager.server;
         match self.was_ready.load(Relaxed) {
-            _ if server.lifecycle.stage() == Stage::Stopping => Some("draining\n"),
+            _ if server.lifecycle.stage() == LifecycleStage::Stopping => Some("draining\n"),
             _ if manager.has_lost_store() => Some("the store has lost tenants\n"),
             false if self.awaits_files && !manager.is_reconciled() => {
                 Some("waiting for the config files\n")

@@ -6,7 +6,7 @@ use http::header::{self, HeaderName, HeaderValue};
 use http_body_util::Full;
 use serde::Serialize;
 
-use super::api::Error;
+use super::api::ApiError;
 
 pub(super) type Response = http::Response<Full<Bytes>>;
 
@@ -35,12 +35,12 @@ pub(super) fn respond(status: StatusCode, media_type: &str, body: impl Into<Byte
     with(response, header::CONTENT_TYPE, media_type)
 }
 
-pub(super) fn json(value: &impl Serialize) -> Result<Response, Error> {
-    let text = serde_json::to_string(value).map_err(Error::bug)?;
+pub(super) fn json(value: &impl Serialize) -> Result<Response, ApiError> {
+    let text = serde_json::to_string(value).map_err(ApiError::bug)?;
     Ok(respond(StatusCode::OK, "application/json", text + "\n"))
 }
 
-pub(super) fn failure(error: Error) -> Response {
+pub(super) fn failure(error: ApiError) -> Response {
     let mut response = json(&error).unwrap_or_default();
     *response.status_mut() = error.status;
     match error.status {

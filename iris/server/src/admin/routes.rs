@@ -5,32 +5,32 @@ use http::Method;
 use super::dashboard::{self, Asset};
 
 /// The part of a path that names a tenant or a worker is in braces.
-const TABLE: [(Method, &str, Route); 21] = [
-    (Method::GET, "/live", Route::Live),
-    (Method::GET, "/ready", Route::Ready),
-    (Method::GET, "/metrics", Route::Metrics),
-    (Method::GET, "/openapi.json", Route::OpenApi),
-    (Method::GET, "/v1/config", Route::Config),
-    (Method::POST, "/v1/config/reload", Route::Reload),
-    (Method::POST, "/v1/config/rollback", Route::RollBack),
-    (Method::POST, "/v1/config/rebuild", Route::Rebuild),
-    (Method::GET, "/v1/events", Route::Events),
-    (Method::GET, "/v1/traffic", Route::Traffic),
-    (Method::GET, "/v1/workers", Route::Workers),
-    (Method::POST, "/v1/workers/{id}/drain", Route::Drain),
-    (Method::POST, "/v1/workers/{id}/undrain", Route::Undrain),
-    (Method::GET, "/v1/tenants", Route::Tenants),
-    (Method::POST, "/v1/tenants", Route::Import),
-    (Method::GET, "/v1/tenants/{name}", Route::Tenant),
-    (Method::PUT, "/v1/tenants/{name}", Route::PutTenant),
-    (Method::PATCH, "/v1/tenants/{name}", Route::PatchTenant),
-    (Method::DELETE, "/v1/tenants/{name}", Route::DeleteTenant),
-    (Method::POST, "/v1/tenants/{name}/quarantine", Route::Quarantine),
-    (Method::POST, "/v1/tenants/{name}/release", Route::Release),
+const TABLE: [(Method, &str, AdminRoute); 21] = [
+    (Method::GET, "/live", AdminRoute::Live),
+    (Method::GET, "/ready", AdminRoute::Ready),
+    (Method::GET, "/metrics", AdminRoute::Metrics),
+    (Method::GET, "/openapi.json", AdminRoute::OpenApi),
+    (Method::GET, "/v1/config", AdminRoute::Config),
+    (Method::POST, "/v1/config/reload", AdminRoute::Reload),
+    (Method::POST, "/v1/config/rollback", AdminRoute::RollBack),
+    (Method::POST, "/v1/config/rebuild", AdminRoute::Rebuild),
+    (Method::GET, "/v1/events", AdminRoute::Events),
+    (Method::GET, "/v1/traffic", AdminRoute::Traffic),
+    (Method::GET, "/v1/workers", AdminRoute::Workers),
+    (Method::POST, "/v1/workers/{id}/drain", AdminRoute::Drain),
+    (Method::POST, "/v1/workers/{id}/undrain", AdminRoute::Undrain),
+    (Method::GET, "/v1/tenants", AdminRoute::Tenants),
+    (Method::POST, "/v1/tenants", AdminRoute::Import),
+    (Method::GET, "/v1/tenants/{name}", AdminRoute::Tenant),
+    (Method::PUT, "/v1/tenants/{name}", AdminRoute::PutTenant),
+    (Method::PATCH, "/v1/tenants/{name}", AdminRoute::PatchTenant),
+    (Method::DELETE, "/v1/tenants/{name}", AdminRoute::DeleteTenant),
+    (Method::POST, "/v1/tenants/{name}/quarantine", AdminRoute::Quarantine),
+    (Method::POST, "/v1/tenants/{name}/release", AdminRoute::Release),
 ];
 
 #[derive(Clone, Copy)]
-pub(super) enum Route {
+pub(super) enum AdminRoute {
     /// The same in every router, so it tells nothing about this one.
     File(Asset),
     /// Likewise.
@@ -59,8 +59,11 @@ pub(super) enum Route {
 
 /// Gives the route and the name in the path, if it has one. Otherwise it gives the methods that
 /// the path takes, which are none if there is no such path.
-pub(super) fn find<'a>(method: &Method, path: &'a str) -> Result<(Route, &'a str), Vec<Method>> {
-    let page = dashboard::find(path).map(|asset| (Method::GET, Route::File(asset), ""));
+pub(super) fn find<'a>(
+    method: &Method,
+    path: &'a str,
+) -> Result<(AdminRoute, &'a str), Vec<Method>> {
+    let page = dashboard::find(path).map(|asset| (Method::GET, AdminRoute::File(asset), ""));
     let rows = TABLE
         .into_iter()
         .filter_map(|(method, pattern, route)| Some((method, route, capture(pattern, path)?)));

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::net::{BufferedStream, Stream, fetch};
 use crate::state::{Settings, Snapshots};
-use crate::telemetry::{Event, LogRateLimit, Telemetry};
+use crate::telemetry::{EventRecord, LogRateLimit, Telemetry};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -41,7 +41,7 @@ pub async fn run(snapshots: Arc<Snapshots>, telemetry: Arc<Telemetry>) {
     }
 }
 
-async fn deliver(settings: &Settings, url: &Uri, event: &Event) -> Result<(), String> {
+async fn deliver(settings: &Settings, url: &Uri, event: &EventRecord) -> Result<(), String> {
     let mut problem = String::new();
     for pause in PAUSES {
         sleep(pause).await;
@@ -57,21 +57,21 @@ async fn deliver(settings: &Settings, url: &Uri, event: &Event) -> Result<(), St
 async fn post(
     settings: &Settings,
     url: &Uri,
-    event: &Event,
+    event: &EventRecord,
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
     let at = url.authority().ok_or("no host")?;
     let tls = &settings.credentials.webhook;
     let port = at.port_u16().unwrap_or(if tls.is_some() { 443 } else { 80 });
     let socket = TcpStream::connect((at.host().trim_matches(['[', ']']), port)).await?;
-    let mut channel = BufferedStream::new(Stream::Tcp(socket));
+    let mut stream = BufferedStream::new(Stream::Tcp(socket));
     if let Some(tls) = tls {
-        channel = tls.connect(at.host(), channel).await?;
+        stream = tls.connect(at.host(), stream).await?;
     }
     let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
     let request = Request::post(format!("{}{query}", url.path()))
         .header(header::HOST, at.as_str())
         .header(header::CONTENT_TYPE, "application/json")
         .body(serde_json::to_vec(event)?.into())?;
-    let status = fetch(channel, request, 0).await?.status;
+    let status = fetch(stream, request, 0).await?.status;
     if status.is_success() { Ok(()) } else { Err(format!("status {}", status.as_u16()).into()) }
 }

@@ -59,12 +59,12 @@ impl ConfigManager {
         self.token.set(token);
         self.server.publish(view, touched, Some(settings));
         self.listeners.install(sockets);
-        self.note_admin(&config);
+        self.save_admin_address(&config);
         Ok(())
     }
 
     /// Tells commands how to reach this router.
-    fn note_admin(&self, config: &Config) {
+    fn save_admin_address(&self, config: &Config) {
         let Some(address) = self.listeners.admin_address(config) else { return };
         let absolute = |file: Option<&NamedFile>| std::path::absolute(&file?.path).ok();
         let cert = absolute(config.admin.certificate.as_ref().map(|pair| &pair.cert));

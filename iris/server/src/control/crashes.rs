@@ -11,7 +11,7 @@ use iris_config::Source;
 use super::commit::Changes;
 use super::events::emit_generation;
 use super::revert::{Revert, is_in_force, restored};
-use super::{Arrival, ChangeError, ConfigManager, WriteState};
+use super::{ChangeError, ConfigManager, StartReason, WriteState};
 use crate::store::Run;
 use crate::store::db::{
     self, Bisection, Cause, Head, Record, SETTINGS, Step, Suspect, View, Writer,
@@ -21,10 +21,10 @@ use crate::telemetry::{EventKind, NewEvent};
 type Suspects = Vec<(String, Suspect)>;
 
 impl ConfigManager {
-    pub(super) fn judge_last_run(
+    pub(super) fn handle_last_run(
         &self,
         write_state: &mut WriteState,
-        arrival: Arrival,
+        start_reason: StartReason,
     ) -> Result<(), ChangeError> {
         let view = self.server.catalog.view();
         let head = view.head()?;
@@ -37,13 +37,14 @@ impl ConfigManager {
         let last_run = self.server.state_dir.last_run();
         let this_run = Run::now(self.started);
         self.server.state_dir.note_run(&this_run);
-        let has_crashed = match arrival {
-            Arrival::AfterCrash => true,
-            Arrival::Upgrade => false,
-            Arrival::AfterKill | Arrival::Fresh => {
+        let has_crashed = match start_reason {
+            StartReason::AfterCrash => true,
+            StartReason::Upgrade => false,
+            StartReason::AfterKill | StartReason::Fresh => {
                 last_run.as_ref().is_some_and(|last| last.met_oom_killer_before(&this_run))
             }
         };
+
         if !has_crashed {
             return Ok(());
         }
@@ -59,11 +60,12 @@ impl ConfigManager {
             }
             None => gather_suspects(&view, &head)?,
         };
+
         if suspects.is_empty() && write_state.trial_began.is_none() {
             return Ok(());
         }
         let step = bisection.note_crash(last_run.map_or(Duration::MAX, |last| last.uptime()));
-        self.take_step(write_state, bisection, suspects, step).map(drop)
+        self.apply_step(write_state, bisection, suspects, step).map(drop)
     }
 
     /// Goes on with a bisection, if the router has outlived its trial.
@@ -77,6 +79,7 @@ impl ConfigManager {
             write_state.trial_began = None;
             return Ok(());
         };
+
         if began.elapsed()
             < bisection.trial_time(self.server.snapshots.current().config.reload.bake)
         {
@@ -86,14 +89,14 @@ impl ConfigManager {
         // If this fails, it is tried again after another trial.
         write_state.trial_began = Some(Instant::now());
         let step = bisection.note_survival();
-        let changed = self.take_step(&mut write_state, bisection, view.suspects()?, step)?;
+        let changed = self.apply_step(&mut write_state, bisection, view.suspects()?, step)?;
         drop(write_state);
         self.renew(&mut scanner, changed);
         Ok(())
     }
 
     /// Puts in force the versions that the bisection asks for. Returns the names that changed.
-    fn take_step(
+    fn apply_step(
         &self,
         write_state: &mut WriteState,
         bisection: Bisection,
@@ -101,17 +104,18 @@ impl ConfigManager {
         step: Step,
     ) -> Result<Vec<String>, ChangeError> {
         let view = self.server.catalog.view();
-        let mut wanted = Changes::new();
+
+        let mut desired = Changes::new();
         for (name, suspect) in &suspects {
             let current = view.record(name)?;
             let version = version_on_trial(suspect, &bisection, current.as_ref());
-            wanted.extend((version != current).then(|| (name.clone(), version)));
+            desired.extend((version != current).then(|| (name.clone(), version)));
         }
         // Settings that other tenants have come to need cannot be taken back.
         let Revert { changes, prepared, .. } =
-            self.prepare_revert(write_state, wanted.clone()).or_else(|refusal| {
-                wanted.remove(SETTINGS).ok_or(refusal)?;
-                self.prepare_revert(write_state, wanted)
+            self.prepare_revert(write_state, desired.clone()).or_else(|error| {
+                desired.remove(SETTINGS).ok_or(error)?;
+                self.prepare_revert(write_state, desired)
             })?;
 
         let is_over = matches!(step, Step::Done | Step::NoneGuilty);
@@ -137,7 +141,7 @@ impl ConfigManager {
         })?;
         write_state.trial_began = (!is_over).then(Instant::now);
 
-        self.note_holds(holds);
+        self.record_holds(holds);
         made.iter().for_each(|made| emit_generation(&self.server, made));
         self.emit_step(step, &suspects);
         Ok(changed)
@@ -223,7 +227,8 @@ fn version_on_trial(
 ) -> Option<Record> {
     let included = suspect.versions.iter().rfind(|&&(position, _)| bisection.includes(position));
     let version = included.map(|(_, record)| record).or(suspect.baked.as_ref());
-    // Files go on being renewed during a bisection, while a write by the API ends its tenant's part in it.
+    // Files go on being renewed during a bisection, while a write by the API ends its tenant's part
+    // in it.
     let latest = suspect.versions.last().map(|(_, record)| record);
     restored(version.cloned(), latest.filter(|latest| latest.source == Source::Api).or(current))
 }

@@ -32,7 +32,7 @@ pub struct StoreMaintenance {
 impl StoreMaintenance {
     /// Its thread ends when the manager is closed.
     pub fn start(manager: Arc<ConfigManager>) -> io::Result<()> {
-        sys::spawn_humbly("iris-store", move || {
+        sys::spawn_low_priority("iris-store", move || {
             warm_up(&manager.server);
             let maintenance = Self {
                 manager,
@@ -63,6 +63,7 @@ impl StoreMaintenance {
         else {
             return;
         };
+
         let bake = self.manager.server.snapshots.current().config.reload.bake;
         let done =
             write_state.baking.iter().take_while(|(_, since)| since.elapsed() >= bake).count();
@@ -71,19 +72,20 @@ impl StoreMaintenance {
         else {
             return;
         };
+
         let marked = self.manager.commit(&mut write_state, None, |writer| {
             writer.head.good = writer.head.good.max(generation);
             writer.head.crashes = 0;
             Ok(())
         });
         write_state.baking.drain(..done);
-        if self.manager.noting_damage(marked).is_err() {
+        if self.manager.report_if_damaged(marked).is_err() {
             write_state.baking.push_front((generation, Instant::now()));
         }
     }
 
     fn advance_bisection(&self) {
-        match self.manager.noting_damage(self.manager.end_trial_if_due()) {
+        match self.manager.report_if_damaged(self.manager.end_trial_if_due()) {
             Ok(()) | Err(ChangeError::Busy(_)) => {}
             Err(error) => {
                 tracing::error!(error = %error.explain(), "cannot end the search for a crash's cause")
@@ -102,12 +104,12 @@ impl StoreMaintenance {
     fn check_and_repair(&mut self) {
         let manager = &self.manager;
         let catalog = &manager.server.catalog;
-        let is_damaged = manager.findings.lock().damage.is_some();
+        let is_damaged = manager.health.lock().damage.is_some();
         if !is_damaged {
             let checked = manager
                 .write_state()
                 .and_then(|mut write_state| Ok(write_state.store.check_file()?));
-            let _ = manager.noting_damage(checked);
+            let _ = manager.report_if_damaged(checked);
         }
 
         let is_check_due = is_due(self.last_check, CHECK_INTERVAL);
@@ -121,7 +123,7 @@ impl StoreMaintenance {
         if let Some(damage) = catalog.take_damage().filter(|_| !is_damaged) {
             let text = format!("the store is damaged, and will be rebuilt: {damage}");
             manager.server.telemetry.emit(NewEvent::new(EventKind::StoreDamaged, text));
-            manager.findings.lock().damage = Some(damage);
+            manager.health.lock().damage = Some(damage);
         } else if is_damaged && is_due(self.last_rebuild, REBUILD_INTERVAL) {
             if let Err(error) = manager.rebuild() {
                 tracing::error!(error = %error.explain(), "cannot rebuild the store");

@@ -11,13 +11,13 @@ mod pause;
 mod scan;
 mod watcher;
 
+mod fingerprint;
 mod prepare;
 mod references;
 mod renewal;
 mod repair;
 mod revert;
 mod rollback;
-mod stamp;
 mod start;
 mod status;
 pub mod taster;
@@ -39,8 +39,8 @@ use pause::PauseState;
 pub use repair::{INCOMPLETE, INCOMPLETE_HELP, rebuild_in};
 pub use rollback::{Rollback, Undo};
 use scan::FileScanner;
-pub use start::{Arrival, open_store};
-pub use status::{Clash, DiagnosticSchema, Rejection, Status};
+pub use start::{StartReason, open_store};
+pub use status::{Clash, ConfigStatus, DiagnosticSchema, Rejection};
 pub use taster::Taster;
 pub use token::AdminToken;
 pub use watcher::FileWatcher;
@@ -49,7 +49,7 @@ pub use writes::{Edit, Operation};
 use crate::state::ServerState;
 use crate::store::db::{self, Store};
 
-/// The one that changes the store and the plan.
+/// The one that changes the store and the snapshot.
 pub struct ConfigManager {
     pub server: Arc<ServerState>,
     pub listeners: Listeners,
@@ -61,9 +61,9 @@ pub struct ConfigManager {
     write_state: Mutex<WriteState>,
     /// Held while files are read, which may be slow and so is done outside `write_state`.
     scanner: Mutex<FileScanner>,
-    findings: Mutex<status::Findings>,
+    health: Mutex<status::ConfigHealth>,
 
-    writes: mpsc::SyncSender<writes::Order>,
+    writes: mpsc::SyncSender<writes::WriteRequest>,
     pause: PauseState,
 }
 
@@ -172,7 +172,7 @@ impl ConfigManager {
     }
 
     /// Ends the background threads and frees the ports, for a process that goes on without its router.
-    pub fn let_go(&self) {
+    pub fn release_resources(&self) {
         self.pause.pause();
         self.pause.close();
         self.write_state.lock().store.close_writer();
@@ -200,7 +200,7 @@ impl ConfigManager {
     }
 
     /// Damage that any work comes upon leads to a rebuild.
-    fn noting_damage<T>(&self, outcome: Result<T, ChangeError>) -> Result<T, ChangeError> {
+    fn report_if_damaged<T>(&self, outcome: Result<T, ChangeError>) -> Result<T, ChangeError> {
         if let Err(ChangeError::Store(db::Error::Damaged(damage))) = &outcome {
             self.server.catalog.report_damage(damage.clone());
         }

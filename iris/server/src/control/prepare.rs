@@ -58,7 +58,7 @@ impl ConfigManager {
             Ok(sink) => {
                 sink.into_iter().for_each(|sink| self.server.telemetry.access_log.switch_to(sink))
             }
-            Err(refusal) => tracing::error!("{}", refusal.explain()),
+            Err(error) => tracing::error!("{}", error.explain()),
         }
     }
 }

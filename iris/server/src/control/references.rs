@@ -25,6 +25,7 @@ pub(super) fn check_references(
         old.pools.iter().all(|pool| new.find_pool(&pool.name).is_some())
             && !new.tenancy.has_patterns_beyond(&old.tenancy)
     };
+
     if old.is_ok_and(takes_nothing_away) {
         return Ok(());
     }
@@ -44,5 +45,6 @@ pub(super) fn check_references(
         }
         if errors.len() < ERRORS_SHOWN { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     })?;
+
     if errors.is_empty() { Ok(()) } else { Err(Invalid(errors).into()) }
 }

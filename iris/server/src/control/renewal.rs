@@ -18,9 +18,9 @@ impl ConfigManager {
         let config = self.server.snapshots.current().config.clone();
         let read = scanner.read_renewals(&view, &config, names);
         let renewed = read.and_then(|read| self.apply_renewals(read));
-        match self.noting_damage(renewed) {
+        match self.report_if_damaged(renewed) {
             Ok(()) | Err(ChangeError::Busy(_)) => {}
-            Err(refusal) => tracing::warn!(error = %refusal.explain(), "cannot renew certificates"),
+            Err(error) => tracing::warn!(error = %error.explain(), "cannot renew certificates"),
         }
     }
 
@@ -33,6 +33,7 @@ impl ConfigManager {
         let stored = view.record(SETTINGS)?.map(|record| record.config).unwrap_or_default();
         let mut changes = Changes::new();
         let mut prepared = None;
+
         let mut trials = Vec::new();
         for (name, contents) in read {
             let Some(old) = view.record(&name)?.filter(|old| old.source != Source::Api) else {
@@ -52,8 +53,8 @@ impl ConfigManager {
                     prepared = ready;
                     changes.insert(name, Some(Record { config: new, ..old }));
                 }
-                Err(refusal) => {
-                    tracing::warn!(error = %refusal.explain(), "a renewed file of the settings is not in force")
+                Err(error) => {
+                    tracing::warn!(error = %error.explain(), "a renewed file of the settings is not in force")
                 }
             }
         }
@@ -72,6 +73,7 @@ impl ConfigManager {
                 }
             }
         }
+
         if !changes.is_empty() {
             let made = self.commit(write_state, prepared, |writer| {
                 writer.apply(changes, Cause::Files, None, None)

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use iris_config::Invalid;
 use tracing::Level;
 
-use super::taster::{Death, Job, Limits, Note, Taster, unborn};
+use super::taster::{Taster, TasterError, TasterJob, TasterLimits, TasterMessage, spawn_failure};
 use super::{ChangeError, ConfigManager, WriteState};
 use crate::store::db::{self, Rebuilt, Store};
 use crate::telemetry::{EventKind, NewEvent, timestamp};
@@ -27,25 +27,29 @@ pub fn rebuild_in(folder: &Path, taster: Taster) -> Result<Rebuilt, ChangeError>
         // It cannot be killed, and must not write beside a second attempt.
         Taster::Thread => Duration::MAX,
     };
-    let limits = Limits { time, memory: MEMORY };
+
+    let limits = TasterLimits { time, memory: MEMORY };
     let attempt = |follow_tree| {
         let mut outcome = Err(Invalid(Vec::new()));
-        let job = Job::Rebuild { folder: folder.to_owned(), follow_tree };
+        let job = TasterJob::Rebuild { folder: folder.to_owned(), follow_tree };
         taster
-            .run(job, limits, |_, note| match note {
-                Note::Rebuilt(report) => outcome = Ok(report),
-                Note::Invalid(invalid) => outcome = Err(invalid),
+            .run(job, limits, |_, message| match message {
+                TasterMessage::Rebuilt(report) => outcome = Ok(report),
+                TasterMessage::Invalid(invalid) => outcome = Err(invalid),
                 _ => {}
             })
             .map(|()| outcome)
     };
+
     match attempt(true).or_else(|_| attempt(false)) {
         Ok(Ok(report)) => Ok(report),
-        Ok(Err(Invalid(errors))) | Err(Death::Died(_, Invalid(errors))) => Err(errors
-            .into_iter()
-            .next()
-            .map_or_else(|| unborn(&std::io::ErrorKind::BrokenPipe.into()), ChangeError::System)),
-        Err(Death::Unborn(error)) => Err(unborn(&error)),
+        Ok(Err(Invalid(errors))) | Err(TasterError::Crashed(_, Invalid(errors))) => {
+            Err(errors.into_iter().next().map_or_else(
+                || spawn_failure(&std::io::ErrorKind::BrokenPipe.into()),
+                ChangeError::System,
+            ))
+        }
+        Err(TasterError::Spawn(error)) => Err(spawn_failure(&error)),
     }
 }
 
@@ -67,7 +71,7 @@ impl ConfigManager {
             report
         };
         self.server.catalog.take_damage();
-        self.note_rebuild(report.clone());
+        self.record_rebuild(report.clone());
         // The files have the right version of what they own. If they are broken, that is told there.
         let _ = self.reconcile(false);
         Ok(report)
@@ -79,20 +83,20 @@ impl ConfigManager {
             writer.head.is_incomplete = false;
             Ok(())
         });
-        self.noting_damage(accepted)
+        self.report_if_damaged(accepted)
     }
 
     /// Whether a restart would come up without tenants that the API acknowledged, or this run has.
     pub fn has_lost_store(&self) -> bool {
         let is_missing = || Store::size(self.server.state_dir.path()) == 0;
-        self.is_incomplete() || (self.findings.lock().damage.is_some() && is_missing())
+        self.is_incomplete() || (self.health.lock().damage.is_some() && is_missing())
     }
 
     fn is_incomplete(&self) -> bool {
         self.server.catalog.view().head().is_ok_and(|head| head.is_incomplete)
     }
 
-    pub(super) fn tell_if_incomplete(&self) {
+    pub(super) fn emit_if_incomplete(&self) {
         if self.is_incomplete() {
             let text = format!("{INCOMPLETE}; {INCOMPLETE_HELP}");
             self.server.telemetry.emit(NewEvent::new(EventKind::StoreIncomplete, text));
@@ -114,16 +118,16 @@ impl ConfigManager {
         })
     }
 
-    pub(super) fn note_rebuild(&self, report: Rebuilt) {
+    pub(super) fn record_rebuild(&self, report: Rebuilt) {
         let level = if report.damage.is_some() { Level::ERROR } else { Level::INFO };
         self.server
             .telemetry
             .emit(NewEvent::new(EventKind::StoreRebuilt, report.describe()).level(level));
-        self.tell_if_incomplete();
-        let findings = &mut *self.findings.lock();
-        findings.damage = None;
+        self.emit_if_incomplete();
+        let health = &mut *self.health.lock();
+        health.damage = None;
         // What an earlier one lost is still worth knowing.
-        findings.rebuilt.take_if(|earlier| earlier.damage.is_none() || report.damage.is_some());
-        findings.rebuilt.get_or_insert(report);
+        health.rebuilt.take_if(|earlier| earlier.damage.is_none() || report.damage.is_some());
+        health.rebuilt.get_or_insert(report);
     }
 }

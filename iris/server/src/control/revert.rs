@@ -34,6 +34,7 @@ impl ConfigManager {
             let new = new.clone().map(|Record { source, config, .. }| (source, config));
             trials.push(Trial { name: name.clone(), old, new });
         }
+
         let names: Vec<_> = trials.iter().map(|trial| trial.name.clone()).collect();
         let mut rejected = Vec::new();
         for (name, tasted) in names.iter().zip(self.taster.taste(

@@ -41,7 +41,8 @@ impl ConfigManager {
     pub fn roll_back(&self, undo: Undo) -> Result<Rollback, ChangeError> {
         // A reading of the files that began before the rollback would release its holds.
         let scanner = &mut *self.scanner.lock();
-        let (rollback, names) = self.noting_damage(self.undo(&mut *self.write_state()?, undo))?;
+        let (rollback, names) =
+            self.report_if_damaged(self.undo(&mut *self.write_state()?, undo))?;
         self.renew(scanner, names);
         Ok(rollback)
     }
@@ -49,7 +50,7 @@ impl ConfigManager {
     /// Says what [`Self::roll_back`] would do, and changes nothing.
     pub fn preview_rollback(&self, undo: Undo) -> Result<Rollback, ChangeError> {
         let view = self.server.catalog.view();
-        let plan = self.noting_damage(RollbackPlan::of(&view, undo))?;
+        let plan = self.report_if_damaged(RollbackPlan::of(&view, undo))?;
         let mut change =
             Generation::new(view.head()?.generation + 1, Cause::Rollback, plan.restores);
         plan.changes.keys().for_each(|name| change.count_change(name));
@@ -71,7 +72,7 @@ impl ConfigManager {
         let Revert { changes, prepared, rejected } = self.prepare_revert(write_state, changes)?;
         rejected.into_iter().try_for_each(Err)?;
 
-        // Or the next look at the files would undo this.
+        // Or the next scan of the files would undo this.
         let mut holds = Vec::new();
         for (name, new) in &changes {
             let in_files = Record::digest_in_files(view.record(name)?.as_ref());
@@ -103,7 +104,7 @@ impl ConfigManager {
             Ok(made)
         })?;
 
-        self.note_holds(holds.into_iter().map(|(name, _)| (name, true)));
+        self.record_holds(holds.into_iter().map(|(name, _)| (name, true)));
         change.iter().for_each(|change| emit_generation(&self.server, change));
         Ok((Rollback { change, undoes }, names))
     }

@@ -7,8 +7,10 @@ use std::time::Instant;
 use iris_config::{Bundle, Config, Diagnostic, Invalid, Location, Main, Problem, Source};
 
 use super::ChangeError;
-use super::stamp::Stamp;
-use super::taster::{Death, FileSet, Job, Limits, Note, Taster, unborn};
+use super::fingerprint::Fingerprint;
+use super::taster::{
+    FileSet, Taster, TasterError, TasterJob, TasterLimits, TasterMessage, spawn_failure,
+};
 use crate::store::db::{Record, View};
 
 const MAX_WARNINGS: usize = 100;
@@ -20,17 +22,17 @@ pub(super) type Contents = BTreeMap<String, String>;
 pub(super) struct FileScanner {
     main: Main,
     taster: Taster,
-    stamps: HashSet<Stamp>,
+    fingerprints: HashSet<Fingerprint>,
     /// When to try again, though nothing has changed.
     pub(super) retry_at: Option<Instant>,
     /// Tenants that killed the taster, with their files. Until one of those changes they are not
     /// read again, or each would hold up every reload.
-    deadly: HashMap<String, (Vec<Stamp>, Invalid)>,
+    crashed_taster: HashMap<String, (Vec<Fingerprint>, Invalid)>,
 }
 
 /// What the files hold.
 #[derive(Default)]
-pub(super) struct Found {
+pub(super) struct FileScan {
     pub(super) settings: Bundle,
     pub(super) warnings: Vec<Diagnostic>,
     /// Of all tenants, sound or not.
@@ -42,59 +44,76 @@ pub(super) struct Found {
 
 impl FileScanner {
     pub(super) fn new(main: Main, taster: Taster) -> Self {
-        Self { main, taster, stamps: HashSet::new(), retry_at: None, deadly: HashMap::new() }
+        Self {
+            main,
+            taster,
+            fingerprints: HashSet::new(),
+            retry_at: None,
+            crashed_taster: HashMap::new(),
+        }
     }
 
     /// The present fingerprints of the files that have changed since they were read.
-    pub(super) fn changed_files(&self) -> Vec<Stamp> {
-        self.stamps.iter().filter_map(Stamp::changed).collect()
+    pub(super) fn changed_files(&self) -> Vec<Fingerprint> {
+        self.fingerprints.iter().filter_map(Fingerprint::changed).collect()
     }
 
     /// Has the next scan read even the tenants that crashed the taster.
     pub(super) fn forget_crashes(&mut self) {
-        self.deadly.clear();
+        self.crashed_taster.clear();
     }
 
-    pub(super) fn scan(&mut self, view: &View) -> Result<Found, ChangeError> {
+    pub(super) fn scan(&mut self, view: &View) -> Result<FileScan, ChangeError> {
         let main = &self.main;
         let size = main.path().and_then(|path| path.metadata().ok()).map_or(0, |file| file.len());
-        let limits = Limits::for_settings(size as usize);
-        self.deadly.retain(|_, (stamps, _)| stamps.iter().all(|stamp| stamp.changed().is_none()));
+        let limits = TasterLimits::for_settings(size as usize);
+        self.crashed_taster.retain(|_, (fingerprints, _)| {
+            fingerprints.iter().all(|fingerprint| fingerprint.changed().is_none())
+        });
+
         loop {
-            let mut found = Found::default();
+            let mut scan = FileScan::default();
             let mut failure = None;
             // Those of the settings, and those of the tenant at hand.
             let mut common = Vec::new();
             let mut own = (String::new(), Vec::new());
-            self.stamps = self.deadly.values().flat_map(|(stamps, _)| stamps.clone()).collect();
-            let job = Job::Read { main: main.clone(), skip: self.deadly.keys().cloned().collect() };
-            let ended = self.taster.run(job, limits, |tenant, note| match (tenant, note) {
-                (tenant, Note::Reading(stamp)) => {
-                    self.stamps.insert(stamp.clone());
+            self.fingerprints = self
+                .crashed_taster
+                .values()
+                .flat_map(|(fingerprints, _)| fingerprints.clone())
+                .collect();
+            let job = TasterJob::Read {
+                main: main.clone(),
+                skip: self.crashed_taster.keys().cloned().collect(),
+            };
+            let ended = self.taster.run(job, limits, |tenant, message| match (tenant, message) {
+                (tenant, TasterMessage::Reading(fingerprint)) => {
+                    self.fingerprints.insert(fingerprint.clone());
                     match tenant {
-                        None => common.push(stamp),
-                        Some(name) if name == own.0 => own.1.push(stamp),
-                        Some(name) => own = (name.to_owned(), vec![stamp]),
+                        None => common.push(fingerprint),
+                        Some(name) if name == own.0 => own.1.push(fingerprint),
+                        Some(name) => own = (name.to_owned(), vec![fingerprint]),
                     }
                 }
-                (_, Note::Warnings(warnings)) if found.warnings.len() < MAX_WARNINGS => {
-                    found.warnings.extend(warnings)
+                (_, TasterMessage::Warnings(warnings)) if scan.warnings.len() < MAX_WARNINGS => {
+                    scan.warnings.extend(warnings)
                 }
-                (None, Note::Settings(settings)) => found.settings = settings,
-                (None, Note::Invalid(invalid)) => failure = Some(invalid),
-                (Some(name), Note::Invalid(invalid)) => found.reject(name, invalid),
-                (Some(name), Note::Tenant(source, bundle, at)) => {
-                    found.names.insert(name.to_owned());
+                (None, TasterMessage::Settings(settings)) => scan.settings = settings,
+                (None, TasterMessage::Invalid(invalid)) => failure = Some(invalid),
+                (Some(name), TasterMessage::Invalid(invalid)) => scan.reject(name, invalid),
+                (Some(name), TasterMessage::Tenant(source, bundle, at)) => {
+                    scan.names.insert(name.to_owned());
                     let stored = view.record(name).ok().flatten();
                     let has_keys = |stored: &Record| !stored.config.is_empty();
                     if source == Source::Dir && bundle.is_empty() && stored.as_ref().is_some_and(has_keys) {
-                        // As `generate > acme.toml` leaves it, until the generator writes or if it fails.
+                        // As `generate > acme.toml` leaves it, until the generator writes or if it
+                        // fails.
                         let help = "write its keys; `hosts = []` clears them, and removing the file removes the tenant";
-                        found.reject(name, Problem::new("its file is empty", help).at(at).into());
+                        scan.reject(name, Problem::new("its file is empty", help).at(at).into());
                     } else if stored
                         .is_none_or(|stored| stored.source != source || stored.config != bundle)
                     {
-                        found.changed.insert(name.to_owned(), (source, bundle, at));
+                        scan.changed.insert(name.to_owned(), (source, bundle, at));
                     }
                 }
                 _ => {}
@@ -102,17 +121,19 @@ impl FileScanner {
             match ended {
                 Ok(()) => {
                     failure.map_or(Ok(()), Err)?;
-                    self.deadly.iter().for_each(|(name, (_, why))| found.reject(name, why.clone()));
-                    return Ok(found);
+                    self.crashed_taster
+                        .iter()
+                        .for_each(|(name, (_, why))| scan.reject(name, why.clone()));
+                    return Ok(scan);
                 }
-                Err(Death::Unborn(error)) => return Err(unborn(&error)),
-                Err(Death::Died(None, invalid)) => return Err(invalid.into()),
-                Err(Death::Died(Some(name), invalid)) => {
-                    let mut stamps = if own.0 == name { own.1 } else { Vec::new() };
+                Err(TasterError::Spawn(error)) => return Err(spawn_failure(&error)),
+                Err(TasterError::Crashed(None, invalid)) => return Err(invalid.into()),
+                Err(TasterError::Crashed(Some(name), invalid)) => {
+                    let mut fingerprints = if own.0 == name { own.1 } else { Vec::new() };
                     // The main file is the first. A tenant that it defines may be fixed there.
-                    let has_own_file = stamps.first().is_some_and(Stamp::is_toml);
-                    stamps.extend(common.into_iter().take(usize::from(!has_own_file)));
-                    self.deadly.insert(name, (stamps, invalid));
+                    let has_own_file = fingerprints.first().is_some_and(Fingerprint::is_toml);
+                    fingerprints.extend(common.into_iter().take(usize::from(!has_own_file)));
+                    self.crashed_taster.insert(name, (fingerprints, invalid));
                 }
             }
         }
@@ -127,7 +148,7 @@ impl FileScanner {
         names: Vec<String>,
     ) -> Result<Vec<(String, Contents)>, ChangeError> {
         let mut sets = Vec::new();
-        for name in names.into_iter().filter(|name| !self.deadly.contains_key(name)) {
+        for name in names.into_iter().filter(|name| !self.crashed_taster.contains_key(name)) {
             let Some(record) = view.record(&name)? else { continue };
             let files: Vec<_> = record.config.file_names().map(str::to_owned).collect();
             let folder = self.folder_of(record.source, config).filter(|_| !files.is_empty());
@@ -136,22 +157,28 @@ impl FileScanner {
 
         let mut read = Vec::new();
         while !sets.is_empty() {
-            let job = Job::ReadFiles(sets.clone());
+            let job = TasterJob::ReadFiles(sets.clone());
             let ended =
-                self.taster.run(job, Limits::for_settings(0), |name, note| match (name, note) {
-                    (_, Note::Reading(stamp)) => drop(self.stamps.replace(stamp)),
-                    (Some(name), Note::Files(contents)) => {
-                        let stored = view.record(name).ok().flatten().map(|record| record.config);
-                        let differs = stored
-                            .is_some_and(|stored| stored.clone().with_files(&contents) != stored);
-                        read.extend(differs.then(|| (name.to_owned(), contents)));
+                self.taster.run(job, TasterLimits::for_settings(0), |name, message| {
+                    match (name, message) {
+                        (_, TasterMessage::Reading(fingerprint)) => {
+                            drop(self.fingerprints.replace(fingerprint))
+                        }
+                        (Some(name), TasterMessage::Files(contents)) => {
+                            let stored =
+                                view.record(name).ok().flatten().map(|record| record.config);
+                            let differs = stored.is_some_and(|stored| {
+                                stored.clone().with_files(&contents) != stored
+                            });
+                            read.extend(differs.then(|| (name.to_owned(), contents)));
+                        }
+                        _ => {}
                     }
-                    _ => {}
                 });
             match ended {
                 Ok(()) => break,
-                Err(Death::Unborn(error)) => return Err(unborn(&error)),
-                Err(Death::Died(culprit, invalid)) => {
+                Err(TasterError::Spawn(error)) => return Err(spawn_failure(&error)),
+                Err(TasterError::Crashed(culprit, invalid)) => {
                     let position = sets.iter().position(|set| Some(&set.name) == culprit.as_ref());
                     sets.drain(..=position.ok_or(invalid)?);
                 }
@@ -172,7 +199,7 @@ impl FileScanner {
     }
 }
 
-impl Found {
+impl FileScan {
     pub(super) fn reject(&mut self, name: &str, why: Invalid) {
         self.names.insert(name.to_owned());
         self.rejected.insert(name.to_owned(), why);

@@ -19,7 +19,7 @@ use crate::{sys, telemetry};
 
 /// How a serving process comes to start.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Arrival {
+pub enum StartReason {
     #[default]
     Fresh,
     /// The last one ended by its own doing.
@@ -33,14 +33,14 @@ pub enum Arrival {
 /// A store too damaged to start from is rebuilt, unless another process has it open.
 pub fn open_store(
     folder: &StateDir,
-    arrival: Arrival,
+    start_reason: StartReason,
     taster: Taster,
 ) -> Result<(Store, Option<Rebuilt>), ChangeError> {
     let open = || {
         Store::open(folder.path()).and_then(|store| store.view()?.record(SETTINGS).map(|_| store))
     };
     match open() {
-        Err(db::Error::Damaged(_)) if arrival != Arrival::Upgrade => {
+        Err(db::Error::Damaged(_)) if start_reason != StartReason::Upgrade => {
             let report = rebuild_in(folder.path(), taster)?;
             Ok((open()?, Some(report)))
         }
@@ -72,37 +72,46 @@ impl ConfigManager {
                 trial_began: None,
             }),
 
-            findings: Mutex::default(),
+            health: Mutex::default(),
 
             writes,
             pause: PauseState::default(),
         });
         let weak = Arc::downgrade(&manager);
-        sys::spawn_humbly("iris-writes", move || writes::serve(&weak, &waiting))?;
+        sys::spawn_low_priority("iris-writes", move || writes::serve(&weak, &waiting))?;
         Ok(manager)
     }
 
     /// After an upgrade's start, changes wait for [`Self::resume`].
-    pub fn begin(&self, arrival: Arrival, rebuilt: Option<Rebuilt>) -> Result<(), ChangeError> {
+    pub fn begin(
+        &self,
+        start_reason: StartReason,
+        rebuilt: Option<Rebuilt>,
+    ) -> Result<(), ChangeError> {
         let stored = || {
             Ok::<_, ChangeError>(
                 self.server.catalog.view().record(SETTINGS)?.map(|record| record.config),
             )
         };
+
         let parsed = stored()?.and_then(|bundle| Some((self.launch.config(&bundle).ok()?, bundle)));
         // First, since a rebuild or a rollback is logged before any settings are in force.
         if let Some((config, _)) = &parsed {
             telemetry::configure_logging(config.log.format, config.log.level);
         }
         match rebuilt {
-            Some(report) => self.note_rebuild(report),
-            None => self.tell_if_incomplete(),
+            Some(report) => self.record_rebuild(report),
+            None => self.emit_if_incomplete(),
         }
-        let is_from_flags = matches!(self.launch.main, Main::Text(_)) && arrival == Arrival::Fresh;
+
+        let is_from_flags =
+            matches!(self.launch.main, Main::Text(_)) && start_reason == StartReason::Fresh;
         let installed = {
             let write_state = &mut *self.write_state.lock();
-            if let Err(refusal) = self.noting_damage(self.judge_last_run(write_state, arrival)) {
-                tracing::error!(error = %refusal.explain(), "a change that has not baked stays in force");
+            if let Err(error) =
+                self.report_if_damaged(self.handle_last_run(write_state, start_reason))
+            {
+                tracing::error!(error = %error.explain(), "a change that has not baked stays in force");
             }
             stored()?.filter(|_| !is_from_flags).map(|stored| {
                 let prepared = match parsed {
@@ -116,8 +125,9 @@ impl ConfigManager {
                 self.publish(write_state, Some(&Default::default()), prepared)
             })
         };
+
         match installed {
-            Some(outcome) if arrival == Arrival::Upgrade => {
+            Some(outcome) if start_reason == StartReason::Upgrade => {
                 self.pause.pause();
                 self.server.quarantines.set_owns_file(false);
                 outcome

@@ -15,8 +15,8 @@ const MAX_SHOWN: usize = 1000;
 const GENERATIONS_SHOWN: u64 = 100;
 
 #[derive(Default)]
-pub(super) struct Findings {
-    /// The files have been looked at since the start.
+pub(super) struct ConfigHealth {
+    /// The files have been scanned since the start.
     pub(super) is_reconciled: bool,
     pub(super) errors: Vec<Diagnostic>,
     pub(super) warnings: Vec<Diagnostic>,
@@ -27,7 +27,7 @@ pub(super) struct Findings {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Status {
+pub struct ConfigStatus {
     /// The one in force.
     pub generation: u64,
     /// The newest that has baked.
@@ -42,7 +42,7 @@ pub struct Status {
     pub warnings: Vec<Diagnostic>,
     pub rejected_count: usize,
     pub rejected: Vec<Rejection>,
-    /// What was rolled back and is still in the files, and what crashes have set aside.
+    /// What was rolled back and is still in the files, and what is held after crashes.
     pub held: Vec<String>,
     pub clashes: Vec<Clash>,
     /// What is wrong with the store, until it is rebuilt.
@@ -108,18 +108,18 @@ impl Clash {
 
 impl ConfigManager {
     pub fn is_reconciled(&self) -> bool {
-        self.findings.lock().is_reconciled
+        self.health.lock().is_reconciled
     }
 
     /// Takes names of the files, each with whether it is held now.
-    pub(super) fn note_holds(&self, holds: impl IntoIterator<Item = (String, bool)>) {
-        let held = &mut self.findings.lock().held;
+    pub(super) fn record_holds(&self, holds: impl IntoIterator<Item = (String, bool)>) {
+        let held = &mut self.health.lock().held;
         let mut all: BTreeMap<_, _> = held.drain(..).map(|name| (name, true)).collect();
         all.extend(holds);
         held.extend(all.into_iter().filter(|(_, is_held)| *is_held).map(|(name, _)| name));
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> ConfigStatus {
         let view = self.server.catalog.view();
         let head = view.head().unwrap_or_default();
         let clashes = view.names(Kind::Clash, MAX_SHOWN).unwrap_or_default();
@@ -131,28 +131,29 @@ impl ConfigManager {
         generations.extend(edits.filter_map(|&edit| view.generation(edit).ok()?));
         let held_by_api = view.names(Kind::Held, MAX_SHOWN).unwrap_or_default();
         let clashes = clashes.iter().filter_map(|host| Clash::over(host, &view)).collect();
-        let findings = self.findings.lock();
+        let health = self.health.lock();
         let rejection = |(name, why): (&String, &Invalid)| Rejection {
             tenant: name.clone(),
             errors: why.0.clone(),
         };
+
         let shown = |name: &String| {
             if name == SETTINGS { "the main file".to_owned() } else { name.clone() }
         };
-        Status {
+        ConfigStatus {
             generation: head.generation,
             last_good: head.good,
             tenants: head.tenants,
             state_dir: std::path::absolute(self.server.state_dir.path()).unwrap_or_default(),
-            errors: findings.errors.clone(),
-            warnings: findings.warnings.clone(),
-            rejected_count: findings.rejected.len(),
-            rejected: findings.rejected.iter().take(MAX_SHOWN).map(rejection).collect(),
-            held: findings.held.iter().chain(&held_by_api).take(MAX_SHOWN).map(shown).collect(),
+            errors: health.errors.clone(),
+            warnings: health.warnings.clone(),
+            rejected_count: health.rejected.len(),
+            rejected: health.rejected.iter().take(MAX_SHOWN).map(rejection).collect(),
+            held: health.held.iter().chain(&held_by_api).take(MAX_SHOWN).map(shown).collect(),
             clashes,
-            damage: findings.damage.clone(),
+            damage: health.damage.clone(),
             incomplete: head.is_incomplete,
-            rebuilt: findings.rebuilt.clone(),
+            rebuilt: health.rebuilt.clone(),
             generations,
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::ConfigManager;
-use super::stamp::Stamp;
+use super::fingerprint::Fingerprint;
 use crate::sys;
 
 const MIN_INTERVAL: Duration = Duration::from_millis(400);
@@ -20,14 +20,14 @@ const MAX_SETTLE_TIME: Duration = Duration::from_secs(5);
 pub struct FileWatcher {
     manager: Arc<ConfigManager>,
     /// The files that differed from the last scan at the previous poll.
-    changed: Vec<Stamp>,
+    changed: Vec<Fingerprint>,
     reload_at: Option<Instant>,
 }
 
 impl FileWatcher {
     /// Its thread ends when the manager is closed.
     pub fn start(manager: Arc<ConfigManager>) -> io::Result<()> {
-        sys::spawn_humbly("iris-watch", move || {
+        sys::spawn_low_priority("iris-watch", move || {
             let reload_at = (!manager.is_reconciled()).then(Instant::now);
             Self { manager, changed: Vec::new(), reload_at }.run();
         })

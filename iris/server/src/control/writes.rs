@@ -15,7 +15,7 @@ use super::{ChangeError, Clash, ConfigManager, problem};
 use crate::store::db::{Cause, Kind, Record, SETTINGS, View};
 
 pub(super) const MAX_WAITING: usize = 128;
-/// Orders are added to a batch until it has this many edits.
+/// Requests are added to a batch until it has this many edits.
 const BATCH: usize = 1000;
 
 pub struct Edit {
@@ -30,17 +30,17 @@ pub enum Operation {
     Delete,
 }
 
-pub(super) struct Order {
+pub(super) struct WriteRequest {
     edits: Vec<Edit>,
     keep: Option<Duration>,
     reply: oneshot::Sender<Result<Written, ChangeError>>,
 }
 
-impl Order {
+impl WriteRequest {
     /// Whether it patches a tenant that these change. It must then wait to see what becomes of them.
     fn builds_on(&self, earlier: &[Self]) -> bool {
         let is_changed =
-            |name| earlier.iter().flat_map(|order| &order.edits).any(|edit| edit.name == name);
+            |name| earlier.iter().flat_map(|request| &request.edits).any(|edit| edit.name == name);
         self.edits.iter().any(|edit| {
             matches!(edit.operation, Operation::Patch(_)) && is_changed(edit.name.as_str())
         })
@@ -69,11 +69,11 @@ impl ConfigManager {
             ))
         };
         let (reply, written) = oneshot::channel();
-        self.writes.try_send(Order { edits, keep, reply }).map_err(|_| busy())?;
+        self.writes.try_send(WriteRequest { edits, keep, reply }).map_err(|_| busy())?;
         written.await.unwrap_or_else(|_| Err(busy()))
     }
 
-    fn write_batch(&self, orders: &mut [Order]) -> Result<Vec<Written>, ChangeError> {
+    fn write_batch(&self, requests: &mut [WriteRequest]) -> Result<Vec<Written>, ChangeError> {
         let write_state = &mut *self.write_state()?;
         let view = self.server.catalog.view();
         let settings = view.record(SETTINGS)?.map(|record| record.config).unwrap_or_default();
@@ -95,10 +95,11 @@ impl ConfigManager {
             trials.push(Trial { name: name.clone(), old: old.map(|old| old.config), new });
             Ok((name, existed))
         };
-        let admitted: Vec<Vec<Result<_, ChangeError>>> = orders
+
+        let admitted: Vec<Vec<Result<_, ChangeError>>> = requests
             .iter_mut()
-            .map(|order| {
-                order.edits.drain(..).map(|edit| self.noting_damage(admit(edit))).collect()
+            .map(|request| {
+                request.edits.drain(..).map(|edit| self.report_if_damaged(admit(edit))).collect()
             })
             .collect();
 
@@ -108,25 +109,28 @@ impl ConfigManager {
         let mut all_written = Vec::new();
         for admitted in admitted {
             let mut changes = Vec::new();
-            let mut judge = |(name, existed)| {
+            let mut take_result = |(name, existed)| {
                 changes.push((name, tasted.next().unwrap_or(Ok(None))?));
                 Ok(existed)
             };
-            let outcomes = admitted.into_iter().map(|edit| edit.and_then(&mut judge)).collect();
+            let outcomes =
+                admitted.into_iter().map(|edit| edit.and_then(&mut take_result)).collect();
             all_written.push(Written { generation: None, outcomes, clashes: Vec::new() });
             all_changes.push(changes);
         }
+
         if all_changes.iter().all(Vec::is_empty) {
             return Ok(all_written);
         }
 
         let made = self.commit(write_state, None, |writer| {
-            let each = all_changes.iter().zip(&*orders);
-            each.map(|(changes, order)| {
-                writer.apply(changes.iter().cloned(), Cause::Api, None, order.keep)
+            let each = all_changes.iter().zip(&*requests);
+            each.map(|(changes, request)| {
+                writer.apply(changes.iter().cloned(), Cause::Api, None, request.keep)
             })
             .collect::<Result<Vec<_>, _>>()
         })?;
+
         let view = self.server.catalog.view();
         let has_clashes = !view.names(Kind::Clash, 1)?.is_empty();
         for ((written, made), changes) in all_written.iter_mut().zip(made).zip(all_changes) {
@@ -152,12 +156,14 @@ impl ConfigManager {
                         in the Helm chart, set persistence.enabled";
             return Err(ChangeError::Conflict(problem(cause, help)));
         }
+
         if is_put && config.seed.is_public() {
             return Err(ChangeError::Conflict(problem(
                 NO_SEED,
                 "set seed, or IRIS_SEED, before adding tenants",
             )));
         }
+
         if !is_tenant_name(name) {
             return Err(ChangeError::Invalid(not_a_tenant_name(name).at(None).into()));
         }
@@ -171,31 +177,31 @@ impl ConfigManager {
     }
 }
 
-pub(super) fn serve(manager: &Weak<ConfigManager>, waiting: &Receiver<Order>) {
+pub(super) fn serve(manager: &Weak<ConfigManager>, waiting: &Receiver<WriteRequest>) {
     let mut deferred = None;
     while let Some((first, manager)) =
         deferred.take().or_else(|| waiting.recv().ok()).zip(manager.upgrade())
     {
         let mut edits = first.edits.len();
-        let mut orders = vec![first];
+        let mut requests = vec![first];
         while edits < BATCH
-            && let Ok(order) = waiting.try_recv()
+            && let Ok(request) = waiting.try_recv()
         {
-            if order.builds_on(&orders) {
-                deferred = Some(order);
+            if request.builds_on(&requests) {
+                deferred = Some(request);
                 break;
             }
-            edits += order.edits.len();
-            orders.push(order);
+            edits += request.edits.len();
+            requests.push(request);
         }
-        match manager.noting_damage(manager.write_batch(&mut orders)) {
-            Ok(written) => orders
+        match manager.report_if_damaged(manager.write_batch(&mut requests)) {
+            Ok(written) => requests
                 .into_iter()
                 .zip(written)
-                .for_each(|(order, written)| drop(order.reply.send(Ok(written)))),
-            Err(refusal) => {
-                orders.into_iter().for_each(|order| drop(order.reply.send(Err(refusal.clone()))))
-            }
+                .for_each(|(request, written)| drop(request.reply.send(Ok(written)))),
+            Err(error) => requests
+                .into_iter()
+                .for_each(|request| drop(request.reply.send(Err(error.clone())))),
         }
     }
 }

@@ -66,7 +66,7 @@ impl Buffer {
 
     /// Gives back what memory it can before a wait.
     #[inline]
-    pub fn rest(&mut self) {
+    pub fn shrink(&mut self) {
         if self.bytes.capacity() >= BUFFER_SIZE && self.len() <= SMALL {
             self.give_back();
         } else if self.start > 0 && self.is_empty() {

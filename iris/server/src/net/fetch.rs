@@ -20,12 +20,12 @@ pub struct Fetched {
 
 /// Speaks the HTTP version that `request` has. The caller bounds the time.
 pub async fn fetch(
-    channel: BufferedStream,
+    stream: BufferedStream,
     request: Request<Full<Bytes>>,
     limit: usize,
 ) -> hyper::Result<Fetched> {
     // Dropping the set closes the connection.
-    let io = TokioIo::new(channel);
+    let io = TokioIo::new(stream);
     let mut driver = JoinSet::new();
     let response = if request.version() == http::Version::HTTP_2 {
         let (mut sender, connection) = http2::handshake(TokioExecutor::new(), io).await?;

@@ -71,7 +71,8 @@ impl Sockets {
         self.0.get(key)?.first()?.local_addr().ok()
     }
 
-    /// Those that one of so many threads accepts from. Each socket has a thread, and each thread a socket.
+    /// Those that one of so many threads accepts from. Each socket has a thread, and each thread a
+    /// socket.
     pub fn share(
         &self,
         key: &str,
@@ -97,6 +98,7 @@ pub fn listen(
     first.set_reuse_port(true)?;
     first.listen(BACKLOG)?;
     let bound = first.local_addr()?;
+
     let mut sockets = vec![first.into()];
     for _ in 1..copies {
         let copy = socket(address)?;

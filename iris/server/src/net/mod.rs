@@ -2,7 +2,7 @@
 
 mod boxed;
 mod buffer;
-mod channel;
+mod buffered;
 mod clock;
 mod fetch;
 mod listen;
@@ -12,7 +12,7 @@ mod timer;
 
 pub use boxed::boxed;
 pub use buffer::{BUFFER_SIZE, Buffer};
-pub use channel::{BULK, BufferedStream};
+pub use buffered::{BULK, BufferedStream};
 pub use clock::{clocked, now};
 pub use fetch::{Fetched, fetch};
 pub use listen::{Sockets, listen};

@@ -18,18 +18,18 @@ const MAX_BORROWED: usize = 32;
 const MAX_SPARES: usize = 4;
 
 thread_local! {
-    static SPARES: RefCell<Vec<Ends>> = const { RefCell::new(Vec::new()) };
+    static SPARES: RefCell<Vec<PipeEnds>> = const { RefCell::new(Vec::new()) };
     static BORROWED: Cell<usize> = const { Cell::new(0) };
 }
 
-struct Ends {
+struct PipeEnds {
     read: OwnedFd,
     write: OwnedFd,
 }
 
 pub(super) struct Pipe {
     /// `None` only while it is dropped.
-    ends: Option<Ends>,
+    ends: Option<PipeEnds>,
     len: usize,
 }
 
@@ -42,7 +42,7 @@ impl Pipe {
             let (read, write) = pipe_with(PipeFlags::NONBLOCK | PipeFlags::CLOEXEC).ok()?;
             // The default size works too.
             let _ = fcntl_setpipe_size(&write, PIPE_SIZE);
-            Some(Ends { read, write })
+            Some(PipeEnds { read, write })
         })?;
         BORROWED.set(BORROWED.get() + 1);
         Some(Self { ends: Some(ends), len: 0 })

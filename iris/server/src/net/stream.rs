@@ -21,7 +21,7 @@ const MIN_READ: usize = 4096;
 pub enum Stream {
     Tcp(TcpStream),
     Unix(UnixStream),
-    /// Over a channel, since the hello has been read into its inbox before TLS starts.
+    /// Over a buffered stream, since the hello has been read into its `read_buf` before TLS starts.
     Tls(Box<TlsStream<BufferedStream>>),
 }
 
@@ -61,7 +61,7 @@ impl Stream {
             false => self.poll_receive(cx, buffer, limit),
         };
         if !matches!(read, Poll::Ready(Ok(1..))) {
-            buffer.rest();
+            buffer.shrink();
         }
         read
     }
@@ -80,7 +80,8 @@ impl Stream {
                 let tail = room_in(buffer);
                 let room = limit.min(tail.capacity() - tail.len());
                 match *size.insert(sys::receive(socket, tail, room)?) {
-                    // A short read has emptied the socket. Saying so spares the read that would show it.
+                    // A short read has emptied the socket. Saying so spares the read that would
+                    // show it.
                     size if (1..room).contains(&size) => Err(io::ErrorKind::WouldBlock.into()),
                     size => Ok(size),
                 }
@@ -101,6 +102,7 @@ impl Stream {
         if self.is_tls() {
             return Pin::new(self).poll_write_vectored(cx, slices);
         }
+
         let flags =
             SendFlags::NOSIGNAL | if has_more { SendFlags::MORE } else { SendFlags::empty() };
         let write = |socket: BorrowedFd<'_>| -> io::Result<usize> {
@@ -109,6 +111,7 @@ impl Stream {
                 _ => sendmsg(socket, slices, &mut Default::default(), flags)?,
             })
         };
+
         // There is nearly always room, even before the runtime has heard of it, so asking comes second.
         match write(self.as_fd()) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -191,8 +194,9 @@ impl AsyncRead for Stream {
     ) -> Poll<io::Result<()>> {
         let is_client = matches!(&*self, Self::Tls(tls) if matches!(**tls, TlsStream::Server(_)));
         match delegate!(self, poll_read(cx, buffer)) {
-            // Many clients close without close_notify, and framing shows if a request is cut short. A
-            // worker's response may end with the connection, so there it matters (RFC 9112 section 9.8).
+            // Many clients close without close_notify, and framing shows if a request is cut short.
+            // A worker's response may end with the connection, so there it matters (RFC 9112
+            // section 9.8).
             Poll::Ready(Err(error))
                 if is_client && error.kind() == io::ErrorKind::UnexpectedEof =>
             {

@@ -31,7 +31,7 @@ impl Timer {
     pub fn set_deadline(&mut self, deadline: Instant) {
         self.deadline = deadline;
         if deadline < self.alarm {
-            self.wind_up();
+            self.arm();
         }
     }
 
@@ -43,7 +43,7 @@ impl Timer {
             if self.alarm >= self.deadline {
                 return Poll::Ready(());
             }
-            self.wind_up();
+            self.arm();
         }
         // A task that has used up its turn is told to wait without the timer being set.
         self.will_wake = has_budget_remaining();
@@ -61,7 +61,7 @@ impl Timer {
         })
     }
 
-    fn wind_up(&mut self) {
+    fn arm(&mut self) {
         self.alarm = self.deadline;
         self.will_wake = false;
         self.sleep.as_mut().reset(self.deadline);

@@ -7,19 +7,19 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait, waitpid};
 use tokio::time::{Instant, sleep};
 
-use super::control::Line;
+use super::ipc::ControlSocket;
 
-/// How long a process may take to end once its line has closed.
+/// How long a process may take to end once its control socket has closed.
 const EXIT_TIME: Duration = Duration::from_secs(5);
 
-pub(super) struct Process {
-    pub(super) line: Line,
+pub(super) struct ServingProcess {
+    pub(super) socket: ControlSocket,
     pub(super) pid: u32,
     pub(super) started: Instant,
     pub(super) has_served: bool,
 }
 
-impl Process {
+impl ServingProcess {
     pub(super) fn kill(&self) {
         let _ = Pid::from_raw(self.pid as i32).map(|pid| kill_process(pid, Signal::KILL));
     }
@@ -36,25 +36,25 @@ impl Children {
     pub(super) fn reap(&mut self) -> bool {
         loop {
             match wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) => self.note_end(pid, status.as_raw()),
+                Ok(Some((pid, status))) => self.record_exit(pid, status.as_raw()),
                 other => return other.is_ok(),
             }
         }
     }
 
-    fn note_end(&mut self, pid: Pid, status: i32) {
+    fn record_exit(&mut self, pid: Pid, status: i32) {
         // As PID 1 it also gets the orphans of whatever else runs in its container.
         self.ended.truncate(100);
         self.ended.insert(0, (pid.as_raw_pid() as u32, ExitStatus::from_raw(status)));
     }
 
-    /// For a process whose line has closed. `None` if it was not this one's child.
-    pub(super) async fn status_of(&mut self, process: &Process) -> Option<ExitStatus> {
+    /// For a process whose control socket has closed. `None` if it was not this one's child.
+    pub(super) async fn status_of(&mut self, process: &ServingProcess) -> Option<ExitStatus> {
         let pid = Pid::from_raw(process.pid as i32);
         let deadline = Instant::now() + EXIT_TIME;
         loop {
             match waitpid(pid, WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) => self.note_end(pid, status.as_raw()),
+                Ok(Some((pid, status))) => self.record_exit(pid, status.as_raw()),
                 Ok(None) if Instant::now() < deadline => sleep(Duration::from_millis(1)).await,
                 Ok(None) => {
                     process.kill();

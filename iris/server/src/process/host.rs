@@ -4,7 +4,7 @@ use crate::control::Taster;
 use crate::state::Identifier;
 use crate::sys;
 
-pub enum Host {
+pub enum HostProcess {
     Iris,
     /// Another program, whose limits and command line are not ours.
     Embedder {
@@ -14,7 +14,7 @@ pub enum Host {
     },
 }
 
-impl Host {
+impl HostProcess {
     pub(super) fn taster(&self) -> Taster {
         match self {
             Self::Iris => Taster::Process,

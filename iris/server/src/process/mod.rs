@@ -1,21 +1,21 @@
 //! The processes of a router: a supervisor that holds the sockets, and the one that serves.
 
 mod children;
-mod control;
 mod host;
+mod ipc;
 mod server;
 mod serving;
 mod signals;
 mod supervisor;
 mod upgrade;
 
-pub use host::Host;
+pub use host::HostProcess;
 use iris_config::Problem;
 pub use server::Server;
 pub use serving::serve;
 pub use signals::Interruption;
 pub use supervisor::supervise;
-pub use upgrade::order_upgrade;
+pub use upgrade::request_upgrade;
 
 use crate::control::ChangeError;
 
@@ -37,6 +37,6 @@ pub fn cannot_start(error: &std::io::Error) -> ChangeError {
 }
 
 /// `ps` would show "exe", after the link that the process was started through.
-fn take_name() {
+fn set_process_name() {
     let _ = rustix::thread::set_name(c"iris");
 }

@@ -13,34 +13,36 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
-use super::{Host, cannot_start};
-use crate::admin::{Admin, webhook};
+use super::{HostProcess, cannot_start};
+use crate::admin::{AdminServer, webhook};
 use crate::control::{
-    Arrival, ChangeError, ConfigManager, FileWatcher, Listeners, StoreMaintenance, open_store,
+    ChangeError, ConfigManager, FileWatcher, Listeners, StartReason, StoreMaintenance, open_store,
     warm_up,
 };
 use crate::net::Sockets;
 use crate::provider::{self, probe};
 use crate::proxy::{Proxy, TlsAcceptors};
-use crate::state::{ConnectionLimiter, ServerState, Stage, TickThread, sweep_memory};
+use crate::state::{ConnectionLimiter, LifecycleStage, ServerState, TickThread, sweep_memory};
 use crate::store::StateDir;
 use crate::store::db::Store;
 use crate::telemetry::Metrics;
 
-/// If the file was edited while the router was stopped, it gets this long to take the stored config's place.
-const HEAD_START: Duration = Duration::from_millis(200);
+/// If the file was edited while the router was stopped, it gets this long to take the stored
+/// config's place.
+const FILES_WAIT: Duration = Duration::from_millis(200);
 /// For admin connections that were accepted just before a successor took over.
-const LAST_ANSWERS: Duration = Duration::from_millis(500);
-/// If a successor finds no saved workers, the old process serves this much longer while it looks for them.
+const ADMIN_GRACE: Duration = Duration::from_millis(500);
+/// If a successor finds no saved workers, the old process serves this much longer while it looks
+/// for them.
 const DISCOVERY_TIME: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(2);
 
 /// What a supervisor hands to a serving process.
 #[derive(Default)]
-pub struct Inheritance {
+pub struct Handover {
     pub sockets: Sockets,
     pub lock: Option<File>,
-    pub arrival: Arrival,
+    pub start_reason: StartReason,
     /// Of serving processes, since the first supervisor started.
     pub restarts: u64,
 }
@@ -58,26 +60,26 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn start(launch: Launch, from: Inheritance) -> Result<Self, ChangeError> {
-        Self::start_in(Host::Iris, launch, from).await
+    pub async fn start(launch: Launch, from: Handover) -> Result<Self, ChangeError> {
+        Self::start_in(HostProcess::Iris, launch, from).await
     }
 
     /// Whatever can fail does so before the first connection is accepted.
     pub async fn start_in(
-        host: Host,
+        host: HostProcess,
         launch: Launch,
-        from: Inheritance,
+        from: Handover,
     ) -> Result<Self, ChangeError> {
-        let Inheritance { sockets, lock, arrival, restarts } = from;
+        let Handover { sockets, lock, start_reason, restarts } = from;
         let (state_dir, lock) = claim_state_dir(&launch, lock)?;
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
         let threads = launch.preamble().threads.map(|count| count.get());
         let threads = threads.or(host.threads()).unwrap_or_else(cores);
         let taster = host.taster();
-        let is_edited = arrival == Arrival::Fresh
+        let is_edited = start_reason == StartReason::Fresh
             && launch.main.path().is_some_and(|path| Store::predates(state_dir.path(), path));
 
-        let (store, rebuilt) = open_store(&state_dir, arrival, taster)?;
+        let (store, rebuilt) = open_store(&state_dir, start_reason, taster)?;
         let metrics = Metrics::new().map_err(|error| cannot_start(&io::Error::other(error)))?;
         let permits = ConnectionLimiter::new(threads, host.descriptors());
         let state = Arc::new(ServerState::new(
@@ -91,7 +93,7 @@ impl Server {
         let listeners = Listeners::new(sockets, threads);
         let manager = ConfigManager::new(state.clone(), store, launch, listeners, taster)
             .map_err(|error| cannot_start(&error))?;
-        manager.begin(arrival, rebuilt)?;
+        manager.begin(start_reason, rebuilt)?;
         let mut background = JoinSet::new();
         // First, since saved evidence names workers.
         provider::start(&state, &mut background);
@@ -99,12 +101,13 @@ impl Server {
             let cause = format!("cannot read the saved verdicts: {error}");
             ChangeError::System(Problem::new(cause, "check the permissions of state_dir").at(None))
         })?;
+
         let mut server =
             Self { state, manager, lock, threads: Vec::new(), background, tick_thread: None };
-        if let Err(error) = server.run(threads, arrival, restarts, is_edited).await {
+        if let Err(error) = server.run(threads, start_reason, restarts, is_edited).await {
             // An embedding program goes on, so the threads that did start must end.
-            server.stop_accepting(Stage::Succeeded);
-            server.manager.let_go();
+            server.stop_accepting(LifecycleStage::Replaced);
+            server.manager.release_resources();
             return Err(cannot_start(&error));
         }
         Ok(server)
@@ -115,9 +118,9 @@ impl Server {
     }
 
     /// Stops accepting. `stage` says whether another process goes on.
-    pub fn stop_accepting(&self, stage: Stage) {
+    pub fn stop_accepting(&self, stage: LifecycleStage) {
         self.state.lifecycle.start_draining(stage);
-        if stage == Stage::Stopping {
+        if stage == LifecycleStage::Stopping {
             // Nobody else is there to answer the orchestrator's probes.
             self.manager.listeners.close_all_but_admin(&self.state.snapshots.current().config);
         } else {
@@ -128,8 +131,8 @@ impl Server {
     /// Waits for open requests until `timeouts.drain` has passed.
     pub async fn drain(self) {
         let mut cut = 0;
-        if self.state.lifecycle.stage() == Stage::Succeeded {
-            sleep(LAST_ANSWERS).await;
+        if self.state.lifecycle.stage() == LifecycleStage::Replaced {
+            sleep(ADMIN_GRACE).await;
         }
         for thread in self.threads {
             cut += thread.await.unwrap_or(0);
@@ -145,7 +148,7 @@ impl Server {
     async fn run(
         &mut self,
         threads: usize,
-        arrival: Arrival,
+        start_reason: StartReason,
         restarts: u64,
         is_edited: bool,
     ) -> io::Result<()> {
@@ -164,13 +167,13 @@ impl Server {
         ));
         self.tick_thread = Some(TickThread::start(state.clone())?);
 
-        if arrival == Arrival::Upgrade {
+        if start_reason == StartReason::Upgrade {
             let shared = state.clone();
             spawn_blocking(move || warm_up(&shared)).await?;
             let _ = timeout(DISCOVERY_TIME, until(|| state.snapshots.is_discovered())).await;
             until(|| state.snapshots.current().is_probed()).await;
         } else if is_edited {
-            let _ = timeout(HEAD_START, until(|| manager.is_reconciled())).await;
+            let _ = timeout(FILES_WAIT, until(|| manager.is_reconciled())).await;
         }
 
         let acceptors = Arc::new(TlsAcceptors::new()?);
@@ -188,8 +191,9 @@ impl Server {
                 .await?,
             );
         }
-        self.background.spawn(Admin::new(manager.clone(), arrival, restarts)?.run());
+        self.background.spawn(AdminServer::new(manager.clone(), start_reason, restarts)?.run());
         let config = state.snapshots.current().config.clone();
+
         for (address, listener) in self.listeners().iter().zip(&config.listeners) {
             tracing::info!(%address, protocol = listener.protocol.name(), "listening");
         }

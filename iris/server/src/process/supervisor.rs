@@ -14,10 +14,10 @@ use sd_notify::{NotifyState, notify};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::children::{Children, Process};
-use super::control::{Holdings, Line, Message, Serving, receive_on};
+use super::children::{Children, ServingProcess};
+use super::ipc::{ControlMessage, ControlSocket, InheritedFds, Serving, receive_on};
 use super::{Interruption, LOCKED_DIR, ROLE, SERVING, STAND_IN};
-use crate::control::Arrival;
+use crate::control::StartReason;
 use crate::store::StateDir;
 use crate::{sys, telemetry};
 
@@ -26,13 +26,14 @@ const UPGRADE_TIME: Duration = Duration::from_secs(30);
 const ADOPTION_TIME: Duration = Duration::from_secs(5);
 /// After so many starts in a row that never served, whatever runs the supervisor should hear of it.
 const MAX_FAILED_STARTS: u32 = 8;
-/// A process that dies sooner than this is restarted after that long, so that a crash loop costs little.
+/// A process that dies sooner than this is restarted after that long, so that a crash loop costs
+/// little.
 const MIN_LIFE: Duration = Duration::from_millis(100);
 /// How long earlier serving processes may go on draining once the last has stopped.
 const LAST_WAIT: Duration = Duration::from_secs(30);
 
 struct Supervisor {
-    holdings: Holdings,
+    fds: InheritedFds,
     /// What the serving process last reported.
     known: Option<Serving>,
     failed_starts: u32,
@@ -43,7 +44,7 @@ struct Supervisor {
 
 /// Returns the exit status.
 pub async fn supervise(launch: &Launch) -> io::Result<u8> {
-    super::take_name();
+    super::set_process_name();
     sys::raise_descriptor_limit();
     let mut interruption = Interruption::new()?;
     let mut children = signal(SignalKind::child())?;
@@ -51,33 +52,34 @@ pub async fn supervise(launch: &Launch) -> io::Result<u8> {
     let mut upgrade = signal(SignalKind::user_defined2())?;
     sys::hold_signals(false);
     let binary = std::env::current_exe()?;
-    let mut own = Supervisor {
-        holdings: activated()?,
+    let mut supervisor = Supervisor {
+        fds: activated()?,
         known: None,
         failed_starts: 0,
         must_replace: false,
         children: Children::default(),
     };
 
-    let mut serving = match own.adopt(launch).await {
+    let mut serving = match supervisor.adopt(launch).await {
         Some(serving) => {
-            if own.must_replace {
-                serving.line.send(&Message::Upgrade(installed(&binary)));
+            if supervisor.must_replace {
+                serving.socket.send(&ControlMessage::Upgrade(installed(&binary)));
             }
             serving
         }
         None if is_stand_in() => return Ok(1),
-        None => own.start(sys::own_program(), Arrival::Fresh)?,
+        None => supervisor.start(sys::own_program(), StartReason::Fresh)?,
     };
-    let mut successor = None::<(Process, PathBuf)>;
+
+    let mut successor = None::<(ServingProcess, PathBuf)>;
     let mut is_stopping = false;
     let mut signals = 0;
     loop {
         let deadline = successor.as_ref().map(|(next, _)| next.started + UPGRADE_TIME);
         tokio::select! {
-            _ = children.recv() => { own.children.reap(); }
-            _ = hangup.recv() => serving.line.send(&Message::Reload),
-            _ = upgrade.recv() => serving.line.send(&Message::Upgrade(installed(&binary))),
+            _ = children.recv() => { supervisor.children.reap(); }
+            _ = hangup.recv() => serving.socket.send(&ControlMessage::Reload),
+            _ = upgrade.recv() => serving.socket.send(&ControlMessage::Upgrade(installed(&binary))),
             () = interruption.next() => {
                 signals += 1;
                 if signals > 1 {
@@ -85,52 +87,52 @@ pub async fn supervise(launch: &Launch) -> io::Result<u8> {
                     serving.kill();
                     return Ok(0);
                 }
-                serving.line.send(&Message::Stop);
-                is_stopping = own.begin_stopping(&mut successor);
+                serving.socket.send(&ControlMessage::Stop);
+                is_stopping = supervisor.begin_stopping(&mut successor);
             }
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
-                own.abandon(&mut successor, &serving, Some("it was not ready in time")).await;
+                supervisor.abandon(&mut successor, &serving, Some("it was not ready in time")).await;
             }
-            received = receive_on(successor.as_mut().map(|(next, _)| &mut next.line)) => match (received, successor.take()) {
-                (Some((Message::Serving(report), holdings)), Some((next, binary))) => {
-                    next.line.send(&Message::Wait);
-                    serving.line.send(&Message::Upgraded(Ok(())));
-                    own.must_replace = false;
-                    own.take_report(report, holdings);
-                    serving = Process { has_served: true, ..next };
-                    own.become_binary(&binary, &serving);
+            received = receive_on(successor.as_mut().map(|(next, _)| &mut next.socket)) => match (received, successor.take()) {
+                (Some((ControlMessage::Serving(report), fds)), Some((next, binary))) => {
+                    next.socket.send(&ControlMessage::Wait);
+                    serving.socket.send(&ControlMessage::Upgraded(Ok(())));
+                    supervisor.must_replace = false;
+                    supervisor.take_report(report, fds);
+                    serving = ServingProcess { has_served: true, ..next };
+                    supervisor.become_binary(&binary, &serving);
                 }
                 (received, next) => {
                     successor = next;
                     if received.is_none() {
-                        own.abandon(&mut successor, &serving, None).await;
+                        supervisor.abandon(&mut successor, &serving, None).await;
                     }
                 }
             },
-            received = serving.line.receive() => match received {
-                Some((Message::Serving(report), holdings)) if !is_stopping => {
+            received = serving.socket.receive() => match received {
+                Some((ControlMessage::Serving(report), fds)) if !is_stopping => {
                     serving.has_served = true;
-                    own.take_report(report, holdings);
+                    supervisor.take_report(report, fds);
                 }
-                Some((Message::Upgrade(binary), _)) if !is_stopping => match own.start(Command::new(&binary), Arrival::Upgrade) {
+                Some((ControlMessage::Upgrade(binary), _)) if !is_stopping => match supervisor.start(Command::new(&binary), StartReason::Upgrade) {
                     Ok(next) => successor = Some((next, binary)),
-                    Err(error) => own.fail_upgrade(&serving, format!("{} cannot be run: {error}", binary.display())),
+                    Err(error) => supervisor.fail_upgrade(&serving, format!("{} cannot be run: {error}", binary.display())),
                 },
-                Some((Message::Stopping, _)) => is_stopping = own.begin_stopping(&mut successor),
-                Some((Message::Dismissed, _)) => return Ok(0),
+                Some((ControlMessage::Stopping, _)) => is_stopping = supervisor.begin_stopping(&mut successor),
+                Some((ControlMessage::Dismissed, _)) => return Ok(0),
                 Some(_) => {}
                 None => {
                     successor.take().inspect(|(next, _)| next.kill());
-                    let status = own.children.status_of(&serving).await;
+                    let status = supervisor.children.status_of(&serving).await;
                     if is_stopping {
-                        let all_ended = async { while own.children.reap() { children.recv().await; } };
+                        let all_ended = async { while supervisor.children.reap() { children.recv().await; } };
                         tokio::select! {
                             _ = timeout(LAST_WAIT, all_ended) => {}
                             () = interruption.next() => {}
                         }
-                        return Ok(u8::from(own.must_replace && signals == 0));
+                        return Ok(u8::from(supervisor.must_replace && signals == 0));
                     }
-                    match own.restart(&serving, status).await? {
+                    match supervisor.restart(&serving, status).await? {
                         Some(next) => serving = next,
                         None => return Ok(status.and_then(|status| status.code()).filter(|&code| code > 0).unwrap_or(1) as u8),
                     }
@@ -142,47 +144,47 @@ pub async fn supervise(launch: &Launch) -> io::Result<u8> {
 
 impl Supervisor {
     /// Takes over a serving process that has lost its supervisor, if there is one.
-    async fn adopt(&mut self, launch: &Launch) -> Option<Process> {
-        let mut line = Line::connect(StateDir::of(launch).ok()?.path()).ok()?;
-        line.send(&Message::Adopt { stand_in: is_stand_in() });
-        let (Message::Serving(report), holdings) =
-            timeout(ADOPTION_TIME, line.receive()).await.ok()??
+    async fn adopt(&mut self, launch: &Launch) -> Option<ServingProcess> {
+        let mut socket = ControlSocket::connect(StateDir::of(launch).ok()?.path()).ok()?;
+        socket.send(&ControlMessage::Adopt { stand_in: is_stand_in() });
+        let (ControlMessage::Serving(report), fds) =
+            timeout(ADOPTION_TIME, socket.receive()).await.ok()??
         else {
             return None;
         };
         let pid = report.pid;
         // Only a router's own processes are told their folder.
         self.must_replace = launch.state_dir.is_none();
-        self.take_report(report, holdings);
+        self.take_report(report, fds);
         tracing::info!(pid = std::process::id(), serving = pid, "supervising");
         self.children.reap();
-        Some(Process { line, pid, started: Instant::now(), has_served: true })
+        Some(ServingProcess { socket, pid, started: Instant::now(), has_served: true })
     }
 
-    fn start(&mut self, command: Command, arrival: Arrival) -> io::Result<Process> {
-        let (line, theirs) = Line::pair()?;
+    fn start(&mut self, command: Command, start_reason: StartReason) -> io::Result<ServingProcess> {
+        let (socket, theirs) = ControlSocket::pair()?;
 
-        let pid = self.again(command).env(ROLE, SERVING).stdin(theirs).spawn()?.id();
+        let pid = self.with_own_arguments(command).env(ROLE, SERVING).stdin(theirs).spawn()?.id();
         let restarts = self.known.as_ref().map_or(0, |known| known.restarts);
-        line.send_holdings(
-            &self.holdings.sockets,
-            self.holdings.lock.as_ref(),
-            &Message::Begin { arrival, restarts, stand_in: is_stand_in() },
+        socket.send_with_fds(
+            &self.fds.sockets,
+            self.fds.lock.as_ref(),
+            &ControlMessage::Begin { start_reason, restarts, stand_in: is_stand_in() },
         );
 
-        Ok(Process { line, pid, started: Instant::now(), has_served: false })
+        Ok(ServingProcess { socket, pid, started: Instant::now(), has_served: false })
     }
 
     /// With this process's own arguments.
-    fn again(&self, mut command: Command) -> Command {
+    fn with_own_arguments(&self, mut command: Command) -> Command {
         let folder = self.known.iter().map(|known| (LOCKED_DIR, OsString::from(&known.state_dir)));
         command.args(std::env::args_os().skip(1)).envs(folder);
         command
     }
 
-    fn take_report(&mut self, report: Serving, holdings: Holdings) {
+    fn take_report(&mut self, report: Serving, fds: InheritedFds) {
         telemetry::configure_logging(report.log.0, report.log.1);
-        self.holdings = holdings;
+        self.fds = fds;
         self.known = Some(report);
         self.failed_starts = 0;
         if !self.must_replace {
@@ -193,17 +195,21 @@ impl Supervisor {
     /// `None` if it gives up, as it does at once on a router that has never served.
     async fn restart(
         &mut self,
-        dead: &Process,
+        dead: &ServingProcess,
         status: Option<ExitStatus>,
-    ) -> io::Result<Option<Process>> {
+    ) -> io::Result<Option<ServingProcess>> {
         self.failed_starts += u32::from(!dead.has_served);
         let was_killed = status.is_some_and(|status| status.code().is_none());
         if self.failed_starts >= MAX_FAILED_STARTS || (self.known.is_none() && !was_killed) {
             return Ok(None);
         }
         self.known.iter_mut().for_each(|known| known.restarts += 1);
-        let arrival =
-            if status.is_some_and(is_crash) { Arrival::AfterCrash } else { Arrival::AfterKill };
+        let start_reason = if status.is_some_and(is_crash) {
+            StartReason::AfterCrash
+        } else {
+            StartReason::AfterKill
+        };
+
         let status = status.map(|status| status.to_string());
         tracing::error!(
             pid = dead.pid,
@@ -212,13 +218,13 @@ impl Supervisor {
         );
         sleep_until(dead.started + MIN_LIFE * 2u32.pow(self.failed_starts)).await;
         self.must_replace = false;
-        self.start(sys::own_program(), arrival).map(Some)
+        self.start(sys::own_program(), start_reason).map(Some)
     }
 
     async fn abandon(
         &mut self,
-        successor: &mut Option<(Process, PathBuf)>,
-        serving: &Process,
+        successor: &mut Option<(ServingProcess, PathBuf)>,
+        serving: &ServingProcess,
         why: Option<&str>,
     ) {
         let Some((next, _)) = successor.take() else { return };
@@ -234,27 +240,27 @@ impl Supervisor {
     }
 
     /// An earlier run's process must not stay: it may accept a token that this run has revoked.
-    fn fail_upgrade(&self, serving: &Process, why: String) {
+    fn fail_upgrade(&self, serving: &ServingProcess, why: String) {
         if self.must_replace {
             tracing::error!(why, "this run cannot start, and stops the process of the earlier one");
-            serving.line.send(&Message::Stop);
+            serving.socket.send(&ControlMessage::Stop);
         } else {
-            serving.line.send(&Message::Upgraded(Err(why)));
+            serving.socket.send(&ControlMessage::Upgraded(Err(why)));
         }
     }
 
     /// Keeps its pid, and finds the serving process again as any new supervisor would.
-    fn become_binary(&self, binary: &Path, serving: &Process) {
+    fn become_binary(&self, binary: &Path, serving: &ServingProcess) {
         sys::hold_signals(true);
-        let error = self.again(Command::new(binary)).exec();
+        let error = self.with_own_arguments(Command::new(binary)).exec();
         sys::hold_signals(false);
-        serving.line.send(&Message::Adopt { stand_in: is_stand_in() });
+        serving.socket.send(&ControlMessage::Adopt { stand_in: is_stand_in() });
         tracing::warn!(%error, "the supervisor goes on as the old binary");
     }
 
-    fn begin_stopping(&mut self, successor: &mut Option<(Process, PathBuf)>) -> bool {
+    fn begin_stopping(&mut self, successor: &mut Option<(ServingProcess, PathBuf)>) -> bool {
         successor.take().inspect(|(next, _)| next.kill());
-        self.holdings = Holdings::default();
+        self.fds = InheritedFds::default();
         let _ = notify(&[NotifyState::Stopping]);
         true
     }
@@ -284,14 +290,14 @@ fn installed(binary: &Path) -> PathBuf {
 }
 
 /// The sockets that systemd has passed in.
-fn activated() -> io::Result<Holdings> {
+fn activated() -> io::Result<InheritedFds> {
     let mut passed = listenfd::ListenFd::from_env();
-    let mut holdings = Holdings::default();
+    let mut fds = InheritedFds::default();
     for position in 0..passed.len() {
         passed
             .take_tcp_listener(position)?
-            .map(|socket| holdings.sockets.inherit(socket))
+            .map(|socket| fds.sockets.inherit(socket))
             .transpose()?;
     }
-    Ok(holdings)
+    Ok(fds)
 }

@@ -24,12 +24,12 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 const TARGETS_AT_ONCE: usize = 16;
 
 /// A worker's address, by its id.
-type Resolved = HashMap<String, SocketAddr>;
+type WorkerAddresses = HashMap<String, SocketAddr>;
 
-struct Layer<'a> {
+struct DnsLayer<'a> {
     name: &'a str,
     query: &'a DnsName,
-    found: Resolved,
+    found: WorkerAddresses,
     errors: ErrorReporter,
 }
 
@@ -37,8 +37,9 @@ pub async fn follow(metrics: &Metrics, config: &Dns, updates: mpsc::Sender<Updat
     let mut layers = Vec::new();
     for (name, query) in &config.names {
         let errors = ErrorReporter::new(metrics, format!("DNS {query}"));
-        layers.push(Layer { name, query, found: Resolved::new(), errors });
+        layers.push(DnsLayer { name, query, found: WorkerAddresses::new(), errors });
     }
+
     let mut kept = None;
     let mut after_gap = true;
     loop {
@@ -91,7 +92,7 @@ fn resolver(config: &Dns) -> Result<TokioResolver, NetError> {
     builder.build()
 }
 
-impl Layer<'_> {
+impl DnsLayer<'_> {
     async fn update(&mut self, resolver: &TokioResolver) -> Option<Vec<Member>> {
         let found =
             self.find(resolver).await.map_err(explain).and_then(|found| match found.len() {
@@ -110,7 +111,7 @@ impl Layer<'_> {
         Some(self.found.iter().map(member).collect())
     }
 
-    async fn find(&mut self, resolver: &TokioResolver) -> Result<Resolved, NetError> {
+    async fn find(&mut self, resolver: &TokioResolver) -> Result<WorkerAddresses, NetError> {
         let (DnsName::Host(name, _) | DnsName::Srv(name)) = self.query;
         // No search list: a time-out would pass on to the next domain, and another service.
         let name = Name::from_ascii(format!("{name}."))?;
@@ -118,7 +119,7 @@ impl Layer<'_> {
             return self.find_targets(resolver, name).await;
         };
         let found = addresses(resolver, name).await?.into_iter().map(|ip| (ip, port).into());
-        let found: Resolved =
+        let found: WorkerAddresses =
             found.map(|address: SocketAddr| (address.to_string(), address)).collect();
         if !found.is_empty() {
             self.errors.passed();
@@ -130,7 +131,7 @@ impl Layer<'_> {
         &mut self,
         resolver: &TokioResolver,
         name: Name,
-    ) -> Result<Resolved, NetError> {
+    ) -> Result<WorkerAddresses, NetError> {
         let mut services = Vec::new();
         for record in records(resolver, name, RecordType::SRV).await? {
             match record {
@@ -138,6 +139,7 @@ impl Layer<'_> {
                 _ => {}
             }
         }
+
         let first = services.iter().map(|srv| srv.priority).min();
         services.retain(|srv| Some(srv.priority) == first);
         let targets: BTreeSet<_> = services.iter().map(|srv| srv.target.clone()).collect();
@@ -145,12 +147,12 @@ impl Layer<'_> {
         let targets: HashMap<_, _> =
             stream::iter(targets).map(resolve).buffer_unordered(TARGETS_AT_ONCE).collect().await;
 
-        let mut found = Resolved::new();
+        let mut found = WorkerAddresses::new();
         let mut failure = None;
         for srv in services {
             let host = srv.target.to_lowercase().to_ascii();
             let id = format!("{}:{}", host.trim_end_matches('.'), srv.port);
-            // One target that cannot be resolved must not hold back news of the others.
+            // One target that cannot be resolved must not hold back changes to the others.
             let address = match &targets[&srv.target] {
                 Ok(ips) => ips.iter().min().map(|&ip| (ip, srv.port).into()),
                 Err(error) => {
@@ -160,6 +162,7 @@ impl Layer<'_> {
             };
             found.extend(address.map(|address| (id, address)));
         }
+
         match failure {
             Some(cause) => self.errors.failed(&cause),
             None if found.is_empty() => {}
@@ -189,8 +192,8 @@ async fn records(
 ) -> Result<Vec<RData>, NetError> {
     match resolver.lookup(name, kind).await {
         Ok(lookup) => {
-            let wanted = lookup.answers().iter().filter(|record| record.record_type() == kind);
-            Ok(wanted.map(|record| record.data.clone()).collect())
+            let matching = lookup.answers().iter().filter(|record| record.record_type() == kind);
+            Ok(matching.map(|record| record.data.clone()).collect())
         }
         Err(error) if error.is_no_records_found() => Ok(Vec::new()),
         Err(error) => Err(error),

@@ -7,19 +7,19 @@ use crate::telemetry::{LogRateLimit, Metrics};
 pub struct ErrorReporter {
     source: String,
     errors: IntCounter,
-    throttle: LogRateLimit,
+    log_limit: LogRateLimit,
     is_reported: bool,
 }
 
 impl ErrorReporter {
     pub fn new(metrics: &Metrics, source: String) -> Self {
         let errors = metrics.discovery_errors.with_label_values(&[&source]);
-        Self { source, errors, throttle: LogRateLimit::new(), is_reported: false }
+        Self { source, errors, log_limit: LogRateLimit::new(), is_reported: false }
     }
 
     pub fn failed(&mut self, cause: &str) {
         self.errors.inc();
-        if self.throttle.allows() {
+        if self.log_limit.allows() {
             self.is_reported = true;
             tracing::warn!(source = self.source, cause, "discovery failed; keeping what is known");
         }

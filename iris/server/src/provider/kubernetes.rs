@@ -90,6 +90,7 @@ async fn share_quarantines(server: Arc<ServerState>, name: Option<ObjectName>) {
                 spawn_blocking(move || batch.iter().for_each(|one| quarantines.adopt(one))).await;
         }
     };
+
     let share = iris_kube::share_quarantines(&name, exchange, statuses);
     tokio::join!(share, follow_pools, adopt, report);
 }

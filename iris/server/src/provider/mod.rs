@@ -14,14 +14,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use pool::PoolDiscovery;
-use saved::Sets;
+use saved::SavedWorkers;
 use tokio::task::JoinSet;
 
 use crate::state::ServerState;
 
 /// Puts the saved workers in service, and leaves all that needs the network to `tasks`.
 pub fn start(server: &Arc<ServerState>, tasks: &mut JoinSet<()>) {
-    let sets = Sets::load(&server.state_dir);
+    let sets = SavedWorkers::load(&server.state_dir);
     let mut pools = BTreeMap::new();
     let mut snapshots = server.snapshots.subscribe();
     follow_pools(server, &sets, &mut pools);
@@ -40,7 +40,7 @@ pub fn start(server: &Arc<ServerState>, tasks: &mut JoinSet<()>) {
 /// Starts, redirects and stops each pool's discovery to match the config.
 fn follow_pools(
     server: &Arc<ServerState>,
-    sets: &Sets,
+    sets: &SavedWorkers,
     pools: &mut BTreeMap<String, PoolDiscovery>,
 ) {
     let snapshot = server.snapshots.current();

@@ -1,4 +1,4 @@
-//! One pool's discovery: from what its source lists to the fleet's members.
+//! One pool's discovery: from what its source lists to the snapshot's members.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::dns;
 use super::ranks::{RankedMember, Ranks};
-use super::saved::Sets;
+use super::saved::SavedWorkers;
 use crate::state::ServerState;
 use crate::telemetry::Metrics;
 
@@ -27,21 +27,26 @@ pub struct PoolDiscovery {
 
 struct DiscoveryTask {
     server: Arc<ServerState>,
-    sets: Sets,
+    sets: SavedWorkers,
     pool: String,
     ranks: Ranks,
     /// Where the workers in `ranks` were found.
     source: String,
-    /// What the fleet has been told.
+    /// What the snapshot has been given.
     applied: Option<Vec<RankedMember>>,
 }
 
 impl PoolDiscovery {
-    pub fn start(server: Arc<ServerState>, sets: Sets, pool: String, config: &Discovery) -> Self {
+    pub fn start(
+        server: Arc<ServerState>,
+        sets: SavedWorkers,
+        pool: String,
+        config: &Discovery,
+    ) -> Self {
         let source = config.source.to_string();
         let ranks = sets.ranks(&pool, &source);
-        let mut follower = DiscoveryTask { server, sets, pool, ranks, source, applied: None };
-        follower.apply();
+        let mut discovery = DiscoveryTask { server, sets, pool, ranks, source, applied: None };
+        discovery.apply();
         let config = watch::Sender::new(config.clone());
         let mut task = JoinSet::new();
         let mut configs = config.subscribe();
@@ -49,7 +54,7 @@ impl PoolDiscovery {
             loop {
                 let config = configs.borrow_and_update().clone();
                 tokio::select! {
-                    () = follower.follow(&config) => return,
+                    () = discovery.follow(&config) => return,
                     changed = configs.changed() => if changed.is_err() { return },
                 }
             }

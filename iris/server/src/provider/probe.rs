@@ -15,7 +15,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::net::{Fetched, fetch};
-use crate::state::{Clock, DialError, Endpoint, Opener, Pool, Security, ServerState};
+use crate::state::{Clock, DialError, Endpoint, Opener, RuntimePool, Security, ServerState};
 
 /// Each wait is within this share of the interval, so that routers and workers fall out of step.
 const JITTER: f64 = 0.2;
@@ -28,7 +28,7 @@ const NAME_LIFETIME: Duration = Duration::from_secs(5);
 
 const MAX_BODY: usize = 16 * 1024;
 
-/// Keeps a prober for each worker of the plan in force. Never returns.
+/// Keeps a prober for each worker of the snapshot in force. Never returns.
 pub async fn run(server: Arc<ServerState>) {
     let mut snapshots = server.snapshots.subscribe();
     let mut tasks = JoinSet::new();
@@ -68,10 +68,12 @@ async fn watch(
     let mut snapshots = server.snapshots.subscribe();
     let mut resolved = Instant::now();
     let is_down = || endpoint.problem.lock().is_some();
+
     loop {
         let snapshot = snapshots.borrow_and_update().clone();
-        let is_ours =
-            |pool: &&Pool| pool.endpoints.get(worker).is_some_and(|e| e.serial == endpoint.serial);
+        let is_ours = |pool: &&RuntimePool| {
+            pool.endpoints.get(worker).is_some_and(|e| e.serial == endpoint.serial)
+        };
         let current = snapshot.pool(&pool).filter(is_ours)?;
         let probing = &current.config.probing;
         if is_down() || resolved.elapsed() >= NAME_LIFETIME {
@@ -102,7 +104,7 @@ async fn watch(
         let asked = async {
             sleep(MIN_GAP).await;
             endpoint.probe_now.notified().await;
-            // Haste may take a worker out, but must not bring it back.
+            // An early probe may take a worker out, but must not bring it back.
             if is_down() {
                 std::future::pending::<()>().await;
             }
@@ -115,11 +117,11 @@ async fn watch(
 }
 
 /// `None` if the probe tells nothing about the worker.
-async fn probe(clock: Clock, pool: &Pool, worker: usize) -> Option<(Probe, String)> {
+async fn probe(clock: Clock, pool: &RuntimePool, worker: usize) -> Option<(Probe, String)> {
     let dialled = pool.dial(worker, Default::default, Security::OfPool, Opener::Either).await;
     let is_heard_from = pool.endpoints[worker].heard_from.swap(false, Relaxed);
-    let channel = match dialled {
-        Ok(channel) => channel,
+    let stream = match dialled {
+        Ok(stream) => stream,
         Err(DialError::Exhausted(_)) => return None,
         // Tenants can fill its queue of connections.
         Err(DialError::TimedOut) if is_heard_from => return None,
@@ -129,15 +131,16 @@ async fn probe(clock: Clock, pool: &Pool, worker: usize) -> Option<(Probe, Strin
         }
         Err(error) => return Some((Probe::Failed, error.to_string())),
     };
+
     let probing = &pool.config.probing;
     let Some(request) = request(pool, worker) else { return Some((Probe::Passed, String::new())) };
     let verdict = async {
         let request = request.map_err(|error| error.to_string())?;
-        let answer = fetch(channel, request, MAX_BODY).await.map_err(|error| error.to_string())?;
+        let answer = fetch(stream, request, MAX_BODY).await.map_err(|error| error.to_string())?;
         if let Some(utilization) = load_report::utilization_in(&answer.fields) {
             pool.routing.workers()[worker].report_load(utilization, clock.now());
         }
-        judge(&probing.kind, &answer)
+        check_answer(&probing.kind, &answer)
     };
     Some(match timeout(probing.timeout, verdict).await {
         Ok(Ok(())) => (Probe::Passed, String::new()),
@@ -148,7 +151,7 @@ async fn probe(clock: Clock, pool: &Pool, worker: usize) -> Option<(Probe, Strin
 }
 
 /// `None` for a probe that only connects.
-fn request(pool: &Pool, worker: usize) -> Option<http::Result<Request<Full<Bytes>>>> {
+fn request(pool: &RuntimePool, worker: usize) -> Option<http::Result<Request<Full<Bytes>>>> {
     let config = &pool.config;
     let request = Request::builder().header(header::USER_AGENT, "iris-probe");
     let (request, path, body) = match &config.probing.kind {
@@ -160,6 +163,7 @@ fn request(pool: &Pool, worker: usize) -> Option<http::Result<Request<Full<Bytes
             (request, grpc_health::PATH, grpc_health::request(service))
         }
     };
+
     let host =
         config.probing.host.clone().unwrap_or_else(|| match &pool.endpoints[worker].address {
             Address::Unix { .. } => "localhost".to_owned(),
@@ -177,7 +181,7 @@ fn request(pool: &Pool, worker: usize) -> Option<http::Result<Request<Full<Bytes
     Some(request.body(body.into()))
 }
 
-fn judge(kind: &ProbeKind, answer: &Fetched) -> Result<(), String> {
+fn check_answer(kind: &ProbeKind, answer: &Fetched) -> Result<(), String> {
     if !(answer.status.is_success() || answer.status.is_redirection()) {
         return Err(format!("status {}", answer.status.as_u16()));
     }

@@ -21,7 +21,7 @@ type RankedMembers = BTreeMap<(String, String), RankedMember>;
 
 #[derive(Default)]
 pub struct Ranks {
-    /// `None` before the first look.
+    /// `None` before the first update.
     entries: Option<RankedMembers>,
 }
 
@@ -49,12 +49,13 @@ impl Ranks {
     ) {
         let is_first = self.entries.is_none();
         let mut old = self.entries.take().unwrap_or_default();
+
         let mut new = RankedMembers::new();
         for member in update.listed {
             let key = key(&member);
             let had_rank = |entry: RankedMember| entry.member.readiness != Readiness::Terminating;
             // One that is still starting gets no rank, or a rolling update could fill a shard with
-            // such. At the first look, it cannot be told from one that has crashed.
+            // such. At the first update, it cannot be told from one that has crashed.
             if old.remove(&key).is_some_and(had_rank)
                 || member.readiness != Readiness::Unready
                 || is_first
@@ -62,12 +63,14 @@ impl Ranks {
                 new.entry(key).or_insert(RankedMember { member, until: None });
             }
         }
+
         for member in &update.stopped {
             let key = key(member);
             if old.get(&key).is_some_and(|entry| entry.member.readiness != Readiness::Unready) {
                 old.remove(&key);
             }
         }
+
         for (key, mut entry) in old {
             if entry.until.is_none() && !update.unknown_layers.contains(&entry.member.layer) {
                 let has_crashed = match entry.member.readiness {

@@ -8,14 +8,14 @@ use iris_core::Readiness;
 use tokio::sync::watch;
 
 use super::ranks::{RankedMember, Ranks};
-use crate::state::{Saver, ServerState, Stage};
+use crate::state::{LifecycleStage, Saver, ServerState};
 use crate::store::StateDir;
 use crate::store::members::{self as stored, Saved};
 
 #[derive(Clone)]
-pub struct Sets(watch::Sender<Saved>);
+pub struct SavedWorkers(watch::Sender<Saved>);
 
-impl Sets {
+impl SavedWorkers {
     /// Discovery can find it all again, so a bad file is no reason not to start.
     pub fn load(state_dir: &StateDir) -> Self {
         let saved = state_dir.load_members().inspect_err(|error| {
@@ -37,8 +37,8 @@ impl Sets {
         self.0.send_if_modified(|sets| sets.insert(pool.to_owned(), set.clone()) != Some(set));
     }
 
-    pub fn retain(&self, is_wanted: impl Fn(&str) -> bool) {
-        self.0.send_if_modified(|sets| sets.extract_if(.., |name, _| !is_wanted(name)).count() > 0);
+    pub fn retain(&self, keep: impl Fn(&str) -> bool) {
+        self.0.send_if_modified(|sets| sets.extract_if(.., |name, _| !keep(name)).count() > 0);
     }
 
     /// Until another process takes over the file.
@@ -46,7 +46,9 @@ impl Sets {
         let saver = Saver::new("cannot save the discovered workers in state_dir");
         let mut sets = self.0.subscribe();
         async move {
-            while sets.changed().await.is_ok() && server.lifecycle.stage() != Stage::Succeeded {
+            while sets.changed().await.is_ok()
+                && server.lifecycle.stage() != LifecycleStage::Replaced
+            {
                 let server = server.clone();
                 let saved = sets.borrow_and_update().clone();
                 if !saver.attempt(move || server.state_dir.save_members(&saved)).await {

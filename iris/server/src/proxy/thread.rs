@@ -14,7 +14,7 @@ use super::acceptor::Acceptor;
 use super::listener::ListenerHandle;
 use super::thread_state::{ThreadState, TlsAcceptors};
 use crate::net::Sockets;
-use crate::state::{ServerState, Stage};
+use crate::state::{LifecycleStage, ServerState};
 
 /// At shutdown, a connection this quiet is closed. A busier one gets one more answer, with
 /// `Connection: close`, so that no request crosses the close on the wire.
@@ -62,7 +62,7 @@ impl Proxy {
         }
 
         // A successor takes what waits there.
-        let admits_backlog = thread.server.lifecycle.stage() == Stage::Stopping;
+        let admits_backlog = thread.server.lifecycle.stage() == LifecycleStage::Stopping;
         tasks.into_iter().for_each(|task| task.close(admits_backlog));
         drop(self);
         drain(&thread).await

@@ -13,7 +13,7 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpStream, UnixStream, lookup_host};
 use tokio::time::{Instant, timeout_at};
 
-use super::Pool;
+use super::RuntimePool;
 use crate::net::{BufferedStream, Stream};
 use crate::sys;
 
@@ -46,7 +46,7 @@ pub enum DialError {
     TimedOut,
     #[error("no TLS handshake in time")]
     HandshakeTimedOut,
-    /// The router's own trouble, which says nothing about the worker.
+    /// The router's own failure, which says nothing about the worker.
     #[error("{0}")]
     Exhausted(io::Error),
     #[error("its name does not resolve: {0}")]
@@ -68,7 +68,7 @@ impl From<io::Error> for DialError {
     }
 }
 
-impl Pool {
+impl RuntimePool {
     /// `origin` is sent ahead if the pool speaks the PROXY protocol.
     pub async fn dial(
         &self,
@@ -79,24 +79,25 @@ impl Pool {
     ) -> Result<BufferedStream, DialError> {
         let deadline = Instant::now() + self.config.timeouts.connect;
         let connect = async {
-            let mut channel = BufferedStream::new(self.connect(worker, opener).await?);
+            let mut stream = BufferedStream::new(self.connect(worker, opener).await?);
             if let Some(version) = self.config.proxy_protocol {
                 let header = match version {
                     ProxyVersion::V1 => origin().to_v1(),
                     ProxyVersion::V2 => origin().to_v2(),
                 };
                 let header = header.map_err(|_| io::Error::other("unwritable PROXY header"))?;
-                channel.write_buf.tail().extend(header);
-                poll_fn(|cx| channel.poll_send(cx)).await?;
+                stream.write_buf.tail().extend(header);
+                poll_fn(|cx| stream.poll_send(cx)).await?;
             }
-            Ok(channel)
+            Ok(stream)
         };
-        let channel = timeout_at(deadline, connect).await.unwrap_or(Err(DialError::TimedOut))?;
+
+        let stream = timeout_at(deadline, connect).await.unwrap_or(Err(DialError::TimedOut))?;
         let Some(tls) = self.connector.as_ref().filter(|_| security == Security::OfPool) else {
-            return Ok(channel);
+            return Ok(stream);
         };
         let secured =
-            timeout_at(deadline, Box::pin(tls.connect(&self.server_name(worker), channel))).await;
+            timeout_at(deadline, Box::pin(tls.connect(&self.server_name(worker), stream))).await;
         secured.map_err(|_| DialError::HandshakeTimedOut)?.map_err(DialError::Tls)
     }
 
@@ -157,6 +158,7 @@ async fn connect_tcp(
     if opener == Opener::Router {
         socket.set_tcp_quickack(false)?;
     }
+
     // Over loopback, what does not fit the first window is sent as the router reads, and on its core.
     if sends_bulk && address.ip().is_loopback() {
         sys::grow_receive_buffer(socket.as_fd(), LOOPBACK_WINDOW);

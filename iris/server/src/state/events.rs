@@ -2,7 +2,7 @@
 
 use iris_core::{Event as Decision, Harm, Withheld};
 
-use super::Pool;
+use super::RuntimePool;
 use crate::store::verdicts::WorkerName;
 use crate::telemetry::{EventKind, NewEvent, Telemetry};
 
@@ -23,7 +23,7 @@ pub fn worker_event<'a>(kind: EventKind, name: &'a WorkerName, predicate: &str) 
 
 fn tenant_event<'a>(
     kind: EventKind,
-    pool: &'a Pool,
+    pool: &'a RuntimePool,
     tenant: &'a str,
     predicate: &str,
 ) -> NewEvent<'a> {
@@ -32,7 +32,7 @@ fn tenant_event<'a>(
         .tenant(tenant)
 }
 
-pub(super) fn emit_decision(telemetry: &Telemetry, pool: &Pool, decision: &Decision) {
+pub(super) fn emit_decision(telemetry: &Telemetry, pool: &RuntimePool, decision: &Decision) {
     let emit = |kind, tenant: &str, predicate: &str| {
         telemetry.emit(tenant_event(kind, pool, tenant, predicate));
     };
@@ -87,7 +87,7 @@ pub(super) fn emit_decision(telemetry: &Telemetry, pool: &Pool, decision: &Decis
     }
 }
 
-pub(super) fn emit_adoption(telemetry: &Telemetry, pool: &Pool, tenant: &str, manual: bool) {
+pub(super) fn emit_adoption(telemetry: &Telemetry, pool: &RuntimePool, tenant: &str, manual: bool) {
     let by = if manual { "an operator at " } else { "" };
     let predicate = format!("was quarantined by {by}another router");
     telemetry.emit(tenant_event(EventKind::TenantQuarantined, pool, tenant, &predicate));

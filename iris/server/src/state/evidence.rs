@@ -3,10 +3,10 @@
 use iris_config::time::{parse_timestamp, timestamp};
 use iris_core::{Evidence, Exhibit, Harm, Worker};
 
-use super::{Pool, Snapshot};
+use super::{RuntimePool, Snapshot};
 use crate::store::verdicts::{self as stored, WorkerName};
 
-impl Pool {
+impl RuntimePool {
     pub fn worker_name(&self, worker: usize) -> WorkerName {
         WorkerName {
             pool: self.config.name.clone(),

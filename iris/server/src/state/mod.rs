@@ -26,9 +26,9 @@ pub use dial::{DialError, Opener, Security};
 pub use events::{describe_withheld, worker_event};
 pub use identifier::{Identifier, Identity, Incoming};
 use iris_core::{Health, Probe};
-pub use lifecycle::{Lifecycle, Stage};
+pub use lifecycle::{Lifecycle, LifecycleStage};
 pub use overlay::Overlay;
-pub use pool::{Endpoint, Eviction, Pool};
+pub use pool::{Endpoint, Eviction, RuntimePool};
 pub use quarantines::Quarantines;
 pub use saver::Saver;
 pub use snapshot::{Settings, Snapshot};
@@ -110,7 +110,7 @@ impl ServerState {
     }
 
     /// Takes in a probe's result, or a refused connection. `cause` explains a failure.
-    pub fn record_probe(&self, pool: &Pool, worker: usize, probe: Probe, cause: &str) {
+    pub fn record_probe(&self, pool: &RuntimePool, worker: usize, probe: Probe, cause: &str) {
         let Some(health) = pool.routing.record_probe(worker, probe, self.clock.now()) else {
             return;
         };

@@ -34,6 +34,7 @@ impl Overlay {
             .flat_map(|layer| layer.workers.iter().map(|worker| (&layer.name, &worker.id)))
             .collect();
         let found = self.members.get(&pool.name).filter(|_| pool.discovery.is_some());
+
         for member in found.into_iter().flatten() {
             if taken.insert((&member.layer, &member.id)) {
                 let spec = WorkerSpec {
@@ -53,6 +54,7 @@ impl Overlay {
             });
             LayerSpec { name: name.to_owned(), workers: workers.collect() }
         });
+
         let spec = PoolSpec {
             layers: layers.collect(),
             local_layer: config.local_layer.clone(),

@@ -21,7 +21,7 @@ use crate::tls::Connector;
 /// Per worker. They then hold at most 6,100 of the 28,000 ports that Linux has for it by default.
 const GRACEFUL_CLOSES: Rate = Rate { requests: 100, period: Duration::from_secs(1) };
 
-pub struct Pool {
+pub struct RuntimePool {
     pub config: Arc<config::Pool>,
     pub routing: iris_core::Pool,
     /// By worker number. `routing.members()` says which are in use.
@@ -90,7 +90,7 @@ impl Endpoint {
     }
 }
 
-impl Pool {
+impl RuntimePool {
     pub(super) fn new(
         settings: &Settings,
         position: usize,
@@ -105,6 +105,7 @@ impl Pool {
             Some(earlier) => earlier.routing.reconfigure(seed, &spec),
             None => iris_core::Pool::new(seed, &spec),
         };
+
         let mut endpoints = earlier.map(|pool| pool.endpoints.clone()).unwrap_or_default();
         let mut members: Vec<_> = routing.members().zip(addresses).collect();
         members.sort_by_key(|&(number, _)| number);

@@ -10,7 +10,7 @@ use iris_core::{Time, Verdict};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 
-use super::{Catalog, Clock, Pool, Saver, Snapshots, events};
+use super::{Catalog, Clock, RuntimePool, Saver, Snapshots, events};
 use crate::store::StateDir;
 use crate::store::verdicts::{self as stored, Saved};
 use crate::telemetry::Telemetry;
@@ -92,7 +92,7 @@ impl Quarantines {
         }
 
         let mut saved = Saved::default();
-        // The evidence may name workers of any plan but a later one.
+        // The evidence may name workers of any snapshot but a later one.
         self.snapshots.with_locked(|snapshot| {
             for pool in &snapshot.pools {
                 saved.drained.extend(pool.drained());
@@ -131,7 +131,7 @@ impl Quarantines {
         }
     }
 
-    pub fn share_manual(&self, pool: &Pool, tenant: &str, expires: Option<Time>) {
+    pub fn share_manual(&self, pool: &RuntimePool, tenant: &str, expires: Option<Time>) {
         self.share(
             pool,
             tenant,
@@ -141,7 +141,7 @@ impl Quarantines {
         );
     }
 
-    pub fn share_release(&self, pool: &Pool, tenant: &str) {
+    pub fn share_release(&self, pool: &RuntimePool, tenant: &str) {
         self.share(
             pool,
             tenant,
@@ -152,7 +152,7 @@ impl Quarantines {
     }
 
     /// For a verdict that was just passed or extended.
-    pub(super) fn share_verdict(&self, pool: &Pool, name: &str) {
+    pub(super) fn share_verdict(&self, pool: &RuntimePool, name: &str) {
         let Some(tenant) = pool.accused(name) else { return };
         let case = pool.routing.case(&tenant, self.clock.now());
         if let Some(Verdict { manual: false, on_probation: false, relapses, .. }) = case.verdict
@@ -164,7 +164,7 @@ impl Quarantines {
 
     fn share(
         &self,
-        pool: &Pool,
+        pool: &RuntimePool,
         tenant: &str,
         kind: QuarantineUpdateKind,
         expires: Time,
@@ -184,16 +184,16 @@ impl Quarantines {
         }
     }
 
-    /// This router's own rulings from now on, for one reader. Adopted ones are never among them.
+    /// This router's own updates from now on, for one reader. Adopted ones are never among them.
     pub fn subscribe(&self) -> mpsc::Receiver<QuarantineUpdate> {
-        /// Rulings that may wait while one write to the API server is under way.
+        /// Updates that may wait while one write to the API server is under way.
         const QUEUED: usize = 4096;
         let (sender, receiver) = mpsc::channel(QUEUED);
         *self.outgoing.lock() = Some(sender);
         receiver
     }
 
-    /// Puts a shared ruling in force. Doing so twice changes nothing. It may read the store.
+    /// Puts a shared update in force. Doing so twice changes nothing. It may read the store.
     pub fn adopt(&self, update: &QuarantineUpdate) {
         let &QuarantineUpdate { tenant: ref name, kind, expires, relapses, .. } = update;
         let limits = (kind != QuarantineUpdateKind::Released)

@@ -1,4 +1,5 @@
-//! The settings and workers in force. A change makes a new plan, and a request keeps the one it began with.
+//! The settings and workers in force. A change makes a new snapshot, and a request keeps the one it
+//! began with.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -7,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use iris_config::{self as config, Config, Invalid};
 use iris_core::{PoolTenant, Tenant, TenantLimits, TenantTable};
 
-use super::{Overlay, Pool};
+use super::{Overlay, RuntimePool};
 use crate::telemetry::Metrics;
 use crate::tls::Credentials;
 
@@ -43,7 +44,7 @@ pub struct Snapshot {
     pub config: Arc<Config>,
     pub settings: Arc<Settings>,
     /// In the order of `config.pools`.
-    pub pools: Vec<Pool>,
+    pub pools: Vec<RuntimePool>,
     /// How many share the workers, as configured or counted.
     pub routers: usize,
     pub(super) version: u64,
@@ -63,7 +64,7 @@ impl Snapshot {
         let pool = |position: usize| {
             let name = &settings.config.pools[position].name;
             let earlier = earlier.and_then(|snapshot| snapshot.pool(name));
-            Pool::new(&settings, position, overlay, earlier, metrics.pool(name))
+            RuntimePool::new(&settings, position, overlay, earlier, metrics.pool(name))
         };
         let pools = (0..settings.config.pools.len()).map(pool).collect();
         let routers = overlay.routers(&settings.config);
@@ -77,7 +78,7 @@ impl Snapshot {
         }
     }
 
-    pub fn pool(&self, name: &str) -> Option<&Pool> {
+    pub fn pool(&self, name: &str) -> Option<&RuntimePool> {
         self.config.find_pool(name).map(|position| &self.pools[position])
     }
 
@@ -94,7 +95,7 @@ impl Snapshot {
 
     /// Whether every worker has had its first probe.
     pub fn is_probed(&self) -> bool {
-        let is_probed = |pool: &Pool| {
+        let is_probed = |pool: &RuntimePool| {
             pool.routing.members().all(|worker| pool.endpoints[worker].probed.load(Relaxed))
         };
         self.pools.iter().all(is_probed)

@@ -18,6 +18,7 @@ pub async fn sweep_memory(
     clock: Clock,
 ) {
     let mut peak = 0;
+
     let mut last_sweep = Instant::now();
     loop {
         sleep(SWEEP_INTERVAL).await;

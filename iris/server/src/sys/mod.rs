@@ -73,22 +73,25 @@ pub fn release_free_memory() {
     }
 }
 
-/// How far work that must not slow traffic stands back. It still gets a quarter of a busy core.
-const HUMBLE: i32 = 5;
+/// For work that must not slow traffic. It still gets a quarter of a busy core.
+const NICE_INCREMENT: i32 = 5;
 
 /// Lowers the priority of the calling thread, and of the processes that it starts.
-pub fn stand_back() {
+pub fn lower_priority() {
     let process = rustix::process::getpid();
     let usual = rustix::process::getpriority_process(Some(process)).unwrap_or(0);
-    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), usual + HUMBLE);
+    let _ = rustix::process::setpriority_process(
+        Some(rustix::thread::gettid()),
+        usual + NICE_INCREMENT,
+    );
 }
 
-pub fn spawn_humbly(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    let humbly = || {
-        stand_back();
+pub fn spawn_low_priority(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let at_low_priority = || {
+        lower_priority();
         work();
     };
-    std::thread::Builder::new().name(name.to_owned()).spawn(humbly).map(drop)
+    std::thread::Builder::new().name(name.to_owned()).spawn(at_low_priority).map(drop)
 }
 
 /// Runs this very program, even if its file has since been replaced.
@@ -98,17 +101,17 @@ pub fn own_program() -> Command {
     command
 }
 
-/// The signals by which a router is given orders.
-pub const ORDERS: [i32; 4] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGUSR2];
+/// The signals by which a router is given commands.
+pub const CONTROL_SIGNALS: [i32; 4] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGUSR2];
 
-/// Holds back [`ORDERS`], or lets them through again. They stay pending
+/// Holds back [`CONTROL_SIGNALS`], or lets them through again. They stay pending
 /// across `exec`, so none is lost or fatal while the new program has no handlers.
 pub fn hold_signals(hold: bool) {
     // SAFETY: the set is initialised by `sigemptyset` before any other use, and outlives the calls.
     unsafe {
         let mut set = std::mem::zeroed();
         libc::sigemptyset(&raw mut set);
-        for signal in ORDERS {
+        for signal in CONTROL_SIGNALS {
             libc::sigaddset(&raw mut set, signal);
         }
         let how = if hold { libc::SIG_BLOCK } else { libc::SIG_UNBLOCK };

@@ -106,7 +106,7 @@ impl<'a> NewEvent<'a> {
 
 #[derive(Clone, Serialize, JsonSchema)]
 #[schemars(rename = "Event")]
-pub struct Event {
+pub struct EventRecord {
     /// Counts from 1 in each serving process.
     pub id: u64,
     #[schemars(extend("format" = "date-time"))]
@@ -129,13 +129,13 @@ pub struct Event {
 }
 
 #[derive(Default)]
-pub struct Events {
-    recent: Mutex<VecDeque<Event>>,
+pub struct EventLog {
+    recent: Mutex<VecDeque<EventRecord>>,
     /// For one reader.
     pub fresh: Notify,
 }
 
-impl Events {
+impl EventLog {
     pub(super) fn add(&self, event: NewEvent<'_>) {
         let mut recent = self.recent.lock();
         let id = recent.back().map_or(0, |last| last.id) + 1;
@@ -143,7 +143,7 @@ impl Events {
             recent.pop_front();
         }
 
-        recent.push_back(Event {
+        recent.push_back(EventRecord {
             id,
             time: super::timestamp(SystemTime::now()),
             kind: event.kind,
@@ -157,7 +157,7 @@ impl Events {
     }
 
     /// Oldest first.
-    pub fn after(&self, id: u64, limit: usize) -> Vec<Event> {
+    pub fn after(&self, id: u64, limit: usize) -> Vec<EventRecord> {
         self.recent.lock().iter().filter(|event| event.id > id).take(limit).cloned().collect()
     }
 }

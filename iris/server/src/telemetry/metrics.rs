@@ -1,4 +1,4 @@
-//! The series that are counted as traffic flows. Gauges are read from the fleet when scraped.
+//! The series that are counted as traffic flows. Gauges are read from the server's state when scraped.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -50,6 +50,7 @@ impl Metrics {
         ) -> Result<T> {
             series.and_then(|series| registry.register(Box::new(series.clone())).map(|()| series))
         }
+
         let registry = Registry::new();
         let counter = |name, help| add(&registry, IntCounter::new(name, help));
         let counters = |name, help, labels: &[&str]| {
@@ -59,6 +60,7 @@ impl Metrics {
             "iris_request_duration_seconds",
             "Time from a request's head to the end of its response.",
         );
+
         let durations = HistogramVec::new(durations.buckets(DURATION_BUCKETS.into()), &["pool"]);
         let events = counters("iris_events_total", "Decisions and findings.", &["kind"])?;
         // A series that first appears with a value shows no increase, so an alert would miss it.

@@ -8,7 +8,7 @@ mod metrics;
 
 pub use access::{AccessLog, AccessLogLine, Sink};
 pub use event_kind::EventKind;
-pub use events::{Event, Events, NewEvent};
+pub use events::{EventLog, EventRecord, NewEvent};
 pub use iris_config::time::format_system_time as timestamp;
 pub use log::{
     LogRateLimit, configure_logging, expecting_panics, panics, start_logging,
@@ -19,13 +19,13 @@ pub use metrics::{Metrics, PoolMetrics};
 /// All that one router records about itself.
 pub struct Telemetry {
     pub metrics: Metrics,
-    pub events: Events,
+    pub events: EventLog,
     pub access_log: AccessLog,
 }
 
 impl Telemetry {
     pub fn new(metrics: Metrics) -> Self {
-        Self { metrics, events: Events::default(), access_log: AccessLog::default() }
+        Self { metrics, events: EventLog::default(), access_log: AccessLog::default() }
     }
 
     /// Logs an event, counts it, and lists it for the admin API and the webhook.

@@ -48,9 +48,9 @@ impl Connector {
         Ok(Self(Arc::new(config).into()))
     }
 
-    pub async fn connect(&self, host: &str, channel: BufferedStream) -> io::Result<BufferedStream> {
+    pub async fn connect(&self, host: &str, stream: BufferedStream) -> io::Result<BufferedStream> {
         let name = server_name(host).ok_or_else(|| io::Error::other("invalid TLS server name"))?;
-        Ok(BufferedStream::new(Stream::tls(self.0.connect(name.to_owned(), channel).await?)))
+        Ok(BufferedStream::new(Stream::tls(self.0.connect(name.to_owned(), stream).await?)))
     }
 }
 
@@ -73,6 +73,7 @@ fn client_config(
         )
         .at(None),
     };
+
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(anchors.iter().cloned());
     let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), PROVIDER.clone());

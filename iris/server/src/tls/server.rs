@@ -21,9 +21,9 @@ use crate::net::{BufferedStream, Stream};
 const CACHED_SESSIONS: usize = 4096;
 
 #[derive(Clone)]
-pub struct Certificate(Arc<Loaded>);
+pub struct Certificate(Arc<LoadedCertificate>);
 
-struct Loaded {
+struct LoadedCertificate {
     key: Arc<CertifiedKey>,
     /// Its DNS names, read when a connection is first used for a second host.
     names: OnceLock<Vec<String>>,
@@ -38,7 +38,7 @@ impl Certificate {
 
     fn new(key: CertifiedKey) -> Self {
         let (names, configs) = Default::default();
-        Self(Arc::new(Loaded { key: Arc::new(key), names, configs }))
+        Self(Arc::new(LoadedCertificate { key: Arc::new(key), names, configs }))
     }
 
     pub fn covers(&self, host: &Host) -> bool {
@@ -86,27 +86,27 @@ impl TlsTerminator {
         Ok(Self(config))
     }
 
-    /// Returns the secured channel, and whether the client chose HTTP/2.
+    /// Returns the secured stream, and whether the client chose HTTP/2.
     pub async fn accept(
         &self,
-        mut channel: BufferedStream,
+        mut stream: BufferedStream,
         certificate: &Certificate,
     ) -> io::Result<(BufferedStream, bool)> {
-        channel.gather();
+        stream.gather();
         let handshake =
-            TlsAcceptor::from(self.config_for(certificate)).accept(channel).into_fallible();
+            TlsAcceptor::from(self.config_for(certificate)).accept(stream).into_fallible();
         let mut stream = match handshake.await {
             Ok(stream) => stream,
-            Err((error, mut channel)) => {
+            Err((error, mut stream)) => {
                 // The alert that says why.
-                let _ = channel.release(false).await;
+                let _ = stream.release(false).await;
                 return Err(error);
             }
         };
-        let (channel, session) = stream.get_mut();
+        let (inner, session) = stream.get_mut();
         // All that TLS 1.3 has left to send is tickets. If a request is here, they go with its answer.
         let has_request = !session.wants_read();
-        channel.release(has_request && session.protocol_version() == Some(TLSv1_3)).await?;
+        inner.release(has_request && session.protocol_version() == Some(TLSv1_3)).await?;
         let http2 = session.alpn_protocol() == Some(HTTP2);
         Ok((BufferedStream::new(Stream::tls(stream)), http2))
     }

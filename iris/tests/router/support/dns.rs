@@ -68,8 +68,8 @@ impl NameServer {
 
     pub fn await_queries(&self, more: usize) {
         let queries = || self.zone.lock().unwrap().queries;
-        let wanted = queries() + more;
-        wait_until("the name server has been asked again", || queries() >= wanted);
+        let expected = queries() + more;
+        wait_until("the name server has been asked again", || queries() >= expected);
     }
 }
 
@@ -82,10 +82,11 @@ impl Zone {
             Some(Answer::Records(records)) => {
                 let turn = records.len().min(1);
                 records.rotate_left(turn);
-                let wanted = records.iter().filter(|data| data.record_type() == query.query_type());
+                let expected =
+                    records.iter().filter(|data| data.record_type() == query.query_type());
                 let record =
                     |data: &RData| Record::from_rdata(query.name().clone(), 0, data.clone());
-                reply.add_answers(wanted.map(record));
+                reply.add_answers(expected.map(record));
             }
             Some(Answer::Error(code)) => reply.metadata.response_code = *code,
             Some(Answer::Garbage) => return Some(vec![0xff; 40]),

@@ -10,11 +10,11 @@ use http::{Request, Response};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-use super::{Mock, PATIENCE, tls_client};
+use super::{Mock, WAIT_LIMIT, tls_client};
 
 pub fn block_on<T>(test: impl Future<Output = T>) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    runtime.block_on(async { tokio::time::timeout(PATIENCE, test).await.unwrap() })
+    runtime.block_on(async { tokio::time::timeout(WAIT_LIMIT, test).await.unwrap() })
 }
 
 pub struct Client(pub SendRequest<Bytes>);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use serde_json::Value;
 
-use super::PATIENCE;
+use super::WAIT_LIMIT;
 
 pub trait Io: Read + Write + Send {}
 impl<T: Read + Write + Send> Io for T {}
@@ -37,8 +37,8 @@ impl Peer {
     }
 
     pub fn over(socket: TcpStream, wrap: impl FnOnce(TcpStream) -> Box<dyn Io>) -> Self {
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        socket.set_write_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
+        socket.set_write_timeout(Some(WAIT_LIMIT)).unwrap();
         socket.set_nodelay(true).unwrap();
         Self { io: BufReader::new(wrap(socket.try_clone().unwrap())), socket }
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread::{self, JoinHandle};
 
-use super::{Message, PATIENCE, Peer, iris, wait_until};
+use super::{Message, Peer, WAIT_LIMIT, iris, wait_until};
 
 /// A loopback address that no other test will be given, where nothing listens yet.
 pub fn unused_address() -> String {
@@ -154,7 +154,7 @@ impl Gate {
 
     #[track_caller]
     pub fn pass(&self) {
-        let open = self.0.1.wait_timeout_while(self.0.0.lock().unwrap(), PATIENCE, |open| !*open);
+        let open = self.0.1.wait_timeout_while(self.0.0.lock().unwrap(), WAIT_LIMIT, |open| !*open);
         assert!(*open.unwrap().0, "the gate stayed shut");
     }
 }

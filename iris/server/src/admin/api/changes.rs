@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Error, Query, aside};
+use super::{ApiError, Query, run_blocking};
 use crate::control::{ChangeError, Clash, ConfigManager, Edit, Operation, Rejection};
 
 /// In one request. It makes one generation, and other changes wait for it.
@@ -54,7 +54,7 @@ pub async fn change_tenant(
     name: String,
     change: TenantChange,
     query: Query,
-) -> Result<(bool, Changed), Error> {
+) -> Result<(bool, Changed), ApiError> {
     query.finish()?;
     let read = |body: &[u8]| {
         let mut keys = object(body)?;
@@ -65,6 +65,7 @@ pub async fn change_tenant(
             _ => Ok(keys),
         }
     };
+
     let operation = match &change {
         TenantChange::Put(body) => whole(read(body)?)?,
         TenantChange::Patch(body) => Operation::Patch(read(body)?),
@@ -73,7 +74,7 @@ pub async fn change_tenant(
     let mut written = manager.write(vec![Edit { name: name.clone(), operation }], None).await?;
     let existed = written.outcomes.pop().unwrap_or(Ok(false))?;
     if !existed && matches!(change, TenantChange::Delete) {
-        return Err(Error::no_tenant(format!("there is no tenant {name:?}")));
+        return Err(ApiError::no_tenant(format!("there is no tenant {name:?}")));
     }
     Ok((existed, Changed { name, generation: written.generation, clashes: written.clashes }))
 }
@@ -83,7 +84,7 @@ pub async fn import(
     manager: &ConfigManager,
     body: Bytes,
     mut query: Query,
-) -> Result<Imported, Error> {
+) -> Result<Imported, ApiError> {
     let span = |text: &str| humantime::parse_duration(text).ok().filter(|span| *span <= MAX_KEEP);
     let keep = query.take("keep", "a duration of up to 30 days, such as 1h", span)?;
     query.finish()?;
@@ -91,37 +92,41 @@ pub async fn import(
         let lines = lines(&body).take(MAX_LINES + 1);
         Ok(lines.map(|(number, line)| (number, read_line(line))).collect::<Vec<_>>())
     };
-    let all = aside(read).await?;
+
+    let all = run_blocking(read).await?;
     if all.len() > MAX_LINES {
         let error = format!("there are more than {MAX_LINES} lines");
-        return Err(Error::new(
+        return Err(ApiError::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             error,
             "send them in parts, as `iris tenants import` does",
         ));
     }
+
     let mut edits = Vec::new();
     let mut sent = Vec::new();
     let mut rejected = Vec::new();
-    let mut reject = |line, tenant, refusal: ChangeError| {
+    let mut reject = |line, tenant, error: ChangeError| {
         rejected.push(RejectedLine {
             line,
-            rejection: Rejection { tenant, errors: refusal.explain().0 },
+            rejection: Rejection { tenant, errors: error.explain().0 },
         });
     };
+
     for (line, (name, operation)) in all {
         match operation {
             Ok(operation) => {
                 sent.push((line, name.clone()));
                 edits.push(Edit { name, operation });
             }
-            Err(refusal) => reject(line, name, refusal),
+            Err(error) => reject(line, name, error),
         }
     }
+
     let written = manager.write(edits, keep).await?;
     let accepted = written.outcomes.iter().flatten().count();
     for ((line, name), outcome) in sent.into_iter().zip(written.outcomes) {
-        outcome.err().into_iter().for_each(|refusal| reject(line, name.clone(), refusal));
+        outcome.err().into_iter().for_each(|error| reject(line, name.clone(), error));
     }
     rejected.sort_by_key(|rejected| rejected.line);
     Ok(Imported { generation: written.generation, accepted, rejected, clashes: written.clashes })
@@ -136,7 +141,7 @@ fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
 fn read_line(line: &[u8]) -> (String, Result<Operation, ChangeError>) {
     let mut keys = match object(line) {
         Ok(keys) => keys,
-        Err(refusal) => return (String::new(), Err(refusal)),
+        Err(error) => return (String::new(), Err(error)),
     };
     let Some(Value::String(name)) = keys.remove("name") else {
         return (

@@ -4,8 +4,8 @@ use iris_config::time::timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Query};
-use crate::control::{ConfigManager, Reloaded, Rollback, Status, Undo};
+use super::{ApiError, Query};
+use crate::control::{ConfigManager, ConfigStatus, Reloaded, Rollback, Undo};
 use crate::store::db::Rebuilt;
 
 /// Each list ends at 1,000.
@@ -20,14 +20,14 @@ pub struct ConfigState {
     /// Serving processes that died.
     pub restarts: u64,
     #[serde(flatten)]
-    pub status: Status,
+    pub status: ConfigStatus,
 }
 
 pub fn show_config(
     manager: &ConfigManager,
     restarts: u64,
     query: Query,
-) -> Result<ConfigState, Error> {
+) -> Result<ConfigState, ApiError> {
     query.finish()?;
     let version = env!("CARGO_PKG_VERSION").to_owned();
     Ok(ConfigState {
@@ -39,20 +39,20 @@ pub fn show_config(
     })
 }
 
-pub fn reload(manager: &ConfigManager, mut query: Query) -> Result<Reloaded, Error> {
+pub fn reload(manager: &ConfigManager, mut query: Query) -> Result<Reloaded, ApiError> {
     let force = query.flag("force")?;
     query.finish()?;
     Ok(manager.reload(force)?)
 }
 
-pub fn roll_back(manager: &ConfigManager, mut query: Query) -> Result<Rollback, Error> {
+pub fn roll_back(manager: &ConfigManager, mut query: Query) -> Result<Rollback, ApiError> {
     let mut number = |name| query.take(name, "a generation's number", |text| text.parse().ok());
     let undo = match (number("to")?, number("only")?) {
         (None, None) => Undo::LastEdit,
         (Some(target), None) => Undo::After(target),
         (None, Some(generation)) => Undo::Only(generation),
         _ => {
-            return Err(Error::invalid("both to and only are given", "give one"));
+            return Err(ApiError::invalid("both to and only are given", "give one"));
         }
     };
     let is_dry_run = query.flag("dry_run")?;
@@ -60,7 +60,7 @@ pub fn roll_back(manager: &ConfigManager, mut query: Query) -> Result<Rollback, 
     Ok(if is_dry_run { manager.preview_rollback(undo) } else { manager.roll_back(undo) }?)
 }
 
-pub fn rebuild(manager: &ConfigManager, mut query: Query) -> Result<Rebuilt, Error> {
+pub fn rebuild(manager: &ConfigManager, mut query: Query) -> Result<Rebuilt, ApiError> {
     let accepts_loss = query.flag("accept_loss")?;
     query.finish()?;
     if accepts_loss {

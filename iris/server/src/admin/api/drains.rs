@@ -1,4 +1,4 @@
-//! An operator's orders to drain workers and to put them back.
+//! An operator's commands to drain workers and to put them back.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
@@ -7,7 +7,7 @@ use http::StatusCode;
 use iris_core::TenantState;
 
 use super::workers::{all, describe};
-use super::{Error, Query, Workers, save};
+use super::{ApiError, Query, WorkerList, save};
 use crate::state::{ServerState, Snapshot, worker_event};
 use crate::telemetry::EventKind;
 
@@ -19,22 +19,22 @@ const NAMES_SHOWN: usize = 5;
 type Chosen = BTreeSet<(usize, usize)>;
 
 /// `id` is a worker's id or address. Returns the workers that it stands for.
-pub fn drain(server: &ServerState, id: &str, mut query: Query) -> Result<Workers, Error> {
+pub fn drain(server: &ServerState, id: &str, mut query: Query) -> Result<WorkerList, ApiError> {
     let snapshot = server.snapshots.current();
     let force = query.flag("force")?;
     let chosen = choose(&snapshot, id, query)?;
     if !force {
-        refuse_to_strand(server, &snapshot, &chosen)?;
+        check_last_workers(server, &snapshot, &chosen)?;
     }
     set_drained(server, &snapshot, chosen, true)
 }
 
-pub fn undrain(server: &ServerState, id: &str, query: Query) -> Result<Workers, Error> {
+pub fn undrain(server: &ServerState, id: &str, query: Query) -> Result<WorkerList, ApiError> {
     let snapshot = server.snapshots.current();
     set_drained(server, &snapshot, choose(&snapshot, id, query)?, false)
 }
 
-fn choose(snapshot: &Snapshot, id: &str, mut query: Query) -> Result<Chosen, Error> {
+fn choose(snapshot: &Snapshot, id: &str, mut query: Query) -> Result<Chosen, ApiError> {
     let pool = query.text("pool");
     let layer = query.text("layer");
     query.finish()?;
@@ -49,11 +49,11 @@ fn choose(snapshot: &Snapshot, id: &str, mut query: Query) -> Result<Chosen, Err
     let chosen: Chosen = all(snapshot).filter(is_meant).collect();
     let Some(first) = chosen.first() else {
         let help = "give an id or address from `iris status --json`, or a layer's name";
-        return Err(Error::new(StatusCode::NOT_FOUND, "no worker matches", help));
+        return Err(ApiError::new(StatusCode::NOT_FOUND, "no worker matches", help));
     };
     if id != ALL && chosen.iter().any(|other| address(other) != address(first)) {
         let error = format!("several workers have the id {id:?}");
-        return Err(Error::invalid(error, "name its layer or pool too"));
+        return Err(ApiError::invalid(error, "name its layer or pool too"));
     }
     Ok(chosen)
 }
@@ -63,7 +63,7 @@ fn set_drained(
     snapshot: &Snapshot,
     chosen: Chosen,
     drained: bool,
-) -> Result<Workers, Error> {
+) -> Result<WorkerList, ApiError> {
     let (kind, predicate) = match drained {
         true => (EventKind::WorkerDrained, "was drained by an operator"),
         false => (EventKind::WorkerUndrained, "was undrained by an operator"),
@@ -80,54 +80,54 @@ fn set_drained(
     Ok(describe(server.clock, snapshot, chosen))
 }
 
-fn refuse_to_strand(
+fn check_last_workers(
     server: &ServerState,
     snapshot: &Snapshot,
     leaving: &Chosen,
-) -> Result<(), Error> {
-    let mut stranded = stranded_in_quarantine(server, snapshot, leaving);
+) -> Result<(), ApiError> {
+    let mut cut_off = cut_off_in_quarantine(server, snapshot, leaving);
     let pools: BTreeSet<_> = leaving.iter().map(|&(position, _)| position).collect();
     if !pools.into_iter().all(|pool| keeps_a_layer(snapshot, pool, leaving)) {
-        stranded.append(&mut stranded_at_large(server, snapshot, leaving)?);
+        cut_off.append(&mut cut_off_elsewhere(server, snapshot, leaving)?);
     }
-    if stranded.is_empty() {
+    if cut_off.is_empty() {
         return Ok(());
     }
-    let mut names: Vec<_> = stranded.iter().take(NAMES_SHOWN).cloned().collect();
-    let more = stranded.len() - names.len();
+    let mut names: Vec<_> = cut_off.iter().take(NAMES_SHOWN).cloned().collect();
+    let more = cut_off.len() - names.len();
     names.extend((more > 0).then(|| format!("and {more} more")));
     let error = format!("this would take the last live worker of: {}", names.join(", "));
     let help = "bring back another of their workers first, or force it";
-    Err(Error::new(StatusCode::CONFLICT, error, help))
+    Err(ApiError::new(StatusCode::CONFLICT, error, help))
 }
 
-fn stranded_in_quarantine(
+fn cut_off_in_quarantine(
     server: &ServerState,
     snapshot: &Snapshot,
     leaving: &Chosen,
 ) -> BTreeSet<String> {
-    let mut stranded = BTreeSet::new();
+    let mut cut_off = BTreeSet::new();
     server.snapshots.with_locked(|current| {
-        // A later plan may number workers that this one does not have.
+        // A later snapshot may number workers that this one does not have.
         let pools = snapshot.pools.iter().enumerate().filter(|_| std::ptr::eq(current, snapshot));
         for (position, pool) in pools {
             let confined = pool.routing.accused().into_iter().filter(|tenant| {
                 tenant.state() == TenantState::Quarantined
                     && loses_all(snapshot, position, tenant.pins(), leaving)
             });
-            stranded.extend(confined.map(|tenant| tenant.name().to_string()));
+            cut_off.extend(confined.map(|tenant| tenant.name().to_string()));
         }
     });
-    stranded
+    cut_off
 }
 
-/// Looks at listed and active tenants. Others, which only a pattern would name, cannot be known.
-fn stranded_at_large(
+/// Checks listed and active tenants. Others, which only a pattern would name, cannot be known.
+fn cut_off_elsewhere(
     server: &ServerState,
     snapshot: &Snapshot,
     leaving: &Chosen,
-) -> Result<BTreeSet<String>, Error> {
-    let mut stranded = BTreeSet::new();
+) -> Result<BTreeSet<String>, ApiError> {
+    let mut cut_off = BTreeSet::new();
     let mut check = |name: &str, position: usize, shard_size: Option<usize>| {
         let pool = &snapshot.pools[position];
         let active = snapshot.tenants.get(name).and_then(|tenant| tenant.in_pool(&pool.routing));
@@ -136,8 +136,9 @@ fn stranded_at_large(
             pool.routing.placement().footprint(name, shard_size.unwrap_or(pool.config.shard_size))
         };
         let footprint = grown.map_or_else(usual, |tenant| tenant.footprint().collect());
-        stranded.extend(loses_all(snapshot, position, footprint, leaving).then(|| name.to_owned()));
+        cut_off.extend(loses_all(snapshot, position, footprint, leaving).then(|| name.to_owned()));
     };
+
     for tenant in snapshot.tenants.all().iter().filter(|tenant| !tenant.is_listed()) {
         let pools = snapshot.pools.iter().enumerate();
         let used = pools.filter(|(_, pool)| tenant.in_pool(&pool.routing).is_some());
@@ -148,7 +149,7 @@ fn stranded_at_large(
         homes.into_iter().for_each(|position| check(name, position, record.shard_size));
         ControlFlow::Continue(())
     })?;
-    Ok(stranded)
+    Ok(cut_off)
 }
 
 fn loses_all(
@@ -162,7 +163,7 @@ fn loses_all(
     live.peek().is_some() && live.all(|worker| leaving.contains(&(pool, worker)))
 }
 
-/// Every tenant has a shard in each layer, so one that stays whole spares the look at them all.
+/// Every tenant has a shard in each layer, so one that stays whole spares checking them all.
 fn keeps_a_layer(snapshot: &Snapshot, position: usize, leaving: &Chosen) -> bool {
     let pool = &snapshot.pools[position];
     let mut whole = BTreeMap::new();

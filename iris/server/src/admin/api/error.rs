@@ -11,7 +11,7 @@ use crate::store::db;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Error")]
-pub struct Error {
+pub struct ApiError {
     #[serde(skip)]
     pub(in crate::admin) status: StatusCode,
     /// What is wrong.
@@ -24,7 +24,7 @@ pub struct Error {
     pub diagnostics: Vec<Diagnostic>,
 }
 
-impl Error {
+impl ApiError {
     pub(in crate::admin) fn new(status: StatusCode, error: impl Into<String>, help: &str) -> Self {
         Self { status, error: error.into(), help: help.to_owned(), diagnostics: Vec::new() }
     }
@@ -42,10 +42,10 @@ impl Error {
     }
 }
 
-impl From<ChangeError> for Error {
-    fn from(refusal: ChangeError) -> Self {
+impl From<ChangeError> for ApiError {
+    fn from(error: ChangeError) -> Self {
         use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
-        let status = match &refusal {
+        let status = match &error {
             ChangeError::Invalid(_) => StatusCode::BAD_REQUEST,
             ChangeError::Conflict(_) => StatusCode::CONFLICT,
             ChangeError::NotFound(_) => StatusCode::NOT_FOUND,
@@ -59,7 +59,8 @@ impl From<ChangeError> for Error {
             }
             ChangeError::System(_) | ChangeError::Store(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        let all = refusal.explain().0;
+
+        let all = error.explain().0;
         let (error, help) = all.first().map_or(("", ""), |first| (first.message(), first.help()));
         let error = Self::new(status, error, help);
         Self {
@@ -69,13 +70,13 @@ impl From<ChangeError> for Error {
     }
 }
 
-impl From<db::Error> for Error {
+impl From<db::Error> for ApiError {
     fn from(error: db::Error) -> Self {
         ChangeError::Store(error).into()
     }
 }
 
-impl From<Miss> for Error {
+impl From<Miss> for ApiError {
     fn from(_: Miss) -> Self {
         Self::new(
             StatusCode::SERVICE_UNAVAILABLE,

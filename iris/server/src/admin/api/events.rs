@@ -2,16 +2,16 @@
 
 use serde::Serialize;
 
-use super::{Error, Query};
-use crate::telemetry::{Event, Telemetry};
+use super::{ApiError, Query};
+use crate::telemetry::{EventRecord, Telemetry};
 
 #[derive(Serialize)]
-pub struct Events {
-    events: Vec<Event>,
+pub struct EventList {
+    events: Vec<EventRecord>,
 }
 
-pub fn list_events(telemetry: &Telemetry, mut query: Query) -> Result<Events, Error> {
+pub fn list_events(telemetry: &Telemetry, mut query: Query) -> Result<EventList, ApiError> {
     let after = query.take("after", "an event's id", |text| text.parse().ok())?;
     query.finish()?;
-    Ok(Events { events: telemetry.events.after(after.unwrap_or(0), usize::MAX) })
+    Ok(EventList { events: telemetry.events.after(after.unwrap_or(0), usize::MAX) })
 }

@@ -6,15 +6,15 @@ use std::ops::ControlFlow;
 use serde::{Deserialize, Serialize};
 
 use super::tenants::summary;
-use super::{Error, Query, Tenant, TenantState, tenant_states};
+use super::{ApiError, Query, TenantState, TenantSummary, tenant_states};
 use crate::state::ServerState;
 
 const DEFAULT_PAGE: usize = 100;
 const MAX_PAGE: usize = 10_000;
 
 #[derive(Serialize, Deserialize)]
-pub struct Tenants {
-    pub tenants: Vec<Tenant>,
+pub struct TenantPage {
+    pub tenants: Vec<TenantSummary>,
     /// The `after` that gives the next page.
     pub next: Option<String>,
 }
@@ -29,7 +29,7 @@ struct Filter {
 }
 
 impl Filter {
-    fn read(mut query: Query) -> Result<Self, Error> {
+    fn read(mut query: Query) -> Result<Self, ApiError> {
         let states = "normal, suspect, quarantined or probation";
         let sizes = format!("a number from 1 to {MAX_PAGE}");
         let size = |text: &str| text.parse().ok().filter(|size| (1..=MAX_PAGE).contains(size));
@@ -45,45 +45,47 @@ impl Filter {
     }
 
     fn admits(&self, state: TenantState) -> bool {
-        self.state.is_none_or(|wanted| wanted == state)
+        self.state.is_none_or(|only| only == state)
     }
 }
 
-pub fn list_tenants(server: &ServerState, query: Query) -> Result<Tenants, Error> {
+pub fn list_tenants(server: &ServerState, query: Query) -> Result<TenantPage, ApiError> {
     let filter = Filter::read(query)?;
     let Filter { limit, ref after, ref prefix, only_listed, only_active, .. } = filter;
     let snapshot = server.snapshots.current();
     let view = server.catalog.view();
     let states = tenant_states(&snapshot);
     let state = |name: &str| states.get(name).map(|&(state, _)| state).unwrap_or_default();
-    let is_wanted = |name: &str| {
+    let is_included = |name: &str| {
         name > after.as_str() && name.starts_with(prefix) && filter.admits(state(name))
     };
 
     // One more than a page shows whether there is another.
     let mut found = BTreeMap::new();
-    let is_normal_wanted = filter.admits(TenantState::Normal);
-    if is_normal_wanted && !only_active {
+    let includes_normal = filter.admits(TenantState::Normal);
+    if includes_normal && !only_active {
         // The scan starts after the name that it is given.
-        if is_wanted(prefix) {
+        if is_included(prefix) {
             found.extend(view.record(prefix)?.map(|record| (prefix.clone(), Some(record))));
         }
         view.each_tenant(after.max(prefix), |name, record| {
-            found.extend(is_wanted(name).then(|| (name.to_owned(), Some(record))));
+            found.extend(is_included(name).then(|| (name.to_owned(), Some(record))));
             let is_done = found.len() > limit || !name.starts_with(prefix);
             if is_done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
     }
-    let mut others: Vec<_> = states.keys().filter(|name| is_wanted(name)).cloned().collect();
-    if is_normal_wanted && (only_active || !only_listed) {
+
+    let mut others: Vec<_> = states.keys().filter(|name| is_included(name)).cloned().collect();
+    if includes_normal && (only_active || !only_listed) {
         // The store has shown the listed ones, and which of them have been removed.
         let is_missing = |is_listed| if is_listed { only_active } else { !only_listed };
         let active = snapshot.tenants.all().into_iter();
-        let active = active.filter(|t| is_missing(t.is_listed()) && is_wanted(t.name()));
+        let active = active.filter(|t| is_missing(t.is_listed()) && is_included(t.name()));
         others.extend(active.map(|tenant| tenant.name().clone()));
     }
     others.sort_unstable();
     others.dedup();
+
     for name in others.iter().take(if only_listed { usize::MAX } else { limit + 1 }) {
         let record = view.record(name)?;
         found.extend((record.is_some() || !only_listed).then(|| (name.to_string(), record)));
@@ -92,5 +94,8 @@ pub fn list_tenants(server: &ServerState, query: Query) -> Result<Tenants, Error
     let page = found.into_iter().take(limit);
     let tenants: Vec<_> =
         page.map(|(name, record)| summary(&snapshot, &name, state(&name), record)).collect();
-    Ok(Tenants { next: tenants.last().filter(|_| has_more).map(|last| last.name.clone()), tenants })
+    Ok(TenantPage {
+        next: tenants.last().filter(|_| has_more).map(|last| last.name.clone()),
+        tenants,
+    })
 }

@@ -18,33 +18,35 @@ pub(super) use changes::{TenantChange, change_tenant, import};
 pub use config::ConfigState;
 pub(super) use config::{rebuild, reload, roll_back, show_config};
 pub(super) use drains::{drain, undrain};
-pub use error::Error;
+pub use error::ApiError;
 pub(super) use events::list_events;
 use http::StatusCode;
-pub use listing::Tenants;
+pub use listing::TenantPage;
 pub(super) use listing::list_tenants;
 pub(super) use quarantines::{quarantine, release};
 pub(super) use query::Query;
 pub(super) use tenants::tenant_states;
-pub use tenants::{Place, Shards, Tenant, TenantDetail, TenantState, shards, show_tenant};
-pub(super) use traffic::{Meter, Traffic};
+pub use tenants::{
+    FootprintWorker, Shards, TenantDetail, TenantState, TenantSummary, shards, show_tenant,
+};
+pub(super) use traffic::{Traffic, TrafficMeter};
 pub(super) use workers::list_workers;
-pub use workers::{Worker, WorkerState, Workers};
+pub use workers::{WorkerInfo, WorkerList, WorkerState};
 
 use crate::state::Quarantines;
 
 /// Answers visit many tenants or wait for the disk, which must not delay probes on this thread.
-pub(super) async fn aside<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::bug)?
+pub(super) async fn run_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+) -> Result<T, ApiError> {
+    tokio::task::spawn_blocking(work).await.map_err(ApiError::bug)?
 }
 
-/// An order is acknowledged only once it would survive a restart.
-fn save(quarantines: &Quarantines) -> Result<(), Error> {
+/// A command is acknowledged only once it would survive a restart.
+fn save(quarantines: &Quarantines) -> Result<(), ApiError> {
     quarantines.save().map_err(|cause| {
         let error = format!("the change is in force, but could not be saved: {cause}");
-        Error::new(
+        ApiError::new(
             StatusCode::INTERNAL_SERVER_ERROR,
             error,
             "make state_dir writable and repeat it, or a restart will undo it",

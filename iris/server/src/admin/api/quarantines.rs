@@ -1,20 +1,23 @@
-//! An operator's orders to quarantine and release a tenant.
+//! An operator's commands to quarantine and release a tenant.
 
 use std::time::Duration;
 
 use super::tenants::resolve;
-use super::{Error, Query, TenantDetail, save, show_tenant};
+use super::{ApiError, Query, TenantDetail, save, show_tenant};
 use crate::state::ServerState;
 
-const MAX_TERM: Duration = Duration::from_secs(365 * 24 * 3600);
+const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub fn quarantine(
     server: &ServerState,
     name: &str,
     mut query: Query,
-) -> Result<TenantDetail, Error> {
-    let term = |text: &str| humantime::parse_duration(text).ok().filter(|term| *term <= MAX_TERM);
-    let term = query.take("for", "a duration of up to a year, such as 30m", term)?;
+) -> Result<TenantDetail, ApiError> {
+    let duration = |text: &str| {
+        humantime::parse_duration(text).ok().filter(|duration| *duration <= MAX_DURATION)
+    };
+
+    let duration = query.take("for", "a duration of up to a year, such as 30m", duration)?;
     query.finish()?;
     let name = resolve(server, name)?;
     let pool = server.catalog.view().record(&name)?.and_then(|record| record.pool);
@@ -23,7 +26,7 @@ pub fn quarantine(
         for position in snapshot.config.home_pools(pool.as_deref()) {
             let tenant = snapshot.place(&name, limits, position);
             let pool = &snapshot.pools[position];
-            let expires = term.map(|term| server.clock.now() + term);
+            let expires = duration.map(|duration| server.clock.now() + duration);
             pool.routing.quarantine(&tenant, expires);
             server.quarantines.share_manual(pool, &name, expires);
         }
@@ -32,7 +35,7 @@ pub fn quarantine(
 }
 
 /// Releasing a tenant that is normal already is no error.
-pub fn release(server: &ServerState, name: &str, query: Query) -> Result<TenantDetail, Error> {
+pub fn release(server: &ServerState, name: &str, query: Query) -> Result<TenantDetail, ApiError> {
     query.finish()?;
     let name = resolve(server, name)?;
     let own = server.catalog.view().record(&name)?.and_then(|record| record.pool);

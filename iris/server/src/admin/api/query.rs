@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::Error;
+use super::ApiError;
 
 pub struct Query {
     given: HashMap<String, String>,
@@ -20,12 +20,12 @@ impl Query {
         name: &'static str,
         what: &str,
         parse: impl FnOnce(&str) -> Option<T>,
-    ) -> Result<Option<T>, Error> {
-        let invalid = || Error::invalid(format!("{name} is invalid"), &format!("give {what}"));
+    ) -> Result<Option<T>, ApiError> {
+        let invalid = || ApiError::invalid(format!("{name} is invalid"), &format!("give {what}"));
         self.text(name).map(|text| parse(&text).ok_or_else(invalid)).transpose()
     }
 
-    pub(super) fn flag(&mut self, name: &'static str) -> Result<bool, Error> {
+    pub(super) fn flag(&mut self, name: &'static str) -> Result<bool, ApiError> {
         Ok(self.take(name, "true or false", |text| text.parse().ok())?.unwrap_or(false))
     }
 
@@ -34,12 +34,12 @@ impl Query {
         self.given.remove(name)
     }
 
-    pub fn finish(self) -> Result<(), Error> {
+    pub fn finish(self) -> Result<(), ApiError> {
         let Some(name) = self.given.keys().next() else { return Ok(()) };
         let help = match self.known.join(", ") {
             known if known.is_empty() => "this route takes none".to_owned(),
             known => format!("this route takes: {known}"),
         };
-        Err(Error::invalid(format!("unknown parameter {name:?}"), &help))
+        Err(ApiError::invalid(format!("unknown parameter {name:?}"), &help))
     }
 }

@@ -10,14 +10,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::schemas::{SourceSchema, TenantConfigSchema};
-use super::{Error, Worker};
+use super::{ApiError, WorkerInfo};
 use crate::state::{Direct, ServerState, Snapshot, describe_withheld};
 use crate::store::db::Record;
 use crate::store::verdicts::Evidence;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Tenant")]
-pub struct Tenant {
+pub struct TenantSummary {
     pub name: String,
     pub state: TenantState,
     /// Whether it has a config of its own.
@@ -65,7 +65,7 @@ impl From<iris_core::TenantState> for TenantState {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct TenantDetail {
     #[serde(flatten)]
-    pub tenant: Tenant,
+    pub tenant: TenantSummary,
     /// Its keys, without the private key. Null unless it is listed.
     #[schemars(with = "Option<TenantConfigSchema>")]
     pub settings: Option<Keys>,
@@ -73,7 +73,7 @@ pub struct TenantDetail {
     /// Its shards: worker ids by rank, for each layer.
     pub layers: Shards,
     /// Its footprint now, with what it has grown into.
-    pub workers: Vec<Place>,
+    pub workers: Vec<FootprintWorker>,
     /// The pool that serves it while it is in quarantine.
     pub quarantine_pool: Option<String>,
     /// An operator put it in quarantine.
@@ -91,9 +91,9 @@ pub struct TenantDetail {
 /// A worker of a tenant's footprint.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(inline)]
-pub struct Place {
+pub struct FootprintWorker {
     #[serde(flatten)]
-    pub worker: Worker,
+    pub worker: WorkerInfo,
     /// The tenant is kept to it, as a suspect or in quarantine.
     pub pinned: bool,
 }
@@ -119,7 +119,7 @@ pub fn tenant_states(snapshot: &Snapshot) -> BTreeMap<Arc<str>, (TenantState, us
     states
 }
 
-pub fn show_tenant(server: &ServerState, name: &str) -> Result<TenantDetail, Error> {
+pub fn show_tenant(server: &ServerState, name: &str) -> Result<TenantDetail, ApiError> {
     let name = &resolve(server, name)?;
     let record = server.catalog.view().record(name)?;
     let limits = server.catalog.limits_of(name);
@@ -151,10 +151,11 @@ fn detail(
         Some(active) => pool.routing.renew(&active, policy),
         None => pool.routing.tenant(name, policy),
     };
+
     let case = pool.routing.case(&routing, now);
     let quarantine_pool = pool.config.quarantine_pool.filter(|_| state == TenantState::Quarantined);
-    let place = |number| Place {
-        worker: Worker::of(pool, number, now),
+    let place = |number| FootprintWorker {
+        worker: WorkerInfo::of(pool, number, now),
         pinned: routing.pins().any(|pin| pin == number),
     };
     TenantDetail {
@@ -174,7 +175,7 @@ fn detail(
 }
 
 /// The name as the router spells it, if there can be such a tenant.
-pub(super) fn resolve(server: &ServerState, given: &str) -> Result<String, Error> {
+pub(super) fn resolve(server: &ServerState, given: &str) -> Result<String, ApiError> {
     let snapshot = server.snapshots.current();
     let directory = Directory { tenancy: &snapshot.config.tenancy, index: Direct(&server.catalog) };
     let name = directory.spelling_of(given)?;
@@ -192,7 +193,7 @@ pub(super) fn resolve(server: &ServerState, given: &str) -> Result<String, Error
         None if server.identifier.is_some() && is_tenant_name(&name) => return Ok(name),
         None => format!("there is no tenant {name:?}"),
     };
-    Err(Error::no_tenant(error))
+    Err(ApiError::no_tenant(error))
 }
 
 pub(super) fn summary(
@@ -200,9 +201,9 @@ pub(super) fn summary(
     name: &str,
     state: TenantState,
     record: Option<Record>,
-) -> Tenant {
+) -> TenantSummary {
     let active = snapshot.tenants.get(name);
-    Tenant {
+    TenantSummary {
         name: name.to_owned(),
         state,
         listed: record.is_some(),

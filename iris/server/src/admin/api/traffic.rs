@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::tenants::{TenantState, tenant_states};
-use super::{Error, Query, aside};
+use super::{ApiError, Query, run_blocking};
 use crate::state::ServerState;
 
 const BUSIEST: usize = 20;
@@ -30,12 +30,12 @@ pub struct Traffic {
     #[serde(flatten)]
     rates: Rates,
     /// Up to 20, with the most requests first.
-    busiest: Vec<Busy>,
+    busiest: Vec<BusyTenant>,
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
 #[schemars(inline)]
-struct Busy {
+struct BusyTenant {
     name: String,
     state: TenantState,
     #[serde(flatten)]
@@ -53,7 +53,7 @@ struct Rates {
 
 /// The latest answer, and when it is stale.
 #[derive(Default)]
-pub struct Meter(Mutex<Option<(Traffic, Instant)>>);
+pub struct TrafficMeter(Mutex<Option<(Traffic, Instant)>>);
 
 /// It must not keep an idle tenant from being forgotten.
 struct Reading {
@@ -61,8 +61,8 @@ struct Reading {
     counts: Counts,
 }
 
-impl Meter {
-    pub async fn read(&self, server: &Arc<ServerState>, query: Query) -> Result<Traffic, Error> {
+impl TrafficMeter {
+    pub async fn read(&self, server: &Arc<ServerState>, query: Query) -> Result<Traffic, ApiError> {
         query.finish()?;
         let asked = Instant::now();
         let mut latest = self.0.lock().await;
@@ -82,9 +82,9 @@ impl Meter {
 async fn timed<T: Send + 'static>(
     server: &Arc<ServerState>,
     work: impl FnOnce(&ServerState) -> T + Send + 'static,
-) -> Result<(T, Duration), Error> {
+) -> Result<(T, Duration), ApiError> {
     let server = server.clone();
-    aside(move || {
+    run_blocking(move || {
         let began = Instant::now();
         Ok((work(&server), began.elapsed()))
     })
@@ -112,6 +112,7 @@ fn compare(server: &ServerState, earlier: Vec<Reading>, span: Duration) -> Traff
             ranked.push((tenant, counts));
         }
     }
+
     let busiest_first = |(a, of_a): &(Arc<Tenant>, Counts), (b, of_b): &(Arc<Tenant>, Counts)| {
         of_b.requests.cmp(&of_a.requests).then_with(|| a.name().cmp(b.name()))
     };
@@ -127,7 +128,8 @@ fn compare(server: &ServerState, earlier: Vec<Reading>, span: Duration) -> Traff
         requests_per_second: counts.requests as f64 / span.as_secs_f64(),
         errors_per_second: counts.errors as f64 / span.as_secs_f64(),
     };
-    let busiest = ranked.into_iter().map(|(tenant, counts)| Busy {
+
+    let busiest = ranked.into_iter().map(|(tenant, counts)| BusyTenant {
         name: tenant.name().to_string(),
         state: states.get(tenant.name()).map(|&(state, _)| state).unwrap_or_default(),
         rates: rates(counts),

@@ -6,18 +6,18 @@ use iris_core::{Health, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::state::{Clock, Pool, ServerState, Snapshot};
+use crate::state::{Clock, RuntimePool, ServerState, Snapshot};
 use crate::store::verdicts::WorkerName;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Workers")]
-pub struct Workers {
-    pub workers: Vec<Worker>,
+pub struct WorkerList {
+    pub workers: Vec<WorkerInfo>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Worker")]
-pub struct Worker {
+pub struct WorkerInfo {
     #[serde(flatten)]
     pub name: WorkerName,
     pub address: String,
@@ -52,12 +52,12 @@ pub enum WorkerState {
     Terminating,
 }
 
-impl Worker {
+impl WorkerInfo {
     pub fn in_service(&self) -> bool {
         !matches!(self.state, WorkerState::Down | WorkerState::Drained | WorkerState::Unready)
     }
 
-    pub(super) fn of(pool: &Pool, number: usize, now: Time) -> Self {
+    pub(super) fn of(pool: &RuntimePool, number: usize, now: Time) -> Self {
         let worker = &pool.routing.workers()[number];
         let endpoint = &pool.endpoints[number];
         Self {
@@ -94,14 +94,14 @@ pub(super) fn describe(
     clock: Clock,
     snapshot: &Snapshot,
     workers: impl IntoIterator<Item = (usize, usize)>,
-) -> Workers {
+) -> WorkerList {
     let workers = workers
         .into_iter()
-        .map(|(pool, worker)| Worker::of(&snapshot.pools[pool], worker, clock.now()));
-    Workers { workers: workers.collect() }
+        .map(|(pool, worker)| WorkerInfo::of(&snapshot.pools[pool], worker, clock.now()));
+    WorkerList { workers: workers.collect() }
 }
 
-pub fn list_workers(server: &ServerState) -> Workers {
+pub fn list_workers(server: &ServerState) -> WorkerList {
     let snapshot = &server.snapshots.current();
     describe(server.clock, snapshot, all(snapshot))
 }

@@ -1,4 +1,5 @@
-//! The dashboard's files, built into the binary. They hold no data: the page gets all of that from `/v1`.
+//! The dashboard's files, built into the binary. They hold no data: the page gets all of that from
+//! `/v1`.
 
 #[derive(Clone, Copy)]
 pub(super) struct Asset {
@@ -14,6 +15,7 @@ const ASSETS: &[(&str, &str)] = embed![
     "accused.js",
     "api.js",
     "busiest.js",
+    "commands.js",
     "config.js",
     "controls.css",
     "dom.js",
@@ -26,7 +28,6 @@ const ASSETS: &[(&str, &str)] = embed![
     "keys.js",
     "layout.css",
     "main.js",
-    "orders.js",
     "panels.css",
     "search.js",
     "session.js",
@@ -43,8 +44,8 @@ pub(super) fn find(path: &str) -> Option<Asset> {
         let text = include_str!("index.html");
         return Some(Asset { media_type: "text/html; charset=utf-8", text });
     }
-    let wanted = path.strip_prefix("/assets/")?;
-    let &(name, text) = ASSETS.iter().find(|(name, _)| *name == wanted)?;
+    let requested = path.strip_prefix("/assets/")?;
+    let &(name, text) = ASSETS.iter().find(|(name, _)| *name == requested)?;
     let media_type = match name.rsplit_once('.')?.1 {
         "js" => "text/javascript; charset=utf-8",
         "css" => "text/css; charset=utf-8",

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use iris_config::{Bundle, Invalid, Main};
 
-use super::{Death, Job, Limits, Note, Taster, Trial};
+use super::{Taster, TasterError, TasterJob, TasterLimits, TasterMessage, Trial};
 use crate::control::{ChangeError, problem};
 use crate::store::db::Record;
 
@@ -13,7 +13,7 @@ const JOB_SIZE: usize = 4 << 20;
 
 pub(in crate::control) type Tasted = Result<Option<Record>, Invalid>;
 
-pub(in crate::control) fn unborn(error: &std::io::Error) -> ChangeError {
+pub(in crate::control) fn spawn_failure(error: &std::io::Error) -> ChangeError {
     let help =
         "check that /proc is mounted, and the limits on processes and memory; nothing was changed";
     ChangeError::System(problem(format!("cannot start the config taster: {error}"), help))
@@ -37,10 +37,11 @@ impl Taster {
                 .map(Bundle::size)
                 .sum::<usize>()
         };
+
         let mut earlier = (stored != Some(settings)).then(|| stored.cloned());
         let mut left = VecDeque::from(trials);
         let mut results = Vec::new();
-        let limits = Limits::for_settings(settings.size());
+        let limits = TasterLimits::for_settings(settings.size());
         while earlier.is_some() || !left.is_empty() {
             let mut taken = 0;
             let fits = |trial: &&Trial| {
@@ -50,22 +51,26 @@ impl Taster {
             };
             let tenants: Vec<_> = left.iter().take_while(fits).cloned().collect();
             let path = main.path().map(ToOwned::to_owned);
-            let job =
-                Job::Try { path, settings: settings.clone(), earlier: earlier.take(), tenants };
+            let job = TasterJob::Try {
+                path,
+                settings: settings.clone(),
+                earlier: earlier.take(),
+                tenants,
+            };
             let before = results.len();
             let mut failure = None;
-            let ended = self.run(job, limits, |tenant, note| match (tenant, note) {
-                (Some(_), Note::Passed(record)) => results.push(Ok(record)),
-                (Some(_), Note::Invalid(invalid)) => results.push(Err(invalid)),
-                (None, Note::Invalid(invalid)) => failure = Some(invalid),
+            let ended = self.run(job, limits, |tenant, message| match (tenant, message) {
+                (Some(_), TasterMessage::Passed(record)) => results.push(Ok(record)),
+                (Some(_), TasterMessage::Invalid(invalid)) => results.push(Err(invalid)),
+                (None, TasterMessage::Invalid(invalid)) => failure = Some(invalid),
                 _ => {}
             });
             match ended {
                 Ok(()) => failure.map_or(Ok(()), Err)?,
-                Err(Death::Unborn(error)) => return Err(unborn(&error)),
-                Err(Death::Died(None, invalid)) => return Err(invalid.into()),
-                // A result is heard only with the next beginning, so the culprit has none.
-                Err(Death::Died(Some(_), invalid)) => results.push(Err(invalid)),
+                Err(TasterError::Spawn(error)) => return Err(spawn_failure(&error)),
+                Err(TasterError::Crashed(None, invalid)) => return Err(invalid.into()),
+                // A result is flushed only when the next tenant begins, so the culprit has none.
+                Err(TasterError::Crashed(Some(_), invalid)) => results.push(Err(invalid)),
             }
             left.drain(..(results.len() - before).min(left.len()));
         }

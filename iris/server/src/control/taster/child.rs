@@ -11,8 +11,8 @@ use rustix::process::{
     Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit,
 };
 
-use super::{FileSet, Job, Limits, Note, Trial};
-use crate::control::stamp::Stamp;
+use super::{FileSet, TasterJob, TasterLimits, TasterMessage, Trial};
+use crate::control::fingerprint::Fingerprint;
 use crate::state::{LoadedTenant, Overlay, Settings, Snapshot};
 use crate::store::db::{self, Record};
 use crate::telemetry::Metrics;
@@ -24,7 +24,7 @@ pub fn work() -> io::Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let mut input = Vec::new();
     io::stdin().read_to_end(&mut input)?;
-    let (limits, job): (Limits, Job) = serde_json::from_slice(&input)?;
+    let (limits, job): (TasterLimits, TasterJob) = serde_json::from_slice(&input)?;
     drop(input);
     cap(Resource::Data, limits.memory);
     cap(Resource::Core, 0);
@@ -32,31 +32,32 @@ pub fn work() -> io::Result<()> {
 }
 
 pub(super) fn do_job(
-    job: Job,
+    job: TasterJob,
     output: impl Write + 'static,
     cap_memory: fn(usize),
 ) -> io::Result<()> {
-    let mut out = Out { notes: BufWriter::with_capacity(1 << 16, Box::new(output)), cap_memory };
+    let mut out =
+        MessageWriter { messages: BufWriter::with_capacity(1 << 16, Box::new(output)), cap_memory };
     let outcome = match job {
-        Job::Read { main, skip } => read(&main, &skip, &mut out),
-        Job::ReadFiles(sets) => {
+        TasterJob::Read { main, skip } => read(&main, &skip, &mut out),
+        TasterJob::ReadFiles(sets) => {
             sets.into_iter().for_each(|set| read_files(set, &mut out));
             Ok(())
         }
-        Job::Try { path, settings, earlier, tenants } => {
+        TasterJob::Try { path, settings, earlier, tenants } => {
             try_all(path.as_deref(), &settings, earlier, tenants, &mut out)
         }
-        Job::Rebuild { folder, follow_tree } => db::rebuild(&folder, follow_tree)
-            .map(|report| out.say(&Note::Rebuilt(report)))
+        TasterJob::Rebuild { folder, follow_tree } => db::rebuild(&folder, follow_tree)
+            .map(|report| out.send(&TasterMessage::Rebuilt(report)))
             .map_err(|error| {
                 Problem::new(error.to_string(), "check the room and permissions of state_dir")
                     .at(None)
                     .into()
             }),
     };
-    outcome.unwrap_or_else(|invalid| out.say(&Note::Invalid(invalid)));
-    out.say(&Note::Done);
-    out.notes.flush()
+    outcome.unwrap_or_else(|invalid| out.send(&TasterMessage::Invalid(invalid)));
+    out.send(&TasterMessage::Done);
+    out.messages.flush()
 }
 
 fn cap(resource: Resource, most: usize) {
@@ -68,31 +69,32 @@ fn cap(resource: Resource, most: usize) {
 }
 
 /// If nobody listens any more, the job has been given up.
-struct Out {
-    notes: BufWriter<Box<dyn Write>>,
+struct MessageWriter {
+    messages: BufWriter<Box<dyn Write>>,
     cap_memory: fn(usize),
 }
 
-impl Out {
-    fn say(&mut self, note: &Note) {
-        let _ = serde_json::to_writer(&mut self.notes, note);
-        let _ = self.notes.write_all(b"\n");
+impl MessageWriter {
+    fn send(&mut self, message: &TasterMessage) {
+        let _ = serde_json::to_writer(&mut self.messages, message);
+        let _ = self.messages.write_all(b"\n");
     }
 
-    /// For a note that must be heard even if what follows it is fatal.
-    fn announce(&mut self, note: &Note) {
-        self.say(note);
-        let _ = self.notes.flush();
+    /// For a message that must arrive even if what follows it is fatal.
+    fn send_and_flush(&mut self, message: &TasterMessage) {
+        self.send(message);
+        let _ = self.messages.flush();
     }
 
-    fn turn_to_tenants(&mut self, config: &Config, size: usize) {
-        let limits = Limits::for_tenants(&config.reload, size);
+    fn begin_tenants(&mut self, config: &Config, size: usize) {
+        let limits = TasterLimits::for_tenants(&config.reload, size);
         (self.cap_memory)(limits.memory);
-        self.say(&Note::Limits(limits));
+        self.send(&TasterMessage::Limits(limits));
     }
 
     fn reading(&mut self, path: Option<&Path>) {
-        path.into_iter().for_each(|path| self.announce(&Note::Reading(Stamp::of(path))));
+        path.into_iter()
+            .for_each(|path| self.send_and_flush(&TasterMessage::Reading(Fingerprint::of(path))));
     }
 
     fn bundle(&mut self, draft: &Draft) -> Result<Bundle, Invalid> {
@@ -101,7 +103,7 @@ impl Out {
     }
 }
 
-fn read(main: &Main, skip: &[String], out: &mut Out) -> Result<(), Invalid> {
+fn read(main: &Main, skip: &[String], out: &mut MessageWriter) -> Result<(), Invalid> {
     out.reading(main.path());
     let text = main.read()?;
     let mut sources = Sources::parse(&text, main.path(), seed_from_env())?;
@@ -110,36 +112,37 @@ fn read(main: &Main, skip: &[String], out: &mut Out) -> Result<(), Invalid> {
     Credentials::load(&sources.config)?;
     out.reading(sources.dir());
     let tenants = sources.take_tenants()?;
-    out.say(&Note::Warnings(std::mem::take(&mut sources.config.warnings)));
-    out.say(&Note::Settings(settings));
-    out.turn_to_tenants(&sources.config, text.len());
+    out.send(&TasterMessage::Warnings(std::mem::take(&mut sources.config.warnings)));
+    out.send(&TasterMessage::Settings(settings));
+    out.begin_tenants(&sources.config, text.len());
 
     for entry in tenants.into_iter().filter(|entry| !skip.contains(&entry.name)) {
-        out.announce(&Note::Begin(entry.name.clone()));
+        out.send_and_flush(&TasterMessage::Begin(entry.name.clone()));
         out.reading(entry.path());
         let source = entry.source();
-        let found = sources.check(entry).and_then(|Checked { draft, warnings, at, .. }| {
+        let outcome = sources.check(entry).and_then(|Checked { draft, warnings, at, .. }| {
             if !warnings.is_empty() {
-                out.say(&Note::Warnings(warnings));
+                out.send(&TasterMessage::Warnings(warnings));
             }
-            Ok(Note::Tenant(source, out.bundle(&draft)?, at))
+            Ok(TasterMessage::Tenant(source, out.bundle(&draft)?, at))
         });
-        out.say(&found.unwrap_or_else(Note::Invalid));
+        out.send(&outcome.unwrap_or_else(TasterMessage::Invalid));
     }
+
     // Freeing a huge file's tree could take longer than the last tenant is allowed.
-    out.announce(&Note::Done);
+    out.send_and_flush(&TasterMessage::Done);
     Ok(())
 }
 
-fn read_files(FileSet { name, folder, files }: FileSet, out: &mut Out) {
-    out.announce(&Note::Begin(name));
+fn read_files(FileSet { name, folder, files }: FileSet, out: &mut MessageWriter) {
+    out.send_and_flush(&TasterMessage::Begin(name));
     let read = |written: String| {
         let file = NamedFile::in_folder(&folder, written.as_ref());
         out.reading(Some(&file.path));
         Some((written, file.read_text().ok()?))
     };
     let contents = files.into_iter().filter_map(read).collect();
-    out.say(&Note::Files(contents));
+    out.send(&TasterMessage::Files(contents));
 }
 
 fn try_all(
@@ -147,13 +150,14 @@ fn try_all(
     settings: &Bundle,
     earlier: Option<Option<Bundle>>,
     tenants: Vec<Trial>,
-    out: &mut Out,
+    out: &mut MessageWriter,
 ) -> Result<(), Invalid> {
     let snapshot = |settings: Settings, earlier: Option<&Snapshot>| {
         let metrics = Metrics::new()
             .map_err(|error| Problem::new(error.to_string(), "this is a bug in IRIS").at(None))?;
         Ok::<_, Invalid>(Snapshot::new(Arc::new(settings), &Overlay::default(), earlier, &metrics))
     };
+
     let load = |bundle| Config::from_bundle(bundle, path);
     if let Some(earlier) = &earlier {
         // The old settings may be the very reason for the change.
@@ -164,16 +168,21 @@ fn try_all(
         drop(old);
         drop(new);
     }
+
     let config = load(settings)?;
     let pools: Vec<_> = config
         .pools
         .iter()
         .map(|pool| iris_core::Pool::new(config.seed.expose(), &pool.spec))
         .collect();
-    out.turn_to_tenants(&config, settings.size());
+    out.begin_tenants(&config, settings.size());
+
     for trial in tenants {
-        out.announce(&Note::Begin(trial.name.clone()));
-        out.say(&try_one(trial, &config, &pools).map_or_else(Note::Invalid, Note::Passed));
+        out.send_and_flush(&TasterMessage::Begin(trial.name.clone()));
+        out.send(
+            &try_one(trial, &config, &pools)
+                .map_or_else(TasterMessage::Invalid, TasterMessage::Passed),
+        );
     }
     Ok(())
 }

@@ -11,14 +11,14 @@ use std::io::{self, BufRead as _, BufReader};
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub(super) use batch::unborn;
+pub(super) use batch::spawn_failure;
 pub use child::work;
 use iris_config::{Bundle, Diagnostic, Invalid, Location, Main, Reload, Source};
-use running::Running;
+use running::RunningTaster;
 use serde::{Deserialize, Serialize};
 
+use super::fingerprint::Fingerprint;
 use super::problem;
-use super::stamp::Stamp;
 use crate::store::db::{Rebuilt, Record};
 
 /// The hidden command that runs [`work`].
@@ -29,7 +29,7 @@ const PARSED_SIZE: usize = 64;
 const PARSED_PER_SECOND: usize = 500_000;
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Job {
+pub(super) enum TasterJob {
     Read {
         main: Main,
         skip: Vec<String>,
@@ -64,15 +64,15 @@ pub(super) struct Trial {
     pub(super) new: Option<(Source, Bundle)>,
 }
 
-/// What the taster says, one JSON line each.
+/// What the taster sends, one JSON line each.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Note {
+pub(super) enum TasterMessage {
     /// All up to the next is about this tenant.
     Begin(String),
     /// It is about to read this file.
-    Reading(Stamp),
+    Reading(Fingerprint),
     /// Those that the settings at hand ask for. They apply from here on.
-    Limits(Limits),
+    Limits(TasterLimits),
     Settings(Bundle),
     Tenant(Source, Bundle, Option<Location>),
     /// The contents of those of a [`FileSet`] that can be read.
@@ -85,14 +85,14 @@ pub(super) enum Note {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Limits {
+pub(super) struct TasterLimits {
     pub(super) memory: usize,
-    /// For each note.
+    /// For each message.
     pub(super) time: Duration,
 }
 
-impl Limits {
-    /// They do not depend on the config, so that no config can shut out the change that mends it.
+impl TasterLimits {
+    /// They do not depend on the config, so that no config can shut out the change that fixes it.
     pub(super) fn for_settings(size: usize) -> Self {
         let usual = Self::for_tenants(&Reload::default(), size);
         Self { time: usual.time + Duration::from_secs((size / PARSED_PER_SECOND) as u64), ..usual }
@@ -106,11 +106,11 @@ impl Limits {
 }
 
 /// How a job ended early.
-pub(super) enum Death {
+pub(super) enum TasterError {
     /// No taster could be started, which is no change's fault.
-    Unborn(io::Error),
+    Spawn(io::Error),
     /// With the tenant that it was at.
-    Died(Option<String>, Invalid),
+    Crashed(Option<String>, Invalid),
 }
 
 /// Where jobs are done.
@@ -118,44 +118,49 @@ pub(super) enum Death {
 pub enum Taster {
     Process,
     /// Inside another program, which cannot be started again as a taster. It survives a panic and
-    /// walks away from a hang, but nothing caps its memory.
+    /// abandons a thread that hangs, but nothing caps its memory.
     Thread,
 }
 
 impl Taster {
-    /// Shows each note, with the tenant that it is about.
+    /// Shows each message, with the tenant that it is about.
     pub(super) fn run(
         self,
-        job: Job,
-        limits: Limits,
-        mut take: impl FnMut(Option<&str>, Note),
-    ) -> Result<(), Death> {
+        job: TasterJob,
+        limits: TasterLimits,
+        mut take: impl FnMut(Option<&str>, TasterMessage),
+    ) -> Result<(), TasterError> {
         let running = match self {
-            Self::Process => Running::process(&job, limits),
-            Self::Thread => Running::thread(job, limits),
+            Self::Process => RunningTaster::process(&job, limits),
+            Self::Thread => RunningTaster::thread(job, limits),
         };
-        let mut notes = BufReader::with_capacity(1 << 16, running.map_err(Death::Unborn)?);
+
+        let mut messages = BufReader::with_capacity(1 << 16, running.map_err(TasterError::Spawn)?);
         let mut tenant = None;
         let mut line = Vec::new();
         let cause = loop {
             line.clear();
-            if notes.read_until(b'\n', &mut line).is_err() {
-                let limit = humantime::format_duration(notes.get_ref().limit);
+            if messages.read_until(b'\n', &mut line).is_err() {
+                let limit = humantime::format_duration(messages.get_ref().limit);
                 break format!("did not finish with it in {limit}");
             }
             match serde_json::from_slice(&line) {
-                Ok(Note::Done) => return Ok(()),
-                Ok(Note::Limits(limits)) => notes.get_mut().limit = limits.time,
-                Ok(Note::Begin(name)) => tenant = Some(name),
-                Ok(note) => take(tenant.as_deref(), note),
+                Ok(TasterMessage::Done) => return Ok(()),
+                Ok(TasterMessage::Limits(limits)) => messages.get_mut().limit = limits.time,
+                Ok(TasterMessage::Begin(name)) => tenant = Some(name),
+                Ok(message) => take(tenant.as_deref(), message),
                 Err(_) => {
-                    let cause = notes.get_mut().cause_of_death().map_err(Death::Unborn)?;
+                    let cause = messages.get_mut().exit_cause().map_err(TasterError::Spawn)?;
                     break format!("crashed on it ({cause})");
                 }
             }
         };
+
         let help =
             "look for a huge or endless file, or raise reload.taster_time or reload.taster_memory";
-        Err(Death::Died(tenant, problem(format!("the config taster {cause}"), help).into()))
+        Err(TasterError::Crashed(
+            tenant,
+            problem(format!("the config taster {cause}"), help).into(),
+        ))
     }
 }

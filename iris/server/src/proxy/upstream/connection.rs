@@ -189,7 +189,7 @@ impl UpstreamConnection {
     pub fn reset(&mut self) -> bool {
         match self {
             Self::Http1(connection) => {
-                connection.stream.channel.read_buf.rest();
+                connection.stream.channel.read_buf.shrink();
                 connection.stream.channel.read_buf.is_empty()
             }
             Self::Http2(connection) => {

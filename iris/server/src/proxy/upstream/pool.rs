@@ -14,7 +14,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 
 use super::connection::UpstreamConnection;
 use crate::net;
-use crate::state::{Endpoint, Eviction, Pool, ServerState};
+use crate::state::{Endpoint, Eviction, RuntimePool, ServerState};
 
 const SWEEP: Duration = Duration::from_millis(250);
 
@@ -109,7 +109,7 @@ impl ConnectionPool {
     pub fn put(
         &self,
         server: &ServerState,
-        pool: &Pool,
+        pool: &RuntimePool,
         worker: usize,
         owner: ConnectionOwner,
         upstream: UpstreamConnection,
@@ -131,7 +131,7 @@ impl ConnectionPool {
 
     /// Call it before opening a connection, with a slot of the worker in hand. Some servers spend a
     /// slot on an idle connection, so idle and busy ones together must fit its capacity.
-    pub async fn make_room(&self, server: &ServerState, pool: &Pool, worker: usize) {
+    pub async fn make_room(&self, server: &ServerState, pool: &RuntimePool, worker: usize) {
         let endpoint = &pool.endpoints[worker];
         let worker = &pool.routing.workers()[worker];
         let Some(capacity) = worker.capacity() else { return };

@@ -50,18 +50,19 @@ impl Catalog {
     /// Checks every entry of the store, and makes a new filter. Only one may run at a time.
     pub fn scan(&self) -> db::Result<()> {
         let tenants = self.view().head()?.tenants as usize;
-        // A name and a host or two for each tenant, unless the last filter has shown that they have more.
+        // A name and a host or two for each tenant, unless the last filter has shown that they have
+        // more.
         let known = self.filter.load().as_ref().map_or(0, |filter| filter.added.load(Relaxed));
         let room = if self.needs_scan() { known * 2 } else { known };
         let filter = Arc::new(KeyFilter::new(room.max(tenants * 3).max(MIN_KEYS)));
         let view = {
-            let basis = &mut *self.basis.lock();
-            basis.next_filter = Some(filter.clone());
-            basis.view.clone()
+            let source = &mut *self.source.lock();
+            source.next_filter = Some(filter.clone());
+            source.view.clone()
         };
         let scanned = view.scan_keys(|key| filter.add(key));
-        let basis = &mut *self.basis.lock();
-        if let (Some(filter), Ok(())) = (basis.next_filter.take(), &scanned) {
+        let source = &mut *self.source.lock();
+        if let (Some(filter), Ok(())) = (source.next_filter.take(), &scanned) {
             self.filter.store(Some(filter));
         }
         scanned

@@ -54,26 +54,26 @@ impl Catalog {
         for _ in 0..LOADERS {
             let catalog = Arc::downgrade(self);
             let queue = self.queue.0.clone();
-            sys::spawn_humbly("iris-loader", move || serve(&catalog, &queue.0, &queue.1))?;
+            sys::spawn_low_priority("iris-loader", move || serve(&catalog, &queue.0, &queue.1))?;
         }
         Ok(())
     }
 
-    pub async fn fetch(&self, wanted: OwnedKey) -> Loaded {
+    pub async fn fetch(&self, key: OwnedKey) -> Loaded {
         let (sender, answer) = oneshot::channel();
         {
             let Waiting { order, callers, .. } = &mut *self.queue.0.0.lock();
-            if let Some(callers) = callers.get_mut(&wanted) {
+            if let Some(callers) = callers.get_mut(&key) {
                 callers.push(sender);
             } else if callers.len() < MAX_WAITING {
-                callers.insert(wanted.clone(), vec![sender]);
-                order.push_back(wanted.clone());
+                callers.insert(key.clone(), vec![sender]);
+                order.push_back(key.clone());
                 self.queue.0.1.notify_one();
             } else {
                 drop(sender);
             }
         }
-        Loaded(wanted, answer.await.unwrap_or(Err(Miss::Busy)))
+        Loaded(key, answer.await.unwrap_or(Err(Miss::Busy)))
     }
 
     /// `None` if the tenant is not listed, or does not load. It may read the store.
@@ -97,20 +97,20 @@ impl Catalog {
     fn load(&self, key: Key<'_>) -> LookupResult {
         let mut built = None;
         loop {
-            if let Some(known) = self.recall(key) {
+            if let Some(known) = self.cached(key) {
                 return Ok(known);
             }
             let (view, config) = {
-                let basis = self.basis.lock();
-                (basis.view.clone(), basis.config.clone())
+                let source = self.source.lock();
+                (source.view.clone(), source.config.clone())
             };
-            let record = read(&view, key).map_err(|error| self.note(&error))?;
+            let record = read(&view, key).map_err(|error| self.report_error(&error))?;
             let build = |(name, record): (String, Record)| {
                 self.build(&name, &record, &config, built.take())
             };
             built = record.map(build).transpose()?;
-            let basis = self.basis.lock();
-            if Arc::ptr_eq(&basis.view, &view) {
+            let source = self.source.lock();
+            if Arc::ptr_eq(&source.view, &view) {
                 let (cache, text) = self.cache(key);
                 cache.insert(text.into(), built.clone());
                 // Its other hosts will find it here.
@@ -145,7 +145,7 @@ impl Catalog {
         })
     }
 
-    fn note(&self, error: &db::Error) -> Miss {
+    fn report_error(&self, error: &db::Error) -> Miss {
         static FAILED: LogRateLimit = LogRateLimit::new();
         match error {
             db::Error::Damaged(damage) => self.report_damage(damage.clone()),
@@ -165,10 +165,10 @@ fn read(view: &View, key: Key<'_>) -> db::Result<Option<(String, Record)>> {
         let claims_it =
             |record: &Record| record.hosts.iter().any(|(host, _)| Key::claimed(host) == key);
         let record = view.record(&name)?.filter(claims_it);
-        let astray = || {
+        let mismatch = || {
             db::Error::Damaged(format!("the index gives {name:?} a host that it does not claim"))
         };
-        record.ok_or_else(astray).map(|record| (name, record))
+        record.ok_or_else(mismatch).map(|record| (name, record))
     };
     name.map(confirmed).transpose()
 }
@@ -181,10 +181,10 @@ fn serve(catalog: &Weak<Catalog>, waiting: &Mutex<Waiting>, fresh: &Condvar) {
                 .wait_while(&mut waiting, |waiting| waiting.order.is_empty() && !waiting.is_closed);
             waiting.order.pop_front()
         };
-        let Some((wanted, catalog)) = next.zip(catalog.upgrade()) else { return };
-        let load = std::panic::AssertUnwindSafe(|| catalog.load(wanted.key()));
+        let Some((key, catalog)) = next.zip(catalog.upgrade()) else { return };
+        let load = std::panic::AssertUnwindSafe(|| catalog.load(key.key()));
         let found = std::panic::catch_unwind(load).unwrap_or(Err(Miss::Unavailable));
-        let callers = waiting.lock().callers.remove(&wanted);
+        let callers = waiting.lock().callers.remove(&key);
         callers.into_iter().flatten().for_each(|caller| drop(caller.send(found.clone())));
     }
 }

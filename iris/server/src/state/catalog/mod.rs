@@ -107,19 +107,19 @@ pub struct Catalog {
     /// Its policy keeps what is used often, so that a sweep of cold names pushes out no warm one.
     names: TenantCache,
     hosts: TenantCache,
-    /// Absent until the store has been surveyed.
+    /// Absent until the store has been scanned.
     filter: ArcSwapOption<KeyFilter>,
     /// Held to put anything into the cache, so that nothing older than a change gets in after it.
-    basis: Mutex<Basis>,
+    source: Mutex<CatalogSource>,
     queue: loader::LoadQueue,
     damage: Mutex<Option<String>>,
     loads: IntCounter,
 }
 
-struct Basis {
+struct CatalogSource {
     view: Arc<View>,
     config: Arc<Config>,
-    /// The filter that a survey is filling.
+    /// The filter that a scan is filling.
     next_filter: Option<Arc<KeyFilter>>,
 }
 
@@ -137,7 +137,7 @@ impl Index for Lookup<'_> {
         if let Some(Loaded(_, found)) = self.fetched.iter().find(|answer| answer.0.key() == key) {
             return found.clone();
         }
-        self.catalog.recall(key).ok_or_else(|| Miss::Cold(OwnedKey::of(key)))
+        self.catalog.cached(key).ok_or_else(|| Miss::Cold(OwnedKey::of(key)))
     }
 }
 
@@ -149,7 +149,7 @@ impl Catalog {
             names: cache(),
             hosts: cache(),
             filter: ArcSwapOption::empty(),
-            basis: Mutex::new(Basis { view: Arc::new(view), config, next_filter: None }),
+            source: Mutex::new(CatalogSource { view: Arc::new(view), config, next_filter: None }),
             queue: loader::LoadQueue::default(),
             damage: Mutex::default(),
             loads,
@@ -158,7 +158,7 @@ impl Catalog {
 
     /// The store as it is in force.
     pub fn view(&self) -> Arc<View> {
-        self.basis.lock().view.clone()
+        self.source.lock().view.clone()
     }
 
     pub fn cached_bytes(&self) -> u64 {
@@ -181,21 +181,23 @@ impl Catalog {
         config: Option<Arc<Config>>,
         meanwhile: impl FnOnce(),
     ) {
-        let basis = &mut *self.basis.lock();
-        basis.view = Arc::new(view);
+        let source = &mut *self.source.lock();
+        source.view = Arc::new(view);
         if let Some(config) = config {
             for cache in [&self.names, &self.hosts] {
                 cache.set_capacity(config.limits.tenant_cache as u64 / 2);
             }
-            basis.config = config;
+            source.config = config;
         }
+
         if touched.is_none() {
-            basis.next_filter = None;
+            source.next_filter = None;
             self.filter.store(None);
             self.names.clear();
             self.hosts.clear();
         }
-        let filters = [self.filter.load_full(), basis.next_filter.clone()];
+
+        let filters = [self.filter.load_full(), source.next_filter.clone()];
         for key in touched.into_iter().flat_map(Touched::keys) {
             filters.iter().flatten().for_each(|filter| filter.add(key));
             let (cache, text) = self.cache(key);
@@ -204,7 +206,7 @@ impl Catalog {
         meanwhile();
     }
 
-    fn recall(&self, key: Key<'_>) -> Option<Option<Arc<LoadedTenant>>> {
+    fn cached(&self, key: Key<'_>) -> Option<Option<Arc<LoadedTenant>>> {
         if self.filter.load().as_ref().is_some_and(|filter| !filter.may_have(key)) {
             return Some(None);
         }

@@ -1,7 +1,7 @@
 // The tenants that are not normal.
 
 import { h } from "./dom.js";
-import { gist, score } from "./evidence.js";
+import { summarize, score } from "./evidence.js";
 import { badge, quiet, tenantLink } from "./words.js";
 
 function entry({ name, state, manual, evidence }) {
@@ -10,7 +10,7 @@ function entry({ name, state, manual, evidence }) {
     { "data-key": name },
     h("div", { class: "spread" }, tenantLink(name), badge(state)),
     manual && quiet("By an operator's order."),
-    evidence?.present_at.length > 0 && [quiet(gist(evidence)), score(evidence)],
+    evidence?.present_at.length > 0 && [quiet(summarize(evidence)), score(evidence)],
   );
 }
 

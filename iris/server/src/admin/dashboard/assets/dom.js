@@ -32,7 +32,7 @@ const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
 
 function patchChildren(parent, model) {
   const spare = Map.groupBy(parent.childNodes, identity);
-  const nodes = [...model.childNodes].map((wanted) => patch(spare.get(identity(wanted))?.shift(), wanted));
+  const nodes = [...model.childNodes].map((desired) => patch(spare.get(identity(desired))?.shift(), desired));
   for (const unused of spare.values()) unused.forEach((node) => node.remove());
   let next = parent.firstChild;
   for (const node of nodes) {
@@ -41,16 +41,16 @@ function patchChildren(parent, model) {
   }
 }
 
-function patch(node, wanted) {
-  if (!node) return wanted;
-  if (node.isEqualNode(wanted)) return node;
-  if (node.nodeType === Node.TEXT_NODE) return Object.assign(node, { data: wanted.data });
+function patch(node, desired) {
+  if (!node) return desired;
+  if (node.isEqualNode(desired)) return node;
+  if (node.nodeType === Node.TEXT_NODE) return Object.assign(node, { data: desired.data });
   for (const name of node.getAttributeNames()) {
-    if (!wanted.hasAttribute(name)) node.removeAttribute(name);
+    if (!desired.hasAttribute(name)) node.removeAttribute(name);
   }
-  for (const { name, value } of wanted.attributes) {
+  for (const { name, value } of desired.attributes) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   }
-  patchChildren(node, wanted);
+  patchChildren(node, desired);
   return node;
 }

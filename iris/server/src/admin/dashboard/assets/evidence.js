@@ -5,7 +5,7 @@ import { counted, number, quiet, time } from "./words.js";
 
 const EXHIBITS_SHOWN = 8;
 
-export function gist({ present_at, absences }) {
+export function summarize({ present_at, absences }) {
   return `Present when ${counted(present_at.length, "worker")} came to harm, absent from ${number(absences)}.`;
 }
 
@@ -32,7 +32,7 @@ export function evidenceView(evidence) {
   );
   const earlier = exhibits.length - rows.length;
   return [
-    h("div", { class: "spread" }, h("p", {}, gist(evidence)), score(evidence)),
+    h("div", { class: "spread" }, h("p", {}, summarize(evidence)), score(evidence)),
     table(["Time", "Worker", "Harm", "Its requests there"], rows),
     earlier > 0 && quiet(`And ${number(earlier)} earlier, which `, h("code", {}, "iris explain"), " lists."),
   ];

@@ -1,6 +1,6 @@
 // Keeping the state fresh. No feed asks for more with more tenants, and a hidden tab asks nothing.
 
-import { Refusal, get } from "./api.js";
+import { ApiError, get } from "./api.js";
 import { refuseToken } from "./session.js";
 import { state, update, watch } from "./state.js";
 
@@ -11,7 +11,7 @@ const ACCUSED_DETAILED = 5;
 const EVENTS_KEPT = 1000;
 
 async function readAccused() {
-  const list = (wanted) => get(["tenants"], { state: wanted, limit: ACCUSED_LISTED });
+  const list = (tenantState) => get(["tenants"], { state: tenantState, limit: ACCUSED_LISTED });
   const pages = await Promise.all(["suspect", "quarantined", "probation"].map(list));
   // One whose state changed between the requests is on two pages.
   const byName = new Map(pages.flatMap((page) => page.tenants).map((tenant) => [tenant.name, tenant]));
@@ -31,16 +31,16 @@ async function readEvents() {
 }
 
 async function readTenant() {
-  const name = state.sought;
+  const name = state.searched;
   if (!name) return {};
   const tenant = await get(["tenants", name]).then(
     (detail) => ({ detail }),
     (error) => {
-      if (!(error instanceof Refusal) || error.status === 401) throw error;
+      if (!(error instanceof ApiError) || error.status === 401) throw error;
       return { error: error.message };
     },
   );
-  return name === state.sought ? { tenant } : {};
+  return name === state.searched ? { tenant } : {};
 }
 
 const failures = new Map();
@@ -49,14 +49,14 @@ async function take(read) {
   const { token } = state;
   if (!token || document.hidden) return;
   try {
-    const news = await read();
+    const changes = await read();
     failures.delete(read);
-    if (token === state.token) update(news);
+    if (token === state.token) update(changes);
   } catch (error) {
     if (error.status === 401) return token === state.token && refuseToken();
-    failures.set(read, error instanceof Refusal ? error.message : "The router does not answer.");
+    failures.set(read, error instanceof ApiError ? error.message : "The router does not answer.");
   }
-  update({ trouble: failures.values().next().value ?? null });
+  update({ outage: failures.values().next().value ?? null });
 }
 
 /** Starts one that has a single request under way at most. Returns a function that cuts its pause short. */
@@ -85,6 +85,6 @@ export function startFeeds() {
     feed(async () => ({ traffic: await get(["traffic"]) }), 1000),
     feed(async () => ({ config: await get(["config"]) }), 3000),
   ];
-  watch(["token", "sought"], refresh);
+  watch(["token", "searched"], refresh);
   document.addEventListener("visibilitychange", refresh);
 }

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { workerKey } from "./state.js";
-import { LOOKS, condition, counted, inService, load, number, quiet } from "./words.js";
+import { STYLES, condition, counted, inService, load, number, quiet } from "./words.js";
 
 /** Beyond this, those that need attention are drawn first, and the rest only counted. */
 const MAX_TILES = 2000;
@@ -23,7 +23,7 @@ function labels(workers) {
 
 function tile(worker, label, { places, scale, selected, tabStop }) {
   const [key, state] = [workerKey(worker), condition(worker)];
-  const [sign, tone] = LOOKS[state] ?? LOOKS.unknown;
+  const [sign, tone] = STYLES[state] ?? STYLES.unknown;
   const place = places.get(key);
   const role = { member: ", in the footprint", pinned: ", the tenant is kept here" }[place] ?? "";
   const description = `${worker.id}: ${state}, ${load(worker)}${role}`;
@@ -43,12 +43,12 @@ function tile(worker, label, { places, scale, selected, tabStop }) {
   return h("button", attributes, label);
 }
 
-function layerRow([key, workers], look) {
+function layerRow([key, workers], display) {
   const { pool, layer } = workers[0];
-  const name = look.hasPools ? `${pool} / ${layer}` : layer;
+  const name = display.hasPools ? `${pool} / ${layer}` : layer;
   const live = workers.filter(inService).length;
-  const texts = look.isLabelled ? labels(workers) : [];
-  const tiles = workers.map((worker, index) => look.shown.has(worker) && tile(worker, texts[index], look));
+  const texts = display.isLabelled ? labels(workers) : [];
+  const tiles = workers.map((worker, index) => display.shown.has(worker) && tile(worker, texts[index], display));
   return h(
     "div",
     { class: "layer", "data-key": key, role: "group", "aria-label": `Layer ${name}` },
@@ -61,13 +61,13 @@ function layerRow([key, workers], look) {
 function legend(workers, places) {
   const sample = (text, attributes) => h("li", {}, h("span", { class: "tile", ...attributes }), text);
   const ofState = (state, text = state, more = {}) =>
-    sample(text, { "data-state": state, "data-sign": LOOKS[state][0], "data-tone": LOOKS[state][1], ...more });
+    sample(text, { "data-state": state, "data-sign": STYLES[state][0], "data-tone": STYLES[state][1], ...more });
   const states = new Set(["stalled", "down", "drained", ...workers.map(condition)]);
   return h(
     "ul",
     { class: "legend", "aria-label": "Legend" },
     ofState("up", "up, filled by load", { "data-load": 5 }),
-    Object.keys(LOOKS).map((state) => state !== "up" && states.has(state) && ofState(state)),
+    Object.keys(STYLES).map((state) => state !== "up" && states.has(state) && ofState(state)),
     places.size > 0 && ofState("up", "footprint", { "data-place": "member" }),
     [...places.values()].includes("pinned") && ofState("up", "kept here", { "data-place": "pinned" }),
   );
@@ -80,7 +80,7 @@ export function gridView({ workers, tenant, selected, cursor }) {
   const urgency = (worker) => 2 * places.has(workerKey(worker)) + (condition(worker) !== "up");
   const isCut = workers.length > MAX_TILES;
   const drawn = isCut ? workers.toSorted((a, b) => urgency(b) - urgency(a)).slice(0, MAX_TILES) : workers;
-  const look = {
+  const display = {
     places,
     selected,
     shown: new Set(drawn),
@@ -90,12 +90,12 @@ export function gridView({ workers, tenant, selected, cursor }) {
     hasPools: workers.some((worker) => worker.pool !== workers[0].pool),
   };
   const layers = [...Map.groupBy(workers, ({ pool, layer }) => JSON.stringify([pool, layer]))];
-  const rows = layers.filter(([, members]) => members.some((worker) => look.shown.has(worker)));
+  const rows = layers.filter(([, members]) => members.some((worker) => display.shown.has(worker)));
   return [
     h(
       "div",
-      { class: "layers", "data-labelled": look.isLabelled, "data-lit": places.size > 0 },
-      rows.map((layer) => layerRow(layer, look)),
+      { class: "layers", "data-labelled": display.isLabelled, "data-lit": places.size > 0 },
+      rows.map((layer) => layerRow(layer, display)),
     ),
     legend(drawn, places),
     isCut && quiet(`${number(MAX_TILES)} of ${counted(workers.length, "worker")} are drawn, those in trouble first.`),

@@ -1,7 +1,7 @@
 // The keyboard. The grid is one tab stop however many workers it has, and arrows move within it.
 
 import { byId } from "./dom.js";
-import { seek } from "./search.js";
+import { selectTenant } from "./search.js";
 import { state, update } from "./state.js";
 
 /** The tile that lies nearest in the row above (-1) or below (1). */
@@ -37,14 +37,14 @@ function moveInGrid(event) {
 }
 
 function shortcut(event) {
-  if (byId("order").open || event.ctrlKey || event.metaKey) return;
+  if (byId("command").open || event.ctrlKey || event.metaKey) return;
   if (event.key === "/" && !event.target.matches("input")) {
     event.preventDefault();
     byId("search").elements.tenant.focus();
     byId("search").elements.tenant.select();
   } else if (event.key === "Escape") {
     if (state.selected) update({ selected: null });
-    else if (state.sought) seek(null);
+    else if (state.searched) selectTenant(null);
   }
 }
 

@@ -8,7 +8,7 @@ import { eventsView } from "./events.js";
 import { startFeeds } from "./feeds.js";
 import { gridView } from "./grid.js";
 import { startKeys } from "./keys.js";
-import { startOrders } from "./orders.js";
+import { startCommands } from "./commands.js";
 import { startSearch } from "./search.js";
 import { startSession } from "./session.js";
 import { state, update, watch } from "./state.js";
@@ -25,16 +25,16 @@ function show(id, parts, view) {
 show("summary", ["workers", "traffic", "accused", "config"], summaryView);
 show("grid", ["workers", "tenant", "selected", "cursor"], gridView);
 show("worker", ["workers", "selected"], workerView);
-show("tenant", ["sought", "tenant"], tenantView);
+show("tenant", ["searched", "tenant"], tenantView);
 show("accused", ["accused"], accusedView);
 show("busiest", ["traffic", "accused"], busiestView);
 show("events", ["events", "eventFilter"], eventsView);
 show("config", ["config"], configView);
 show("router", ["config"], ({ config }) => config && `${location.host} · ${config.version}`);
-show("trouble", ["trouble"], ({ trouble }) =>
-  trouble && h("p", { class: "alarm" }, `${trouble} What is shown may be out of date.`),
+show("outage", ["outage"], ({ outage }) =>
+  outage && h("p", { class: "alarm" }, `${outage} What is shown may be out of date.`),
 );
-watch(["sought"], ({ sought }) => (byId("tenant").hidden = !sought));
+watch(["searched"], ({ searched }) => (byId("tenant").hidden = !searched));
 
 byId("event-filter").addEventListener("change", ({ target }) => update({ eventFilter: target.value }));
 byId("grid").addEventListener("click", ({ target }) => {
@@ -45,5 +45,5 @@ byId("grid").addEventListener("click", ({ target }) => {
 startSession();
 startSearch();
 startKeys();
-startOrders();
+startCommands();
 startFeeds();

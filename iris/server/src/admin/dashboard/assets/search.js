@@ -11,16 +11,16 @@ const TYPING_PAUSE_MS = 250;
 const input = byId("search").elements.tenant;
 let timer;
 
-export function seek(name) {
+export function selectTenant(name) {
   location.hash = name ? tenantFragment(name) : "";
 }
 
 function follow() {
-  const sought = new URLSearchParams(location.hash.slice(1)).get("tenant");
-  input.value = sought ?? "";
-  update({ sought, tenant: null });
+  const searched = new URLSearchParams(location.hash.slice(1)).get("tenant");
+  input.value = searched ?? "";
+  update({ searched, tenant: null });
   // Whoever followed a link goes on from the tenant. Whoever typed may want to type again.
-  if (sought && document.activeElement !== input) byId("tenant").focus();
+  if (searched && document.activeElement !== input) byId("tenant").focus();
 }
 
 async function suggest() {
@@ -33,12 +33,12 @@ async function suggest() {
 export function startSearch() {
   byId("search").addEventListener("submit", (event) => {
     event.preventDefault();
-    seek(input.value.trim());
+    selectTenant(input.value.trim());
   });
   input.addEventListener("input", (event) => {
     clearTimeout(timer);
     const isPicked = !event.inputType || event.inputType === "insertReplacementText";
-    if (isPicked || !input.value) seek(input.value);
+    if (isPicked || !input.value) selectTenant(input.value);
     else timer = setTimeout(suggest, TYPING_PAUSE_MS);
   });
   addEventListener("hashchange", follow);

@@ -15,7 +15,7 @@ function use(token, complaint = "") {
   byId("refusal").textContent = complaint;
   for (const part of document.querySelectorAll("[data-signed-in]")) part.hidden = !token;
   if (!token) form.elements.token.focus();
-  update({ token, trouble: null });
+  update({ token, outage: null });
 }
 
 export const refuseToken = () => use(null, REFUSED);

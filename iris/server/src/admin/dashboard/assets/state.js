@@ -3,7 +3,7 @@
 export const state = {
   token: null,
   /** Why the latest poll failed, if it did. */
-  trouble: null,
+  outage: null,
   workers: null,
   traffic: null,
   config: null,
@@ -11,7 +11,7 @@ export const state = {
   events: [],
   eventFilter: "",
   /** The name that was searched for, and `{ detail }` or `{ error }` for it. */
-  sought: null,
+  searched: null,
   tenant: null,
   /** The keys of the selected worker, and of the one that has the grid's tab stop. */
   selected: null,

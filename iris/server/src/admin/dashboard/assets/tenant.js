@@ -1,13 +1,13 @@
-// The tenant that was searched for: where it stands, why, and the orders for it.
+// The tenant that was searched for: where it stands, why, and the commands for it.
 
 import { h } from "./dom.js";
 import { evidenceView } from "./evidence.js";
-import { orderButton } from "./orders.js";
+import { commandButton } from "./commands.js";
 import { badge, counted, inService, number, quiet, sentence, time } from "./words.js";
 
 const HOSTS_SHOWN = 5;
 
-function standing({ state, spared, manual, quarantine_pool, state_until, refused_until }) {
+function describeState({ state, spared, manual, quarantine_pool, state_until, refused_until }) {
   const then = (text, moment = state_until) => moment && [` ${text} `, time(moment), "."];
   if (state === "suspect") {
     const why = spared ? `It would be quarantined, but ${spared}.` : "Workers came to harm where it was.";
@@ -43,19 +43,19 @@ function facts(detail) {
   return h("dl", { class: "facts" }, rows.filter(Boolean).map(entry));
 }
 
-export function tenantView({ sought, tenant }) {
+export function tenantView({ searched, tenant }) {
   const { detail, error } = tenant ?? {};
-  const name = detail?.name ?? sought;
-  const order = (verb) => orderButton(verb, sentence(verb), { tenant: name });
+  const name = detail?.name ?? searched;
+  const command = (verb) => commandButton(verb, sentence(verb), { tenant: name });
   const header = h(
     "header",
     {},
     h("h2", { "aria-live": "polite" }, h("span", { class: "name" }, name), detail && badge(detail.state)),
-    detail && detail.state !== "quarantined" && order("quarantine"),
-    detail && detail.state !== "normal" && order("release"),
+    detail && detail.state !== "quarantined" && command("quarantine"),
+    detail && detail.state !== "normal" && command("release"),
     h("a", { class: "button", href: "#" }, "Close"),
   );
   if (!detail) return [header, error ? h("p", { role: "alert" }, error) : quiet("Loading…")];
-  const why = standing(detail);
+  const why = describeState(detail);
   return [header, why && h("p", {}, why), facts(detail), evidenceView(detail.evidence)];
 }

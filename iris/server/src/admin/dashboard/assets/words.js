@@ -19,7 +19,7 @@ export function time(text) {
 }
 
 /** The states of workers and of tenants, as a sign and a tone. */
-export const LOOKS = {
+export const STYLES = {
   up: ["", "good"],
   slow: ["▾", "warn"],
   ramping: ["↗", "warn"],
@@ -36,13 +36,13 @@ export const LOOKS = {
 };
 
 export function badge(name) {
-  const [sign, tone] = LOOKS[name] ?? LOOKS.unknown;
+  const [sign, tone] = STYLES[name] ?? STYLES.unknown;
   return h("span", { class: "badge", "data-tone": tone }, h("span", { "aria-hidden": "true" }, sign || "✓"), name);
 }
 
 /** Where there is no room for the word. */
 export function smallBadge(name) {
-  const [sign, tone] = LOOKS[name] ?? LOOKS.unknown;
+  const [sign, tone] = STYLES[name] ?? STYLES.unknown;
   return h("span", { class: "badge", "data-tone": tone, role: "img", "aria-label": name, title: name }, sign);
 }
 

@@ -1,7 +1,7 @@
-// The selected worker, and the orders for it and its layer.
+// The selected worker, and the commands for it and its layer.
 
 import { h } from "./dom.js";
-import { orderButton } from "./orders.js";
+import { commandButton } from "./commands.js";
 import { workerKey } from "./state.js";
 import { badge, condition, counted, load, number, percent, quiet, sentence } from "./words.js";
 
@@ -12,7 +12,7 @@ export function workerView({ workers, selected }) {
   const isDrained = (one) => one.state === "drained";
   const toggle = (drained, suffix, subject) => {
     const verb = drained ? "undrain" : "drain";
-    return orderButton(verb, sentence(verb) + suffix, subject);
+    return commandButton(verb, sentence(verb) + suffix, subject);
   };
   const neighbours = workers.filter((one) => one.pool === pool && one.layer === layer);
   const facts = [

@@ -16,7 +16,7 @@ use super::reuse::Reuse;
 use crate::net::BufferedStream;
 use crate::proxy::context::{Context, RequestTenant, WorkerId};
 use crate::proxy::reason::Reason;
-use crate::state::{DialError, Endpoint, Opener, Pool, Security};
+use crate::state::{DialError, Endpoint, Opener, RuntimePool, Security};
 use crate::telemetry::LogRateLimit;
 
 /// Ready when the client has gone, so that it gives up its place in the queue.
@@ -25,7 +25,7 @@ pub type PollGone<'a> = &'a mut dyn FnMut(&mut task::Context<'_>) -> Poll<()>;
 /// A lease on a worker, and the means to move to another.
 pub struct Dispatch<'a> {
     pub ctx: &'a Context<'a>,
-    pub pool: &'a Pool,
+    pub pool: &'a RuntimePool,
     pub lease: Lease<'a>,
     target: Target<'a>,
 }
@@ -90,7 +90,7 @@ impl<'a> Dispatch<'a> {
         next.map_err(|refusal| if reason == Reason::ConnectFailed { refusal } else { reason })
     }
 
-    /// Sends an overdue request to a sound worker too, if its own is in trouble. Only the second
+    /// Sends an overdue request to a sound worker too, if its own is failing. Only the second
     /// worker's answer is used. Returns the old lease.
     pub fn hedge(&mut self) -> Option<Detached> {
         if self.target.role == PoolRole::Quarantine {

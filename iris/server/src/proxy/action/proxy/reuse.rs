@@ -9,17 +9,17 @@ use iris_core::Tenant;
 use crate::proxy::context::Context;
 use crate::proxy::request::Request;
 use crate::proxy::upstream::{ANYONE, ConnectionOwner, ConnectionPool, UpstreamConnection};
-use crate::state::Pool;
+use crate::state::RuntimePool;
 
 /// One request's view of the idle connections of one pool.
 pub struct Reuse<'a> {
     ctx: &'a Context<'a>,
-    pool: &'a Pool,
+    pool: &'a RuntimePool,
     shared: ConnectionOwner,
 }
 
 impl<'a> Reuse<'a> {
-    pub fn new(ctx: &'a Context<'a>, pool: &'a Pool, tenant: &Tenant) -> Self {
+    pub fn new(ctx: &'a Context<'a>, pool: &'a RuntimePool, tenant: &Tenant) -> Self {
         let tenant = match pool.config.connection_reuse {
             ConnectionReuse::Tenant => tenant.serial(),
             ConnectionReuse::Any => ANYONE,

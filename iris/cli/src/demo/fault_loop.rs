@@ -1,15 +1,15 @@
-//! After the story: one fault after another, to watch on the dashboard.
+//! After the intro: one fault after another, to watch on the dashboard.
 
 use std::time::Duration;
 
 use iris_core::sim::{Fault, Scenario};
 
-use super::rig::Rig;
-use super::story;
+use super::harness::Harness;
+use super::intro;
 use crate::output::say;
 
 /// Each fault's name, and what its culprit does.
-const EPISODES: [(&str, &str); 4] = [
+const FAULTS: [(&str, &str); 4] = [
     ("hog", "floods its workers with slow requests"),
     ("poison", "sends requests that kill workers"),
     ("layer-lost", "goes down"),
@@ -20,21 +20,24 @@ const EPISODES: [(&str, &str); 4] = [
 const PHASES: [u64; 3] = [4, 12, 8];
 
 /// Never returns.
-pub(super) async fn play(rig: &mut Rig) {
-    say(&format!("\nMore faults follow until Ctrl-C. Watch them at\n\n    {}", rig.dashboard()));
-    for (seed, (fault, deed)) in (2..).zip(EPISODES.into_iter().cycle()) {
+pub(super) async fn play(harness: &mut Harness) {
+    say(&format!(
+        "\nMore faults follow until Ctrl-C. Watch them at\n\n    {}",
+        harness.dashboard()
+    ));
+    for (seed, (fault, behaviour)) in (2..).zip(FAULTS.into_iter().cycle()) {
         let scenario = Scenario {
             seed,
             fault: Fault::named(fault).unwrap_or(Fault::None),
             phases: PHASES.map(Duration::from_secs),
-            ..story::scenario()
+            ..intro::scenario()
         };
         let subject = match scenario.culprits().first() {
             Some(&culprit) => format!("tenant {}", Scenario::tenant_name(culprit)),
             None => "a whole layer".to_owned(),
         };
-        say(&format!("\nIn {} s, {subject} {deed} for {} s.", PHASES[0], PHASES[1]));
-        let damage = rig.play(&scenario, |_, _, _| ()).await;
-        say(&format!("        {}", damage.describe()));
+        say(&format!("\nIn {} s, {subject} {behaviour} for {} s.", PHASES[0], PHASES[1]));
+        let impact = harness.play(&scenario, |_, _, _| ()).await;
+        say(&format!("        {}", impact.describe()));
     }
 }

@@ -1,6 +1,6 @@
 // Quarantine, release, drain and undrain: the buttons, and the dialog that asks before each.
 
-import { Refusal, post } from "./api.js";
+import { ApiError, post } from "./api.js";
 import { byId, h } from "./dom.js";
 import { refresh } from "./feeds.js";
 
@@ -11,24 +11,24 @@ const EFFECTS = {
   undrain: "Traffic is sent there again.",
 };
 
-const dialog = byId("order");
+const dialog = byId("command");
 const form = dialog.querySelector("form");
 let pending;
 
 /** `subject` is `{ tenant }` or `{ pool, layer, id }`, where an id of `*` is the whole layer. */
-export function orderButton(verb, label, subject) {
-  return h("button", { "data-order": JSON.stringify({ verb, label, ...subject }) }, label);
+export function commandButton(verb, label, subject) {
+  return h("button", { "data-command": JSON.stringify({ verb, label, ...subject }) }, label);
 }
 
-function ask(order) {
-  const { verb, label, tenant, layer, id } = (pending = order);
+function ask(command) {
+  const { verb, label, tenant, layer, id } = (pending = command);
   form.reset();
-  byId("order-title").textContent = `${label} ${tenant ?? (id === "*" ? layer : id)}?`;
-  byId("order-effect").textContent = EFFECTS[verb];
-  byId("order-confirm").textContent = label;
-  byId("order-error").textContent = "";
-  byId("order-term").hidden = verb !== "quarantine";
-  byId("order-force").hidden = true;
+  byId("command-title").textContent = `${label} ${tenant ?? (id === "*" ? layer : id)}?`;
+  byId("command-effect").textContent = EFFECTS[verb];
+  byId("command-confirm").textContent = label;
+  byId("command-error").textContent = "";
+  byId("command-term").hidden = verb !== "quarantine";
+  byId("command-force").hidden = true;
   dialog.showModal();
 }
 
@@ -41,24 +41,24 @@ function send({ verb, tenant, pool, layer, id }) {
 async function confirm(event) {
   event.preventDefault();
   if (form.ariaBusy) return;
-  const order = pending;
+  const command = pending;
   form.ariaBusy = "true";
-  const error = await send(order).then(() => null, (failure) => failure);
+  const error = await send(command).then(() => null, (failure) => failure);
   form.ariaBusy = null;
   refresh();
-  if (order !== pending) return;
+  if (command !== pending) return;
   if (!error) return dialog.close();
   const unsure = "The router did not answer, so this may or may not be in force.";
-  byId("order-error").textContent = error instanceof Refusal ? error.message : unsure;
-  if (order.verb === "drain" && error.status === 409) byId("order-force").hidden = false;
+  byId("command-error").textContent = error instanceof ApiError ? error.message : unsure;
+  if (command.verb === "drain" && error.status === 409) byId("command-force").hidden = false;
   if (!dialog.open) dialog.showModal();
 }
 
-export function startOrders() {
+export function startCommands() {
   addEventListener("click", ({ target }) => {
-    const button = target.closest("[data-order]");
-    if (button) ask(JSON.parse(button.dataset.order));
+    const button = target.closest("[data-command]");
+    if (button) ask(JSON.parse(button.dataset.command));
   });
   form.addEventListener("submit", confirm);
-  byId("order-cancel").addEventListener("click", () => dialog.close());
+  byId("command-cancel").addEventListener("click", () => dialog.close());
 }

@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 /// Links are followed, so that the swap of a mounted Secret's `..data` shows.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Stamp {
+pub(super) struct Fingerprint {
     path: PathBuf,
     /// `None` if it cannot be reached.
     digest: Option<u64>,
 }
 
-impl Stamp {
+impl Fingerprint {
     pub(super) fn of(path: &Path) -> Self {
         let digest = path.metadata().ok().map(|file| {
             let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()]
@@ -33,7 +33,7 @@ impl Stamp {
         self.path.extension().is_some_and(|extension| extension == "toml")
     }
 
-    /// The new stamp, if it differs.
+    /// The new fingerprint, if it differs.
     pub(super) fn changed(&self) -> Option<Self> {
         Some(Self::of(&self.path)).filter(|now| now != self)
     }

@@ -19,13 +19,13 @@ use crate::sys;
 /// Splicing takes two system calls as copying does, and costs more per call. It pays from about here.
 pub const BULK: usize = BUFFER_SIZE / 4;
 
-/// As an [`AsyncRead`] it yields the inbox first, so it can be handed to TLS or HTTP/2 after a look
-/// at the first bytes. As an [`AsyncWrite`] it bypasses the outbox, unless it is told to gather.
+/// As an [`AsyncRead`] it yields `read_buf` first, so it can be handed to TLS or HTTP/2 after a peek
+/// at the first bytes. As an [`AsyncWrite`] it bypasses `write_buf`, unless it is told to gather.
 pub struct BufferedStream {
     pub stream: Stream,
     pub read_buf: Buffer,
     pub write_buf: Buffer,
-    /// Spliced bytes, which go out ahead of the outbox. Never empty.
+    /// Spliced bytes, which go out ahead of `write_buf`. Never empty.
     pipe: Option<Pipe>,
     writes: Writes,
 }
@@ -35,7 +35,7 @@ enum Writes {
     AtOnce,
     /// The kernel holds a part-filled packet, since more is about to follow.
     Corked,
-    /// Those through [`AsyncWrite`] wait in the outbox until the next read.
+    /// Those through [`AsyncWrite`] wait in `write_buf` until the next read.
     Gathered,
 }
 
@@ -45,7 +45,7 @@ impl BufferedStream {
         Self { stream, read_buf, write_buf, pipe: None, writes: Writes::AtOnce }
     }
 
-    /// Reads once into the inbox. Zero bytes mean that the peer has finished sending. It takes
+    /// Reads once into `read_buf`. Zero bytes mean that the peer has finished sending. It takes
     /// little, since a body that can be spliced may follow.
     pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         self.stream.poll_read_into(cx, &mut self.read_buf, BULK)
@@ -69,8 +69,8 @@ impl BufferedStream {
         !self.stream.is_tls() && !source.stream.is_tls() && source.read_buf.is_empty()
     }
 
-    /// Reads up to `limit` bytes from `source`, whose inbox must be empty, straight into this queue.
-    /// They stay in the kernel if nothing is queued ahead of them and a pipe is to be had.
+    /// Reads up to `limit` bytes from `source`, whose `read_buf` must be empty, straight into this
+    /// queue. They stay in the kernel if nothing is queued ahead of them and a pipe is to be had.
     pub fn poll_splice(
         &mut self,
         cx: &mut Context<'_>,
@@ -99,7 +99,7 @@ impl BufferedStream {
                 written => self.write_buf.consume(written),
             }
         }
-        self.write_buf.rest();
+        self.write_buf.shrink();
         Pin::new(&mut self.stream).poll_flush(cx)
     }
 
@@ -126,7 +126,7 @@ impl BufferedStream {
         }
     }
 
-    /// Writes out the outbox and ends this direction.
+    /// Writes out `write_buf` and ends this direction.
     pub fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.prepare_to_finish();
         ready!(self.poll_send(cx))?;

@@ -5,9 +5,9 @@ use std::time::Duration;
 use iris_core::sim::{Fault, Scenario};
 use iris_server::admin::api::show_tenant;
 
-use super::rig::{Damage, Rig};
+use super::harness::{Harness, Impact};
 use crate::output::say;
-use crate::{Failure, explain};
+use crate::{CommandError, explain};
 
 /// Every tenant may use every worker, and nobody is blamed. Probes and retries remain.
 const UNSHARDED: &str = "shard_size = 8\nquarantine.mode = 'off'\n";
@@ -23,7 +23,7 @@ pub(super) fn scenario() -> Scenario {
 }
 
 /// Returns the second router, still running.
-pub(super) async fn tell() -> Result<Rig, Failure> {
+pub(super) async fn run() -> Result<Harness, CommandError> {
     let scenario = scenario();
     let culprit = Scenario::tenant_name(scenario.culprits()[0]);
     say(&format!(
@@ -36,26 +36,27 @@ pub(super) async fn tell() -> Result<Rig, Failure> {
     ));
 
     say("\nFirst without shards, as behind any balancer with health checks and retries:\n");
-    let mut rig = Rig::start(&scenario, UNSHARDED).await?;
-    let plain = act(&mut rig, &scenario).await.describe();
-    rig.stop().await;
+    let mut harness = Harness::start(&scenario, UNSHARDED).await?;
+    let plain = play_and_print(&mut harness, &scenario).await.describe();
+    harness.stop().await;
 
-    let mut rig = Rig::start(&scenario, "").await?;
-    say(&format!("\nNow with IRIS's defaults. Its dashboard is at {}\n", rig.dashboard()));
-    let sharded = act(&mut rig, &scenario).await.describe();
-    if let Ok(detail) = show_tenant(&rig.server.state, &culprit) {
+    let mut harness = Harness::start(&scenario, "").await?;
+    say(&format!("\nNow with IRIS's defaults. Its dashboard is at {}\n", harness.dashboard()));
+    let sharded = play_and_print(&mut harness, &scenario).await.describe();
+    if let Ok(detail) = show_tenant(&harness.server.state, &culprit) {
         say(&format!("\n$ iris explain {culprit}\n{}", explain::describe(&detail)));
     }
     say(&format!("\nWithout shards: {plain}\nWith IRIS:      {sharded}"));
-    Ok(rig)
+    Ok(harness)
 }
 
-async fn act(rig: &mut Rig, scenario: &Scenario) -> Damage {
+async fn play_and_print(harness: &mut Harness, scenario: &Scenario) -> Impact {
     say("  time  workers (# up, . killed)             other tenants' failed requests");
     let layer = |layer: &[bool]| layer.iter().map(|&runs| if runs { '#' } else { '.' }).collect();
-    rig.play(scenario, |second, running, counts| {
-        let map: Vec<String> = running.chunks(scenario.layer_size).map(layer).collect();
-        say(&format!("  {second:2} s  {}  {}", map.join(" "), counts.others_failed));
-    })
-    .await
+    harness
+        .play(scenario, |second, running, counts| {
+            let map: Vec<String> = running.chunks(scenario.layer_size).map(layer).collect();
+            say(&format!("  {second:2} s  {}  {}", map.join(" "), counts.others_failed));
+        })
+        .await
 }

@@ -1,6 +1,7 @@
 //! How a router's processes talk to each other: JSON datagrams, with descriptors attached.
 //!
-//! An upgrade has two releases talk, so messages may be added but never changed. Unknown ones are skipped.
+//! An upgrade has two releases talk, so messages may be added but never changed. Unknown ones are
+//! skipped.
 
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
@@ -22,17 +23,17 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::io::Interest;
 use tokio::net::{UnixListener, UnixStream};
 
-use crate::control::Arrival;
+use crate::control::StartReason;
 use crate::net::Sockets;
 use crate::store::CONTROL;
 
 /// In one message. The kernel allows 253.
 const MAX_DESCRIPTORS: usize = 128;
 const MAX_MESSAGE: usize = 16 * 1024;
-const PATIENCE: Duration = Duration::from_secs(2);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Message {
+pub(super) enum ControlMessage {
     /// With sockets attached. The next message of another kind is what they come with.
     Sockets(String),
     /// With the lock of `state_dir` attached, and likewise.
@@ -40,7 +41,8 @@ pub(super) enum Message {
 
     // To a serving process.
     Begin {
-        arrival: Arrival,
+        #[serde(rename = "arrival")]
+        start_reason: StartReason,
         restarts: u64,
         stand_in: bool,
     },
@@ -60,7 +62,8 @@ pub(super) enum Message {
     Stopping,
     Dismissed,
 
-    /// From a command or supervisor to a serving process, which passes it on once it has paused changes.
+    /// From a command or supervisor to a serving process, which passes it on once it has paused
+    /// changes.
     Upgrade(PathBuf),
 }
 
@@ -72,23 +75,23 @@ pub(super) struct Serving {
     pub(super) log: (LogFormat, LogLevel),
 }
 
-/// What keeps a router's place while no process serves.
+/// The sockets and the lock, which stay open while no process serves.
 #[derive(Default)]
-pub(super) struct Holdings {
+pub(super) struct InheritedFds {
     pub(super) sockets: Sockets,
     pub(super) lock: Option<File>,
 }
 
-pub(super) struct Line {
+pub(super) struct ControlSocket {
     /// Not a stream: the type serves only to wait on it.
     socket: UnixStream,
-    arriving: Holdings,
+    arriving: InheritedFds,
 }
 
-impl Line {
+impl ControlSocket {
     pub(super) fn over(socket: OwnedFd) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&socket, true)?;
-        Ok(Self { socket: UnixStream::from_std(socket.into())?, arriving: Holdings::default() })
+        Ok(Self { socket: UnixStream::from_std(socket.into())?, arriving: InheritedFds::default() })
     }
 
     /// The other end is for a child's standard input.
@@ -100,7 +103,7 @@ impl Line {
     /// To the serving process that has this folder.
     pub(super) fn connect(state_dir: &Path) -> io::Result<Self> {
         let socket = Socket::new(Domain::UNIX, Type::SEQPACKET, None)?;
-        at_control(state_dir, |address| socket.connect_timeout(address, PATIENCE))?;
+        at_control(state_dir, |address| socket.connect_timeout(address, CONNECT_TIMEOUT))?;
         Self::over(socket.into())
     }
 
@@ -123,42 +126,47 @@ impl Line {
     }
 
     /// A peer that has gone shows in [`Self::receive`].
-    pub(super) fn send(&self, message: &Message) {
+    pub(super) fn send(&self, message: &ControlMessage) {
         self.send_with(message, &[]);
     }
 
-    pub(super) fn send_holdings(&self, sockets: &Sockets, lock: Option<&File>, message: &Message) {
+    pub(super) fn send_with_fds(
+        &self,
+        sockets: &Sockets,
+        lock: Option<&File>,
+        message: &ControlMessage,
+    ) {
         for (key, sockets) in &sockets.0 {
             for some in sockets.chunks(MAX_DESCRIPTORS) {
                 self.send_with(
-                    &Message::Sockets(key.to_string()),
+                    &ControlMessage::Sockets(key.to_string()),
                     &Vec::from_iter(some.iter().map(|s| s.as_fd())),
                 );
             }
         }
-        lock.into_iter().for_each(|lock| self.send_with(&Message::Lock, &[lock.as_fd()]));
+        lock.into_iter().for_each(|lock| self.send_with(&ControlMessage::Lock, &[lock.as_fd()]));
         self.send(message);
     }
 
     /// `None` once the other side has gone. Nothing is lost if this is cancelled.
-    pub(super) async fn receive(&mut self) -> Option<(Message, Holdings)> {
+    pub(super) async fn receive(&mut self) -> Option<(ControlMessage, InheritedFds)> {
         loop {
             let (bytes, mut attached) =
                 self.socket.async_io(Interest::READABLE, || read(&self.socket)).await.ok()?;
             match serde_json::from_slice(&bytes) {
                 _ if bytes.is_empty() => return None,
-                Ok(Message::Sockets(key)) => {
+                Ok(ControlMessage::Sockets(key)) => {
                     let sockets = self.arriving.sockets.0.entry(key.into()).or_default();
                     sockets.extend(attached.into_iter().map(|socket| Arc::new(socket.into())));
                 }
-                Ok(Message::Lock) => self.arriving.lock = attached.pop().map(File::from),
+                Ok(ControlMessage::Lock) => self.arriving.lock = attached.pop().map(File::from),
                 Ok(message) => return Some((message, std::mem::take(&mut self.arriving))),
                 Err(_) => {}
             }
         }
     }
 
-    fn send_with(&self, message: &Message, descriptors: &[BorrowedFd<'_>]) {
+    fn send_with(&self, message: &ControlMessage, descriptors: &[BorrowedFd<'_>]) {
         let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut attached = SendAncillaryBuffer::new(&mut space);
         if !descriptors.is_empty() {
@@ -171,10 +179,12 @@ impl Line {
     }
 }
 
-/// Never ready without a line.
-pub(super) async fn receive_on(line: Option<&mut Line>) -> Option<(Message, Holdings)> {
-    match line {
-        Some(line) => line.receive().await,
+/// Never ready without a control socket.
+pub(super) async fn receive_on(
+    socket: Option<&mut ControlSocket>,
+) -> Option<(ControlMessage, InheritedFds)> {
+    match socket {
+        Some(socket) => socket.receive().await,
         None => std::future::pending().await,
     }
 }
@@ -193,10 +203,10 @@ fn read(socket: &UnixStream) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
     Ok((bytes, rights.flatten().collect()))
 }
 
-/// Where a serving process takes calls.
-pub(super) struct Desk(UnixListener);
+/// Where a serving process accepts control connections.
+pub(super) struct ControlListener(UnixListener);
 
-impl Desk {
+impl ControlListener {
     pub(super) fn open(state_dir: &Path) -> io::Result<Self> {
         let socket = Socket::new(Domain::UNIX, Type::SEQPACKET.nonblocking(), None)?;
         let _ = std::fs::remove_file(state_dir.join(CONTROL));
@@ -206,11 +216,11 @@ impl Desk {
     }
 
     /// A caller can have the router run any program, so it must be the same user, or root.
-    pub(super) async fn accept(&self) -> io::Result<Line> {
+    pub(super) async fn accept(&self) -> io::Result<ControlSocket> {
         let (socket, _) = self.0.accept().await?;
         let caller = socket.peer_cred()?.uid();
         match caller == 0 || caller == rustix::process::geteuid().as_raw() {
-            true => Ok(Line { socket, arriving: Holdings::default() }),
+            true => Ok(ControlSocket { socket, arriving: InheritedFds::default() }),
             false => Err(io::ErrorKind::PermissionDenied.into()),
         }
     }

@@ -7,7 +7,7 @@ use http::Method;
 use iris_server::admin::api::ConfigState;
 use serde::{Deserialize, Serialize};
 
-use crate::Failure;
+use crate::CommandError;
 use crate::remote::Remote;
 
 /// Fewer requests than this show nothing.
@@ -36,39 +36,44 @@ fn not_negative(text: &str) -> Result<f64, &'static str> {
 
 /// A router at one moment.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Vitals {
+pub(super) struct RouterReading {
     pub(super) generation: u64,
     /// When its serving process started.
     started: String,
-    all: Traffic,
+    all: TrafficSample,
     /// Those of the changed tenants that are active.
-    tenants: BTreeMap<String, Traffic>,
+    tenants: BTreeMap<String, TrafficSample>,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Traffic {
+struct TrafficSample {
     requests: f64,
     errors: f64,
     /// The mean, in seconds. A tenant's is that of its latest requests.
     latency: f64,
 }
 
-impl Vitals {
-    pub(super) async fn read(router: &Remote, changed: &BTreeSet<String>) -> Result<Self, Failure> {
+impl RouterReading {
+    pub(super) async fn read(
+        router: &Remote,
+        changed: &BTreeSet<String>,
+    ) -> Result<Self, CommandError> {
         let state: ConfigState = router.call(Method::GET, "/v1/config").await?;
         let metrics = router.text("/metrics").await?;
         let sum = |start: &str| -> f64 {
             let series = metrics.lines().filter(|line| line.starts_with(start));
             series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
         };
+
         let refused =
             REFUSALS.map(|reason| sum(&format!("iris_errors_total{{reason=\"{reason}\"}}")));
         let requests = sum("iris_tenant_requests_total") + refused[0] + refused[2];
-        let all = Traffic {
+        let all = TrafficSample {
             requests,
             errors: sum("iris_tenant_errors_total") + refused.iter().sum::<f64>(),
             latency: sum("iris_request_duration_seconds_sum") / requests.max(1.0),
         };
+
         let active = router
             .tenants("active")
             .await?
@@ -78,7 +83,11 @@ impl Vitals {
             let latency = tenant.latency_ms.unwrap_or(0.0) / 1e3;
             (
                 tenant.name,
-                Traffic { requests: tenant.requests as f64, errors: tenant.errors as f64, latency },
+                TrafficSample {
+                    requests: tenant.requests as f64,
+                    errors: tenant.errors as f64,
+                    latency,
+                },
             )
         });
         Ok(Self {
@@ -90,7 +99,7 @@ impl Vitals {
     }
 }
 
-impl Traffic {
+impl TrafficSample {
     /// The counts of a tenant that has been idle start again.
     fn since(self, earlier: Self) -> Self {
         match self.requests < earlier.requests {
@@ -111,19 +120,21 @@ impl Traffic {
 impl Tolerance {
     /// Compares what has happened `since` with the `baseline` from before the change. Returns how many
     /// requests the changed tenants have had.
-    pub(super) fn judge(
+    pub(super) fn check(
         &self,
-        baseline: &Vitals,
-        since: &Vitals,
-        now: &Vitals,
+        baseline: &RouterReading,
+        since: &RouterReading,
+        now: &RouterReading,
     ) -> Result<u64, String> {
         if now.started != since.started {
             return Err("the serving process has restarted".to_owned());
         }
-        let mut before = Traffic::default();
-        let mut after = Traffic::default();
+
+        let mut before = TrafficSample::default();
+        let mut after = TrafficSample::default();
         for (name, traffic) in &now.tenants {
-            let of = |vitals: &Vitals| vitals.tenants.get(name).copied().unwrap_or_default();
+            let of =
+                |reading: &RouterReading| reading.tenants.get(name).copied().unwrap_or_default();
             let usual = of(baseline);
             let lately = traffic.since(of(since));
             self.compare(usual, lately).map_err(|why| format!("tenant {name}: {why}"))?;
@@ -135,12 +146,12 @@ impl Tolerance {
         self.compare(before, after).map_err(|why| format!("the changed tenants: {why}"))?;
         let lately = now.all.since(since.all);
         let seconds = now.all.latency * now.all.requests - since.all.latency * since.all.requests;
-        let lately = Traffic { latency: seconds / lately.requests.max(1.0), ..lately };
+        let lately = TrafficSample { latency: seconds / lately.requests.max(1.0), ..lately };
         self.compare(baseline.all, lately).map_err(|why| format!("all traffic: {why}"))?;
         Ok(after.requests as u64)
     }
 
-    fn compare(&self, usual: Traffic, lately: Traffic) -> Result<(), String> {
+    fn compare(&self, usual: TrafficSample, lately: TrafficSample) -> Result<(), String> {
         if lately.requests < MIN_SAMPLE {
             return Ok(());
         }
@@ -156,6 +167,7 @@ impl Tolerance {
                 was * 100.0
             ));
         }
+
         let allowed = (usual.latency * self.max_slowdown).max(usual.latency + MIN_SLOWDOWN);
         if usual.requests >= MIN_SAMPLE && usual.latency > 0.0 && lately.latency > allowed {
             return Err(format!(

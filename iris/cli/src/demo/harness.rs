@@ -6,33 +6,33 @@ use iris_config::{Launch, Main};
 use iris_core::Time;
 use iris_core::sim::{Ending, Injection, RequestCounts, Scenario};
 use iris_server::process::Server;
-use iris_server::state::Stage;
+use iris_server::state::LifecycleStage;
 use tempfile::TempDir;
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::{Instant, interval};
 
 use super::traffic;
-use super::workers::Process;
-use crate::Failure;
+use super::workers::WorkerProcess;
+use crate::CommandError;
 use crate::output::{counted, say};
 
 const SUPERVISION: Duration = Duration::from_millis(20);
 
-pub(super) struct Rig {
+pub(super) struct Harness {
     pub(super) server: Server,
-    workers: Vec<Process>,
+    workers: Vec<WorkerProcess>,
     last_event: u64,
     _state_dir: TempDir,
 }
 
-pub(super) struct Damage {
+pub(super) struct Impact {
     pub(super) counts: RequestCounts,
     pub(super) crashes: usize,
 }
 
-impl Rig {
-    pub(super) async fn start(scenario: &Scenario, pool_keys: &str) -> Result<Self, Failure> {
-        let start = |_| Process::start("127.0.0.1:0", scenario);
+impl Harness {
+    pub(super) async fn start(scenario: &Scenario, pool_keys: &str) -> Result<Self, CommandError> {
+        let start = |_| WorkerProcess::start("127.0.0.1:0", scenario);
         let workers = (0..scenario.workers()).map(start).collect::<Result<Vec<_>, _>>()?;
         let mut text = format!(
             "admin.address = '127.0.0.1:0'\nlisteners = [{{ address = '127.0.0.1:0' }}]\n\
@@ -61,25 +61,25 @@ impl Rig {
         }
     }
 
-    /// Prints what befalls tenants. `each_second` gets the second and which workers run.
+    /// Prints what happens to tenants. `each_second` gets the second and which workers run.
     pub(super) async fn play(
         &mut self,
         scenario: &Scenario,
         each_second: impl Fn(u64, &[bool], &RequestCounts),
-    ) -> Damage {
+    ) -> Impact {
         let (report, mut endings) = unbounded_channel();
         let traffic = traffic::send(scenario, self.server.listeners()[0], report);
-        let mut damage = Damage { counts: RequestCounts::new(scenario), crashes: 0 };
+        let mut impact = Impact { counts: RequestCounts::new(scenario), crashes: 0 };
         let watch = async {
             let began = Instant::now();
             let mut pace = interval(SUPERVISION);
             let mut second = 0;
             while !(endings.is_closed() && endings.is_empty()) {
                 pace.tick().await;
-                damage.crashes += self.supervise(scenario, Time::ZERO + began.elapsed());
+                impact.crashes += self.supervise(scenario, Time::ZERO + began.elapsed());
                 while let Ok((arrival, is_good)) = endings.try_recv() {
                     let ending = Ending { is_good, latency: Duration::ZERO, worker: None };
-                    damage.counts.record(&arrival, ending);
+                    impact.counts.record(&arrival, ending);
                 }
                 for event in self.server.state.telemetry.events.after(self.last_event, usize::MAX) {
                     self.last_event = event.id;
@@ -87,17 +87,18 @@ impl Rig {
                 }
                 if began.elapsed().as_secs() > second {
                     second += 1;
-                    let running: Vec<_> = self.workers.iter().map(Process::is_running).collect();
-                    each_second(second, &running, &damage.counts);
+                    let running: Vec<_> =
+                        self.workers.iter().map(WorkerProcess::is_running).collect();
+                    each_second(second, &running, &impact.counts);
                 }
             }
         };
         tokio::join!(traffic, watch);
-        damage
+        impact
     }
 
     pub(super) async fn stop(self) {
-        self.server.stop_accepting(Stage::Stopping);
+        self.server.stop_accepting(LifecycleStage::Stopping);
         self.server.drain().await;
     }
 
@@ -108,13 +109,13 @@ impl Rig {
                 .injections()
                 .into_iter()
                 .filter(|&(.., injection)| injection == Injection::Stop);
-            stops.for_each(|(_, worker, _)| self.workers[worker].hold_down());
+            stops.for_each(|(_, worker, _)| self.workers[worker].keep_stopped());
         }
         self.workers.iter_mut().map(|worker| usize::from(worker.supervise(scenario))).sum()
     }
 }
 
-impl Damage {
+impl Impact {
     pub(super) fn describe(&self) -> String {
         format!(
             "{} killed, {:.1}% of other tenants' requests failed, {} hurt.",
