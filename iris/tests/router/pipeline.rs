@@ -146,6 +146,8 @@ fn the_debug_level_traces_each_decision_under_the_requests_id_until_it_is_turned
         )
     };
     let router = Router::start(&config("debug"));
+    // Until the store's first scan has ended, a name that is not cached adds steps that load it.
+    assert_eq!(router.admin("GET", "/v1/tenants/acme.test").status(), 200);
     let request = "PUT /a?secret HTTP/1.1\r\nHost: acme.test\r\nContent-Length: 2\r\n\r\nhi";
     assert_eq!(router.connect().send(request).response().status(), 200);
     let id = worker.last().field("x-request-id").unwrap().to_owned();
