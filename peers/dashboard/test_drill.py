@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from conftest import IRIS
 
-from .view import lit, command, photograph, search, sign_in
+from .view import lit, photograph, run_command, search, sign_in
 
 pytestmark = pytest.mark.browser
 
@@ -54,7 +54,7 @@ def test_a_poison_tenant_is_named_with_its_evidence_and_can_be_released(page, ro
 
     poison.set()
     expect(page.locator("#summary")).to_contain_text("32 / 32")
-    command(page, "Release")
+    run_command(page, "Release")
     expect(page.locator("#events")).to_contain_text("kestrel was released by an operator")
     expect(case).to_have_count(0)
     assert router.api("/v1/tenants/kestrel")["state"] == "normal"

@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from conftest import ask, wait_until
 
-from .view import command, photograph, search, sign_in
+from .view import photograph, run_command, search, sign_in
 
 WAYS = ("main", "dir", "put", "import", "header", "command")
 # It would also end a JSON string, a label's value or an attribute, and add a parameter.
@@ -111,7 +111,7 @@ def test_in_the_dashboard(page, router, fleet):
     for name in NAMES.values():
         page.locator("#events").get_by_role("link", name=name, exact=True).click()
         expect(page.locator("#tenant h2")).to_have_text(f"{name}■quarantined")
-    command(page, "Release")
+    run_command(page, "Release")
     expect(page.locator("#events")).to_contain_text(f"{NAMES['command']} was released")
 
     page.get_by_label("Find a tenant").fill("</")

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from conftest import wait_until
 
-from .view import command, photograph, search, sign_in, tile
+from .view import photograph, run_command, search, sign_in, tile
 
 pytestmark = pytest.mark.browser
 
@@ -72,14 +72,14 @@ def test_a_drain_that_would_strand_a_tenant_must_be_forced(page, router, fleet):
     fleet.start(layers=1, size=2)
     sign_in(page, router)
     tile(page, "a1").click()
-    command(page, "Drain layer")
+    run_command(page, "Drain layer")
     expect(page.get_by_role("dialog")).to_contain_text("last live worker of: acme")
     photograph(page, "drain")
     assert router.states() == ["up", "up"]
     page.get_by_label("Drain all the same").check()
     page.get_by_role("dialog").get_by_role("button", name="Drain layer").click()
     expect(page.locator("#summary")).to_contain_text("0 / 2")
-    command(page, "Undrain layer")
+    run_command(page, "Undrain layer")
     expect(page.locator("#summary")).to_contain_text("2 / 2")
 
 

@@ -28,7 +28,7 @@ def lit(page: Page) -> set[str]:
     return set(tiles.evaluate_all("tiles => tiles.map(tile => tile.ariaLabel.split(': ')[0])"))
 
 
-def command(page: Page, label: str) -> None:
+def run_command(page: Page, label: str) -> None:
     page.get_by_role("main").get_by_role("button", name=label, exact=True).click()
     page.get_by_role("dialog").get_by_role("button", name=label, exact=True).click()
 

@@ -1,11 +1,11 @@
 //! The core's decisions for programs that carry the work themselves. It needs no async runtime.
 
 mod alarms;
+mod api;
 mod builder;
 mod lease;
 mod policy;
 mod refusal;
-mod router;
 mod sharder;
 mod shared;
 mod snapshot;
@@ -15,11 +15,11 @@ mod worker;
 
 use std::borrow::Cow;
 
+pub use api::{Router, TenantState};
 pub use builder::RouterBuilder;
 pub use lease::{Lease, Outcome};
 pub use policy::TenantPolicy;
 pub use refusal::Refusal;
-pub use router::{Router, TenantState};
 pub use sharder::Sharder;
 pub use snapshot::Probe;
 pub use topology::{Strategy, Topology, TopologyBuilder};

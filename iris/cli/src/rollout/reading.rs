@@ -139,8 +139,8 @@ impl Tolerance {
             let lately = traffic.since(of(since));
             self.compare(usual, lately).map_err(|why| format!("tenant {name}: {why}"))?;
             for (sum, part) in [(&mut before, usual), (&mut after, lately)] {
-                sum.requests = sum.requests + part.requests;
-                sum.errors = sum.errors + part.errors;
+                sum.requests += part.requests;
+                sum.errors += part.errors;
             }
         }
         self.compare(before, after).map_err(|why| format!("the changed tenants: {why}"))?;

@@ -118,6 +118,7 @@ fn write_field(line: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> 
 }
 
 /// For a line that clients can provoke: lets one through now and then.
+#[derive(Default)]
 pub struct LogRateLimit(Mutex<Option<Instant>>);
 
 impl LogRateLimit {
