@@ -104,7 +104,9 @@ fn a_worker_that_dies_between_head_and_body_does_not_fail_a_get() {
         socket2::SockRef::from(&peer.socket).set_tcp_cork(true).unwrap();
         peer.send("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf");
     });
-    let live = Mock::answering(|_| OK);
+    // A pooled connection to it would draw every request, and none might reach the other.
+    let live =
+        Mock::answering(|_| "HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok");
     let router = before_all(&[&dying, &live], "");
     while dying.connections() == 0 {
         assert_eq!(router.get("a", "/").text(), "ok");
