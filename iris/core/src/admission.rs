@@ -66,7 +66,8 @@ pub(crate) struct Limiter {
     counted: f32,
     good: f32,
     halved_at: Time,
-    active_users: u32,
+    /// The round in which [`ActiveUsers`](crate::tick::ActiveUsers) last counted the tenant.
+    counted_in_round: u32,
 }
 
 impl Limiter {
@@ -80,10 +81,11 @@ impl Limiter {
         let half_lives = now.since(self.halved_at).as_secs() / STORM_HALF_LIFE.as_secs();
         if half_lives > 0 {
             let left = 0.5f32.powi(half_lives.min(32) as i32);
-            self.counted = self.counted * left;
-            self.good = self.good * left;
+            self.counted *= left;
+            self.good *= left;
             self.halved_at = now;
         }
+
         let excess = self.counted - 2.0 * self.good - 2.0;
         if self.counted < MIN_STORM || excess <= 0.0 {
             return 0.0;
@@ -133,10 +135,12 @@ impl Pool {
         let policy = &tenant.policy;
         let stats = &mut *tenant.stats.lock();
         let limiter = &mut stats.limiter;
-        self.active_users.count(&mut limiter.active_users);
+        self.active_users.count(&mut limiter.counted_in_round);
+
         if tenant.is_barred(now) {
             return Err(Refusal::Barred);
         }
+
         let share = limiter.throttled_share(now);
         let may_throttle =
             || policy.throttle && self.spec.admission.throttle && self.active_users.users() > 1;
@@ -144,17 +148,19 @@ impl Pool {
             limiter.count_response(false);
             return Err(Refusal::Throttled);
         }
+
         if self.spec.quarantine.has_pool && tenant.state() == TenantState::Quarantined {
             return Err(Refusal::UseQuarantinePool);
         }
+
         stats.demand.offered += 1;
         Ok(stats.latency)
     }
 
     /// Whether a tenant may take one more slot of a worker.
     #[inline]
-    pub(crate) fn has_share(&self, place: &ShardMember, worker: &Worker) -> bool {
-        let held = place.held.load(Relaxed);
+    pub(crate) fn has_share(&self, member: &ShardMember, worker: &Worker) -> bool {
+        let held = member.held.load(Relaxed);
         match (worker.free_slots(), worker.capacity()) {
             (0, _) => false,
             (_, Some(capacity)) if self.spec.admission.strict => held < capacity.div_ceil(2),
@@ -170,7 +176,7 @@ impl Pool {
         let (count, taken) =
             live.fold((0, 0), |(count, taken), w| (count + 1, taken + w.requests()));
         // Its streams are in flight too, but hold no slot.
-        let held: u32 = tenant.places.iter().map(|place| place.held.load(Relaxed)).sum();
+        let held: u32 = tenant.members.iter().map(|member| member.held.load(Relaxed)).sum();
         match count {
             0 => Refusal::NoLiveWorker,
             _ if held * 3 >= taken || tenant.is_pinned.load(Relaxed) => Refusal::OverShare,

@@ -63,14 +63,14 @@ impl Demand {
 /// The tenants that have been short of slots lately, or have grown.
 #[derive(Default)]
 pub(crate) struct Growth {
-    watched: Vec<Watched>,
+    watched: Vec<WatchedTenant>,
 }
 
-struct Watched {
+struct WatchedTenant {
     tenant: Arc<PoolTenant>,
     reviewed: Time,
-    wanting: u32,
-    idling: u32,
+    reviews_short: u32,
+    reviews_idle: u32,
 }
 
 impl Pool {
@@ -83,15 +83,16 @@ impl Pool {
         if is_watched || tenant.max_size == tenant.base_size {
             return;
         }
+
         let watched = &mut self.growth.lock().watched;
         let demand = &mut tenant.stats.lock().demand;
         if !demand.is_watched && watched.len() < MAX_WATCHED {
             *demand = Demand { is_watched: true, ..Demand::default() };
-            watched.push(Watched {
+            watched.push(WatchedTenant {
                 tenant: tenant.clone(),
                 reviewed: self.clock.get(),
-                wanting: 0,
-                idling: 0,
+                reviews_short: 0,
+                reviews_idle: 0,
             });
         }
     }
@@ -111,7 +112,7 @@ impl Pool {
     /// Returns whether to go on watching.
     fn review(
         &self,
-        watched: &mut Watched,
+        watched: &mut WatchedTenant,
         now: Time,
         is_calm: bool,
         events: &mut Vec<Event>,
@@ -124,10 +125,11 @@ impl Pool {
             let fresh = Demand { is_watched: true, ..Demand::default() };
             (std::mem::replace(&mut stats.demand, fresh), stats.latency.mean)
         };
+
         // By Little's law.
         let slots_needed = demand.offered as f32 / span.as_secs_f32() * latency;
         let slots_in = |size: usize| {
-            let workers = tenant.places[..size].iter().map(|place| place.worker());
+            let workers = tenant.members[..size].iter().map(|member| member.worker());
             self.slots(workers).map_or(f32::INFINITY, |slots| slots as f32)
         };
         let size = tenant.footprint().len();
@@ -139,27 +141,29 @@ impl Pool {
             && demand.offered > demand.answered;
         let is_sound =
             demand.answered > 0 && demand.failed as f32 <= MAX_FAILED * demand.answered as f32;
-        let deserves = is_sound && tenant.state() == TenantState::Normal;
+        let is_eligible = is_sound && tenant.state() == TenantState::Normal;
         let could_fit = slots_needed <= slots_in(tenant.max_size);
-        let wants = is_short && deserves && could_fit && is_calm && self.has_room();
+        let wants = is_short && is_eligible && could_fit && is_calm && self.has_room();
         let idles = demand.shed == 0 && slots_needed <= SHRUNK_BUSY * slots_in(smaller);
-        watched.wanting = if wants { watched.wanting + 1 } else { 0 };
-        watched.idling = if idles { watched.idling + 1 } else { 0 };
+        watched.reviews_short = if wants { watched.reviews_short + 1 } else { 0 };
+        watched.reviews_idle = if idles { watched.reviews_idle + 1 } else { 0 };
 
         let to = match tenant.state() {
             TenantState::Quarantined => tenant.base_size,
             // Its pins may lie in the rank that it would give back.
             TenantState::Suspect if tenant.is_pinned.load(Relaxed) => size,
-            _ if watched.wanting >= TO_GROW => (size + rank).min(tenant.max_size),
-            _ if watched.idling >= TO_SHRINK => smaller,
+            _ if watched.reviews_short >= TO_GROW => (size + rank).min(tenant.max_size),
+            _ if watched.reviews_idle >= TO_SHRINK => smaller,
             _ => size,
         };
+
         if to != size {
             tenant.size.store(to, Relaxed);
-            watched.wanting = 0;
-            watched.idling = 0;
+            watched.reviews_short = 0;
+            watched.reviews_idle = 0;
             events.push(Event::Resized { tenant: tenant.name().clone(), from: size, to });
         }
+
         let keep = demand.shed > 0 || to > tenant.base_size;
         tenant.stats.lock().demand.is_watched = keep;
         keep

@@ -41,13 +41,13 @@ pub enum Probe {
 
 /// Counts consecutive probe results.
 #[derive(Debug, Default)]
-pub(crate) struct Tracker {
+pub(crate) struct HealthTracker {
     health: Health,
     /// Results in a row that contradict `health`.
     streak: u32,
 }
 
-impl Tracker {
+impl HealthTracker {
     pub(crate) fn health(&self) -> Health {
         self.health
     }

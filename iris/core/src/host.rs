@@ -22,11 +22,11 @@ const IN_LABEL: [bool; 256] = {
 /// A host in lower case, without port or final dot. An IPv6 literal keeps its brackets and is
 /// spelled as in RFC 5952.
 #[derive(Clone)]
-pub struct Host(Text);
+pub struct Host(HostText);
 
 /// One is made for every request, so all but the rare long one are stored inline.
 #[derive(Clone)]
-enum Text {
+enum HostText {
     Short(ArrayString<56>),
     Long(Box<str>),
 }
@@ -57,18 +57,18 @@ impl Host {
     #[inline]
     pub fn as_str(&self) -> &str {
         match &self.0 {
-            Text::Short(text) => text,
-            Text::Long(text) => text,
+            HostText::Short(text) => text,
+            HostText::Long(text) => text,
         }
     }
 
     fn lower_case(name: &[u8]) -> Option<Self> {
         let name = str::from_utf8(name).ok().filter(|name| name.len() <= MAX_NAME)?;
         let Ok(mut short) = ArrayString::from(name) else {
-            return Some(Self(Text::Long(name.to_ascii_lowercase().into())));
+            return Some(Self(HostText::Long(name.to_ascii_lowercase().into())));
         };
         short.make_ascii_lowercase();
-        Some(Self(Text::Short(short)))
+        Some(Self(HostText::Short(short)))
     }
 }
 

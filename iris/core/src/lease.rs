@@ -59,7 +59,7 @@ impl RequestState {
     }
 }
 
-/// A place on a worker. Dropping it frees the place and blames nobody.
+/// A hold on a worker. Dropping it frees the slot and blames nobody.
 #[must_use]
 pub struct Lease<'a> {
     pool: &'a Pool,
@@ -70,11 +70,12 @@ pub struct Lease<'a> {
 /// A lease on its way to another task. Unless it is attached again, its slot is never freed.
 #[must_use]
 pub struct Detached {
-    request_state: RequestState,
-    place: usize,
-    /// That of the place, kept here since the tenant's state is out of the cache when the answer comes.
+    request: RequestState,
+    /// In the tenant's footprint.
+    position: usize,
+    /// That of the member, kept here since the tenant's state is out of the cache when the answer comes.
     worker: usize,
-    /// Its entry in the worker's ledger.
+    /// Its entry in the worker's attempt log.
     attempt: Option<usize>,
     /// When it was sent, if the wait for the answer says something about the worker.
     sent: Option<Time>,
@@ -88,30 +89,30 @@ impl Pool {
         Lease { pool: self, held, is_released: false }
     }
 
-    /// Finds a place for an admitted request, or a place in the queue.
+    /// Finds a worker for an admitted request, or queues it.
     #[inline(always)]
     pub(crate) fn dispatch(
         &self,
-        request_state: RequestState,
+        request: RequestState,
         affinity: Affinity<'_>,
         now: Time,
         rng: &mut Rng,
     ) -> Selection<'_> {
-        let picker = Picker::new(self, &request_state).with_affinity(affinity);
+        let picker = Picker::new(self, &request).with_affinity(affinity);
         match if picker.must_queue() { Err(NoMember::Full) } else { picker.reserve(rng) } {
-            Ok(place) => Selection::To(self.lease(request_state, place)),
-            Err(NoMember::Full) => self.enqueue(request_state, now),
+            Ok(position) => Selection::To(self.lease(request, position)),
+            Err(NoMember::Full) => self.enqueue(request, now),
             Err(NoMember::Dead) => Selection::Refuse(Refusal::NoLiveWorker),
         }
     }
 
     /// For a slot that has been taken.
     #[inline]
-    pub(crate) fn lease(&self, request_state: RequestState, place: usize) -> Lease<'_> {
-        let worker = request_state.tenant.places[place].worker();
+    pub(crate) fn lease(&self, request: RequestState, position: usize) -> Lease<'_> {
+        let worker = request.tenant.members[position].worker();
         self.attach(Detached {
-            request_state,
-            place,
+            request,
+            position,
             worker,
             attempt: None,
             sent: None,
@@ -120,24 +121,24 @@ impl Pool {
     }
 
     #[inline]
-    pub(crate) fn take_slot(&self, request_state: &RequestState, place: usize) -> bool {
-        let place = &request_state.tenant.places[place];
-        let taken = self.workers()[place.worker()].reserve(request_state.work);
+    pub(crate) fn take_slot(&self, request: &RequestState, position: usize) -> bool {
+        let member = &request.tenant.members[position];
+        let taken = self.workers()[member.worker()].reserve(request.work);
         if taken {
-            place.held.fetch_add(u32::from(request_state.work == Work::Request), Relaxed);
-            request_state.tenant.counters.in_flight.fetch_add(1, Relaxed);
+            member.held.fetch_add(u32::from(request.work == Work::Request), Relaxed);
+            request.tenant.counters.in_flight.fetch_add(1, Relaxed);
         }
         taken
     }
 
     #[inline]
-    fn free_slot(&self, request_state: &RequestState, place: usize) {
-        let place = &request_state.tenant.places[place];
-        request_state.tenant.counters.in_flight.fetch_sub(1, Relaxed);
-        self.workers()[place.worker()].release(request_state.work);
-        if request_state.work == Work::Request {
-            place.held.fetch_sub(1, Relaxed);
-            self.serve_queue(place.worker());
+    fn free_slot(&self, request: &RequestState, position: usize) {
+        let member = &request.tenant.members[position];
+        request.tenant.counters.in_flight.fetch_sub(1, Relaxed);
+        self.workers()[member.worker()].release(request.work);
+        if request.work == Work::Request {
+            member.held.fetch_sub(1, Relaxed);
+            self.serve_queue(member.worker());
         }
     }
 }
@@ -152,25 +153,23 @@ impl<'a> Lease<'a> {
     /// The request is leaving for the worker. It is `timed` if the worker then has all of it.
     /// Returns how long it may take before it is overdue, if that is known.
     pub fn sent(&mut self, now: Time, timed: bool) -> Option<Duration> {
-        let worker_stats = &mut *self.state().stats.lock();
+        let worker_stats = &mut *self.pool_worker().stats.lock();
         let held = &mut self.held;
         let overdue_after =
-            worker_stats.feedback.overdue_after(&held.request_state.latency).filter(|_| timed);
+            worker_stats.feedback.overdue_after(&held.request.latency).filter(|_| timed);
         let due = overdue_after.map(|overdue_after| {
-            (
-                now + held.request_state.latency.usual().unwrap_or(overdue_after / 2),
-                now + overdue_after,
-            )
+            (now + held.request.latency.usual().unwrap_or(overdue_after / 2), now + overdue_after)
         });
+
         if let Some(earlier) = held.attempt {
             worker_stats.attempt_log.cancel(earlier);
         }
         let attempt = Attempt {
-            tenant: held.request_state.tenant.clone(),
+            tenant: held.request.tenant.clone(),
             start: now,
             end: Time::NEVER,
             due,
-            is_retry: held.request_state.tried.has_reached_a_worker(),
+            is_retry: held.request.tried.has_reached_a_worker(),
             broke: false,
         };
         held.attempt = Some(worker_stats.attempt_log.open(attempt));
@@ -180,44 +179,46 @@ impl<'a> Lease<'a> {
 
     /// The worker has begun to answer. The answer is good if its status is below 500.
     pub fn answered(&mut self, now: Time, is_good: bool) {
-        let worker = self.state();
+        let worker = self.pool_worker();
         let held = &mut self.held;
         let latency = held.sent.take().map(|sent| now.since(sent));
         let worker_stats = &mut *worker.stats.lock();
-        let was_overdue =
-            latency > worker_stats.feedback.overdue_after(&held.request_state.latency);
+
+        let was_overdue = latency > worker_stats.feedback.overdue_after(&held.request.latency);
         let troubled = was_overdue
-            && (worker_stats.attempt_log.was_stalled_lately(now)
-                || worker_stats.feedback.is_slow());
+            && (worker_stats.detector.was_stalled_lately(now) || worker_stats.feedback.is_slow());
+
         if let Some(attempt) = held.attempt {
             worker_stats.attempt_log.answer(attempt, now);
+            worker_stats.detector.recover();
             if worker.is_stalled() {
                 worker.stalled.store(false, Relaxed);
             }
         }
         if let Some(latency) = latency {
-            worker_stats.feedback.learn(latency, &held.request_state.latency);
+            worker_stats.feedback.learn(latency, &held.request.latency);
         }
+
         if !held.is_abandoned {
-            let stats = &mut *held.request_state.tenant.stats.lock();
+            let stats = &mut *held.request.tenant.stats.lock();
             stats.limiter.count_response(is_good);
             stats.demand.count_answer(is_good);
             latency.inspect(|&latency| stats.latency.learn(latency, troubled));
         }
     }
 
-    /// The worker is done with it. The place is still held until the lease is dropped.
+    /// The worker is done with it. The slot is still held until the lease is dropped.
     pub fn finished(&mut self, now: Time) {
         self.close_attempt(now, false);
     }
 
     /// The request became a long-lived stream: give back its slot.
     pub fn become_stream(&mut self) {
-        let as_stream = RequestState { work: Work::Stream, ..self.held.request_state.clone() };
-        if self.pool.take_slot(&as_stream, self.held.place) {
+        let as_stream = RequestState { work: Work::Stream, ..self.held.request.clone() };
+        if self.pool.take_slot(&as_stream, self.held.position) {
             self.pool.free_slot(
-                &std::mem::replace(&mut self.held.request_state, as_stream),
-                self.held.place,
+                &std::mem::replace(&mut self.held.request, as_stream),
+                self.held.position,
             );
         }
     }
@@ -232,64 +233,67 @@ impl<'a> Lease<'a> {
         match (failure, self.held.attempt) {
             (Failure::Refused | Failure::Unsent, Some(attempt)) => {
                 self.held.attempt = None;
-                self.state().stats.lock().attempt_log.cancel(attempt);
+                self.pool_worker().stats.lock().attempt_log.cancel(attempt);
             }
             _ => self.close_attempt(now, true),
         }
+
         let pool = self.pool;
-        let request_state = self.next_request_state(failure)?;
+        let request = self.next_attempt(failure)?;
         drop(self);
-        if failure == Failure::Replayable && !request_state.tenant.budget.spend() {
+        if failure == Failure::Replayable && !request.tenant.budget.spend() {
             return Err(GaveUp::OutOfBudget);
         }
-        Ok(pool.dispatch(request_state, Affinity::NONE, now, rng))
+        Ok(pool.dispatch(request, Affinity::NONE, now, rng))
     }
 
     /// For a replayable request that is overdue. If its worker is stalled, slow or down and a sound
-    /// one has room, gives a lease there. This lease must then be kept until its worker answers.
+    /// one has room, gives a lease there. Only the new attempt's answer is used, but this lease must be
+    /// kept until its worker answers, since the request still occupies it.
     pub fn hedge(&mut self, rng: &mut Rng) -> Option<Self> {
-        let worker = self.state();
+        let worker = self.pool_worker();
         // A host that falls silent resets nothing, and one tenant's requests there are no stall.
         let is_lost = worker.is_stalled() || worker.health() == Health::Down;
         if !is_lost && !worker.stats.lock().feedback.is_slow() {
             return None;
         }
-        let request_state = self.next_request_state(Failure::Replayable).ok()?;
-        let place = Picker::new(self.pool, &request_state).reserve_better(rng)?;
-        let lease = self.pool.lease(request_state, place);
-        self.held.is_abandoned = lease.held.request_state.tenant.budget.spend();
+
+        let request = self.next_attempt(Failure::Replayable).ok()?;
+        let position = Picker::new(self.pool, &request).reserve_better(rng)?;
+        let lease = self.pool.lease(request, position);
+        self.held.is_abandoned = lease.held.request.tenant.budget.spend();
         self.held.is_abandoned.then_some(lease)
     }
 
     pub fn detach(mut self) -> Detached {
         self.is_released = true;
-        Detached { request_state: self.held.request_state.clone(), ..self.held }
+        Detached { request: self.held.request.clone(), ..self.held }
     }
 
-    fn next_request_state(&self, failure: Failure) -> Result<RequestState, GaveUp> {
-        let mut request_state = self.held.request_state.clone();
+    fn next_attempt(&self, failure: Failure) -> Result<RequestState, GaveUp> {
+        let mut request = self.held.request.clone();
         if failure == Failure::Final {
             Err(GaveUp::NotReplayable)
-        } else if request_state.tenant.state() == TenantState::Quarantined {
+        } else if request.tenant.state() == TenantState::Quarantined {
             Err(GaveUp::Quarantined)
-        } else if request_state.tried.push(
-            self.held.place,
+        } else if request.tried.push(
+            self.held.position,
             failure == Failure::Refused,
             &self.pool.spec.retry,
         ) {
-            Ok(request_state)
+            Ok(request)
         } else {
             Err(GaveUp::OutOfAttempts)
         }
     }
 
-    fn state(&self) -> &'a Worker {
+    fn pool_worker(&self) -> &'a Worker {
         &self.pool.workers()[self.worker()]
     }
 
     fn close_attempt(&mut self, now: Time, broke: bool) {
         if let Some(attempt) = self.held.attempt.take() {
-            self.state().stats.lock().attempt_log.close(attempt, now, broke);
+            self.pool_worker().stats.lock().attempt_log.close(attempt, now, broke);
         }
     }
 }
@@ -300,7 +304,7 @@ impl Drop for Lease<'_> {
             if self.held.attempt.is_some() {
                 self.close_attempt(self.pool.clock.get(), false);
             }
-            self.pool.free_slot(&self.held.request_state, self.held.place);
+            self.pool.free_slot(&self.held.request, self.held.position);
         }
     }
 }

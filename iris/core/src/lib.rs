@@ -9,6 +9,7 @@ mod admission;
 mod attempt_log;
 mod blame;
 mod event;
+mod failure_detector;
 mod feedback;
 mod growth;
 mod health;

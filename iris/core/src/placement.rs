@@ -21,12 +21,11 @@ pub enum Strategy {
 pub struct Placement {
     key: u64,
     strategy: Strategy,
-    layers: Vec<Layer>,
+    layers: Vec<RankedLayer>,
 }
 
-struct Layer {
+struct RankedLayer {
     name: String,
-
     /// The workers' numbers and hashes, by id.
     workers: Vec<(usize, u64)>,
 }
@@ -59,7 +58,7 @@ impl Placement {
         let layers = layers.map(|(name, mut by_id)| {
             by_id.sort_unstable();
             let workers = by_id.iter().map(|&(id, n)| (n, member_hash(key, name, id))).collect();
-            Layer { name: name.to_owned(), workers }
+            RankedLayer { name: name.to_owned(), workers }
         });
         Self { key, strategy, layers: layers.collect() }
     }
@@ -91,7 +90,7 @@ impl Placement {
     ) -> (Vec<usize>, usize) {
         let tenant = self.tenant_hash(tenant);
         let grows = self.strategy == Strategy::Shuffle;
-        let size = |layer: &Layer| match grows {
+        let size = |layer: &RankedLayer| match grows {
             true => grown_size.min(layer.workers.len() / 2).max(shard_size),
             false => shard_size,
         };
@@ -121,7 +120,7 @@ impl Placement {
     }
 
     /// Appends a shard to `ranking`, best first.
-    fn rank(&self, tenant: u64, layer: &Layer, size: usize, ranking: &mut Vec<Ranked>) {
+    fn rank(&self, tenant: u64, layer: &RankedLayer, size: usize, ranking: &mut Vec<Ranked>) {
         let (members, size) = match self.strategy {
             Strategy::Shuffle => (0..layer.workers.len(), size),
             Strategy::Partition => (self.group(tenant, layer, size), usize::MAX),
@@ -147,7 +146,7 @@ impl Placement {
     }
 
     /// The positions of the tenant's group of `size` workers. The remainder joins the last group.
-    fn group(&self, tenant: u64, layer: &Layer, size: usize) -> Range<usize> {
+    fn group(&self, tenant: u64, layer: &RankedLayer, size: usize) -> Range<usize> {
         let groups = (layer.workers.len() / size.max(1)).max(1);
         let rank = |group: &usize| {
             let id = format!("#{group}");

@@ -10,7 +10,7 @@ use crate::blame::Blame;
 use crate::growth::Growth;
 use crate::pool_tenant::Footprint;
 use crate::queue::Queue;
-use crate::retry::Budget;
+use crate::retry::RetryBudget;
 use crate::tick::ActiveUsers;
 use crate::time::SharedTime;
 use crate::{
@@ -35,7 +35,7 @@ impl PoolId {
 pub struct Pool {
     pub(crate) id: PoolId,
     pub(crate) spec: PoolSpec,
-    /// Counts the pools that this one succeeds.
+    /// Counts the changes that led to this pool.
     pub(crate) version: u64,
     pub(crate) placement: Placement,
     /// As it would be if terminating workers had ranks. `None` if there are none.
@@ -71,8 +71,9 @@ impl Pool {
                 workers[number].update(worker, slots);
             }
         }
+
         let is_staying = |worker: &WorkerSpec| worker.readiness != Readiness::Terminating;
-        let place = |is_ranked: fn(&WorkerSpec) -> bool| {
+        let placement_of = |is_ranked: fn(&WorkerSpec) -> bool| {
             let layers = layers().map(|(layer, numbers)| {
                 let ranked = layer.workers.iter().zip(numbers).filter(|(w, _)| is_ranked(w));
                 (layer.name.as_str(), ranked.map(|(w, &number)| (w.id.as_str(), number)).collect())
@@ -80,12 +81,13 @@ impl Pool {
             Placement::numbered(seed, spec.strategy, layers)
         };
         let all_stay = spec.layers.iter().flat_map(|layer| &layer.workers).all(is_staying);
+
         Self {
             id: PoolId::next(),
             spec: spec.clone(),
             version: 0,
-            placement: place(is_staying),
-            placement_with_all: (!all_stay).then(|| place(|_| true)),
+            placement: placement_of(is_staying),
+            placement_with_all: (!all_stay).then(|| placement_of(|_| true)),
             workers,
             numbers,
             departed: Vec::new(),
@@ -105,7 +107,7 @@ impl Pool {
         &self.placement
     }
 
-    /// By number. In the place of one that has left stands a namesake that is never in service.
+    /// By number. One that has left is replaced by a placeholder that is never in service.
     pub fn workers(&self) -> &[Arc<Worker>] {
         &self.workers
     }
@@ -120,7 +122,7 @@ impl Pool {
     }
 
     /// Places a tenant. The caller keeps the state while the tenant is active, and for as long as
-    /// it [is held](Tenant::is_held). The pool itself keeps that of a tenant with a case against it.
+    /// it [is held](PoolTenant::is_held). The pool itself keeps that of a tenant with a case against it.
     pub fn tenant(&self, name: &str, policy: TenantPolicy) -> Arc<PoolTenant> {
         let known = self.blame.lock().tenant(self.placement.tenant_hash(name));
         known.map_or_else(|| Arc::new(self.place(name, policy)), |known| self.renew(&known, policy))
@@ -140,18 +142,19 @@ impl Pool {
         let (mut workers, base_size) =
             self.placement.footprint_with_growth(name, policy.shard_size, grown_size);
         let max_size = workers.len();
-        let is_local = |&place: &usize| {
-            self.spec.local_layer.as_deref() == Some(self.workers[workers[place]].layer())
+
+        let is_local = |&position: &usize| {
+            self.spec.local_layer.as_deref() == Some(self.workers[workers[position]].layer())
         };
-        let local = (0..max_size).filter(is_local).map(|place| place as u32).collect();
+        let local = (0..max_size).filter(is_local).map(|position| position as u32).collect();
         if let Some(placement) = &self.placement_with_all {
             let all = placement.footprint(name, policy.shard_size).into_iter();
             workers.extend(all.filter(|&worker| self.workers[worker].is_terminating()));
         }
-        let footprint_with_growth =
-            Footprint { version: self.version, workers, base_size, max_size, local };
+
+        let footprint = Footprint { version: self.version, workers, base_size, max_size, local };
         let id = self.placement.tenant_hash(name);
-        PoolTenant::new(name, id, policy, footprint_with_growth, Budget::new(&self.spec.retry))
+        PoolTenant::new(name, id, policy, footprint, RetryBudget::new(&self.spec.retry))
     }
 
     /// The slots of those of these workers that are in service. `None` if any has no limit.

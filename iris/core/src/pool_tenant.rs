@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use crate::admission::Limiter;
 use crate::feedback::LatencyEstimator;
 use crate::growth::Demand;
-use crate::retry::Budget;
+use crate::retry::RetryBudget;
 use crate::time::SharedTime;
 use crate::{TenantLimits, Time};
 
@@ -46,22 +46,22 @@ pub struct PoolTenant {
     /// That of the pool which it is placed in, or zero once newer state has taken over.
     pub(crate) version: AtomicU64,
     /// Its footprint in steering order, the ranks that growth may add, and its last resort.
-    pub(crate) places: Box<[ShardMember]>,
-    /// How many places the footprint has now.
+    pub(crate) members: Box<[ShardMember]>,
+    /// How many members the footprint has now.
     pub(crate) size: AtomicUsize,
     pub(crate) counters: Arc<SharedCounters>,
-    pub(crate) budget: Budget,
+    pub(crate) budget: RetryBudget,
     pub(crate) queued: AtomicU32,
     state: AtomicU8,
-    /// It is kept to the places that are marked.
+    /// It is kept to the members that are marked.
     pub(crate) is_pinned: AtomicBool,
-    /// The positions of its places in a sidecar's own layer.
+    /// The positions of its members in a sidecar's own layer.
     pub(crate) local: Box<[u32]>,
     name: Arc<str>,
     pub(crate) stats: Mutex<TenantStats>,
     pub(crate) policy: TenantPolicy,
     pub(crate) id: u64,
-    /// How many places the footprint has at first, and at most.
+    /// How many members the footprint has at first, and at most.
     pub(crate) base_size: usize,
     pub(crate) max_size: usize,
 }
@@ -116,9 +116,9 @@ impl PoolTenant {
         id: u64,
         policy: TenantPolicy,
         Footprint { version, workers, base_size, max_size, local }: Footprint,
-        budget: Budget,
+        budget: RetryBudget,
     ) -> Self {
-        let place = |worker| ShardMember {
+        let new_member = |worker| ShardMember {
             worker: worker as u32,
             held: 0.into(),
             pinned: false.into(),
@@ -128,7 +128,7 @@ impl PoolTenant {
             name: name.into(),
             id,
             policy,
-            places: workers.into_iter().map(place).collect(),
+            members: workers.into_iter().map(new_member).collect(),
             base_size,
             size: base_size.into(),
             version: version.into(),
@@ -149,12 +149,12 @@ impl PoolTenant {
 
     /// The numbers of its workers, in steering order, with any that it has grown into.
     pub fn footprint(&self) -> impl ExactSizeIterator<Item = usize> + Clone {
-        self.active_places().iter().map(ShardMember::worker)
+        self.active_members().iter().map(ShardMember::worker)
     }
 
     /// The workers that it is kept to as a suspect or in quarantine.
     pub fn pins(&self) -> impl Iterator<Item = usize> + Clone {
-        self.places.iter().filter(|place| place.pinned.load(Relaxed)).map(ShardMember::worker)
+        self.members.iter().filter(|member| member.pinned.load(Relaxed)).map(ShardMember::worker)
     }
 
     /// Its requests and streams that are at workers now.
@@ -197,10 +197,10 @@ impl PoolTenant {
         shape(self) == shape(other)
             && self.local == other.local
             && self
-                .places
+                .members
                 .iter()
                 .map(ShardMember::worker)
-                .eq(other.places.iter().map(ShardMember::worker))
+                .eq(other.members.iter().map(ShardMember::worker))
     }
 
     pub(crate) fn inherit(&mut self, earlier: &Arc<Self>) {
@@ -223,7 +223,7 @@ impl PoolTenant {
     }
 
     #[inline]
-    pub(crate) fn active_places(&self) -> &[ShardMember] {
-        &self.places[..self.size.load(Relaxed)]
+    pub(crate) fn active_members(&self) -> &[ShardMember] {
+        &self.members[..self.size.load(Relaxed)]
     }
 }

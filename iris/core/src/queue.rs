@@ -42,13 +42,13 @@ struct Lines {
 }
 
 struct Waiter {
-    request_state: RequestState,
-    /// The place where a slot has been taken for it.
+    request: RequestState,
+    /// The position in its footprint where a slot has been taken for it.
     granted: Option<usize>,
     waker: Option<Waker>,
 }
 
-/// A place in the queue. Dropping it leaves the queue.
+/// A request's claim in the queue. Dropping it leaves the queue.
 #[must_use]
 pub struct Ticket<'a> {
     pool: &'a Pool,
@@ -59,11 +59,11 @@ pub struct Ticket<'a> {
 
 impl Pool {
     #[cold]
-    pub(crate) fn enqueue(&self, request_state: RequestState, now: Time) -> Selection<'_> {
-        let tenant = request_state.tenant.clone();
-        let usual = (request_state.latency.mean * WAIT_IN_LATENCIES).clamp(MIN_WAIT, MAX_WAIT);
+    pub(crate) fn enqueue(&self, request: RequestState, now: Time) -> Selection<'_> {
+        let tenant = request.tenant.clone();
+        let usual = (request.latency.mean * WAIT_IN_LATENCIES).clamp(MIN_WAIT, MAX_WAIT);
         let wait = self.spec.admission.wait.unwrap_or_else(|| Duration::from_secs_f32(usual));
-        let key = if wait.is_zero() { None } else { self.queue.join(request_state) };
+        let key = if wait.is_zero() { None } else { self.queue.join(request) };
         if key.is_none() {
             return Selection::Refuse(self.shed(&tenant));
         }
@@ -82,36 +82,38 @@ impl Pool {
 
     fn hand_out(&self, worker: usize) {
         let state = &mut *self.queue.state.lock();
-        while let Some((line, turn, place)) = self.next_in_line(state, worker) {
+        while let Some((line, index, position)) = self.next_in_line(state, worker) {
             let (tenant, keys) = &state.lines[line];
-            let waiter = &mut state.waiters[keys[turn]];
-            let has_share = self.has_share(&tenant.places[place], &self.workers()[worker]);
-            if !has_share || !self.take_slot(&waiter.request_state, place) {
+            let waiter = &mut state.waiters[keys[index]];
+            let has_share = self.has_share(&tenant.members[position], &self.workers()[worker]);
+            if !has_share || !self.take_slot(&waiter.request, position) {
                 break;
             }
-            waiter.granted = Some(place);
+            waiter.granted = Some(position);
             if let Some(waker) = waiter.waker.take() {
                 waker.wake();
             }
-            self.queue.remove(state, line, turn);
+            self.queue.remove(state, line, index);
         }
     }
 
-    /// The line that is next at a worker, the first request in it that can go there, and the place.
+    /// The line that is next at a worker, the first request in it that can go there, and the
+    /// worker's position in that tenant's footprint.
     fn next_in_line(&self, state: &Lines, worker: usize) -> Option<(usize, usize, usize)> {
         let candidates = state.lines.iter().enumerate().filter_map(|(line, (tenant, keys))| {
-            let place = tenant.footprint().position(|own| own == worker)?;
+            let position = tenant.footprint().position(|own| own == worker)?;
             let may_go =
-                |&key: &usize| Picker::new(self, &state.waiters[key].request_state).may_use(place);
+                |&key: &usize| Picker::new(self, &state.waiters[key].request).may_use(position);
             // Only requests that were tried there differ from the first, and those are few.
-            let turn = keys.iter().take(8).position(may_go)?;
+            let index = keys.iter().take(8).position(may_go)?;
             // The share that it would have with the slot at stake. A first slot goes before all.
             let share = |held: u32| match held {
                 0 => 0.0,
                 _ => f64::from(held + 1) / f64::from(tenant.policy.weight),
             };
-            let rank = (share(tenant.places[place].held.load(Relaxed)), share(tenant.in_flight()));
-            Some((rank, (line, turn, place)))
+            let rank =
+                (share(tenant.members[position].held.load(Relaxed)), share(tenant.in_flight()));
+            Some((rank, (line, index, position)))
         });
         let best =
             candidates.min_by(|(a, _), (b, _)| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)));
@@ -125,27 +127,27 @@ impl Pool {
 }
 
 impl Queue {
-    fn join(&self, request_state: RequestState) -> Option<usize> {
+    fn join(&self, request: RequestState) -> Option<usize> {
         let Lines { lines, waiters } = &mut *self.state.lock();
-        let known = lines.iter().position(|(tenant, _)| Arc::ptr_eq(tenant, &request_state.tenant));
+        let known = lines.iter().position(|(tenant, _)| Arc::ptr_eq(tenant, &request.tenant));
         if known.map_or(lines.len() == MAX_LINES, |line| lines[line].1.len() == MAX_LINE) {
             return None;
         }
         let line = known.unwrap_or_else(|| {
-            lines.push((request_state.tenant.clone(), VecDeque::new()));
+            lines.push((request.tenant.clone(), VecDeque::new()));
             lines.len() - 1
         });
-        request_state.tenant.queued.fetch_add(1, Relaxed);
+        request.tenant.queued.fetch_add(1, Relaxed);
         self.in_use.store(true, SeqCst);
-        let key = waiters.insert(Waiter { request_state, granted: None, waker: None });
+        let key = waiters.insert(Waiter { request, granted: None, waker: None });
         lines[line].1.push_back(key);
         Some(key)
     }
 
     /// Takes a request out of its line. Its waiter stays until its ticket collects it.
-    fn remove(&self, state: &mut Lines, line: usize, turn: usize) {
+    fn remove(&self, state: &mut Lines, line: usize, index: usize) {
         let (tenant, keys) = &mut state.lines[line];
-        keys.remove(turn);
+        keys.remove(index);
         tenant.queued.fetch_sub(1, Relaxed);
         if keys.is_empty() {
             state.lines.remove(line);
@@ -158,10 +160,10 @@ impl Queue {
         let waiter = state.waiters.remove(key);
         if waiter.granted.is_none()
             && let Some(line) =
-                state.lines.iter().position(|(t, _)| Arc::ptr_eq(t, &waiter.request_state.tenant))
-            && let Some(turn) = state.lines[line].1.iter().position(|&other| other == key)
+                state.lines.iter().position(|(t, _)| Arc::ptr_eq(t, &waiter.request.tenant))
+            && let Some(index) = state.lines[line].1.iter().position(|&other| other == key)
         {
-            self.remove(state, line, turn);
+            self.remove(state, line, index);
         }
         waiter
     }
@@ -188,10 +190,10 @@ impl<'a> Ticket<'a> {
     }
 
     fn leave(&mut self) -> Option<Result<Lease<'a>, Arc<PoolTenant>>> {
-        let Waiter { request_state, granted, .. } = self.pool.queue.leave(self.key.take()?);
+        let Waiter { request, granted, .. } = self.pool.queue.leave(self.key.take()?);
         Some(match granted {
-            Some(place) => Ok(self.pool.lease(request_state, place)),
-            None => Err(request_state.tenant),
+            Some(position) => Ok(self.pool.lease(request, position)),
+            None => Err(request.tenant),
         })
     }
 }

@@ -11,7 +11,7 @@ use crate::blame::{Blame, pins};
 use crate::{Pool, PoolSpec, PoolTenant, TenantPolicy, TenantState, Worker};
 
 impl Pool {
-    /// Ticks and orders must go to the new pool from now on. A worker that stays keeps its number,
+    /// Ticks and manual calls must go to the new pool from now on. A worker that stays keeps its number,
     /// slots and health.
     pub fn reconfigure(&self, seed: &str, spec: &PoolSpec) -> Self {
         let blame = &mut *self.blame.lock();
@@ -34,7 +34,7 @@ impl Pool {
                     let new = Arc::new(Worker::new(&layer.name, worker));
                     let number = free.pop().map_or(workers.len(), |(number, _)| number);
                     match workers.get_mut(number) {
-                        Some(place) => *place = new,
+                        Some(unused) => *unused = new,
                         None => workers.push(new),
                     }
                     number
@@ -59,6 +59,7 @@ impl Pool {
             clock: self.clock.clone(),
             ..Self::of(seed, spec, workers, numbers)
         };
+
         if next.placement().tenant_hash("") != self.placement().tenant_hash("") {
             blame.forget_harms();
         }
@@ -94,12 +95,14 @@ impl Pool {
         if self.has_placed(&latest) && latest.policy == policy {
             return latest;
         }
+
         let mut next = self.place(latest.name(), policy);
         let is_newest = blame.version == self.version;
         if is_newest && next.is_placed_like(&latest) {
             latest.version.store(self.version, Relaxed);
             return latest;
         }
+
         next.inherit(&latest);
         let next = Arc::new(next);
         if is_newest {

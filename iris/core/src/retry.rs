@@ -24,14 +24,14 @@ impl Default for RetryPolicy {
     }
 }
 
-/// The places in its tenant's footprint where one request has failed. Most have none, and a small
+/// The positions in its tenant's footprint where one request has failed. Most have none, and a small
 /// lease is quicker to move.
 #[derive(Clone, Debug, Default)]
 pub struct Attempts(Option<Box<Failures>>);
 
 #[derive(Clone, Debug, Default)]
 struct Failures {
-    places: ArrayVec<usize, { Attempts::MAX }>,
+    positions: ArrayVec<usize, { Attempts::MAX }>,
     refused: usize,
 }
 
@@ -41,28 +41,28 @@ impl Attempts {
 
     /// Notes a failure, and says whether another attempt is allowed. A refused connection is not
     /// counted against the policy: it took no time, did no harm, and took that worker out.
-    pub(crate) fn push(&mut self, place: usize, is_refused: bool, policy: &RetryPolicy) -> bool {
-        let Failures { places, refused } = &mut **self.0.get_or_insert_default();
-        if places.try_push(place).is_ok() {
+    pub(crate) fn push(&mut self, position: usize, is_refused: bool, policy: &RetryPolicy) -> bool {
+        let Failures { positions, refused } = &mut **self.0.get_or_insert_default();
+        if positions.try_push(position).is_ok() {
             *refused += usize::from(is_refused);
         }
-        !places.is_full() && places.len() - *refused < policy.attempts
+        !positions.is_full() && positions.len() - *refused < policy.attempts
     }
 
     pub(crate) fn has_reached_a_worker(&self) -> bool {
-        self.0.as_ref().is_some_and(|failures| failures.places.len() > failures.refused)
+        self.0.as_ref().is_some_and(|failures| failures.positions.len() > failures.refused)
     }
 
     #[inline]
-    pub(crate) fn places(&self) -> &[usize] {
-        self.0.as_ref().map_or(&[], |failures| &failures.places)
+    pub(crate) fn positions(&self) -> &[usize] {
+        self.0.as_ref().map_or(&[], |failures| &failures.positions)
     }
 }
 
 #[derive(Debug)]
-pub(crate) struct Budget(AtomicU32);
+pub(crate) struct RetryBudget(AtomicU32);
 
-impl Budget {
+impl RetryBudget {
     pub(crate) fn new(policy: &RetryPolicy) -> Self {
         Self(AtomicU32::new(policy.burst.saturating_mul(ONE_RETRY)))
     }

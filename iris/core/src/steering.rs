@@ -37,29 +37,29 @@ pub(crate) enum NoMember {
     Dead,
 }
 
-/// One choice of a place in a tenant's footprint. Places are named by their position in it.
+/// Picks a member of a tenant's footprint for one request. Members are named by their position in it.
 pub(crate) struct Picker<'a> {
     pool: &'a Pool,
-    request_state: &'a RequestState,
+    request: &'a RequestState,
     tenant: &'a PoolTenant,
     is_pinned: bool,
     affinity: Affinity<'a>,
 }
 
-/// A place with its worker, looked up once for all that is asked about it.
+/// A member with its worker, looked up once for all that is asked about it.
 #[derive(Clone, Copy)]
 struct Candidate<'a> {
     position: usize,
-    place: &'a ShardMember,
+    member: &'a ShardMember,
     worker: &'a Worker,
 }
 
 impl<'a> Picker<'a> {
     #[inline]
-    pub(crate) fn new(pool: &'a Pool, request_state: &'a RequestState) -> Self {
-        let tenant = &*request_state.tenant;
+    pub(crate) fn new(pool: &'a Pool, request: &'a RequestState) -> Self {
+        let tenant = &*request.tenant;
         let is_pinned = tenant.is_pinned.load(Relaxed);
-        Self { pool, request_state, tenant, is_pinned, affinity: Affinity::NONE }
+        Self { pool, request, tenant, is_pinned, affinity: Affinity::NONE }
     }
 
     #[inline]
@@ -71,23 +71,23 @@ impl<'a> Picker<'a> {
     /// a suspect's overflow nor the last resort, and steady traffic would keep the line from ending.
     #[inline]
     pub(crate) fn must_queue(&self) -> bool {
-        self.request_state.work == Work::Request
+        self.request.work == Work::Request
             && self.tenant.queued() > 0
             && !(self.is_pinned && self.tenant.state() == TenantState::Suspect)
             && self.has_usable()
     }
 
-    /// Chooses a place and takes a slot there.
+    /// Chooses a member and takes a slot there.
     #[inline]
     pub(crate) fn reserve(&self, rng: &mut Rng) -> Result<usize, NoMember> {
         loop {
-            let place = match self.choose_among_best(rng) {
-                Some(place) => place,
+            let position = match self.choose_among_best(rng) {
+                Some(position) => position,
                 None => self.choose_among_rest(rng)?,
             };
             // Otherwise another thread took its last slot.
-            if self.pool.take_slot(self.request_state, place) {
-                return Ok(place);
+            if self.pool.take_slot(self.request, position) {
+                return Ok(position);
             }
         }
     }
@@ -95,24 +95,26 @@ impl<'a> Picker<'a> {
     /// For a request that is overdue where it is: only a worker in good shape is worth the move.
     pub(crate) fn reserve_better(&self, rng: &mut Rng) -> Option<usize> {
         let is_sound = |candidate: Candidate<'_>| !candidate.worker.stats.lock().feedback.is_slow();
-        let place = self.pick(
+        let position = self.pick(
             self.footprint(),
             |candidate| self.is_safe(candidate) && is_sound(candidate),
             rng,
         )?;
-        self.pool.take_slot(self.request_state, place).then_some(place)
+        self.pool.take_slot(self.request, position).then_some(position)
     }
 
     /// Whether the request could be served there, if there were room.
-    pub(crate) fn may_use(&self, place: usize) -> bool {
-        self.is_usable(self.candidate(place))
+    pub(crate) fn may_use(&self, position: usize) -> bool {
+        self.is_usable(self.candidate(position))
     }
 
     /// Nearly every choice ends here.
     #[inline]
     fn choose_among_best(&self, rng: &mut Rng) -> Option<usize> {
-        if let Some(place) = self.affinity.session.and_then(|worker| self.safe_place_at(worker)) {
-            return Some(place);
+        if let Some(position) =
+            self.affinity.session.and_then(|worker| self.safe_position_at(worker))
+        {
+            return Some(position);
         }
 
         // One draw for all: each worker is a candidate for its share of the choices.
@@ -120,10 +122,11 @@ impl<'a> Picker<'a> {
         let local = &self.tenant.local;
         let footprint = self.footprint();
         if !local.is_empty() {
-            let local = local.iter().map(|&place| place as usize);
-            let local = local.filter(|place| footprint.contains(place));
-            if let Some(place) = self.pick(local, |candidate| self.is_best(candidate, draw), rng) {
-                return Some(place);
+            let local = local.iter().map(|&position| position as usize);
+            let local = local.filter(|position| footprint.contains(position));
+            if let Some(position) = self.pick(local, |candidate| self.is_best(candidate, draw), rng)
+            {
+                return Some(position);
             }
         }
         self.pick(
@@ -135,9 +138,9 @@ impl<'a> Picker<'a> {
     }
 
     #[cold]
-    fn safe_place_at(&self, worker: usize) -> Option<usize> {
-        let place = self.tenant.footprint().position(|candidate| candidate == worker)?;
-        self.is_safe(self.candidate(place)).then_some(place)
+    fn safe_position_at(&self, worker: usize) -> Option<usize> {
+        let position = self.tenant.footprint().position(|own| own == worker)?;
+        self.is_safe(self.candidate(position)).then_some(position)
     }
 
     #[cold]
@@ -155,11 +158,12 @@ impl<'a> Picker<'a> {
         let is_live =
             |candidate: Candidate<'_>| self.is_untried(candidate) && candidate.worker.in_service();
         let is_open = |candidate: Candidate<'_>| is_live(candidate) && self.has_room(candidate);
-        let has_live = self.footprint().any(|place| is_live(self.candidate(place)));
+        let has_live = self.footprint().any(|position| is_live(self.candidate(position)));
         if !has_live && tenant.state() != TenantState::Quarantined {
-            let terminating = tenant.max_size..tenant.places.len();
+            let terminating = tenant.max_size..tenant.members.len();
             return self.pick(terminating, is_open, rng).ok_or(NoMember::Dead);
         }
+
         let chosen = match (self.is_pinned, tenant.state(), self.has_usable()) {
             (true, TenantState::Quarantined, false) => return Err(NoMember::Dead),
             // A suspect may be innocent, and need more than its pins hold.
@@ -175,20 +179,20 @@ impl<'a> Picker<'a> {
         chosen.ok_or(if has_live { NoMember::Full } else { NoMember::Dead })
     }
 
-    /// The better of two from the first of `places` that are fit. Their number grows with the
+    /// The better of two from the first of `positions` that are fit. Their number grows with the
     /// tenant's load.
     #[inline(always)]
     fn pick(
         &self,
-        places: impl Iterator<Item = usize> + Clone,
+        positions: impl Iterator<Item = usize> + Clone,
         is_fit: impl Fn(Candidate<'_>) -> bool,
         rng: &mut Rng,
     ) -> Option<usize> {
         let width = MIN_WINDOW + self.tenant.in_flight() as usize / 2;
-        // Testing a place is most of the work, and nearly every window fits in here.
+        // Testing a member is most of the work, and nearly every window fits in here.
         let mut front = [(0, 0); 8];
         let mut size = 0;
-        for candidate in places.clone().map(|place| self.candidate(place)) {
+        for candidate in positions.clone().map(|position| self.candidate(position)) {
             if is_fit(candidate) {
                 if let Some(noted) = front.get_mut(size) {
                     *noted = candidate.with_load();
@@ -199,14 +203,16 @@ impl<'a> Picker<'a> {
                 }
             }
         }
+
         if size < 2 {
             return (size == 1).then_some(front[0].0 as usize);
         }
+
         let first = rng.usize(..size);
         let second = first + rng.usize(1..size);
         let second = second.checked_sub(size).unwrap_or(second);
-        let fit = places
-            .map(|place| self.candidate(place))
+        let fit = positions
+            .map(|position| self.candidate(position))
             .filter(|&candidate| is_fit(candidate))
             .map(Candidate::with_load);
         // Other threads may have shortened the window meanwhile.
@@ -218,17 +224,17 @@ impl<'a> Picker<'a> {
         let least = load.checked_sub(SPILL_GAP).and_then(|worth_a_move| {
             fit.min_by_key(|&(_, load)| load).filter(|&(_, least)| least <= worth_a_move)
         });
-        Some(least.map_or(drawn, |(place, _)| place) as usize)
+        Some(least.map_or(drawn, |(position, _)| position) as usize)
     }
 
-    /// Takes two places with their loads. The less loaded wins, unless it is a close call and the
+    /// Takes two positions with their loads. The less loaded wins, unless it is a close call and the
     /// other spares the request a new connection.
     #[inline]
     fn better_of(&self, first: (u32, u32), second: (u32, u32)) -> (u32, u32) {
         let (lighter, heavier) = if second.1 < first.1 { (second, first) } else { (first, second) };
         let Some(has_idle) = self.affinity.has_idle_connection else { return lighter };
         let has_idle_connection =
-            |(place, _): (u32, u32)| has_idle(self.tenant.places[place as usize].worker());
+            |(position, _): (u32, u32)| has_idle(self.tenant.members[position as usize].worker());
 
         let capacity = self.candidate(heavier.0 as usize).worker.capacity().unwrap_or(0);
         let is_close = heavier.1 - lighter.1 <= (capacity / EQUAL_LOAD_DIVISOR).max(1);
@@ -243,17 +249,17 @@ impl<'a> Picker<'a> {
 
     #[inline]
     fn footprint(&self) -> Range<usize> {
-        0..self.tenant.active_places().len()
+        0..self.tenant.active_members().len()
     }
 
     fn has_usable(&self) -> bool {
-        self.footprint().any(|place| self.may_use(place))
+        self.footprint().any(|position| self.may_use(position))
     }
 
     #[inline]
     fn candidate(&self, position: usize) -> Candidate<'a> {
-        let place = &self.tenant.places[position];
-        Candidate { position, place, worker: &self.pool.workers()[place.worker()] }
+        let member = &self.tenant.members[position];
+        Candidate { position, member, worker: &self.pool.workers()[member.worker()] }
     }
 
     #[inline(always)]
@@ -265,32 +271,31 @@ impl<'a> Picker<'a> {
 
     #[inline(always)]
     fn is_safe(&self, candidate: Candidate<'_>) -> bool {
-        self.is_usable(candidate) && self.has_room(candidate) && !candidate.is_anothers()
+        self.is_usable(candidate) && self.has_room(candidate) && !candidate.is_pinned_by_another()
     }
 
     #[inline]
     fn is_usable(&self, candidate: Candidate<'_>) -> bool {
         self.is_untried(candidate)
             && candidate.worker.is_responsive()
-            && (!self.is_pinned || candidate.place.pinned.load(Relaxed))
+            && (!self.is_pinned || candidate.member.pinned.load(Relaxed))
     }
 
     #[inline]
     fn has_room(&self, candidate: Candidate<'_>) -> bool {
-        self.request_state.work == Work::Stream
-            || self.pool.has_share(candidate.place, candidate.worker)
+        self.request.work == Work::Stream || self.pool.has_share(candidate.member, candidate.worker)
     }
 
     #[inline]
     fn is_untried(&self, candidate: Candidate<'_>) -> bool {
-        self.request_state.tried.places().iter().all(|&tried| tried != candidate.position)
+        self.request.tried.positions().iter().all(|&tried| tried != candidate.position)
     }
 
     #[inline]
     fn is_in_new_layer(&self, candidate: Candidate<'_>) -> bool {
         let is_elsewhere =
             |&tried| self.candidate(tried).worker.layer_hash != candidate.worker.layer_hash;
-        self.request_state.tried.places().iter().all(is_elsewhere)
+        self.request.tried.positions().iter().all(is_elsewhere)
     }
 }
 
@@ -302,7 +307,7 @@ impl Candidate<'_> {
 
     /// Whether some other suspect or quarantined tenant is kept to this worker.
     #[inline]
-    fn is_anothers(self) -> bool {
-        self.worker.pins.load(Relaxed) > u32::from(self.place.repels.load(Relaxed))
+    fn is_pinned_by_another(self) -> bool {
+        self.worker.pins.load(Relaxed) > u32::from(self.member.repels.load(Relaxed))
     }
 }

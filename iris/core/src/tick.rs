@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use crate::worker::WorkerStats;
 use crate::{Event, Pool, Rng, Time};
 
 /// How often [`Pool::tick`] should run.
@@ -50,24 +51,28 @@ impl Pool {
         if blame.version != self.version {
             return Vec::new();
         }
+
         let elapsed = now.since(self.clock.get());
         self.clock.set(now);
         self.active_users.advance(now);
 
         let mut harms = Vec::new();
         for (number, worker) in self.workers().iter().enumerate() {
-            let worker_stats = &mut *worker.stats.lock();
-            worker_stats.feedback.fade(elapsed);
-            worker.update_share(worker_stats, now, self.spec.health.ramp);
-            let attempt_log = &mut worker_stats.attempt_log;
+            let stats = &mut *worker.stats.lock();
+            stats.feedback.fade(elapsed);
+            worker.update_share(stats, now, self.spec.health.ramp);
+
+            let WorkerStats { attempt_log, detector, .. } = stats;
             attempt_log.forget_old(now);
-            let stalled = worker.in_service() && attempt_log.review(now, worker.is_serial());
+            let stalled =
+                worker.in_service() && detector.review(attempt_log, now, worker.is_serial());
             if stalled != worker.is_stalled() {
                 worker.stalled.store(stalled, Relaxed);
             }
+
             // A worker that is drained or terminating is about to be stopped.
             let is_leaving = worker.is_drained() || worker.is_terminating();
-            let harm = attempt_log.take_harm(now).filter(|_| !is_leaving);
+            let harm = detector.take_harm(now).filter(|_| !is_leaving);
             harms.extend(harm.map(|(harm, at)| (at, number, harm)));
         }
         harms.sort_by_key(|&(at, ..)| at);

@@ -1,4 +1,4 @@
-//! One worker's slots and condition, shared by all threads.
+//! One worker's slots and statistics, shared by all threads.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -7,8 +7,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::attempt_log::AttemptLog;
+use crate::failure_detector::FailureDetector;
 use crate::feedback::Feedback;
-use crate::health::Tracker;
+use crate::health::HealthTracker;
 use crate::{Health, HealthPolicy, Probe, Readiness, Time, Work, WorkerSpec};
 
 /// The share of its usual traffic that a returning worker starts with.
@@ -16,7 +17,7 @@ const RAMP_START: f32 = 0.1;
 
 const UNLIMITED: u32 = u32::MAX;
 
-/// Steering reads only the fields before `worker_stats`, which lie in one cache line. Aligned so that
+/// Steering reads only the fields before `stats`, which lie in one cache line. Aligned so that
 /// two workers share none.
 #[derive(Debug)]
 #[repr(C, align(128))]
@@ -46,11 +47,12 @@ pub struct Worker {
 
 #[derive(Debug, Default)]
 pub(crate) struct WorkerStats {
-    tracker: Tracker,
+    tracker: HealthTracker,
     /// When it last came back into service.
     pub(crate) returned: Option<Time>,
     last_probe: Time,
     pub(crate) attempt_log: AttemptLog,
+    pub(crate) detector: FailureDetector,
     pub(crate) feedback: Feedback,
 }
 
@@ -120,7 +122,7 @@ impl Worker {
         self.drained.load(Relaxed)
     }
 
-    /// A drained worker finishes what it has and gets nothing new. It keeps its place in shards.
+    /// A drained worker finishes what it has and gets nothing new. It keeps its rank in shards.
     pub fn set_drained(&self, drained: bool) {
         self.drained.store(drained, Relaxed);
     }
@@ -190,36 +192,39 @@ impl Worker {
 
     /// Returns the new health if it changed.
     pub(crate) fn record(&self, probe: Probe, now: Time, policy: &HealthPolicy) -> Option<Health> {
-        let worker_stats = &mut *self.stats.lock();
+        let stats = &mut *self.stats.lock();
+
         // A probe may be queued behind tenants' requests, and no tenant may take a live worker out.
-        let answered = worker_stats.attempt_log.last_answer
-            > std::mem::replace(&mut worker_stats.last_probe, now);
+        let answered =
+            stats.attempt_log.last_answer() > std::mem::replace(&mut stats.last_probe, now);
         // Streams are mostly idle, so they excuse only a worker that can do nothing beside one.
         let is_busy = self.requests() > 0 || (self.streams() > 0 && self.is_serial());
         if probe == Probe::Unanswered && (answered || is_busy) {
             return None;
         }
-        let before = worker_stats.tracker.health();
-        worker_stats.tracker.record(probe, policy);
-        let after = worker_stats.tracker.health();
+
+        let before = stats.tracker.health();
+        stats.tracker.record(probe, policy);
+        let after = stats.tracker.health();
         match (before, after) {
             (Health::Down, Health::Up) => {
-                worker_stats.returned = Some(now);
-                worker_stats.attempt_log.recover();
-                worker_stats.feedback = Feedback::default();
+                stats.returned = Some(now);
+                stats.detector.recover();
+                stats.feedback = Feedback::default();
             }
             (Health::Up, Health::Down) if probe == Probe::Refused => {
-                worker_stats.attempt_log.note_death(now, worker_stats.returned)
+                stats.detector.note_death(&stats.attempt_log, now, stats.returned)
             }
             _ => {}
         }
-        self.update_share(worker_stats, now, policy.ramp);
+
+        self.update_share(stats, now, policy.ramp);
         self.healthy.store(after != Health::Down, Relaxed);
         (after != before).then_some(after)
     }
 
-    pub(crate) fn update_share(&self, worker_stats: &WorkerStats, now: Time, ramp: Duration) {
-        let share = worker_stats.ramp_share(now, ramp) * worker_stats.feedback.share(now);
+    pub(crate) fn update_share(&self, stats: &WorkerStats, now: Time, ramp: Duration) {
+        let share = stats.ramp_share(now, ramp) * stats.feedback.share(now);
         if share != self.share() {
             self.share.store(share.to_bits(), Relaxed);
         }

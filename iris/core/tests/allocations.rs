@@ -27,7 +27,7 @@ fn a_warm_tenants_request_allocates_nothing() {
                 lease.finished(now);
             }
         };
-        // Workers' ledgers grow until they reach their cap.
+        // Workers' attempt logs grow until they reach their cap.
         assert!(allocation_counter::measure(|| serve(10_000)).count_total > 0);
         assert_eq!(allocation_counter::measure(|| serve(10_000)).count_total, 0);
     }

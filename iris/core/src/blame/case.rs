@@ -15,7 +15,7 @@ const MAX_QUIET: Duration = Duration::from_secs(3600);
 const RELAPSE_WINDOW: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Stage {
+pub(super) enum CaseStage {
     Suspect,
     Spared(Withheld),
     Quarantined {
@@ -28,7 +28,7 @@ pub(super) enum Stage {
 
 pub(super) struct CaseState {
     pub(super) tenant: Arc<PoolTenant>,
-    pub(super) stage: Stage,
+    pub(super) stage: CaseStage,
     /// When the stage ends if nothing more happens.
     pub(super) until: Time,
     pub(super) verdicts: u32,
@@ -45,7 +45,7 @@ impl CaseState {
     pub(super) fn new(tenant: Arc<PoolTenant>) -> Self {
         Self {
             tenant,
-            stage: Stage::Normal,
+            stage: CaseStage::Normal,
             until: Time::ZERO,
             verdicts: 0,
             bars: 0,
@@ -54,17 +54,18 @@ impl CaseState {
     }
 
     /// Sets how the tenant is routed. A suspect is pinned afterwards.
-    pub(super) fn enter(&mut self, pool: &Pool, stage: Stage, until: Time) {
+    pub(super) fn enter(&mut self, pool: &Pool, stage: CaseStage, until: Time) {
         let state = match stage {
-            Stage::Suspect | Stage::Spared(_) => TenantState::Suspect,
-            Stage::Quarantined { .. } => TenantState::Quarantined,
-            Stage::Probation => TenantState::Probation,
-            Stage::Normal => TenantState::Normal,
+            CaseStage::Suspect | CaseStage::Spared(_) => TenantState::Suspect,
+            CaseStage::Quarantined { .. } => TenantState::Quarantined,
+            CaseStage::Probation => TenantState::Probation,
+            CaseStage::Normal => TenantState::Normal,
         };
         match state {
             TenantState::Quarantined => self.confine(pool),
             _ => pins::set(pool, &self.tenant, &[], true),
         }
+
         self.tenant.set_state(state);
         self.tenant.counters.barred_until.set(Time::ZERO);
         self.stage = stage;
@@ -72,7 +73,7 @@ impl CaseState {
         self.bars = 0;
     }
 
-    /// The first place is the highest-scoring one, so every router picks the same.
+    /// The first member is the highest-scoring one, so every router picks the same.
     pub(super) fn confine(&self, pool: &Pool) {
         pins::set(pool, &self.tenant, if pool.spec.quarantine.has_pool { &[] } else { &[0] }, true);
     }
@@ -84,7 +85,7 @@ impl CaseState {
     /// A tenant with a verdict was present at another harm.
     pub(super) fn on_repeat_harm(&mut self, pool: &Pool, now: Time, events: &mut Vec<Event>) {
         let barred_until = &self.tenant.counters.barred_until;
-        if matches!(self.stage, Stage::Quarantined { .. }) && barred_until.get() <= now {
+        if matches!(self.stage, CaseStage::Quarantined { .. }) && barred_until.get() <= now {
             let span = doubled(FIRST_BAR, self.bars, MAX_BAR);
             barred_until.set(now + span);
             self.bars += 1;
@@ -93,42 +94,44 @@ impl CaseState {
         self.until = self.until.max(barred_until.get().max(now) + self.quiet_period(pool));
     }
 
-    /// Moves on from a stage whose time is up. Returns whether the file is still needed.
+    /// Moves on from a stage whose time is up. Returns whether the case is still needed.
     pub(super) fn expire(&mut self, pool: &Pool, now: Time, events: &mut Vec<Event>) -> bool {
         let tenant = self.tenant.name().clone();
         let (stage, span, event) = match self.stage {
-            Stage::Normal => return false,
-            Stage::Suspect | Stage::Spared(_) => {
-                (Stage::Normal, RELAPSE_WINDOW, Event::Cleared { tenant })
+            CaseStage::Normal => return false,
+            CaseStage::Suspect | CaseStage::Spared(_) => {
+                (CaseStage::Normal, RELAPSE_WINDOW, Event::Cleared { tenant })
             }
-            Stage::Quarantined { manual: false } => {
-                (Stage::Probation, pool.spec.quarantine.probation, Event::Probation { tenant })
+            CaseStage::Quarantined { manual: false } => {
+                (CaseStage::Probation, pool.spec.quarantine.probation, Event::Probation { tenant })
             }
-            Stage::Quarantined { manual: true } | Stage::Probation => {
-                (Stage::Normal, RELAPSE_WINDOW, Event::Released { tenant, manual: false })
+            CaseStage::Quarantined { manual: true } | CaseStage::Probation => {
+                (CaseStage::Normal, RELAPSE_WINDOW, Event::Released { tenant, manual: false })
             }
         };
+
         events.push(event);
         self.enter(pool, stage, now + span);
-        if stage == Stage::Normal {
+        if stage == CaseStage::Normal {
             self.evidence = None;
         }
-        stage != Stage::Normal || self.verdicts > 0
+        stage != CaseStage::Normal || self.verdicts > 0
     }
 
-    pub(super) fn case(&self, now: Time, live_evidence: impl FnOnce() -> Evidence) -> Case {
-        let ends =
-            Some(self.until).filter(|&until| until != Time::NEVER && self.stage != Stage::Normal);
+    pub(super) fn to_case(&self, now: Time, live_evidence: impl FnOnce() -> Evidence) -> Case {
+        let ends = Some(self.until)
+            .filter(|&until| until != Time::NEVER && self.stage != CaseStage::Normal);
         let verdict = |manual: bool, on_probation| {
             let relapses = self.verdicts.saturating_sub(1);
             Some(Verdict { manual, on_probation, expires: ends.filter(|_| manual), relapses })
         };
         let (verdict, withheld) = match self.stage {
-            Stage::Quarantined { manual } => (verdict(manual, false), None),
-            Stage::Probation => (verdict(false, true), None),
-            Stage::Spared(why) => (None, Some(why)),
-            Stage::Suspect | Stage::Normal => (None, None),
+            CaseStage::Quarantined { manual } => (verdict(manual, false), None),
+            CaseStage::Probation => (verdict(false, true), None),
+            CaseStage::Spared(why) => (None, Some(why)),
+            CaseStage::Suspect | CaseStage::Normal => (None, None),
         };
+
         let barred_until =
             Some(self.tenant.counters.barred_until.get()).filter(|&until| now < until);
         let evidence = self.evidence.clone().unwrap_or_else(live_evidence);

@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::attempt_log::{Attempt, SIMULTANEOUS};
+use crate::attempt_log::Attempt;
+use crate::failure_detector::SIMULTANEOUS;
 use crate::{Harm, Pool, PoolTenant, Time};
 
 /// How far back from the harm each window reaches: requests in flight, and those just finished too.
@@ -55,9 +56,7 @@ struct Attendance {
 }
 
 fn windows_of(attempt: &Attempt, at: Time) -> PerWindow<u32> {
-    WINDOWS.map(|footprint_with_growth| {
-        u32::from(attempt.start <= at && attempt.end >= at - footprint_with_growth)
-    })
+    WINDOWS.map(|window| u32::from(attempt.start <= at && attempt.end >= at - window))
 }
 
 fn add(sum: &mut PerWindow<u32>, more: PerWindow<u32>) {
@@ -71,48 +70,48 @@ impl Incident {
             || (self.is_shared && tenant.footprint().any(|worker| worker == self.worker))
     }
 
-    /// `earlier` are the incidents on the docket, which show which workers are flaky.
+    /// `earlier` are the incidents in the log, which show which workers are flaky.
     pub(super) fn weigh(
         pool: &Pool,
         (at, worker, harm): (Time, usize, Harm),
         tried: Vec<u64>,
         earlier: &[Self],
     ) -> Self {
-        let mut tallies = BTreeMap::new();
+        let mut attendances = BTreeMap::new();
         let mut here = PerWindow::default();
         for attempt in pool.workers()[worker].stats.lock().attempt_log.attempts() {
             add(&mut here, windows_of(attempt, at));
             if windows_of(attempt, at)[RECENT] > 0 {
-                let tally = || Attendance {
+                let new = || Attendance {
                     tenant: attempt.tenant.clone(),
                     spread: BTreeMap::new(),
                     recent: 0,
                     newest: (Time::ZERO, false),
                 };
-                let tally = tallies.entry(attempt.tenant.id).or_insert_with(tally);
-                tally.newest = tally.newest.max((attempt.start, attempt.is_retry));
+                let attendance = attendances.entry(attempt.tenant.id).or_insert_with(new);
+                attendance.newest = attendance.newest.max((attempt.start, attempt.is_retry));
             }
         }
 
         let mut live = vec![false; pool.workers().len()];
         let mut all_recent = 0;
         for (number, other) in pool.workers().iter().enumerate() {
-            let attempt_log = &other.stats.lock().attempt_log;
-            live[number] =
-                number == worker || attempt_log.lost.map_or(other.in_service(), |lost| lost > at);
-            for attempt in attempt_log.attempts() {
+            let stats = other.stats.lock();
+            live[number] = number == worker
+                || stats.detector.lost_at().map_or(other.in_service(), |lost| lost > at);
+            for attempt in stats.attempt_log.attempts() {
                 let windows = windows_of(attempt, at);
                 all_recent += windows[RECENT];
-                if let Some(tally) = tallies.get_mut(&attempt.tenant.id) {
-                    tally.recent += windows[RECENT];
+                if let Some(attendance) = attendances.get_mut(&attempt.tenant.id) {
+                    attendance.recent += windows[RECENT];
                     if live[number] {
-                        add(tally.spread.entry(number).or_default(), windows);
+                        add(attendance.spread.entry(number).or_default(), windows);
                     }
                 }
             }
         }
 
-        let scene = IncidentContext {
+        let context = IncidentContext {
             worker,
             size: pool.members().count(),
             live_count: live.iter().filter(|&&is| is).count(),
@@ -120,16 +119,17 @@ impl Incident {
             here,
             all_recent,
         };
-        let mut present: Vec<_> = (tallies.into_iter())
-            .map(|(id, tally)| {
+        let mut present: Vec<_> = (attendances.into_iter())
+            .map(|(id, attendance)| {
                 // In a trial, the harms that it attended may be its own work, and say nothing of the worker.
                 let is_trial = tried.contains(&id);
-                let tenant = tally.tenant.clone();
+                let tenant = attendance.tenant.clone();
                 let counts =
                     |old: &&Self| !is_trial || (old.tried.is_empty() && !old.may_involve(&tenant));
-                (id, scene.weigh(tally, earlier.iter().filter(counts).map(|old| old.worker)))
+                (id, context.weigh(attendance, earlier.iter().filter(counts).map(|old| old.worker)))
             })
             .collect();
+
         present.sort_by(|(_, a), (_, b)| b.hint[RECENT].total_cmp(&a.hint[RECENT]));
         present.truncate(MAX_PRESENT);
         Self {
@@ -157,34 +157,39 @@ struct IncidentContext {
 
 impl IncidentContext {
     /// `harmed` names a worker once for each earlier harm to it.
-    fn weigh(&self, tally: Attendance, harmed: impl Iterator<Item = usize> + Clone) -> Presence {
+    fn weigh(
+        &self,
+        attendance: Attendance,
+        harmed: impl Iterator<Item = usize> + Clone,
+    ) -> Presence {
         // Each earlier harm makes a worker as likely to die as half of the fleet together.
         let per_harm = self.size as f32 / 2.0;
         let hazard =
             |worker| 1.0 + per_harm * harmed.clone().filter(|&old| old == worker).count() as f32;
         let all_hazard = self.live_count as f32
             + per_harm * harmed.clone().filter(|&old| self.live[old]).count() as f32;
-        let requests = tally.spread.get(&self.worker).copied().unwrap_or_default();
+        let requests = attendance.spread.get(&self.worker).copied().unwrap_or_default();
 
         let ratios: PerWindow<(f32, f32)> = std::array::from_fn(|window| {
             let own = requests[window] as f32;
             if own == 0.0 {
                 return (0.0, 0.0);
             }
-            let spread =
-                || tally.spread.iter().map(|(&worker, counts)| (worker, counts[window] as f32));
+            let spread = || {
+                attendance.spread.iter().map(|(&worker, counts)| (worker, counts[window] as f32))
+            };
             let any_worker =
                 own * self.live_count as f32 / spread().map(|(_, count)| count).sum::<f32>();
             let flaky_worker =
                 own * all_hazard / spread().map(|(w, count)| hazard(w) * count).sum::<f32>();
             let any_request =
-                own / self.here[window] as f32 * self.all_recent as f32 / tally.recent as f32;
+                own / self.here[window] as f32 * self.all_recent as f32 / attendance.recent as f32;
             (any_worker, any_worker.min(flaky_worker).min(any_request))
         });
         Presence {
-            tenant: tally.tenant,
+            tenant: attendance.tenant,
             requests,
-            is_retry: tally.newest.1,
+            is_retry: attendance.newest.1,
             hint: ratios.map(|r| r.0),
             proof: ratios.map(|r| r.1),
         }

@@ -14,8 +14,8 @@ const VERDICT: f32 = 11.0;
 
 /// Every further unexplained harm is one more chance for a coincidence, so the bar rises with the
 /// logarithm of their number.
-const PER_LOG_TROUBLE: f32 = 2.0;
-const TROUBLE_HALF_LIFE: Duration = Duration::from_secs(600);
+const PER_LOG_UNEXPLAINED: f32 = 2.0;
+const UNEXPLAINED_HALF_LIFE: Duration = Duration::from_secs(600);
 
 /// How far ahead of every other tenant the culprit must be, on the harms that it attended.
 const LEAD: f32 = 3.0;
@@ -28,8 +28,8 @@ const SEPARATE_HARMS: usize = 3;
 pub(super) struct IncidentLog {
     /// Oldest first.
     pub(super) incidents: Vec<Incident>,
-    /// Unexplained harms, also those that have left the docket.
-    trouble: f32,
+    /// Unexplained harms, also those that have left the log.
+    unexplained: f32,
     faded_at: Time,
 }
 
@@ -45,13 +45,13 @@ impl IncidentLog {
             self.incidents.remove(0);
         }
         self.incidents.push(incident);
-        self.trouble += 1.0;
+        self.unexplained += 1.0;
     }
 
     pub(super) fn forget_old(&mut self, now: Time) {
         if now.since(self.faded_at) >= Duration::from_secs(1) {
-            self.trouble *=
-                0.5f32.powf(now.since(self.faded_at).div_duration_f32(TROUBLE_HALF_LIFE));
+            self.unexplained *=
+                0.5f32.powf(now.since(self.faded_at).div_duration_f32(UNEXPLAINED_HALF_LIFE));
             self.faded_at = now;
             self.incidents.retain(|incident| now.since(incident.at) < MEMORY);
         }
@@ -59,7 +59,7 @@ impl IncidentLog {
 
     /// Removes the harms that a tenant attended, which clears the bystanders.
     pub(super) fn explain(&mut self, id: u64) {
-        self.trouble = (self.trouble - self.attended(id).count() as f32).max(0.0);
+        self.unexplained = (self.unexplained - self.attended(id).count() as f32).max(0.0);
         self.incidents.retain(|incident| !incident.present.contains_key(&id));
     }
 
@@ -82,20 +82,21 @@ impl IncidentLog {
         };
         score >= needed && {
             let own = total(&tenant.id, window);
-            let mut rivals = attended.clone().flat_map(|incident| incident.present.keys());
-            rivals.all(|id| *id == tenant.id || total(id, 0).max(total(id, RECENT)) + LEAD <= own)
+            let mut others = attended.clone().flat_map(|incident| incident.present.keys());
+            others.all(|id| *id == tenant.id || total(id, 0).max(total(id, RECENT)) + LEAD <= own)
         }
     }
 
-    pub(super) fn shows_a_habit(&self, tenant: &PoolTenant) -> bool {
+    /// Whether enough separate requests of the tenant were at harms.
+    pub(super) fn has_separate_harms(&self, tenant: &PoolTenant) -> bool {
         let separate = self.attended(tenant.id).filter(|i| !i.present[&tenant.id].is_retry);
         separate.count() >= SEPARATE_HARMS
     }
 
     pub(super) fn needed(&self, tenant: &PoolTenant) -> f32 {
         let related = self.incidents.iter().filter(|incident| incident.may_involve(tenant));
-        let unrelated = (self.trouble - related.count() as f32).max(0.0);
-        VERDICT + PER_LOG_TROUBLE * unrelated.ln_1p()
+        let unrelated = (self.unexplained - related.count() as f32).max(0.0);
+        VERDICT + PER_LOG_UNEXPLAINED * unrelated.ln_1p()
     }
 
     pub(super) fn evidence(&self, tenant: &PoolTenant, needed: f32) -> Evidence {

@@ -1,8 +1,8 @@
-//! What an operator can ask and order. The events of an order come with the next tick.
+//! An operator's queries and commands. The events of a command come with the next tick.
 
 use std::sync::Arc;
 
-use super::case::Stage;
+use super::case::CaseStage;
 use super::{Blame, Case, Evidence, Verdict, Withheld};
 use crate::{Event, Pool, PoolTenant, TenantState, Time};
 
@@ -11,7 +11,7 @@ impl Pool {
         let blame = self.blame.lock();
         let evidence = || blame.incident_log.evidence(tenant, blame.needed(tenant));
         match blame.cases.get(&tenant.id) {
-            Some(case_state) => case_state.case(now, evidence),
+            Some(case) => case.to_case(now, evidence),
             None => Case {
                 state: TenantState::Normal,
                 verdict: None,
@@ -23,28 +23,28 @@ impl Pool {
         }
     }
 
-    /// The tenants whose standing is not normal.
+    /// The tenants whose state is not normal.
     pub fn accused(&self) -> Vec<Arc<PoolTenant>> {
         let blame = self.blame.lock();
-        let open = blame.cases.values().filter(|case_state| case_state.stage != Stage::Normal);
-        open.map(|case_state| case_state.tenant.clone()).collect()
+        let open = blame.cases.values().filter(|case| case.stage != CaseStage::Normal);
+        open.map(|case| case.tenant.clone()).collect()
     }
 
     /// Holds in every mode, and for exempt tenants too.
     pub fn quarantine(&self, tenant: &Arc<PoolTenant>, expires: Option<Time>) {
         let blame = &mut *self.blame.lock();
         let until = expires.unwrap_or(Time::NEVER);
-        blame.case_state(tenant).enter(self, Stage::Quarantined { manual: true }, until);
+        blame.case_mut(tenant).enter(self, CaseStage::Quarantined { manual: true }, until);
         blame.events.push(Event::Quarantined { tenant: tenant.name().clone(), manual: true });
     }
 
     /// Drops the case and its evidence. Returns whether there was one.
     pub fn release(&self, tenant: &PoolTenant) -> bool {
         let blame = &mut *self.blame.lock();
-        let open =
-            blame.cases.get_mut(&tenant.id).filter(|case_state| case_state.stage != Stage::Normal);
-        let Some(case_state) = open else { return false };
-        case_state.enter(self, Stage::Normal, Time::ZERO);
+        let open = blame.cases.get_mut(&tenant.id).filter(|case| case.stage != CaseStage::Normal);
+        let Some(case) = open else { return false };
+
+        case.enter(self, CaseStage::Normal, Time::ZERO);
         blame.cases.remove(&tenant.id);
         blame.incident_log.explain(tenant.id);
         blame.events.push(Event::Released { tenant: tenant.name().clone(), manual: true });
@@ -52,7 +52,7 @@ impl Pool {
     }
 
     /// Puts a verdict from before a restart back in force, unless the config now rules it out. Its
-    /// quiet spell or probation starts anew.
+    /// quiet period or probation starts anew.
     pub fn restore(
         &self,
         tenant: &Arc<PoolTenant>,
@@ -64,20 +64,21 @@ impl Pool {
         if !verdict.manual && matches!(immunity, Some(Withheld::Observing | Withheld::Exempt)) {
             return;
         }
+
         let blame = &mut *self.blame.lock();
-        let case_state = blame.case_state(tenant);
-        case_state.verdicts = verdict.relapses.saturating_add(u32::from(!verdict.manual));
+        let case = blame.case_mut(tenant);
+        case.verdicts = verdict.relapses.saturating_add(u32::from(!verdict.manual));
         let (stage, until) = match (verdict.manual, verdict.on_probation) {
             (true, _) => {
-                (Stage::Quarantined { manual: true }, verdict.expires.unwrap_or(Time::NEVER))
+                (CaseStage::Quarantined { manual: true }, verdict.expires.unwrap_or(Time::NEVER))
             }
-            (false, true) => (Stage::Probation, now + self.spec.quarantine.probation),
+            (false, true) => (CaseStage::Probation, now + self.spec.quarantine.probation),
             (false, false) => {
-                (Stage::Quarantined { manual: false }, now + case_state.quiet_period(self))
+                (CaseStage::Quarantined { manual: false }, now + case.quiet_period(self))
             }
         };
-        case_state.enter(self, stage, until);
-        case_state.evidence = Some(evidence);
+        case.enter(self, stage, until);
+        case.evidence = Some(evidence);
     }
 
     /// Takes over another router's quarantine, and returns whether it is new here. It makes no event,
@@ -93,24 +94,26 @@ impl Pool {
         if !manual && matches!(immunity, Some(Withheld::Observing | Withheld::Exempt)) {
             return false;
         }
+
         let blame = &mut *self.blame.lock();
         let evidence = blame.incident_log.evidence(tenant, blame.needed(tenant));
-        let case_state = blame.case_state(tenant);
-        let stage = Stage::Quarantined { manual };
+        let case = blame.case_mut(tenant);
+        let stage = CaseStage::Quarantined { manual };
         if !manual {
-            if case_state.stage == (Stage::Quarantined { manual: true }) {
+            if case.stage == (CaseStage::Quarantined { manual: true }) {
                 return false;
             }
-            case_state.verdicts = case_state.verdicts.max(relapses.saturating_add(1));
+            case.verdicts = case.verdicts.max(relapses.saturating_add(1));
         }
-        if case_state.stage == stage {
+        if case.stage == stage {
             // Harm that was seen here may have extended a verdict.
-            case_state.until = if manual { until } else { case_state.until.max(until) };
+            case.until = if manual { until } else { case.until.max(until) };
             return false;
         }
-        case_state.enter(self, stage, until);
+
+        case.enter(self, stage, until);
         if !manual {
-            case_state.evidence = Some(evidence);
+            case.evidence = Some(evidence);
             blame.incident_log.explain(tenant.id);
         }
         true
@@ -119,11 +122,10 @@ impl Pool {
     /// A tenant was present at a harm in the pool that serves this pool's quarantine.
     pub fn note_harm_in_quarantine_pool(&self, name: &str, now: Time) {
         let Blame { cases, events, .. } = &mut *self.blame.lock();
-        let case_state = cases.get_mut(&self.placement().tenant_hash(name));
-        if let Some(case_state) =
-            case_state.filter(|case_state| matches!(case_state.stage, Stage::Quarantined { .. }))
+        let case = cases.get_mut(&self.placement().tenant_hash(name));
+        if let Some(case) = case.filter(|case| matches!(case.stage, CaseStage::Quarantined { .. }))
         {
-            case_state.on_repeat_harm(self, now, events);
+            case.on_repeat_harm(self, now, events);
         }
     }
 }

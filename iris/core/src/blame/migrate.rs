@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use super::case::{CaseState, Stage};
+use super::case::{CaseStage, CaseState};
 use super::{Blame, Withheld, pins};
 use crate::{Event, Pool, PoolTenant, Time};
 
 impl Blame {
     pub(crate) fn tenants(&self) -> Vec<Arc<PoolTenant>> {
-        self.cases.values().map(|case_state| case_state.tenant.clone()).collect()
+        self.cases.values().map(|case| case.tenant.clone()).collect()
     }
 
     /// The workers that evidence names.
     pub(crate) fn cited_workers(&self) -> impl Iterator<Item = usize> {
-        let evidence = self.cases.values().filter_map(|case_state| case_state.evidence.as_ref());
+        let evidence = self.cases.values().filter_map(|case| case.evidence.as_ref());
         let exhibits = evidence.flat_map(|evidence| &evidence.exhibits).map(|seen| seen.worker);
         self.incident_log.incidents.iter().map(|incident| incident.worker).chain(exhibits)
     }
@@ -25,23 +25,23 @@ impl Blame {
 
     /// Moves a tenant's case, if it has one, to its new state.
     pub(crate) fn follow(&mut self, pool: &Pool, old: &PoolTenant, new: &Arc<PoolTenant>) {
-        let Some(mut case_state) = self.cases.remove(&old.id) else { return };
+        let Some(mut case) = self.cases.remove(&old.id) else { return };
         let pinned_in = |tenant: &PoolTenant| -> Vec<usize> {
-            let places = tenant.footprint().enumerate();
-            places.filter(|&(_, w)| old.pins().any(|pin| pin == w)).map(|(at, _)| at).collect()
+            let workers = tenant.footprint().enumerate();
+            workers.filter(|&(_, w)| old.pins().any(|pin| pin == w)).map(|(at, _)| at).collect()
         };
+
         // Its requests that are still queued stay confined.
         pins::set(pool, old, &pinned_in(old), false);
         pins::set(pool, new, &pinned_in(new), true);
-        case_state.tenant = new.clone();
-        case_state.reconsider(pool, &mut self.events);
-        self.cases.insert(new.id, case_state);
+
+        case.tenant = new.clone();
+        case.reconsider(pool, &mut self.events);
+        self.cases.insert(new.id, case);
     }
 
     pub(crate) fn reconsider_all(&mut self, pool: &Pool) {
-        self.cases
-            .values_mut()
-            .for_each(|case_state| case_state.reconsider(pool, &mut self.events));
+        self.cases.values_mut().for_each(|case| case.reconsider(pool, &mut self.events));
     }
 }
 
@@ -51,11 +51,11 @@ impl CaseState {
         let immunity = Blame::immunity(pool, &self.tenant);
         let is_immune = matches!(immunity, Some(Withheld::Observing | Withheld::Exempt));
         match self.stage {
-            Stage::Quarantined { manual: false } if is_immune => {
-                self.enter(pool, Stage::Normal, Time::ZERO);
+            CaseStage::Quarantined { manual: false } if is_immune => {
+                self.enter(pool, CaseStage::Normal, Time::ZERO);
                 events.push(Event::Released { tenant: self.tenant.name().clone(), manual: false });
             }
-            Stage::Quarantined { .. } => self.confine(pool),
+            CaseStage::Quarantined { .. } => self.confine(pool),
             _ if is_immune => pins::set(pool, &self.tenant, &[], true),
             _ => {}
         }

@@ -1,7 +1,7 @@
 //! Finding the tenant whose requests crash or hang workers, and confining it.
 //!
-//! `evidence` weighs one harm, `incident_log` adds up the recent ones, `pins` runs the experiment on
-//! suspects, and `blame` passes verdicts and lets them lapse. `docs/isolation.md` has the method.
+//! `evidence` weighs one harm, `incidents` adds up the recent ones, `pins` runs the experiment on
+//! suspects, and `tick` reaches verdicts and lets them expire. `docs/isolation.md` has the method.
 
 mod case;
 mod evidence;
@@ -99,7 +99,7 @@ pub struct Case {
     pub state: TenantState,
     pub verdict: Option<Verdict>,
     pub withheld: Option<Withheld>,
-    /// When its standing will improve if nothing more happens.
+    /// When its state will improve if nothing more happens.
     pub improves_at: Option<Time>,
     pub barred_until: Option<Time>,
     pub evidence: Evidence,

@@ -13,19 +13,19 @@ const SPARE_WORKERS: usize = 3;
 /// A worker shows that it does not die by itself once it has been up for this long.
 const PROVEN: Duration = Duration::from_secs(1);
 
-/// Keeps a tenant to these places of its footprint. With none, it is free.
-pub(crate) fn set(pool: &Pool, tenant: &PoolTenant, places: &[usize], repel: bool) {
-    for (position, place) in tenant.places.iter().enumerate() {
-        let pins = &pool.workers()[place.worker()].pins;
-        let pinned = places.contains(&position);
-        place.pinned.store(pinned, Relaxed);
-        match (place.repels.swap(pinned && repel, Relaxed), pinned && repel) {
+/// Keeps a tenant to these positions in its footprint. With none, it is free.
+pub(crate) fn set(pool: &Pool, tenant: &PoolTenant, positions: &[usize], repel: bool) {
+    for (position, member) in tenant.members.iter().enumerate() {
+        let pins = &pool.workers()[member.worker()].pins;
+        let pinned = positions.contains(&position);
+        member.pinned.store(pinned, Relaxed);
+        match (member.repels.swap(pinned && repel, Relaxed), pinned && repel) {
             (false, true) => drop(pins.fetch_add(1, Relaxed)),
             (true, false) => drop(pins.fetch_sub(1, Relaxed)),
             _ => {}
         }
     }
-    tenant.is_pinned.store(!places.is_empty(), Relaxed);
+    tenant.is_pinned.store(!positions.is_empty(), Relaxed);
 }
 
 pub(super) fn are_all_responsive(pool: &Pool, tenant: &PoolTenant) -> bool {
@@ -35,32 +35,42 @@ pub(super) fn are_all_responsive(pool: &Pool, tenant: &PoolTenant) -> bool {
 /// Pins a suspect to enough workers for its load, chosen at random among the best: those that are
 /// live, are no other tenant's pin, and have come to harm least.
 pub(super) fn choose(pool: &Pool, tenant: &PoolTenant, incident_log: &IncidentLog, rng: &mut Rng) {
-    let places = tenant.active_places();
-    let worker = |place: usize| &pool.workers()[places[place].worker()];
-    let live = (0..places.len()).filter(|&place| worker(place).is_responsive()).count();
+    let members = tenant.active_members();
+    let worker = |position: usize| &pool.workers()[members[position].worker()];
+
+    let live = (0..members.len()).filter(|&position| worker(position).is_responsive()).count();
     let has_live_pin = tenant.pins().any(|worker| pool.workers()[worker].is_responsive());
-    if tenant.is_pinned.load(Relaxed) && live < SPARE_WORKERS.min(places.len() / 2) && !has_live_pin
+    if tenant.is_pinned.load(Relaxed)
+        && live < SPARE_WORKERS.min(members.len() / 2)
+        && !has_live_pin
     {
         return;
     }
-    let mut order: Vec<_> = (0..places.len()).collect();
+
+    let mut order: Vec<_> = (0..members.len()).collect();
     rng.shuffle(&mut order);
-    order.sort_by_key(|&place| {
+    order.sort_by_key(|&position| {
         let others =
-            worker(place).pins.load(Relaxed) - u32::from(places[place].repels.load(Relaxed));
-        let harms =
-            incident_log.incidents.iter().filter(|i| i.worker == places[place].worker()).count();
-        (!worker(place).is_responsive(), others, harms)
+            worker(position).pins.load(Relaxed) - u32::from(members[position].repels.load(Relaxed));
+        let harms = incident_log
+            .incidents
+            .iter()
+            .filter(|i| i.worker == members[position].worker())
+            .count();
+        (!worker(position).is_responsive(), others, harms)
     });
 
-    let half_a_worker =
-        order.first().and_then(|&place| worker(place).capacity()).map(|slots| slots.div_ceil(2));
+    let half_a_worker = order
+        .first()
+        .and_then(|&position| worker(position).capacity())
+        .map(|slots| slots.div_ceil(2));
     let wanted = tenant.in_flight().div_ceil(half_a_worker.unwrap_or(8)) as usize;
-    order.truncate(wanted.min(places.len() / 2).min(live).max(1));
+    order.truncate(wanted.min(members.len() / 2).min(live).max(1));
+
     // Only other tenants' requests can show that a worker hangs, so they must keep coming.
-    let needs_witnesses =
+    let needs_other_traffic =
         incident_log.attended(tenant.id).last().is_some_and(|i| i.harm == Harm::Hang);
-    set(pool, tenant, &order, !needs_witnesses);
+    set(pool, tenant, &order, !needs_other_traffic);
 }
 
 /// A harm to a pin proves something only if the suspect could have been put elsewhere.

@@ -1,12 +1,12 @@
 //! Faults played against the real core in virtual time. The same seed gives the same result.
 //!
-//! The world drives each router's [`Pool`] as the proxy does: it routes, queues, retries, rescues,
+//! The simulator drives each router's [`Pool`] as the proxy does: it selects, queues, retries, hedges,
 //! probes and ticks. Only sockets and worker processes are modelled.
 
 mod counts;
-mod machine;
+mod process;
 mod scenario;
-mod world;
+mod simulator;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -63,6 +63,6 @@ impl Scenario {
     pub fn simulate_with(&self, spec: &PoolSpec, progress: impl FnMut(Time)) -> SimulationResult {
         let pools: Vec<_> =
             (0..self.routers).map(|_| Pool::new(&self.placement_seed(), spec)).collect();
-        world::World::new(self, &pools).run(progress)
+        simulator::Simulator::new(self, &pools).run(progress)
     }
 }

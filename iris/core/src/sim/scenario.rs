@@ -23,7 +23,7 @@ pub enum Effect {
     Hang(Duration),
 }
 
-/// What befalls a worker from outside.
+/// A fault that hits a worker from outside.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Injection {
     /// It restarts.
@@ -205,11 +205,13 @@ impl Scenario {
             *sum += 1.0 / rank as f64;
             Some(*sum)
         });
-        let (cumulative, culprits): (Vec<f64>, _) = (harmonic.collect(), self.culprits());
+        let cumulative: Vec<f64> = harmonic.collect();
+        let culprits = self.culprits();
         let (extra_rate, extra_effect) = match self.fault {
             Fault::Tenants { rate, effect, .. } => (rate * culprits.len() as f64, effect),
             _ => (0.0, Effect::Ordinary),
         };
+
         let this = self.clone();
         let mut rng = self.rng(2);
         let mut at = Time::ZERO;
@@ -237,7 +239,7 @@ impl Scenario {
             .filter_map(|(arrival, is_faulty)| (is_faulty || !arrival.is_extra).then_some(arrival))
     }
 
-    /// What befalls which worker when, in order of time.
+    /// Which worker gets which fault when, in order of time.
     pub fn injections(&self) -> Vec<(Time, usize, Injection)> {
         let span = self.fault_span();
         let workers = self.workers();
@@ -260,14 +262,14 @@ impl Scenario {
                 rng.shuffle(&mut victims);
                 victims.truncate((workers as f64 * share).ceil() as usize);
                 // Only a running worker can crash.
-                let strike = |at: Time| {
+                let crash_one = |at: Time| {
                     let mut running: Vec<_> =
                         victims.iter_mut().filter(|(_, back)| *back <= at).collect();
                     let (worker, back) = rng.choice(&mut running)?;
                     *back = at + self.restart + millis(200);
                     Some((at, *worker, Injection::Crash))
                 };
-                every(Duration::from_secs_f64(1.0 / rate)).filter_map(strike).collect()
+                every(Duration::from_secs_f64(1.0 / rate)).filter_map(crash_one).collect()
             }
             Fault::RollingRestart(interval) => every(interval)
                 .zip((0..workers).cycle())

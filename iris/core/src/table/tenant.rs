@@ -16,7 +16,7 @@ use crate::{Pool, PoolId, PoolTenant, RateLimiter, Refusal, TenantLimits, Tenant
 #[derive(Debug)]
 pub struct Tenant {
     /// No other lock is taken while this one is held.
-    state: Mutex<State>,
+    state: Mutex<LockedState>,
     pub usage: Usage,
     name: Arc<str>,
     serial: u64,
@@ -27,7 +27,7 @@ pub struct Tenant {
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct LockedState {
     /// Most tenants use one.
     pools: SmallVec<[(PoolId, Arc<PoolTenant>); 1]>,
     rate_limiter: RateLimiter,
@@ -175,7 +175,7 @@ impl Drop for Tenant {
     }
 }
 
-impl State {
+impl LockedState {
     #[inline]
     fn find(&mut self, pool: PoolId) -> Option<&mut Arc<PoolTenant>> {
         self.pools.iter_mut().find(|(id, _)| *id == pool).map(|(_, tenant)| tenant)

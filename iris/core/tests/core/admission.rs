@@ -2,7 +2,7 @@
 
 use iris_core::{Pool, Probe, Refusal, Rng, Work};
 
-use crate::{Routed, add_user, ask, at, fill, pool, spec, tenant};
+use crate::{SelectionExt, add_user, ask, at, fill, pool, spec, tenant};
 
 #[test]
 fn each_tenant_stops_at_four_slots_for_each_that_is_free() {

@@ -2,8 +2,8 @@
 
 use iris_core::Rng;
 
-use crate::bench::Bench;
-use crate::{Routed, at, millis, pool, tenant};
+use crate::fixture::Fixture;
+use crate::{SelectionExt, at, millis, pool, tenant};
 
 fn share_after(reports: &[f32], second: u64) -> f32 {
     let pool = pool(1, 1, None);
@@ -39,12 +39,12 @@ fn a_report_holds_until_the_next_or_for_ten_seconds() {
 #[test]
 fn a_busy_worker_loses_traffic_unless_all_are_busy() {
     let pool = pool(1, 2, None);
-    let mut bench = Bench::new(&pool, 0);
+    let mut fixture = Fixture::new(&pool, 0);
     let acme = tenant(&pool, "acme", 2);
     let mut percent_once_busy = |worker: usize| {
-        pool.workers()[worker].report_load(0.95, bench.now);
-        bench.tick();
-        (0..10_000).filter(|_| bench.select(&acme).lease().worker() == 0).count() / 100
+        pool.workers()[worker].report_load(0.95, fixture.now);
+        fixture.tick();
+        (0..10_000).filter(|_| fixture.select(&acme).lease().worker() == 0).count() / 100
     };
     assert!((6..=8).contains(&percent_once_busy(0)));
     assert!((48..=51).contains(&percent_once_busy(1)));
@@ -53,27 +53,27 @@ fn a_busy_worker_loses_traffic_unless_all_are_busy() {
 #[test]
 fn a_slow_worker_loses_its_share_and_is_forgiven_in_time() {
     let pool = pool(1, 8, None);
-    let mut bench = Bench::new(&pool, 0);
+    let mut fixture = Fixture::new(&pool, 0);
     let acme = tenant(&pool, "acme", 8);
     for worker in (0..8).cycle().take(8 * 30) {
-        let lease = bench.send_to(worker, &acme);
-        bench.answer(lease, millis(if worker == 0 { 250 } else { 50 }));
+        let lease = fixture.send_to(worker, &acme);
+        fixture.answer(lease, millis(if worker == 0 { 250 } else { 50 }));
     }
     assert!(pool.workers()[0].share() < 0.25);
     assert!(pool.workers()[1..].iter().all(|worker| worker.share() == 1.0));
-    bench.pass(millis(30_000));
+    fixture.pass(millis(30_000));
     assert_eq!(pool.workers()[0].share(), 1.0);
 }
 
 #[test]
 fn a_tenant_with_slow_requests_does_not_make_its_worker_look_slow() {
     let pool = pool(1, 2, None);
-    let mut bench = Bench::new(&pool, 2);
-    let [quick, slow] = bench.bystanders.clone().try_into().unwrap();
+    let mut fixture = Fixture::new(&pool, 2);
+    let [quick, slow] = fixture.bystanders.clone().try_into().unwrap();
     for _ in 0..30 {
         for (worker, tenant, latency) in [(0, &quick, 10), (1, &quick, 10), (0, &slow, 2000)] {
-            let lease = bench.send_to(worker, tenant);
-            bench.answer(lease, millis(latency));
+            let lease = fixture.send_to(worker, tenant);
+            fixture.answer(lease, millis(latency));
             assert_eq!(pool.workers()[0].share(), 1.0);
         }
     }

@@ -8,12 +8,12 @@ use iris_core::{
 };
 use proptest::prelude::{prop_assert, prop_assert_eq, proptest};
 
-use crate::bench::Bench;
-use crate::{Routed, at, fill, millis, spec, tenant};
+use crate::fixture::Fixture;
+use crate::{SelectionExt, at, fill, millis, spec, tenant};
 
 /// Random events, with the invariants checked after each.
 struct Chaos<'a> {
-    bench: Bench<'a>,
+    fixture: Fixture<'a>,
     size: usize,
     /// Without failures, so that footprints get to grow.
     is_calm: bool,
@@ -23,7 +23,7 @@ struct Chaos<'a> {
 
 impl<'a> Chaos<'a> {
     fn step(&mut self) {
-        let Bench { pool, now, rng, bystanders, .. } = &mut self.bench;
+        let Fixture { pool, now, rng, bystanders, .. } = &mut self.fixture;
         let pool = *pool;
         let now = *now;
         // The first tenant is the busiest.
@@ -40,7 +40,7 @@ impl<'a> Chaos<'a> {
             }
             34..40 => {
                 let span = millis(rng.u64(..200));
-                self.bench.pass(span);
+                self.fixture.pass(span);
             }
             40..45 if !self.held.is_empty() => {
                 let (tenant, lease) = self.held.swap_remove(rng.usize(..self.held.len()));
@@ -59,8 +59,8 @@ impl<'a> Chaos<'a> {
                     self.follow(tenant, Selection::To(lease));
                 }
             }
-            47..52 => (0..2).for_each(|_| self.bench.probe(worker, Probe::Passed)),
-            52 => self.bench.probe(worker, Probe::Failed),
+            47..52 => (0..2).for_each(|_| self.fixture.probe(worker, Probe::Passed)),
+            52 => self.fixture.probe(worker, Probe::Failed),
             53 => pool.workers()[worker].set_drained(rng.u8(..4) == 0),
             54 => pool.workers()[worker].report_load(rng.f32() * 2.0, now),
             55 if rng.u8(..4) == 0 => pool.quarantine(&tenant, Some(now + millis(1000))),
@@ -76,7 +76,7 @@ impl<'a> Chaos<'a> {
     fn follow(&mut self, tenant: Arc<PoolTenant>, selection: Selection<'a>) {
         match selection {
             Selection::To(lease) => {
-                assert!(self.bench.pool.workers()[lease.worker()].in_service());
+                assert!(self.fixture.pool.workers()[lease.worker()].in_service());
                 if tenant.state() == TenantState::Quarantined {
                     assert_eq!(tenant.footprint().next(), Some(lease.worker()));
                 }
@@ -88,7 +88,7 @@ impl<'a> Chaos<'a> {
     }
 
     fn collect_tickets(&mut self) {
-        let now = self.bench.now;
+        let now = self.fixture.now;
         let ended = self.waiting.extract_if(.., |(_, ticket)| {
             ticket.is_granted(Waker::noop()) || ticket.deadline() <= now
         });
@@ -100,7 +100,7 @@ impl<'a> Chaos<'a> {
     }
 
     fn hold(&mut self, tenant: Arc<PoolTenant>, mut lease: Lease<'a>) {
-        let pool = self.bench.pool;
+        let pool = self.fixture.pool;
         let layer = pool.workers()[lease.worker()].layer();
         let layer = pool.layers().position(|name| name == layer).unwrap();
         let layers = pool.layers().len();
@@ -108,7 +108,7 @@ impl<'a> Chaos<'a> {
         let grown = self.size + (tenant.footprint().len() - base) / layers;
         assert!(grown <= (2 * self.size).min(pool.workers().len() / layers / 2).max(self.size));
         assert!(pool.placement().shard(tenant.name(), layer, grown).contains(&lease.worker()));
-        lease.sent(self.bench.now, true);
+        lease.sent(self.fixture.now, true);
         self.held.push((tenant, lease));
     }
 }
@@ -128,25 +128,25 @@ proptest! {
         seed: u64, layers in 1..5usize, workers in 1..9usize, size in 1..4usize, partition: bool,
     ) {
         let pool = small_pool(layers, workers, partition);
-        let mut bench = Bench::new(&pool, 0);
-        bench.bystanders = ["a", "b", "c", "d"].map(|name| tenant(&pool, name, size)).into();
-        bench.rng = Rng::with_seed(seed);
-        let mut chaos = Chaos { bench, size, is_calm: true, held: Vec::new(), waiting: Vec::new() };
+        let mut fixture = Fixture::new(&pool, 0);
+        fixture.bystanders = ["a", "b", "c", "d"].map(|name| tenant(&pool, name, size)).into();
+        fixture.rng = Rng::with_seed(seed);
+        let mut chaos = Chaos { fixture, size, is_calm: true, held: Vec::new(), waiting: Vec::new() };
         (0..600).for_each(|_| chaos.step());
         chaos.is_calm = false;
         (0..900).for_each(|_| chaos.step());
 
-        let Chaos { mut bench, held, waiting, .. } = chaos;
+        let Chaos { mut fixture, held, waiting, .. } = chaos;
         drop((held, waiting));
         for (number, worker) in pool.workers().iter().enumerate() {
             worker.set_drained(false);
-            (0..2).for_each(|_| bench.probe(number, Probe::Passed));
+            (0..2).for_each(|_| fixture.probe(number, Probe::Passed));
         }
         for hours in 1..4 {
-            bench.now = at(hours * 3600);
-            bench.tick();
+            fixture.now = at(hours * 3600);
+            fixture.tick();
         }
-        for tenant in &bench.bystanders {
+        for tenant in &fixture.bystanders {
             prop_assert_eq!((tenant.state(), tenant.queued()), (TenantState::Normal, 0));
             prop_assert_eq!(fill(&pool, tenant).len(), 2 * tenant.footprint().len());
         }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use iris_core::{Event, Pool, PoolTenant, Probe, Selection, Strategy, TenantState};
 
-use crate::bench::{Bench, fleet};
-use crate::{Routed, fill, millis, spec, tenant};
+use crate::fixture::{Fixture, fleet};
+use crate::{SelectionExt, fill, millis, spec, tenant};
 
 /// Sends `count` requests at once, each second, and answers them a second later, so that the tenant
 /// needs `count` slots. Those that find none are shed.
 fn load(
-    bench: &mut Bench<'_>,
+    fixture: &mut Fixture<'_>,
     tenant: &Arc<PoolTenant>,
     count: usize,
     seconds: u32,
@@ -19,43 +19,43 @@ fn load(
     for _ in 0..seconds {
         let mut held = Vec::new();
         for _ in 0..count {
-            match bench.select(tenant) {
+            match fixture.select(tenant) {
                 Selection::Wait(ticket) => assert!(ticket.redeem().is_err()),
                 selection => held.extend(selection.served()),
             }
         }
         for lease in &mut held {
-            lease.sent(bench.now, true);
+            lease.sent(fixture.now, true);
         }
-        bench.pass(millis(1000));
-        held.iter_mut().for_each(|lease| lease.answered(bench.now, is_good));
+        fixture.pass(millis(1000));
+        held.iter_mut().for_each(|lease| lease.answered(fixture.now, is_good));
     }
 }
 
 /// With four slots a worker, its footprint has 32, and 64 at its cap.
 fn size_after(pool: &Pool, count: usize, is_good: bool) -> usize {
     let big = tenant(pool, "big", 2);
-    load(&mut Bench::new(pool, 0), &big, count, 20, is_good);
+    load(&mut Fixture::new(pool, 0), &big, count, 20, is_good);
     big.footprint().len()
 }
 
 #[test]
 fn a_tenant_grows_by_the_next_rank_of_every_layer_and_shrinks_slowly() {
     let pool = fleet(4, |_| ());
-    let mut bench = Bench::new(&pool, 0);
+    let mut fixture = Fixture::new(&pool, 0);
     let big = tenant(&pool, "big", 2);
-    load(&mut bench, &big, 60, 3, true);
-    assert_eq!(bench.rulings(), []);
-    load(&mut bench, &big, 60, 30, true);
+    load(&mut fixture, &big, 60, 3, true);
+    assert_eq!(fixture.tenant_events(), []);
+    load(&mut fixture, &big, 60, 30, true);
     let resized = |from, to| Event::Resized { tenant: "big".into(), from, to };
-    assert_eq!(bench.rulings(), [resized(8, 12), resized(12, 16)]);
+    assert_eq!(fixture.tenant_events(), [resized(8, 12), resized(12, 16)]);
     assert_eq!(big.footprint().collect::<Vec<_>>(), pool.placement().footprint("big", 4));
 
-    load(&mut bench, &big, 4, 14, true);
-    assert_eq!(bench.rulings(), []);
-    load(&mut bench, &big, 4, 60, true);
-    assert_eq!(bench.rulings(), [resized(16, 12), resized(12, 8)]);
-    bench.pass(millis(4000));
+    load(&mut fixture, &big, 4, 14, true);
+    assert_eq!(fixture.tenant_events(), []);
+    load(&mut fixture, &big, 4, 60, true);
+    assert_eq!(fixture.tenant_events(), [resized(16, 12), resized(12, 8)]);
+    fixture.pass(millis(4000));
     assert_eq!(Arc::strong_count(&big), 1, "the pool has let go of it");
 }
 
@@ -86,59 +86,59 @@ fn growth_stops_at_the_factor_and_at_half_a_layer() {
 #[test]
 fn a_tenant_does_not_grow_in_a_busy_pool() {
     let pool = fleet(4, |_| ());
-    let mut bench = Bench::new(&pool, 0);
+    let mut fixture = Fixture::new(&pool, 0);
     let big = tenant(&pool, "big", 2);
     let mut others = fill(&pool, &tenant(&pool, "everywhere", 8));
     others.retain(|lease| big.footprint().all(|own| own != lease.worker()));
-    load(&mut bench, &big, 40, 20, true);
+    load(&mut fixture, &big, 40, 20, true);
     assert_eq!(big.footprint().len(), 8);
     drop(others);
-    load(&mut bench, &big, 40, 4, true);
+    load(&mut fixture, &big, 40, 4, true);
     assert_eq!(big.footprint().len(), 12);
 }
 
 #[test]
 fn nobody_grows_for_thirty_seconds_after_a_crash() {
     let pool = fleet(4, |_| ());
-    let mut bench = Bench::new(&pool, 0);
+    let mut fixture = Fixture::new(&pool, 0);
     let big = tenant(&pool, "big", 2);
     let elsewhere = (0..32).find(|w| !pool.placement().footprint("big", 4).contains(w)).unwrap();
-    bench.probe(elsewhere, Probe::Refused);
-    load(&mut bench, &big, 40, 30, true);
+    fixture.probe(elsewhere, Probe::Refused);
+    load(&mut fixture, &big, 40, 30, true);
     assert_eq!(big.footprint().len(), 8);
-    load(&mut bench, &big, 40, 4, true);
+    load(&mut fixture, &big, 40, 4, true);
     assert_eq!(big.footprint().len(), 12);
 }
 
 #[test]
 fn quarantine_takes_growth_back() {
     let pool = fleet(4, |_| ());
-    let mut bench = Bench::new(&pool, 0);
+    let mut fixture = Fixture::new(&pool, 0);
     let big = tenant(&pool, "big", 2);
-    load(&mut bench, &big, 60, 10, true);
+    load(&mut fixture, &big, 60, 10, true);
     assert_eq!(big.footprint().len(), 16);
     pool.quarantine(&big, None);
-    bench.pass(millis(1000));
+    fixture.pass(millis(1000));
     assert_eq!(big.footprint().len(), 8);
 }
 
 #[test]
 fn a_suspect_does_not_shrink_away_from_its_pin() {
     let pool = fleet(4, |_| ());
-    let mut bench = Bench::new(&pool, 40);
+    let mut fixture = Fixture::new(&pool, 40);
     let big = tenant(&pool, "big", 2);
-    load(&mut bench, &big, 40, 10, true);
-    bench.pass(millis(5000));
-    bench.poison_until(&big, TenantState::Suspect);
+    load(&mut fixture, &big, 40, 10, true);
+    fixture.pass(millis(5000));
+    fixture.poison_until(&big, TenantState::Suspect);
     let drain =
         |drained| big.footprint().take(8).for_each(|w| pool.workers()[w].set_drained(drained));
     drain(true);
-    bench.tick();
+    fixture.tick();
     drain(false);
     while big.state() == TenantState::Suspect {
         assert!(big.pins().all(|pin| big.footprint().skip(8).any(|worker| worker == pin)));
-        bench.pass(millis(500));
+        fixture.pass(millis(500));
     }
-    bench.pass(millis(1000));
+    fixture.pass(millis(1000));
     assert_eq!(big.footprint().len(), 8, "it was due to shrink meanwhile");
 }

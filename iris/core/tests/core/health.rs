@@ -1,7 +1,7 @@
 use iris_core::Probe::{Failed, Passed, Refused, Unanswered};
 use iris_core::{Health, Pool, Probe, Rng, Work};
 
-use crate::{Routed, at, pool, tenant};
+use crate::{SelectionExt, at, pool, tenant};
 
 fn after(pool: &Pool, probes: &[Probe]) -> Health {
     for &probe in probes {

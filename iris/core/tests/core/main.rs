@@ -2,9 +2,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod admission;
-mod bench;
 mod blame;
 mod feedback;
+mod fixture;
 mod footprint;
 mod growth;
 mod health;
@@ -70,7 +70,7 @@ fn add_user(pool: &Pool) {
     drop(ask(pool, &tenant(pool, "another-user", 1)));
 }
 
-trait Routed<'a>: Sized {
+trait SelectionExt<'a>: Sized {
     fn served(self) -> Option<Lease<'a>>;
     fn ticket(self) -> Ticket<'a>;
     /// Only one that comes without a wait.
@@ -82,7 +82,7 @@ trait Routed<'a>: Sized {
     }
 }
 
-impl<'a> Routed<'a> for Selection<'a> {
+impl<'a> SelectionExt<'a> for Selection<'a> {
     fn served(self) -> Option<Lease<'a>> {
         if let Selection::To(lease) = self { Some(lease) } else { None }
     }

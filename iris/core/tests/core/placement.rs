@@ -16,7 +16,7 @@ fn ids(count: usize) -> Vec<String> {
 }
 
 /// Two layers with the very same ids, the hardest case for independence.
-fn twin_layers(seed: u64, strategy: Strategy, workers: usize) -> Placement {
+fn identical_layers(seed: u64, strategy: Strategy, workers: usize) -> Placement {
     let ids = ids(workers);
     let layer = |name| (name, ids.iter().map(String::as_str).collect());
     Placement::new(&seed.to_string(), strategy, [layer("a"), layer("b")])
@@ -91,7 +91,7 @@ proptest! {
 
     #[test]
     fn tenants_spread_evenly_over_all_possible_shards(seed: u64, workers in 5..12usize) {
-        let placement = twin_layers(seed, Strategy::Shuffle, workers);
+        let placement = identical_layers(seed, Strategy::Shuffle, workers);
         let mut pairs = vec![0; workers * (workers - 1) / 2];
         for tenant in 0..5000 {
             let shard = placement.shard(&format!("t{tenant}"), 0, 2);
@@ -105,7 +105,7 @@ proptest! {
     #[test]
     fn a_shard_in_one_layer_says_nothing_of_the_next(seed: u64, partition: bool) {
         let strategy = if partition { Strategy::Partition } else { Strategy::Shuffle };
-        let placement = twin_layers(seed, strategy, 8);
+        let placement = identical_layers(seed, strategy, 8);
         let mut joint = [0; 64];
         for tenant in (0..5000).map(|n| format!("t{n}")) {
             let first = |layer| placement.shard(&tenant, layer, 2)[0] % 8;

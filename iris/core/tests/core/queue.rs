@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use iris_core::{Pool, Probe, Refusal, Rng, Selection, TenantPolicy, Ticket, Work};
 
-use crate::{Routed, ask, at, fill, millis, pool, spec, tenant};
+use crate::{SelectionExt, ask, at, fill, millis, pool, spec, tenant};
 
 #[derive(Default)]
 struct Wakes(AtomicU32);

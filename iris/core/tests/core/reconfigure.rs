@@ -5,8 +5,8 @@ use iris_core::{
     WorkerSpec,
 };
 
-use crate::bench::{Bench, fleet};
-use crate::{Routed, add_user, ask, at, fill, spec, tenant};
+use crate::fixture::{Fixture, fleet};
+use crate::{SelectionExt, add_user, ask, at, fill, spec, tenant};
 
 fn ids(pool: &Pool, workers: impl IntoIterator<Item = usize>) -> Vec<String> {
     let name = |n: usize| format!("{}/{}", pool.workers()[n].layer(), pool.workers()[n].id());
@@ -105,21 +105,21 @@ fn a_quarantine_moves_on_when_its_worker_leaves_and_with_a_new_seed() {
 fn a_verdict_survives_a_change_unless_the_pool_now_only_observes() {
     let old = fleet(16, |_| ());
     let mut spec = spec(4, 8, Some(16));
-    let mut bench = Bench::new(&old, 40);
+    let mut fixture = Fixture::new(&old, 40);
     let bad = tenant(&old, "bad", 2);
-    bench.poison_until(&bad, TenantState::Quarantined);
-    let evidence = old.case(&bad, bench.now).evidence;
+    fixture.poison_until(&bad, TenantState::Quarantined);
+    let evidence = old.case(&bad, fixture.now).evidence;
     let cited = ids(&old, evidence.exhibits.iter().map(|exhibit| exhibit.worker));
 
     let new = old.reconfigure("seed", &without(spec.clone(), &old, evidence.exhibits[0].worker));
-    let case = new.case(&tenant(&new, "bad", 2), bench.now);
+    let case = new.case(&tenant(&new, "bad", 2), fixture.now);
     assert_eq!(case.state, TenantState::Quarantined);
     assert_eq!(ids(&new, case.evidence.exhibits.iter().map(|exhibit| exhibit.worker)), cited);
 
     spec.quarantine.mode = Mode::Observe;
     let observing = new.reconfigure("seed", &spec);
     let released = Event::Released { tenant: "bad".into(), manual: false };
-    assert!(observing.tick(bench.now, &mut bench.rng).contains(&released));
+    assert!(observing.tick(fixture.now, &mut fixture.rng).contains(&released));
     assert_eq!(tenant(&observing, "bad", 2).pins().count(), 0);
 }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use iris_core::{Failure, GaveUp, Lease, Pool, PoolTenant, Refusal, Rng, Work};
 
-use crate::{Routed, ask, at, pool, tenant};
+use crate::{SelectionExt, ask, at, pool, tenant};
 
 fn request<'a>(pool: &'a Pool, tenant: &Arc<PoolTenant>, rng: &mut Rng) -> Lease<'a> {
     pool.select(tenant, Work::Request, at(0), rng).lease()
@@ -28,7 +28,8 @@ fn a_tenant_steps_around_workers_that_a_hog_has_filled() {
     let pool = pool(4, 8, None);
     let rng = &mut Rng::with_seed(1);
     // The same name with half the shard size covers exactly the front of the footprint.
-    let (tenant, hog) = (tenant(&pool, "acme", 2), tenant(&pool, "acme", 1));
+    let hog = tenant(&pool, "acme", 1);
+    let tenant = tenant(&pool, "acme", 2);
     let _held: Vec<_> = (0..80).map(|_| request(&pool, &hog, rng)).collect();
     let worker = request(&pool, &tenant, rng).worker();
     assert!(hog.footprint().all(|filled| filled != worker));

@@ -2,7 +2,7 @@
 
 use iris_core::{Failure, Pool, PoolSpec, Probe, Rng};
 
-use crate::{Routed, ask, at, fill, spec, tenant};
+use crate::{SelectionExt, ask, at, fill, spec, tenant};
 
 fn sidecar(layers: usize, routers: u32) -> PoolSpec {
     let local_layer = Some("layer-0".to_owned());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use iris_core::{Pool, PoolTenant, Refusal, Rng, Selection, TenantPolicy, Work};
 
-use crate::{Routed, add_user, at, millis, pool, spec, tenant};
+use crate::{SelectionExt, add_user, at, millis, pool, spec, tenant};
 
 /// The percentage that reaches a worker, of `rate` requests a second of which `good` percent succeed.
 fn passed(

@@ -33,9 +33,9 @@ fn the_same_seed_gives_the_same_result() {
 
 #[test]
 fn without_a_fault_nothing_fails_and_nothing_is_decided() {
-    for (_, outcome) in Runs::new(&drill("none"), 5).0 {
-        assert!(outcome.counts.others_sent > 7000);
-        assert_eq!((outcome.counts.others_failed, outcome.events), (0, Vec::new()));
+    for (_, result) in Runs::new(&drill("none"), 5).0 {
+        assert!(result.counts.others_sent > 7000);
+        assert_eq!((result.counts.others_failed, result.events), (0, Vec::new()));
     }
 }
 
@@ -44,7 +44,7 @@ fn poison() {
     let runs = contained(drill("poison"), 0.1);
     assert_eq!(runs.convictions(), 5);
     at_most("seconds of the calm p99", runs.median(|_, o| o.p99[0].as_secs_f64()), 0.41);
-    at_most("crashes", runs.median(|_, outcome| outcome.harms as f64), 12.0);
+    at_most("crashes", runs.median(|_, result| result.harms as f64), 12.0);
 }
 
 #[test]
@@ -66,8 +66,8 @@ fn hang() {
 fn a_tenant_that_stops_hanging_workers_returns_to_normal() {
     let runs = Runs::new(&Scenario { phases: seconds([5, 15, 90]), ..drill("hang") }, 5);
     assert_eq!(runs.convictions(), 5);
-    for (_, outcome) in runs.0 {
-        let last: Vec<_> = outcome.events.iter().rev().take(2).map(|(.., event)| event).collect();
+    for (_, result) in runs.0 {
+        let last: Vec<_> = result.events.iter().rev().take(2).map(|(.., event)| event).collect();
         assert!(matches!(last[..], [Event::Released { .. }, Event::Probation { .. }]), "{last:?}");
     }
 }
@@ -86,7 +86,7 @@ fn three_hogs() {
 #[test]
 fn hogs_share_workers_by_weight() {
     let runs = contained(Scenario { culprit_weight: 2, ..drill("three-hogs") }, 0.1);
-    let ratio = runs.median(|_, outcome| outcome.counts.contested_ratio().unwrap());
+    let ratio = runs.median(|_, result| result.counts.contested_ratio().unwrap());
     at_most("distance of the shares from 2:1", (ratio - 2.0).abs(), 0.3);
 }
 
@@ -107,10 +107,10 @@ fn big_tenant() {
     let runs = contained(Scenario { phases: seconds([5, 15, 45]), ..drill("big-tenant") }, 0.1);
     let served = runs.median(|_, o| o.counts.settled_served as f64 / o.counts.settled_sent as f64);
     at_most("share unserved after 12 s", 1.0 - served, 0.05);
-    for (scenario, outcome) in &runs.0 {
-        assert!((9..=16).contains(&outcome.counts.extra_by_worker.len()));
+    for (scenario, result) in &runs.0 {
+        assert!((9..=16).contains(&result.counts.extra_by_worker.len()));
         let culprit = Scenario::tenant_name(scenario.culprits()[0]);
-        let last_size = outcome.events.iter().rev().find_map(|(.., event)| match event {
+        let last_size = result.events.iter().rev().find_map(|(.., event)| match event {
             Event::Resized { tenant, to, .. } if **tenant == culprit => Some(*to),
             _ => None,
         });
@@ -129,18 +129,18 @@ fn slow_worker_and_busy_worker() {
 
 #[test]
 fn a_lost_layer_fails_only_posts_in_flight() {
-    for (scenario, outcome) in Runs::new(&drill("layer-lost"), 5).0 {
+    for (scenario, result) in Runs::new(&drill("layer-lost"), 5).0 {
         let start = scenario.fault_span().start;
         let in_flight = start - scenario.service..start;
         let posts = scenario.arrivals().filter(|a| a.is_post && in_flight.contains(&a.at)).count();
-        assert_eq!(outcome.harms, 8);
-        assert_eq!(outcome.counts.others_failed, outcome.counts.others_failed_posts);
-        assert!(outcome.counts.others_failed <= posts as u64);
+        assert_eq!(result.harms, 8);
+        assert_eq!(result.counts.others_failed, result.counts.others_failed_posts);
+        assert!(result.counts.others_failed <= posts as u64);
     }
 }
 
 #[test]
 fn random_crashes() {
     let runs = contained(drill("random-crashes"), 0.35);
-    assert!(runs.0.iter().all(|(_, outcome)| outcome.harms == 30));
+    assert!(runs.0.iter().all(|(_, result)| result.harms == 30));
 }

@@ -6,7 +6,7 @@ use iris_core::sim::{Fault, Injection, Scenario};
 
 use crate::{Runs, quick, seconds};
 
-/// Each fleet suffers each fault for this many seconds, which fills the docket several times.
+/// Each fleet suffers each fault for this many seconds, which fills the incident log several times.
 const SPAN: u64 = 330;
 
 fn fleets() -> [Scenario; 6] {
@@ -24,12 +24,12 @@ fn fleets() -> [Scenario; 6] {
 /// Returns how many crashes there were. Hangs are not counted.
 fn crashes(fault: Fault) -> u64 {
     let runs = fleets().into_iter().flat_map(|fleet| Runs::new(&Scenario { fault, ..fleet }, 1).0);
-    let counts = runs.map(|(scenario, outcome)| {
+    let counts = runs.map(|(scenario, result)| {
         let hangs = scenario
             .injections()
             .into_iter()
             .filter(|(.., injection)| matches!(injection, Injection::Hang(_)));
-        outcome.harms - hangs.count() as u64
+        result.harms - hangs.count() as u64
     });
     let count = counts.sum();
     println!("{count} crashes from {fault:?}");

@@ -17,32 +17,32 @@ impl Runs {
     fn new(scenario: &Scenario, seeds: u64) -> Self {
         let run = |seed| {
             let scenario = Scenario { seed, ..scenario.clone() };
-            let outcome = scenario.simulate();
-            assert_eq!(outcome.posts_delivered_twice, 0, "{scenario:?}");
+            let result = scenario.simulate();
+            assert_eq!(result.posts_delivered_twice, 0, "{scenario:?}");
             let culprits = culprit_names(&scenario);
-            for name in outcome.quarantined() {
+            for name in result.quarantined() {
                 assert!(culprits.contains(&name.to_string()), "{name} is innocent in {scenario:?}");
             }
-            (scenario, outcome)
+            (scenario, result)
         };
         Self((1..=seeds).map(run).collect())
     }
 
     fn median(&self, figure: impl Fn(&Scenario, &SimulationResult) -> f64) -> f64 {
-        let mut figures: Vec<_> = self.0.iter().map(|(s, outcome)| figure(s, outcome)).collect();
+        let mut figures: Vec<_> = self.0.iter().map(|(s, result)| figure(s, result)).collect();
         figures.sort_by(f64::total_cmp);
         figures[figures.len() / 2]
     }
 
     /// Of other tenants' requests.
     fn percent_failed(&self) -> f64 {
-        self.median(|_, outcome| outcome.counts.failed_share() * 100.0)
+        self.median(|_, result| result.counts.failed_share() * 100.0)
     }
 
     /// The runs in which every culprit was quarantined.
     fn convictions(&self) -> usize {
-        let convicts = |(scenario, outcome): &&(Scenario, SimulationResult)| {
-            let quarantined = outcome.quarantined().len();
+        let convicts = |(scenario, result): &&(Scenario, SimulationResult)| {
+            let quarantined = result.quarantined().len();
             quarantined > 0 && quarantined == scenario.culprits().len()
         };
         self.0.iter().filter(convicts).count()

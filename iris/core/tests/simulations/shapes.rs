@@ -121,9 +121,9 @@ fn a_fleet_too_small_to_isolate_well() {
 #[test]
 fn in_time_each_of_three_routers_reaches_its_own_verdict() {
     let scenario = Scenario { routers: 3, phases: seconds([5, 60, 3]), ..drill("poison") };
-    let routers = Runs::new(&scenario, 5).median(|_, outcome| {
+    let routers = Runs::new(&scenario, 5).median(|_, result| {
         let convicts = |router: &usize| {
-            let mut own = outcome.events.iter().filter(|(_, by, _)| by == router);
+            let mut own = result.events.iter().filter(|(_, by, _)| by == router);
             own.any(|(.., event)| matches!(event, Event::Quarantined { .. }))
         };
         (0..3).filter(convicts).count() as f64

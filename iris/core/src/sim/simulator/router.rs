@@ -6,28 +6,28 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Attempt, HOP, Request, Step, World};
+use super::{HOP, SimAttempt, SimRequest, SimStep, Simulator};
 use crate::sim::{Arrival, Effect, Fault, Injection, Scenario};
 use crate::{Failure, Lease, Probe, Selection, TenantPolicy, Work};
 
-struct Granted(u64, Arc<Mutex<Vec<u64>>>);
+struct GrantWaker(u64, Arc<Mutex<Vec<u64>>>);
 
-impl Wake for Granted {
+impl Wake for GrantWaker {
     fn wake(self: Arc<Self>) {
         self.1.lock().push(self.0);
     }
 }
 
-impl<'a> World<'a> {
+impl<'a> Simulator<'a> {
     pub(super) fn probed(&mut self, router: usize, worker: usize, probe: Probe) {
         if self.pools[router].record_probe(worker, probe, self.now).is_some() {
-            self.hurry(router);
+            self.tick_now(router);
         }
     }
 
-    fn hurry(&mut self, router: usize) {
-        if !std::mem::replace(&mut self.hurried[router], true) {
-            self.plan(HOP, Step::Tick { router, repeats: false });
+    fn tick_now(&mut self, router: usize) {
+        if !std::mem::replace(&mut self.has_extra_tick[router], true) {
+            self.schedule(HOP, SimStep::Tick { router, repeats: false });
         }
     }
 
@@ -41,44 +41,45 @@ impl<'a> World<'a> {
             }
             pool.tenant(&Scenario::tenant_name(arrival.tenant), policy)
         });
+
         let work = if self.scenario.layer4 { Work::Stream } else { Work::Request };
         let selection = pool.select(tenant, work, self.now, &mut self.rng);
-        self.follow(Request { arrival, router, deliveries: 0 }, selection);
+        self.follow(SimRequest { arrival, router, deliveries: 0 }, selection);
     }
 
-    fn follow(&mut self, request: Request, selection: Selection<'a>) {
+    fn follow(&mut self, request: SimRequest, selection: Selection<'a>) {
         match selection {
             Selection::To(lease) => self.start(request, lease),
             Selection::Refuse(_) => self.end(request, false, None),
             Selection::Wait(ticket) => {
                 let id = self.serial + 1;
                 let is_granted =
-                    ticket.is_granted(&Waker::from(Arc::new(Granted(id, self.granted.clone()))));
-                self.plan(
+                    ticket.is_granted(&Waker::from(Arc::new(GrantWaker(id, self.granted.clone()))));
+                self.schedule(
                     if is_granted { Duration::ZERO } else { ticket.deadline().since(self.now) },
-                    Step::Redeem(id),
+                    SimStep::Redeem(id),
                 );
                 self.tickets.insert(id, (request, ticket));
             }
         }
     }
 
-    pub(super) fn start(&mut self, request: Request, lease: Lease<'a>) {
+    pub(super) fn start(&mut self, request: SimRequest, lease: Lease<'a>) {
         let effect = match self.scenario.fault {
             Fault::BadDeploy { repeats: false, .. } if request.deliveries > 0 => Effect::Ordinary,
             _ => request.arrival.effect,
         };
-        let key = self.attempts.insert(Attempt {
+        let key = self.attempts.insert(SimAttempt {
             serial: self.serial + 1,
             request: Some(request),
             effect,
             lease,
         });
-        self.plan(HOP, Step::Connect(key));
+        self.schedule(HOP, SimStep::Connect(key));
     }
 
     pub(super) fn connect(&mut self, key: usize) {
-        let Attempt { serial, request: Some(request), effect, lease } = &mut self.attempts[key]
+        let SimAttempt { serial, request: Some(request), effect, lease } = &mut self.attempts[key]
         else {
             return;
         };
@@ -86,22 +87,24 @@ impl<'a> World<'a> {
         let serial = *serial;
         let effect = *effect;
         let router = request.router;
-        if self.now < self.machines[worker].down_until {
+        if self.now < self.processes[worker].down_until {
             self.probed(router, worker, Probe::Refused);
             return self.retry(key, Failure::Refused);
         }
+
         request.deliveries += 1;
         let is_post = request.arrival.is_post;
-        self.outcome.posts_delivered_twice += u64::from(is_post && request.deliveries > 1);
+        self.result.posts_delivered_twice += u64::from(is_post && request.deliveries > 1);
         if let Some(overdue_after) =
             lease.sent(self.now, !self.scenario.layer4).filter(|_| !is_post)
         {
-            self.plan(overdue_after, Step::Overdue(key, serial, overdue_after));
+            self.schedule(overdue_after, SimStep::Overdue(key, serial, overdue_after));
         }
-        let starts = self.machines[worker].accept(key, self.scenario.slots);
+
+        let starts = self.processes[worker].accept(key, self.scenario.slots);
         match effect {
-            Effect::Crash => return self.strike(worker, Injection::Crash),
-            Effect::Hang(span) => self.strike(worker, Injection::Hang(span)),
+            Effect::Crash => return self.inject(worker, Injection::Crash),
+            Effect::Hang(span) => self.inject(worker, Injection::Hang(span)),
             _ => {}
         }
         if starts {
@@ -109,16 +112,16 @@ impl<'a> World<'a> {
         }
     }
 
-    pub(super) fn lose(&mut self, key: usize) {
-        let Attempt { request, lease, .. } = &mut self.attempts[key];
+    pub(super) fn on_break(&mut self, key: usize) {
+        let SimAttempt { request, lease, .. } = &mut self.attempts[key];
         let worker = lease.worker();
         match *request {
-            Some(Request { arrival, router, .. }) if !self.scenario.layer4 => {
-                self.plan(2 * HOP, Step::Probe { router, worker, repeats: false });
-                self.hurry(router);
+            Some(SimRequest { arrival, router, .. }) if !self.scenario.layer4 => {
+                self.schedule(2 * HOP, SimStep::Probe { router, worker, repeats: false });
+                self.tick_now(router);
                 self.retry(key, if arrival.is_post { Failure::Final } else { Failure::Replayable });
             }
-            // To a relay, a worker's death looks like its goodbye.
+            // To a relay, a worker's death looks like an orderly close.
             request => {
                 self.attempts.remove(key).lease.finished(self.now);
                 request.inspect(|&request| self.end(request, false, None));
@@ -127,7 +130,7 @@ impl<'a> World<'a> {
     }
 
     fn retry(&mut self, key: usize, failure: Failure) {
-        let Attempt { request: Some(request), lease, .. } = self.attempts.remove(key) else {
+        let SimAttempt { request: Some(request), lease, .. } = self.attempts.remove(key) else {
             return;
         };
         match lease.retry(failure, self.now, &mut self.rng) {
@@ -146,7 +149,7 @@ impl<'a> World<'a> {
                 attempt.request = None;
                 self.start(request, lease);
             }
-            _ => self.plan(overdue_after / 4, Step::Overdue(key, serial, overdue_after)),
+            _ => self.schedule(overdue_after / 4, SimStep::Overdue(key, serial, overdue_after)),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A pool with a clock, for tests that tell a story.
+//! A pool with a clock, for tests that play a sequence of events.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use iris_core::{
     Time, Work,
 };
 
-use crate::{Routed, at, millis, spec, tenant};
+use crate::{SelectionExt, at, millis, spec, tenant};
 
 /// How long a crashed worker is down.
 pub const RESTART: Duration = Duration::from_millis(1500);
@@ -21,7 +21,7 @@ pub fn fleet(capacity: u32, change: impl FnOnce(&mut PoolSpec)) -> Pool {
     Pool::new("seed", &spec)
 }
 
-pub struct Bench<'a> {
+pub struct Fixture<'a> {
     pub pool: &'a Pool,
     pub now: Time,
     pub rng: Rng,
@@ -29,14 +29,14 @@ pub struct Bench<'a> {
     pub bystanders: Vec<Arc<PoolTenant>>,
 }
 
-impl<'a> Bench<'a> {
+impl<'a> Fixture<'a> {
     pub fn new(pool: &'a Pool, bystanders: usize) -> Self {
         let bystanders = (0..bystanders).map(|n| tenant(pool, &format!("t{n}"), 2)).collect();
-        let mut bench =
+        let mut fixture =
             Self { pool, now: at(1), rng: Rng::with_seed(1), events: Vec::new(), bystanders };
-        (0..pool.workers().len()).for_each(|worker| bench.probe(worker, Probe::Passed));
-        bench.tick();
-        bench
+        (0..pool.workers().len()).for_each(|worker| fixture.probe(worker, Probe::Passed));
+        fixture.tick();
+        fixture
     }
 
     pub fn tick(&mut self) {
@@ -83,7 +83,7 @@ impl<'a> Bench<'a> {
     }
 
     /// One quick request from every bystander, so that there are others to protect and to compare with.
-    pub fn chatter(&mut self) {
+    pub fn serve_bystanders(&mut self) {
         for bystander in self.bystanders.clone() {
             let lease = self.send(&bystander);
             self.answer(lease, Duration::ZERO);
@@ -98,13 +98,13 @@ impl<'a> Bench<'a> {
     /// The tenant's request kills its worker, which restarts. Returns the worker.
     #[track_caller]
     pub fn poison(&mut self, tenant: &Arc<PoolTenant>) -> usize {
-        self.chatter();
+        self.serve_bystanders();
         let lease = self.send(tenant);
         self.crash(lease)
     }
 
     pub fn poison_at(&mut self, worker: usize, tenant: &Arc<PoolTenant>) {
-        self.chatter();
+        self.serve_bystanders();
         let lease = self.send_to(worker, tenant);
         self.crash(lease);
     }
@@ -127,7 +127,7 @@ impl<'a> Bench<'a> {
             self.poison(tenant);
             tenant.state() == state
         };
-        (1..=12).find(reaches).expect("that standing within twelve crashes")
+        (1..=12).find(reaches).expect("that state within twelve crashes")
     }
 
     /// The workers that a hundred requests go to, one after the other.
@@ -139,7 +139,7 @@ impl<'a> Bench<'a> {
     }
 
     /// Takes the events so far, and returns those that are about tenants.
-    pub fn rulings(&mut self) -> Vec<Event> {
+    pub fn tenant_events(&mut self) -> Vec<Event> {
         self.events.drain(..).filter(|event| !matches!(event, Event::Lost { .. })).collect()
     }
 }

@@ -6,18 +6,18 @@ use crate::Time;
 
 /// Jobs are named by the keys of their attempts.
 #[derive(Default)]
-pub(super) struct Machine {
+pub(super) struct WorkerProcess {
     pub(super) down_until: Time,
     pub(super) hung_until: Time,
-    /// Counts its deaths, so that what was planned for an earlier life is dropped.
-    pub(super) life: u32,
+    /// Counts its deaths, so that what was scheduled for an earlier incarnation is dropped.
+    pub(super) incarnation: u32,
     pub(super) slowdown: u32,
     pub(super) utilization: Option<f32>,
     running: Vec<usize>,
     waiting: VecDeque<usize>,
 }
 
-impl Machine {
+impl WorkerProcess {
     /// Returns whether the job starts at once.
     pub(super) fn accept(&mut self, job: usize, slots: u32) -> bool {
         let starts = self.running.len() < slots as usize;
@@ -29,7 +29,7 @@ impl Machine {
         starts
     }
 
-    /// Returns the job that starts in its place.
+    /// Returns the job that starts next.
     pub(super) fn finish(&mut self, job: usize) -> Option<usize> {
         self.running.retain(|&other| other != job);
         self.waiting.pop_front().inspect(|&next| self.running.push(next))
@@ -39,7 +39,7 @@ impl Machine {
     pub(super) fn die(&mut self, down_until: Time) -> Vec<usize> {
         self.down_until = down_until;
         self.hung_until = Time::ZERO;
-        self.life = self.life + 1;
+        self.incarnation += 1;
         self.running.drain(..).chain(self.waiting.drain(..)).collect()
     }
 }

@@ -1,11 +1,11 @@
-//! What a simulated worker does with a request, and what befalls it.
+//! What a simulated worker does with a request, and the faults injected into it.
 
-use super::{Attempt, HOP, Step, World};
-use crate::sim::machine::Machine;
+use super::{HOP, SimAttempt, SimStep, Simulator};
+use crate::sim::process::WorkerProcess;
 use crate::sim::scenario::exponential;
 use crate::sim::{Effect, Injection};
 
-impl World<'_> {
+impl Simulator<'_> {
     pub(super) fn work_on(&mut self, key: usize, worker: usize) {
         let service = match (self.attempts[key].effect, self.scenario.service) {
             (Effect::Slow(span), _) => span,
@@ -14,29 +14,32 @@ impl World<'_> {
             }
             (_, service) => service,
         };
-        let Machine { hung_until, slowdown, life, .. } = self.machines[worker];
-        self.plan(
+        let WorkerProcess { hung_until, slowdown, incarnation, .. } = self.processes[worker];
+        self.schedule(
             hung_until.since(self.now) + service * slowdown.max(1) + HOP,
-            Step::Complete(key, worker, life),
+            SimStep::Complete(key, worker, incarnation),
         );
     }
 
     pub(super) fn complete(&mut self, key: usize, worker: usize) {
-        let Machine { hung_until, life, utilization, .. } = self.machines[worker];
+        let WorkerProcess { hung_until, incarnation, utilization, .. } = self.processes[worker];
         if self.now < hung_until {
-            return self.plan(hung_until.since(self.now), Step::Complete(key, worker, life));
+            return self
+                .schedule(hung_until.since(self.now), SimStep::Complete(key, worker, incarnation));
         }
-        if let Some(next) = self.machines[worker].finish(key) {
+        if let Some(next) = self.processes[worker].finish(key) {
             self.work_on(next, worker);
         }
-        let Attempt { request, effect, mut lease, .. } = self.attempts.remove(key);
+
+        let SimAttempt { request, effect, mut lease, .. } = self.attempts.remove(key);
         if let Effect::CrashLater(delay) = effect {
-            self.plan(delay, Step::DieLater(worker, life));
+            self.schedule(delay, SimStep::DieLater(worker, incarnation));
         }
         if !self.scenario.layer4 {
             lease.answered(self.now, effect != Effect::Error);
         }
         lease.finished(self.now);
+
         if let Some(request) = request {
             if let Some(utilization) = utilization {
                 self.pools[request.router].workers()[worker].report_load(utilization, self.now);
@@ -45,20 +48,20 @@ impl World<'_> {
         }
     }
 
-    pub(super) fn strike(&mut self, worker: usize, injection: Injection) {
-        let machine = &mut self.machines[worker];
+    pub(super) fn inject(&mut self, worker: usize, injection: Injection) {
+        let process = &mut self.processes[worker];
         let down_until = match injection {
-            _ if self.now < machine.down_until => return,
-            Injection::Slowdown(factor) => return machine.slowdown = factor,
-            Injection::Report(utilization) => return machine.utilization = Some(utilization),
+            _ if self.now < process.down_until => return,
+            Injection::Slowdown(factor) => return process.slowdown = factor,
+            Injection::Report(utilization) => return process.utilization = Some(utilization),
             Injection::Hang(span) => {
-                self.outcome.harms += u64::from(machine.hung_until <= self.now);
-                return machine.hung_until = self.now + span;
+                self.result.harms += u64::from(process.hung_until <= self.now);
+                return process.hung_until = self.now + span;
             }
             Injection::Crash => self.now + self.scenario.restart,
             Injection::Stop => self.scenario.fault_span().end,
         };
-        self.outcome.harms += 1;
-        machine.die(down_until).into_iter().for_each(|key| self.plan(HOP, Step::Break(key)));
+        self.result.harms += 1;
+        process.die(down_until).into_iter().for_each(|key| self.schedule(HOP, SimStep::Break(key)));
     }
 }
