@@ -158,6 +158,7 @@ impl Pool {
         };
 
         if to != size {
+            debug_assert!((tenant.base_size..=tenant.max_size).contains(&to));
             tenant.size.store(to, Relaxed);
             watched.reviews_short = 0;
             watched.reviews_idle = 0;

@@ -134,10 +134,13 @@ impl Pool {
     #[inline]
     fn free_slot(&self, request: &RequestState, position: usize) {
         let member = &request.tenant.members[position];
-        request.tenant.counters.in_flight.fetch_sub(1, Relaxed);
+        let in_flight = request.tenant.counters.in_flight.fetch_sub(1, Relaxed);
+        debug_assert!(in_flight > 0, "a lease was freed twice");
+
         self.workers()[member.worker()].release(request.work);
         if request.work == Work::Request {
-            member.held.fetch_sub(1, Relaxed);
+            let held = member.held.fetch_sub(1, Relaxed);
+            debug_assert!(held > 0, "a slot was freed that the tenant did not hold");
             self.serve_queue(member.worker());
         }
     }
@@ -287,7 +290,19 @@ impl<'a> Lease<'a> {
         }
     }
 
-    fn pool_worker(&self) -> &'a Worker {
+    pub(crate) fn request(&self) -> &RequestState {
+        &self.held.request
+    }
+
+    pub(crate) fn position(&self) -> usize {
+        self.held.position
+    }
+
+    pub(crate) fn attempt(&self) -> Option<usize> {
+        self.held.attempt
+    }
+
+    pub(crate) fn pool_worker(&self) -> &'a Worker {
         &self.pool.workers()[self.worker()]
     }
 

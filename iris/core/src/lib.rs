@@ -14,6 +14,7 @@ mod feedback;
 mod growth;
 mod health;
 mod host;
+mod invariants;
 mod lease;
 mod limits;
 mod placement;

@@ -30,21 +30,21 @@ const MAX_LINES: usize = 1024;
 #[derive(Default)]
 pub(crate) struct Queue {
     /// Saves the lock while nobody waits.
-    in_use: AtomicBool,
-    state: Mutex<Lines>,
+    pub(crate) in_use: AtomicBool,
+    pub(crate) state: Mutex<Lines>,
 }
 
 #[derive(Default)]
-struct Lines {
+pub(crate) struct Lines {
     /// None is empty. Each holds keys of `waiters`, oldest first.
-    lines: Vec<(Arc<PoolTenant>, VecDeque<usize>)>,
-    waiters: Slab<Waiter>,
+    pub(crate) lines: Vec<(Arc<PoolTenant>, VecDeque<usize>)>,
+    pub(crate) waiters: Slab<Waiter>,
 }
 
-struct Waiter {
-    request: RequestState,
+pub(crate) struct Waiter {
+    pub(crate) request: RequestState,
     /// The position in its footprint where a slot has been taken for it.
-    granted: Option<usize>,
+    pub(crate) granted: Option<usize>,
     waker: Option<Waker>,
 }
 
@@ -67,6 +67,7 @@ impl Pool {
         if key.is_none() {
             return Selection::Refuse(self.shed(&tenant));
         }
+
         // A slot may have been freed since the request looked.
         tenant.footprint().for_each(|worker| self.serve_queue(worker));
         Selection::Wait(Ticket { pool: self, key, deadline: now + wait })
@@ -89,6 +90,8 @@ impl Pool {
             if !has_share || !self.take_slot(&waiter.request, position) {
                 break;
             }
+
+            debug_assert!(waiter.granted.is_none(), "a request gets one slot");
             waiter.granted = Some(position);
             if let Some(waker) = waiter.waker.take() {
                 waker.wake();
@@ -133,10 +136,12 @@ impl Queue {
         if known.map_or(lines.len() == MAX_LINES, |line| lines[line].1.len() == MAX_LINE) {
             return None;
         }
+
         let line = known.unwrap_or_else(|| {
             lines.push((request.tenant.clone(), VecDeque::new()));
             lines.len() - 1
         });
+
         request.tenant.queued.fetch_add(1, Relaxed);
         self.in_use.store(true, SeqCst);
         let key = waiters.insert(Waiter { request, granted: None, waker: None });
@@ -147,6 +152,8 @@ impl Queue {
     /// Takes a request out of its line. Its waiter stays until its ticket collects it.
     fn remove(&self, state: &mut Lines, line: usize, index: usize) {
         let (tenant, keys) = &mut state.lines[line];
+        debug_assert_eq!(tenant.queued() as usize, keys.len());
+
         keys.remove(index);
         tenant.queued.fetch_sub(1, Relaxed);
         if keys.is_empty() {

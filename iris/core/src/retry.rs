@@ -43,6 +43,7 @@ impl Attempts {
     /// counted against the policy: it took no time, did no harm, and took that worker out.
     pub(crate) fn push(&mut self, position: usize, is_refused: bool, policy: &RetryPolicy) -> bool {
         let Failures { positions, refused } = &mut **self.0.get_or_insert_default();
+        debug_assert!(!positions.contains(&position), "a request tries each worker once");
         if positions.try_push(position).is_ok() {
             *refused += usize::from(is_refused);
         }

@@ -43,6 +43,8 @@ pub struct Worker {
     id: String,
     layer: String,
     incarnation: u64,
+    /// The most that `slots` has been. Requests that took a slot keep it when capacity is lowered.
+    most_slots: AtomicU32,
 }
 
 #[derive(Debug, Default)]
@@ -64,6 +66,7 @@ impl Worker {
             layer_hash: xxhash_rust::xxh3::xxh3_64(layer.as_bytes()),
             incarnation: spec.incarnation,
             slots: UNLIMITED.into(),
+            most_slots: 0.into(),
             is_serial: false.into(),
             ready: false.into(),
             terminating: false.into(),
@@ -102,7 +105,7 @@ impl Worker {
     }
 
     pub fn health(&self) -> Health {
-        self.stats.lock().tracker.health()
+        self.stats.lock().health()
     }
 
     #[inline]
@@ -148,7 +151,9 @@ impl Worker {
     }
 
     pub(crate) fn update(&self, spec: &WorkerSpec, slots: Option<u32>) {
-        self.slots.store(slots.unwrap_or(UNLIMITED), Relaxed);
+        let slots = slots.unwrap_or(UNLIMITED);
+        self.slots.store(slots, Relaxed);
+        self.most_slots.fetch_max(slots, Relaxed);
         self.is_serial.store(spec.capacity == Some(1), Relaxed);
         self.ready.store(spec.readiness != Readiness::Unready, Relaxed);
         self.terminating.store(spec.readiness == Readiness::Terminating, Relaxed);
@@ -157,7 +162,9 @@ impl Worker {
     /// What takes its number when it leaves. It is not taken out of service itself: that would leave
     /// a request that began in the old pool with nowhere to go.
     pub(crate) fn placeholder(&self) -> Self {
-        Self::new(&self.layer, &WorkerSpec::new(self.id.clone(), None))
+        // Blame takes pins off by number, so those that it is about to move must still be counted.
+        let pins = self.pins.load(Relaxed).into();
+        Self { pins, ..Self::new(&self.layer, &WorkerSpec::new(self.id.clone(), None)) }
     }
 
     pub(crate) fn is_serial(&self) -> bool {
@@ -174,6 +181,10 @@ impl Worker {
         self.requests().saturating_add(self.streams())
     }
 
+    pub(crate) fn most_slots(&self) -> u32 {
+        self.most_slots.load(Relaxed)
+    }
+
     pub(crate) fn free_slots(&self) -> u32 {
         self.slots.load(Relaxed).saturating_sub(self.requests.load(SeqCst))
     }
@@ -187,7 +198,8 @@ impl Worker {
 
     #[inline]
     pub(crate) fn release(&self, work: Work) {
-        self.count(work).fetch_sub(1, SeqCst);
+        let before = self.count(work).fetch_sub(1, SeqCst);
+        debug_assert!(before > 0, "{} released more than it reserved", self.id);
     }
 
     /// Returns the new health if it changed.
@@ -230,6 +242,12 @@ impl Worker {
         }
     }
 
+    /// Takes a slot whether or not there is one.
+    #[cfg(test)]
+    pub(crate) fn overfill(&self) {
+        self.requests.fetch_add(1, Relaxed);
+    }
+
     fn count(&self, work: Work) -> &AtomicU32 {
         match work {
             Work::Request => &self.requests,
@@ -239,6 +257,10 @@ impl Worker {
 }
 
 impl WorkerStats {
+    pub(crate) fn health(&self) -> Health {
+        self.tracker.health()
+    }
+
     pub(crate) fn ramp_share(&self, now: Time, ramp: Duration) -> f32 {
         match self.returned.map(|returned| now.since(returned)) {
             Some(up_for) if up_for < ramp => {

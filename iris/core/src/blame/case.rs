@@ -14,7 +14,7 @@ const MAX_QUIET: Duration = Duration::from_secs(3600);
 /// After probation, a new verdict within this time counts as a relapse.
 const RELAPSE_WINDOW: Duration = Duration::from_secs(3600);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum CaseStage {
     Suspect,
     Spared(Withheld),
@@ -24,6 +24,17 @@ pub(super) enum CaseStage {
     Probation,
     /// Back to normal, with its relapses remembered.
     Normal,
+}
+
+impl CaseStage {
+    pub(super) fn tenant_state(self) -> TenantState {
+        match self {
+            Self::Suspect | Self::Spared(_) => TenantState::Suspect,
+            Self::Quarantined { .. } => TenantState::Quarantined,
+            Self::Probation => TenantState::Probation,
+            Self::Normal => TenantState::Normal,
+        }
+    }
 }
 
 pub(super) struct CaseState {
@@ -55,12 +66,7 @@ impl CaseState {
 
     /// Sets how the tenant is routed. A suspect is pinned afterwards.
     pub(super) fn enter(&mut self, pool: &Pool, stage: CaseStage, until: Time) {
-        let state = match stage {
-            CaseStage::Suspect | CaseStage::Spared(_) => TenantState::Suspect,
-            CaseStage::Quarantined { .. } => TenantState::Quarantined,
-            CaseStage::Probation => TenantState::Probation,
-            CaseStage::Normal => TenantState::Normal,
-        };
+        let state = stage.tenant_state();
         match state {
             TenantState::Quarantined => self.confine(pool),
             _ => pins::set(pool, &self.tenant, &[], true),

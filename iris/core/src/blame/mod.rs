@@ -6,6 +6,7 @@
 mod case;
 mod evidence;
 mod incidents;
+mod invariants;
 mod manual;
 mod migrate;
 pub(crate) mod pins;

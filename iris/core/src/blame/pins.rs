@@ -21,7 +21,10 @@ pub(crate) fn set(pool: &Pool, tenant: &PoolTenant, positions: &[usize], repel: 
         member.pinned.store(pinned, Relaxed);
         match (member.repels.swap(pinned && repel, Relaxed), pinned && repel) {
             (false, true) => drop(pins.fetch_add(1, Relaxed)),
-            (true, false) => drop(pins.fetch_sub(1, Relaxed)),
+            (true, false) => {
+                let before = pins.fetch_sub(1, Relaxed);
+                debug_assert!(before > 0, "a pin was removed that its worker did not count");
+            }
             _ => {}
         }
     }

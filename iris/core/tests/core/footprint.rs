@@ -67,10 +67,18 @@ impl<'a> Chaos<'a> {
             55 => _ = pool.release(&tenant),
             _ => {}
         }
+        self.check_invariants();
         self.collect_tickets();
+        self.check_invariants();
+
         let taken: u32 = pool.workers().iter().map(|worker| worker.requests()).sum();
         assert_eq!(taken as usize, self.held.len());
         assert!(pool.workers().iter().all(|worker| worker.requests() <= 2));
+    }
+
+    fn check_invariants(&self) {
+        let leases = self.held.iter().map(|(_, lease)| lease);
+        self.fixture.pool.check_invariants(leases, &self.fixture.bystanders);
     }
 
     fn follow(&mut self, tenant: Arc<PoolTenant>, selection: Selection<'a>) {
@@ -145,6 +153,7 @@ proptest! {
         for hours in 1..4 {
             fixture.now = at(hours * 3600);
             fixture.tick();
+            pool.check_invariants([], &fixture.bystanders);
         }
         for tenant in &fixture.bystanders {
             prop_assert_eq!((tenant.state(), tenant.queued()), (TenantState::Normal, 0));
@@ -172,6 +181,7 @@ proptest! {
             prop_assert_eq!(lease.is_some(), possible);
             prop_assert!(lease.iter().all(|lease| pool.workers()[lease.worker()].in_service()));
             held.extend(lease);
+            pool.check_invariants(&held, &tenants);
         }
     }
 }

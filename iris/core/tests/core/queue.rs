@@ -224,5 +224,6 @@ fn threads_that_wait_give_up_and_tick_leak_nothing() {
     std::thread::scope(|scope| (0..4).for_each(|seed| drop(scope.spawn(move || contend(seed)))));
     assert!(tenants.iter().all(|tenant| tenant.queued() + tenant.in_flight() == 0));
     assert!(pool.workers().iter().all(|worker| worker.requests() == 0));
+    pool.check_invariants([], &tenants);
     assert_eq!(fill(&pool, &tenants[0]).len(), 4);
 }

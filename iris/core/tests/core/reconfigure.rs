@@ -1,9 +1,13 @@
 //! What survives a change to a pool or to a tenant's policy.
 
+use std::cell::OnceCell;
+use std::task::Waker;
+
 use iris_core::{
-    Event, Health, Mode, Pool, PoolSpec, Probe, Readiness, Refusal, Rng, TenantPolicy, TenantState,
-    WorkerSpec,
+    Event, Health, Mode, Pool, PoolSpec, Probe, Readiness, Refusal, Rng, Selection, TenantPolicy,
+    TenantState, Work, WorkerSpec,
 };
+use proptest::prelude::proptest;
 
 use crate::fixture::{Fixture, fleet};
 use crate::{SelectionExt, add_user, ask, at, fill, spec, tenant};
@@ -139,4 +143,72 @@ fn an_unready_worker_keeps_its_rank_and_a_terminating_one_is_a_last_resort() {
     assert_eq!(ask(&pool, &tenant(&pool, "a", 1)).lease().worker(), second);
     pool.record_probe(second, Probe::Refused, at(0));
     assert_eq!(ask(&pool, &tenant(&pool, "a", 1)).lease().worker(), first);
+}
+
+/// The pin used to be taken off the worker's placeholder, whose count then wrapped around.
+#[test]
+fn pin_counts_stay_right_when_a_pinned_worker_leaves() {
+    let spec = spec(2, 4, None);
+    let old = Pool::new("seed", &spec);
+    let bad = tenant(&old, "bad", 2);
+    old.quarantine(&bad, None);
+
+    let new = old.reconfigure("seed", &without(spec, &old, bad.pins().next().unwrap()));
+    new.check_invariants([], [&bad]);
+}
+
+/// Adds or removes a worker, or changes its readiness or capacity, or how quarantine is served.
+fn change_at_random(spec: &mut PoolSpec, step: usize, rng: &mut Rng) {
+    let workers = &mut spec.layers[rng.usize(..2)].workers;
+    let Some(worker) = rng.choice(0..workers.len()).filter(|_| rng.u8(..4) > 0) else {
+        return workers.push(WorkerSpec::new(format!("new{step}"), Some(2)));
+    };
+    let readiness = [Readiness::Ready, Readiness::Unready, Readiness::Terminating];
+    match rng.u8(..4) {
+        0 => drop(workers.remove(worker)),
+        1 => workers[worker].readiness = readiness[rng.usize(..3)],
+        2 => workers[worker].capacity = Some(rng.u32(1..4)),
+        _ => spec.quarantine.has_pool = rng.bool(),
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn invariants_hold_while_a_pool_changes_under_leases_tickets_and_cases(seed: u64) {
+        let rng = &mut Rng::with_seed(seed);
+        let mut spec = spec(2, 3, Some(2));
+        // Leases borrow the pool in which they began, so every version is kept.
+        let versions: [OnceCell<Pool>; 200] = std::array::from_fn(|_| OnceCell::new());
+        let mut pool = versions[0].get_or_init(|| Pool::new("seed", &spec));
+        let mut tenants = ["a", "b", "c"].map(|name| tenant(pool, name, 2));
+        let mut leases = Vec::new();
+        let mut tickets = Vec::new();
+
+        for (step, version) in versions.iter().enumerate().skip(1) {
+            let tenant = &mut tenants[rng.usize(..3)];
+            *tenant = pool.renew(tenant, TenantPolicy::new(if rng.u8(..8) == 0 { 1 } else { 2 }));
+            match rng.u8(..16) {
+                0..7 => match pool.select(tenant, Work::Request, at(0), rng) {
+                    Selection::Wait(ticket) => tickets.push(ticket),
+                    selection => leases.extend(selection.served()),
+                },
+                7..10 if !leases.is_empty() => drop(leases.swap_remove(rng.usize(..leases.len()))),
+                10 if !leases.is_empty() => _ = leases[0].sent(at(0), true),
+                11 => pool.quarantine(tenant, None),
+                12 => _ = pool.release(tenant),
+                13 => drop(pool.tick(at(0), rng)),
+                _ => {
+                    change_at_random(&mut spec, step, rng);
+                    pool = version.get_or_init(|| pool.reconfigure("seed", &spec));
+                }
+            }
+            pool.check_invariants(&leases, &tenants);
+
+            let granted = tickets.extract_if(.., |ticket| ticket.is_granted(Waker::noop()));
+            leases.extend(granted.map(|ticket| ticket.redeem().unwrap()));
+            pool.check_invariants(&leases, &tenants);
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! The event loop of a simulation.
 
+mod checks;
 mod router;
 mod worker;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use slab::Slab;
 
+use self::checks::{CHECKS_INVARIANTS, CheckScope};
 use super::process::WorkerProcess;
 use super::{Arrival, Effect, Ending, Injection, RequestCounts, Scenario, SimulationResult};
 use crate::{Event, Lease, Pool, PoolTenant, Probe, Rng, TICK, Ticket, Time};
@@ -28,6 +30,7 @@ struct SimRequest {
 struct SimAttempt<'a> {
     /// Tells it from later attempts with the same key.
     serial: u64,
+    router: usize,
     /// `None` once another attempt has taken over.
     request: Option<SimRequest>,
     effect: Effect,
@@ -65,6 +68,10 @@ pub(super) struct Simulator<'a> {
     has_extra_tick: Vec<bool>,
     latencies: [Vec<Duration>; 2],
     result: SimulationResult,
+    /// What the current step can have changed.
+    check_scope: CheckScope,
+    /// When idle tenants were last checked.
+    all_checked_at: Time,
 }
 
 impl<'a> Simulator<'a> {
@@ -84,6 +91,8 @@ impl<'a> Simulator<'a> {
             granted: Arc::default(),
             has_extra_tick: vec![false; pools.len()],
             latencies: Default::default(),
+            check_scope: CheckScope::Nothing,
+            all_checked_at: Time::ZERO,
             result: SimulationResult {
                 counts: RequestCounts::new(scenario),
                 ..SimulationResult::default()
@@ -101,6 +110,7 @@ impl<'a> Simulator<'a> {
         for (at, worker, injection) in self.scenario.injections() {
             self.schedule(at.since(self.now), SimStep::Inject(worker, injection));
         }
+
         let mut arrivals = self.scenario.arrivals();
         let mut schedule_arrival = |simulator: &mut Self| {
             arrivals.next().inspect(|&next| {
@@ -117,11 +127,23 @@ impl<'a> Simulator<'a> {
                 SimStep::Tick { router: 0, repeats: true } => progress(at),
                 _ => {}
             }
+
+            if CHECKS_INVARIANTS {
+                self.check_scope = self.scope_of(&step);
+            }
             self.run_step(step);
+            if CHECKS_INVARIANTS {
+                self.check_step();
+            }
+
             let granted = std::mem::take(&mut *self.granted.lock());
             granted
                 .into_iter()
                 .for_each(|ticket| self.schedule(Duration::ZERO, SimStep::Redeem(ticket)));
+        }
+
+        if CHECKS_INVARIANTS {
+            self.check_everything();
         }
         self.finish()
     }

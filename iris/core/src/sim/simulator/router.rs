@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::checks::{CHECKS_INVARIANTS, CheckScope};
 use super::{HOP, SimAttempt, SimRequest, SimStep, Simulator};
 use crate::sim::{Arrival, Effect, Fault, Injection, Scenario};
 use crate::{Failure, Lease, Probe, Selection, TenantPolicy, Work};
@@ -44,6 +45,13 @@ impl<'a> Simulator<'a> {
 
         let work = if self.scenario.layer4 { Work::Stream } else { Work::Request };
         let selection = pool.select(tenant, work, self.now, &mut self.rng);
+        if CHECKS_INVARIANTS {
+            let worker = match &selection {
+                Selection::To(lease) => Some(lease.worker()),
+                _ => None,
+            };
+            self.check_scope = CheckScope::Local { router, worker, tenant: Some(tenant.clone()) };
+        }
         self.follow(SimRequest { arrival, router, deliveries: 0 }, selection);
     }
 
@@ -71,6 +79,7 @@ impl<'a> Simulator<'a> {
         };
         let key = self.attempts.insert(SimAttempt {
             serial: self.serial + 1,
+            router: request.router,
             request: Some(request),
             effect,
             lease,
@@ -79,7 +88,8 @@ impl<'a> Simulator<'a> {
     }
 
     pub(super) fn connect(&mut self, key: usize) {
-        let SimAttempt { serial, request: Some(request), effect, lease } = &mut self.attempts[key]
+        let SimAttempt { serial, request: Some(request), effect, lease, .. } =
+            &mut self.attempts[key]
         else {
             return;
         };
