@@ -18,7 +18,7 @@ pub struct Connection<S = TcpStream> {
     buffer: Vec<u8>,
 }
 
-pub struct Head {
+pub struct HttpHead {
     /// A request's target, or a response's status.
     pub second_word: String,
     pub content_length: u64,
@@ -68,7 +68,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         Ok((head.second_word.parse()?, body))
     }
 
-    pub async fn head(&mut self) -> Result<Head> {
+    pub async fn head(&mut self) -> Result<HttpHead> {
         let size = loop {
             match memchr::memmem::find(&self.buffer, b"\r\n\r\n") {
                 Some(end) => break end + 4,
@@ -78,8 +78,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         self.last_head.clear();
         self.last_head.push_str(str::from_utf8(&self.buffer[..size])?);
         let second_word = self.last_head.split(' ').nth(1);
-        let mut head =
-            Head { second_word: second_word.context("no start line")?.into(), content_length: 0 };
+        let mut head = HttpHead {
+            second_word: second_word.context("no start line")?.into(),
+            content_length: 0,
+        };
         for (name, value) in fields(&self.last_head) {
             if name.eq_ignore_ascii_case("content-length") {
                 head.content_length = value.parse()?;

@@ -25,11 +25,11 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    common: Common,
+    common: GlobalArgs,
 }
 
 #[derive(Args)]
-struct Common {
+struct GlobalArgs {
     /// The iris binary [default: the one beside this program]
     #[arg(long, global = true, value_name = "FILE")]
     iris: Option<PathBuf>,
@@ -41,9 +41,9 @@ struct Common {
 #[derive(Subcommand)]
 enum Command {
     /// CPU time, latency and memory, beside nginx and HAProxy
-    Bench(bench::Bench),
+    Bench(bench::BenchArgs),
     /// What a fault costs other tenants, beside nginx and HAProxy
-    Drill(drill::Drill),
+    Drill(drill::DrillArgs),
     /// The router's memory while one large body goes up and one comes down
     BigBody(memory::BigBody),
     /// Service and memory with many stalled connections open
@@ -55,10 +55,10 @@ enum Command {
     /// Changes lost to kills, flipped bits and a full disk
     Durability(recovery::Durability),
     /// Memory and descriptors while tenants and workers come and go
-    Soak(soak::Soak),
+    Soak(soak::SoakArgs),
 }
 
-impl Common {
+impl GlobalArgs {
     fn iris(&self) -> Result<PathBuf> {
         let path = match &self.iris {
             Some(path) => std::path::absolute(path)?,

@@ -13,7 +13,7 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::http::{Connection, dial};
-use crate::process::Process;
+use crate::process::ChildProcess;
 
 const START_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -25,7 +25,7 @@ pub enum Program<'a> {
 }
 
 pub struct Proxy {
-    pub process: Process,
+    pub process: ChildProcess,
     pub address: SocketAddr,
     folder: TempDir,
     command: Command,
@@ -81,7 +81,7 @@ impl Proxy {
     }
 
     pub fn launch_again(&mut self) -> Result<()> {
-        Process::start(&mut self.command).map(|process| self.process = process)
+        ChildProcess::start(&mut self.command).map(|process| self.process = process)
     }
 
     pub async fn call_admin(&self, method: &str, path: &str, json: &str) -> Result<(u16, Vec<u8>)> {
@@ -133,7 +133,7 @@ impl Program<'_> {
         };
         let output = File::create(&log)?;
         command.arg(file).current_dir(&folder).stdout(output.try_clone()?).stderr(output);
-        let process = Process::start(
+        let process = ChildProcess::start(
             command
                 .env("XDG_STATE_HOME", folder.path())
                 .env_remove("IRIS_SEED")

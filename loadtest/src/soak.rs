@@ -18,8 +18,8 @@ use crate::proxy::{Program, Proxy, host, iris_config};
 use crate::spread::Spread;
 
 /// Tenants in the config file, and those that have come by API and not yet gone.
-const LASTING_TENANTS: usize = 1000;
-const PASSING_TENANTS: usize = 200;
+const PERMANENT_TENANTS: usize = 1000;
+const TEMPORARY_TENANTS: usize = 200;
 const TENANT_CHANGE: Duration = Duration::from_millis(50);
 
 /// In one layer of four, the oldest worker makes way for one with a new id.
@@ -32,22 +32,22 @@ const STUCK: Duration = Duration::from_secs(10);
 const SAMPLES: u32 = 20;
 
 #[derive(Args)]
-pub struct Soak {
+pub struct SoakArgs {
     /// How long it lasts
     #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u32).range(1..=86_400))]
     seconds: u32,
 }
 
 #[derive(Serialize)]
-pub struct Report {
-    samples: Vec<Sample>,
+pub struct SoakReport {
+    samples: Vec<SoakSample>,
     /// The median of the last quarter less that of the second. The first is for caches to fill.
     growth_mib: f64,
     growth_descriptors: f64,
 }
 
 #[derive(Serialize)]
-struct Sample {
+struct SoakSample {
     seconds: f64,
     requests: usize,
     tenants_added: usize,
@@ -56,7 +56,7 @@ struct Sample {
     descriptors: usize,
 }
 
-struct Run {
+struct SoakRun {
     router: Proxy,
     workers: Vec<SocketAddr>,
     requests: Cell<usize>,
@@ -64,16 +64,22 @@ struct Run {
     workers_replaced: Cell<usize>,
 }
 
-impl Soak {
+impl SoakArgs {
     /// Fails if any request or change does.
-    pub async fn run(&self, iris: &Path) -> Result<Report> {
+    pub async fn run(&self, iris: &Path) -> Result<SoakReport> {
         let mut workers = Vec::new();
         for _ in 0..5 * LAYER_SIZE {
             workers.push(backend::start().await?);
         }
         let router = Program::Iris(iris).start(|listen| config(listen, &workers, 0)).await?;
-        let (requests, tenants_added, workers_replaced) = Default::default();
-        let run = Run { router, workers, requests, tenants_added, workers_replaced };
+        let run = SoakRun {
+            router,
+            workers,
+            requests: Cell::new(0),
+            tenants_added: Cell::new(0),
+            workers_replaced: Cell::new(0),
+        };
+
         let client = || run.send_requests();
         let churn = async {
             tokio::try_join!(
@@ -88,7 +94,8 @@ impl Soak {
             samples = run.sample(Duration::from_secs(self.seconds.into())) => samples?,
             Err(error) = churn => return Err(error),
         };
-        let growth = |of: fn(&Sample) -> f64| {
+
+        let growth = |of: fn(&SoakSample) -> f64| {
             let quarters = samples.chunks(samples.len() / 4);
             let medians: Vec<_> =
                 quarters.map(|part| Spread::of(part.iter().map(of)).median).collect();
@@ -96,23 +103,23 @@ impl Soak {
         };
         let growth_mib = growth(|sample| sample.resident_mib);
         let growth_descriptors = growth(|sample| sample.descriptors as f64);
-        Ok(Report { samples, growth_mib, growth_descriptors })
+        Ok(SoakReport { samples, growth_mib, growth_descriptors })
     }
 }
 
-impl Run {
-    async fn sample(&self, span: Duration) -> Result<Vec<Sample>> {
+impl SoakRun {
+    async fn sample(&self, span: Duration) -> Result<Vec<SoakSample>> {
         let start = Instant::now();
         let mut samples = Vec::new();
-        let lasting = self.router.process.family().len();
+        let permanent = self.router.process.family().len();
         for number in 1..=SAMPLES {
             sleep_until(start + span * number / SAMPLES).await;
             // The process that tries out each new config comes and goes. One that stays is counted.
             let due = Instant::now();
-            while self.router.process.family().len() > lasting && due.elapsed() < STUCK {
+            while self.router.process.family().len() > permanent && due.elapsed() < STUCK {
                 sleep(PAUSE).await;
             }
-            samples.push(Sample {
+            samples.push(SoakSample {
                 seconds: start.elapsed().as_secs_f64(),
                 requests: self.requests.get(),
                 tenants_added: self.tenants_added.get(),
@@ -131,10 +138,10 @@ impl Run {
         loop {
             ticks.tick().await;
             let number = self.tenants_added.get();
-            let tenant = json!({ "hosts": [host(LASTING_TENANTS + number)] });
+            let tenant = json!({ "hosts": [host(PERMANENT_TENANTS + number)] });
             self.router.command("PUT", &path(number), &tenant.to_string()).await?;
             self.tenants_added.set(number + 1);
-            if let Some(oldest) = number.checked_sub(PASSING_TENANTS) {
+            if let Some(oldest) = number.checked_sub(TEMPORARY_TENANTS) {
                 self.router.command("DELETE", &path(oldest), "").await?;
             }
         }
@@ -169,34 +176,34 @@ impl Run {
         }
     }
 
-    /// Of the passing ones, only those that are far from being deleted.
+    /// Of the temporary ones, only those that are far from being deleted.
     fn some_tenant(&self) -> usize {
         let added = self.tenants_added.get();
-        let passing = fastrand::choice(added.saturating_sub(PASSING_TENANTS / 2)..added);
-        match passing.filter(|_| fastrand::bool()) {
-            Some(number) => LASTING_TENANTS + number,
-            None => fastrand::usize(..LASTING_TENANTS),
+        let temporary = fastrand::choice(added.saturating_sub(TEMPORARY_TENANTS / 2)..added);
+        match temporary.filter(|_| fastrand::bool()) {
+            Some(number) => PERMANENT_TENANTS + number,
+            None => fastrand::usize(..PERMANENT_TENANTS),
         }
     }
 }
 
 fn config(listen: SocketAddr, workers: &[SocketAddr], replaced: usize) -> String {
-    let (lasting, passing) = workers.split_at(3 * LAYER_SIZE);
-    let entry = |n| format!("{{ id = 'p{n}', address = '{}' }}", passing[n % passing.len()]);
+    let (permanent, temporary) = workers.split_at(3 * LAYER_SIZE);
+    let entry = |n| format!("{{ id = 'p{n}', address = '{}' }}", temporary[n % temporary.len()]);
     let entries: Vec<_> = (replaced..replaced + LAYER_SIZE).map(entry).collect();
     let keys = format!(
         "seed = 'soak'\npools.web.worker_capacity = 16\npools.web.layers.passing = [{}]",
         entries.join(", ")
     );
-    let layers: Vec<_> = lasting.chunks(LAYER_SIZE).map(<[_]>::to_vec).collect();
-    iris_config(listen, LASTING_TENANTS, &layers, &keys)
+    let layers: Vec<_> = permanent.chunks(LAYER_SIZE).map(<[_]>::to_vec).collect();
+    iris_config(listen, PERMANENT_TENANTS, &layers, &keys)
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for SoakReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "seconds   requests  tenants added  workers replaced     MiB  descriptors")?;
         for sample in &self.samples {
-            let Sample { seconds, requests, tenants_added, workers_replaced, .. } = sample;
+            let SoakSample { seconds, requests, tenants_added, workers_replaced, .. } = sample;
             write!(f, "{seconds:7.0}{requests:11}{tenants_added:15}{workers_replaced:18}")?;
             writeln!(f, "{:8.1}{:13}", sample.resident_mib, sample.descriptors)?;
         }

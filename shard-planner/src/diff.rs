@@ -6,18 +6,18 @@ use foldhash::HashMap;
 use iris_config::Setup;
 use serde::Serialize;
 
-use crate::roster::{Placer, Tenant, map_in_parallel};
+use crate::tenant_set::{Placer, TenantTraffic, map_in_parallel};
 
 /// A worker is the same in both configs if all three names are.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
-pub(crate) struct WorkerName<'a> {
+pub(crate) struct WorkerKey<'a> {
     pub(crate) pool: &'a str,
     pub(crate) layer: &'a str,
     pub(crate) id: &'a str,
 }
 
 #[derive(Serialize)]
-pub(crate) struct Diff<'a> {
+pub(crate) struct PlacementDiff<'a> {
     pub(crate) seed_changed: bool,
     pub(crate) workers_added: usize,
     pub(crate) workers_removed: usize,
@@ -40,33 +40,33 @@ pub(crate) struct Diff<'a> {
 pub(crate) struct Move<'a> {
     pub(crate) tenant: &'a str,
     pub(crate) kept: usize,
-    pub(crate) lost: Vec<WorkerName<'a>>,
-    pub(crate) gained: Vec<WorkerName<'a>>,
+    pub(crate) lost: Vec<WorkerKey<'a>>,
+    pub(crate) gained: Vec<WorkerKey<'a>>,
 }
 
 /// The workers of both configs, numbered alike.
 #[derive(Default)]
-struct Numbering<'a> {
-    numbers: HashMap<WorkerName<'a>, usize>,
-    names: Vec<WorkerName<'a>>,
+struct WorkerNumbering<'a> {
+    numbers: HashMap<WorkerKey<'a>, usize>,
+    names: Vec<WorkerKey<'a>>,
 }
 
 /// A config's pools, each with the common numbers of its workers.
 struct Side<'a>(Vec<(Placer<'a>, Vec<usize>)>);
 
-struct Change {
+struct FootprintChange {
     kept: usize,
     lost: usize,
     gained: usize,
 }
 
-impl<'a> Diff<'a> {
+impl<'a> PlacementDiff<'a> {
     pub(crate) fn new(
-        (old, old_tenants): (&'a Setup, &'a [Tenant<'a>]),
-        (new, new_tenants): (&'a Setup, &'a [Tenant<'a>]),
+        (old, old_tenants): (&'a Setup, &'a [TenantTraffic<'a>]),
+        (new, new_tenants): (&'a Setup, &'a [TenantTraffic<'a>]),
         top: usize,
     ) -> Self {
-        let mut numbering = Numbering::default();
+        let mut numbering = WorkerNumbering::default();
         let before = Side::new(old, &mut numbering);
         let after = Side::new(new, &mut numbering);
         let by_name: HashMap<_, _> = old_tenants.iter().map(|t| (t.name.as_str(), t)).collect();
@@ -77,7 +77,7 @@ impl<'a> Diff<'a> {
             let old = before.footprint(old);
             let new = after.footprint(new);
             let lost = missing(&old, &new).count();
-            Change { kept: old.len() - lost, lost, gained: missing(&new, &old).count() }
+            FootprintChange { kept: old.len() - lost, lost, gained: missing(&new, &old).count() }
         });
 
         let mut moved: Vec<_> = (both.iter().zip(&changes))
@@ -90,7 +90,10 @@ impl<'a> Diff<'a> {
         for change in &changes {
             by_lost[change.lost] += 1;
         }
-        let detail = |&(&(old, new), change): &(&(&Tenant<'_>, &'a Tenant<'a>), &Change)| {
+        let detail = |&(&(old, new), change): &(
+            &(&TenantTraffic<'_>, &'a TenantTraffic<'a>),
+            &FootprintChange,
+        )| {
             let from = before.footprint(old);
             let to = after.footprint(new);
             let names = |a, b| missing(a, b).map(|worker| numbering.names[worker]).collect();
@@ -114,7 +117,7 @@ impl<'a> Diff<'a> {
     }
 }
 
-impl Change {
+impl FootprintChange {
     /// A kept worker keeps the smaller of its two shares of the tenant's traffic.
     fn share(&self) -> f64 {
         let moved = self.lost.max(self.gained);
@@ -122,8 +125,8 @@ impl Change {
     }
 }
 
-impl<'a> Numbering<'a> {
-    fn number(&mut self, name: WorkerName<'a>) -> usize {
+impl<'a> WorkerNumbering<'a> {
+    fn number(&mut self, name: WorkerKey<'a>) -> usize {
         *self.numbers.entry(name).or_insert_with(|| {
             self.names.push(name);
             self.names.len() - 1
@@ -132,10 +135,10 @@ impl<'a> Numbering<'a> {
 }
 
 impl<'a> Side<'a> {
-    fn new(config: &'a Setup, numbering: &mut Numbering<'a>) -> Self {
+    fn new(config: &'a Setup, numbering: &mut WorkerNumbering<'a>) -> Self {
         let pools = Placer::all(config).map(|placer| {
             let pool = placer.pool.name.as_str();
-            let names = placer.workers().map(|w| WorkerName { pool, layer: w.layer, id: w.id });
+            let names = placer.workers().map(|w| WorkerKey { pool, layer: w.layer, id: w.id });
             let numbers = names.map(|name| numbering.number(name)).collect();
             (placer, numbers)
         });
@@ -147,7 +150,7 @@ impl<'a> Side<'a> {
     }
 
     /// The tenant's workers in all its pools, in rising order.
-    fn footprint(&self, tenant: &Tenant<'_>) -> Vec<usize> {
+    fn footprint(&self, tenant: &TenantTraffic<'_>) -> Vec<usize> {
         let mut workers = Vec::new();
         for (placer, numbers) in self.0.iter().filter(|(placer, _)| placer.serves(tenant)) {
             workers.extend(placer.footprint(tenant).iter().map(|&w| numbers[w as usize]));

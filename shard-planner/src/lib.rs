@@ -12,7 +12,7 @@
 //!
 //! [`Odds`] states the model behind each probability. [`Goal`] finds a layout for a target risk.
 
-// Imports run one way: cli > {audit, diff} > roster > traffic, cli > recommend > odds, cli > report.
+// Imports run one way: cli > {audit, diff} > tenant_set > traffic, cli > recommend > odds, cli > report.
 mod audit;
 /// The command, which is a crate of its own and so needs a way in. No promise covers this.
 #[doc(hidden)]
@@ -22,7 +22,7 @@ mod error;
 mod odds;
 mod recommend;
 mod report;
-mod roster;
+mod tenant_set;
 mod traffic;
 
 pub use error::Error;

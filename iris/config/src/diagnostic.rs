@@ -197,7 +197,7 @@ impl From<Diagnostic> for Invalid {
     }
 }
 
-/// Collects all that is wrong with one text, so that the user can mend it in one go.
+/// Collects all that is wrong with one text, so that the user can fix it in one go.
 pub(super) struct Checker<'a> {
     /// `None` for text that the user never saw, made from flags.
     file: Option<&'a Path>,

@@ -56,8 +56,9 @@ impl<T: Deref<Target: AsRef<TenantConfig>>> TenantRef<'_, T> {
     }
 }
 
-type Resolved<'a, I> = Result<TenantRef<'a, <I as Index>::Tenant>, <I as Index>::Miss>;
-type MaybeResolved<'a, I> = Result<Option<TenantRef<'a, <I as Index>::Tenant>>, <I as Index>::Miss>;
+type TenantResult<'a, I> = Result<TenantRef<'a, <I as Index>::Tenant>, <I as Index>::Miss>;
+type OptionalTenantResult<'a, I> =
+    Result<Option<TenantRef<'a, <I as Index>::Tenant>>, <I as Index>::Miss>;
 
 pub struct Directory<'t, I> {
     pub tenancy: &'t Tenancy,
@@ -66,7 +67,11 @@ pub struct Directory<'t, I> {
 
 impl<I: Index> Directory<'_, I> {
     /// The tenant of a host, or of a client that named none. `None` if it is to be rejected.
-    pub fn by_host<'a>(&self, host: Option<&'a Host>, client: IpAddr) -> MaybeResolved<'a, I> {
+    pub fn by_host<'a>(
+        &self,
+        host: Option<&'a Host>,
+        client: IpAddr,
+    ) -> OptionalTenantResult<'a, I> {
         let host = host.map(Host::as_str);
         if let Some(known) = host.map(|host| self.known_host(host)).transpose()?.flatten() {
             return Ok(Some(known));
@@ -80,7 +85,7 @@ impl<I: Index> Directory<'_, I> {
     }
 
     /// An exact host beats the longest wildcard, which beats a pattern.
-    pub fn known_host<'a>(&self, host: &'a str) -> MaybeResolved<'a, I> {
+    pub fn known_host<'a>(&self, host: &'a str) -> OptionalTenantResult<'a, I> {
         let wildcards = host.match_indices('.').map(|(dot, _)| &host[dot..]);
         for claim in std::iter::once(host).chain(wildcards) {
             if let Some(tenant) = self.index.find(Key::Host(claim))? {
@@ -92,20 +97,20 @@ impl<I: Index> Directory<'_, I> {
     }
 
     /// `None` if the value cannot be a tenant's name.
-    pub fn by_header(&self, value: &[u8]) -> MaybeResolved<'static, I> {
+    pub fn by_header(&self, value: &[u8]) -> OptionalTenantResult<'static, I> {
         let name = str::from_utf8(value).ok().map(str::to_ascii_lowercase);
         name.filter(|name| is_tenant_name(name)).map(|name| self.by_name(name.into())).transpose()
     }
 
     /// An IPv6 client commands a whole /64, so that is one tenant.
-    pub fn by_address(&self, client: IpAddr) -> Resolved<'static, I> {
+    pub fn by_address(&self, client: IpAddr) -> TenantResult<'static, I> {
         self.derived(Cow::Owned(match client.to_canonical() {
             IpAddr::V4(ip) => ip.to_string(),
             IpAddr::V6(ip) => format!("{}/64", Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64)),
         }))
     }
 
-    pub fn by_name<'a>(&self, name: Cow<'a, str>) -> Resolved<'a, I> {
+    pub fn by_name<'a>(&self, name: Cow<'a, str>) -> TenantResult<'a, I> {
         Ok(self.find(&name)?.map_or(TenantRef::Unlisted(name), TenantRef::Listed))
     }
 
@@ -122,8 +127,8 @@ impl<I: Index> Directory<'_, I> {
         if is_tenant_name(name) { self.index.find(Key::Name(name)) } else { Ok(None) }
     }
 
-    /// A stranger picks such a name, so it must not stand for a tenant that is known otherwise.
-    fn derived<'a>(&self, name: Cow<'a, str>) -> Resolved<'a, I> {
+    /// A client picks such a name, so it must not stand for a tenant that is known otherwise.
+    fn derived<'a>(&self, name: Cow<'a, str>) -> TenantResult<'a, I> {
         let looks_named = self.tenancy.has_named_tenants() && !name.contains(['.', ':']);
         Ok(TenantRef::Unlisted(match looks_named || self.find(&name)?.is_some() {
             true => format!("{UNLISTED}{name}").into(),

@@ -75,7 +75,7 @@ pub(super) struct DiscoverySyntax {
     /// underscore for SRV.
     dns: BTreeMap<Spanned<String>, DnsName>,
     /// With `dns`: each as IP or IP:PORT. By default those of /etc/resolv.conf.
-    name_servers: Option<Spanned<Vec<NameServer>>>,
+    name_servers: Option<Spanned<Vec<NameServerSyntax>>>,
     /// With `dns`: the pause between look-ups.
     #[schemars(extend("default" = spell_duration(DEFAULT_INTERVAL)))]
     interval: Option<Spanned<Interval>>,
@@ -99,9 +99,9 @@ struct Interval(#[serde(with = "Period")] Duration);
 #[serde(transparent)]
 struct Grace(#[serde(with = "PeriodOrZero")] Duration);
 
-struct NameServer(SocketAddr);
+struct NameServerSyntax(SocketAddr);
 
-impl<'de> Deserialize<'de> for NameServer {
+impl<'de> Deserialize<'de> for NameServerSyntax {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let help = "write it like \"10.0.0.2\" or \"127.0.0.1:8600\"";
         values::read(input, "a name server's address", help, |value| {
@@ -111,7 +111,7 @@ impl<'de> Deserialize<'de> for NameServer {
     }
 }
 
-json_schema_for!(NameServer, { "type": "string" });
+json_schema_for!(NameServerSyntax, { "type": "string" });
 
 struct PortName(String);
 

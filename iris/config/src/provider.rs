@@ -17,7 +17,7 @@ pub struct Update {
     pub stopped: Vec<Member>,
     /// Layers that could not be looked up.
     pub unknown_layers: Vec<String>,
-    /// Changes since the last look may have been missed.
+    /// Changes since the last update may have been missed.
     pub after_gap: bool,
 }
 

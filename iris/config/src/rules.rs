@@ -20,7 +20,7 @@ const MAX_REGEX_SIZE: usize = 256 * 1024;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Action {
+enum ActionSyntax {
     #[default]
     Block,
     Log,
@@ -33,7 +33,7 @@ pub(super) struct RuleSyntax {
     name: Spanned<String>,
     /// "block" answers 403. "log" only records the match.
     #[serde(default)]
-    action: Action,
+    action: ActionSyntax,
     /// Any of these methods.
     #[serde(default)]
     methods: Vec<Spanned<String>>,
@@ -80,8 +80,8 @@ impl RuleSyntax {
             clients: Network::set_of(&self.clients),
         };
         let action = match self.action {
-            Action::Block => RuleAction::Block,
-            Action::Log => RuleAction::Log,
+            ActionSyntax::Block => RuleAction::Block,
+            ActionSyntax::Log => RuleAction::Log,
         };
         let rule = Rule {
             name: name.as_str().into(),

@@ -26,14 +26,14 @@ pub struct Sources<'a> {
 /// A tenant that has not been looked at yet.
 pub struct TenantSource<'a> {
     pub name: String,
-    body: Body<'a>,
+    origin: TenantOrigin<'a>,
 }
 
-enum Body<'a> {
+enum TenantOrigin<'a> {
     Inline(Range<usize>, Spanned<DeValue<'a>>),
     File(PathBuf),
     /// A file for a tenant that the main file has.
-    Twin(PathBuf),
+    Duplicate(PathBuf),
 }
 
 pub struct Checked {
@@ -46,9 +46,9 @@ pub struct Checked {
 impl TenantSource<'_> {
     /// Its own file, if it has one.
     pub fn path(&self) -> Option<&Path> {
-        match &self.body {
-            Body::Inline(..) => None,
-            Body::File(path) | Body::Twin(path) => Some(path),
+        match &self.origin {
+            TenantOrigin::Inline(..) => None,
+            TenantOrigin::File(path) | TenantOrigin::Duplicate(path) => Some(path),
         }
     }
 
@@ -88,7 +88,7 @@ impl<'a> Sources<'a> {
     pub fn take_tenants(&mut self) -> Result<Vec<TenantSource<'a>>, Diagnostic> {
         let inline =
             std::mem::take(&mut self.inline).into_iter().map(|(name, value)| TenantSource {
-                body: Body::Inline(name.span(), value),
+                origin: TenantOrigin::Inline(name.span(), value),
                 name: name.into_inner().into_owned(),
             });
         let mut entries: Vec<_> = inline.collect();
@@ -100,24 +100,30 @@ impl<'a> Sources<'a> {
         let taken: HashSet<_> = entries.iter().map(|entry| entry.name.clone()).collect();
         entries.extend(paths.into_iter().map(|path| {
             let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-            let body = if taken.contains(&name) { Body::Twin(path) } else { Body::File(path) };
-            TenantSource { name, body }
+            let origin = if taken.contains(&name) {
+                TenantOrigin::Duplicate(path)
+            } else {
+                TenantOrigin::File(path)
+            };
+            TenantSource { name, origin }
         }));
         Ok(entries)
     }
 
     pub fn check(
         &mut self,
-        TenantSource { name, body }: TenantSource<'a>,
+        TenantSource { name, origin }: TenantSource<'a>,
     ) -> Result<Checked, Invalid> {
-        match body {
-            Body::Inline(at, value) => check(&name, at, value, &self.config, &mut self.checker),
-            Body::File(path) => {
+        match origin {
+            TenantOrigin::Inline(at, value) => {
+                check(&name, at, value, &self.config, &mut self.checker)
+            }
+            TenantOrigin::File(path) => {
                 let text = read_text(&path)?;
                 let mut checker = Checker::new(Some(&path), &text);
                 check(&name, 0..0, parse(&text, &checker)?, &self.config, &mut checker)
             }
-            Body::Twin(path) => {
+            TenantOrigin::Duplicate(path) => {
                 let cause =
                     format!("{} is ignored: the main file has tenant {name:?}", path.display());
                 Err(Problem::new(cause, "remove one of the two").at(None).into())

@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWrite, AsyncWriteExt as _};
 use tokio::net::TcpSocket;
 use tokio_rustls::TlsConnector;
 
-use super::work::{Payload, Protocol, Work};
+use super::workload::{Payload, Workload, WorkloadProtocol};
 use crate::backend::BLOCK;
 use crate::http::{Connection, field};
 use crate::proxy::host;
@@ -24,54 +24,54 @@ const FIELDS: [(&str, &str); 3] =
 /// A TCP listener knows tenants by their addresses, which count up from this one.
 const FIRST_SOURCE: Ipv4Addr = Ipv4Addr::new(127, 2, 0, 1);
 
-pub trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
+pub trait ClientIo: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> ClientIo for T {}
 
 /// What the clients of one proxy share.
-pub struct Caller {
+pub struct LoadGenerator {
     address: SocketAddr,
-    pub work: Work,
+    pub work: Workload,
     pub tenants: usize,
     tls: Option<TlsConnector>,
     fields: String,
 }
 
-pub enum Client {
-    Http1(Connection<Box<dyn Io>>),
+pub enum BenchClient {
+    Http1(Connection<Box<dyn ClientIo>>),
     Http2(SendRequest<Bytes>),
     /// It connects for each request.
     Unconnected,
 }
 
-impl Caller {
+impl LoadGenerator {
     pub fn new(
         address: SocketAddr,
-        work: Work,
+        work: Workload,
         tenants: usize,
         certificate: &Certificate,
     ) -> Result<Arc<Self>> {
         let tls = match work.protocol() {
-            Protocol::Http | Protocol::Tcp => None,
-            Protocol::Https => Some(certificate.client("http/1.1")?),
-            Protocol::Http2 => Some(certificate.client("h2")?),
+            WorkloadProtocol::Http | WorkloadProtocol::Tcp => None,
+            WorkloadProtocol::Https => Some(certificate.client("http/1.1")?),
+            WorkloadProtocol::Http2 => Some(certificate.client("h2")?),
         };
         let mut fields = FIELDS.map(|(name, value)| format!("{name}: {value}\r\n")).concat();
         if work.payload() == Payload::Upload {
             fields += &format!("content-length: {}\r\n", BLOCK.len());
         }
-        if !work.keeps_connections() && work.protocol() != Protocol::Tcp {
+        if !work.keeps_connections() && work.protocol() != WorkloadProtocol::Tcp {
             fields += "connection: close\r\n";
         }
         Ok(Arc::new(Self { address, work, tenants, tls, fields }))
     }
 
-    pub async fn clients(&self, count: usize) -> Result<Vec<Client>> {
+    pub async fn clients(&self, count: usize) -> Result<Vec<BenchClient>> {
         let mut clients = Vec::new();
         for number in 0..count {
             clients.push(match clients.last() {
-                _ if !self.work.keeps_connections() => Client::Unconnected,
-                Some(Client::Http2(shared)) if number % STREAMS_PER_CONNECTION > 0 => {
-                    Client::Http2(shared.clone())
+                _ if !self.work.keeps_connections() => BenchClient::Unconnected,
+                Some(BenchClient::Http2(shared)) if number % STREAMS_PER_CONNECTION > 0 => {
+                    BenchClient::Http2(shared.clone())
                 }
                 _ => self.connect(number % self.tenants).await?,
             });
@@ -79,7 +79,7 @@ impl Caller {
         Ok(clients)
     }
 
-    pub async fn call(&self, client: &mut Client, tenant: usize) -> Result<()> {
+    pub async fn call(&self, client: &mut BenchClient, tenant: usize) -> Result<()> {
         let host = host(tenant);
         let (path, expected) = match self.work.payload() {
             Payload::Small => ("/index.html", host.as_bytes()),
@@ -88,7 +88,7 @@ impl Caller {
         };
         let mut rest = Some(expected);
         let compare = |bytes: &[u8]| rest = rest.and_then(|rest| rest.strip_prefix(bytes));
-        if let Client::Unconnected = client {
+        if let BenchClient::Unconnected = client {
             let mut client = self.connect(tenant).await?;
             self.fetch(&mut client, &host, path, compare).await?;
             self.hang_up(client).await?;
@@ -102,7 +102,7 @@ impl Caller {
     /// Fails unless the proxy tells a worker all that IRIS does.
     pub async fn check_forwarding(&self) -> Result<()> {
         if self.work.payload() == Payload::Upload {
-            let plain = Self { work: Work::Http1, fields: String::new(), tls: None, ..*self };
+            let plain = Self { work: Workload::Http1, fields: String::new(), tls: None, ..*self };
             return Box::pin(plain.check_forwarding()).await;
         }
         let mut client = self.connect(0).await?;
@@ -125,39 +125,39 @@ impl Caller {
         Ok(())
     }
 
-    pub async fn connect(&self, tenant: usize) -> Result<Client> {
+    pub async fn connect(&self, tenant: usize) -> Result<BenchClient> {
         let socket = TcpSocket::new_v4()?;
         socket.set_nodelay(true)?;
         if self.work.keeps_connections() {
             // Its end is not measured, and after a reset the kernel soon forgets it.
             socket.set_zero_linger()?;
         }
-        if self.work.protocol() == Protocol::Tcp {
+        if self.work.protocol() == WorkloadProtocol::Tcp {
             let source = Ipv4Addr::from_bits(FIRST_SOURCE.to_bits() + tenant as u32);
             socket.bind((source, 0).into())?;
         }
         let socket = socket.connect(self.address).await?;
-        let stream: Box<dyn Io> = match &self.tls {
+        let stream: Box<dyn ClientIo> = match &self.tls {
             Some(tls) => Box::new(Box::pin(tls.connect(host(tenant).try_into()?, socket)).await?),
             None => Box::new(socket),
         };
-        if self.work.protocol() != Protocol::Http2 {
-            return Ok(Client::Http1(Connection::new(stream)));
+        if self.work.protocol() != WorkloadProtocol::Http2 {
+            return Ok(BenchClient::Http1(Connection::new(stream)));
         }
         let (requests, frames) = Box::pin(h2::client::handshake(stream)).await?;
         tokio::spawn(frames);
-        Ok(Client::Http2(requests))
+        Ok(BenchClient::Http2(requests))
     }
 
     async fn fetch(
         &self,
-        client: &mut Client,
+        client: &mut BenchClient,
         host: &str,
         path: &str,
         mut take: impl FnMut(&[u8]),
     ) -> Result<()> {
         match client {
-            Client::Http1(connection) => {
+            BenchClient::Http1(connection) => {
                 let (method, body) = match self.work.payload() {
                     Payload::Upload => ("POST", &BLOCK[..]),
                     _ => ("GET", &[][..]),
@@ -169,7 +169,7 @@ impl Caller {
                 ensure!(head.second_word == "200", "a request got {}", connection.last_head);
                 connection.body(head.content_length, take).await
             }
-            Client::Http2(requests) => {
+            BenchClient::Http2(requests) => {
                 let start = ::http::Request::get(format!("https://{host}{path}"));
                 let request =
                     FIELDS.iter().fold(start, |head, field| head.header(field.0, field.1));
@@ -183,14 +183,14 @@ impl Caller {
                 }
                 Ok(())
             }
-            Client::Unconnected => None.context("no connection"),
+            BenchClient::Unconnected => None.context("no connection"),
         }
     }
 
-    /// Waits for the proxy's close, so that its cost falls within the turn.
-    async fn hang_up(&self, client: Client) -> Result<()> {
-        let Client::Http1(Connection { mut stream, .. }) = client else { return Ok(()) };
-        if self.work.protocol() == Protocol::Tcp {
+    /// Waits for the proxy's close, so that its cost falls within the measurement.
+    async fn hang_up(&self, client: BenchClient) -> Result<()> {
+        let BenchClient::Http1(Connection { mut stream, .. }) = client else { return Ok(()) };
+        if self.work.protocol() == WorkloadProtocol::Tcp {
             stream.shutdown().await?;
         }
         ensure!(!matches!(stream.read(&mut [0]).await, Ok(1..)), "bytes followed a response");

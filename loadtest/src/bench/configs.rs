@@ -1,20 +1,20 @@
 //! The peers' configs: one thread, kept worker connections, no access log, and buffers or splicing
-//! to suit each work. They tell workers what IRIS does, each in its cheapest way.
+//! to suit each workload. They tell workers what IRIS does, each in its cheapest way.
 
 use std::net::SocketAddr;
 use std::path::Path;
 
-use super::work::{Payload, Protocol, Work};
+use super::workload::{Payload, Workload, WorkloadProtocol};
 use crate::proxy::{NGINX_FOLDERS, NGINX_STREAM};
 
-/// Room for the most connections that a work holds, and for those to workers.
+/// Room for the most connections that a workload holds, and for those to workers.
 const CONNECTIONS: usize = 8500;
 
 /// The size of IRIS's pipes.
 const BULK_BUFFER: usize = 256 * 1024;
 
-pub struct Peer<'a> {
-    pub work: Work,
+pub struct PeerConfig<'a> {
+    pub work: Workload,
     pub listen: SocketAddr,
     pub workers: &'a [SocketAddr],
     pub certificate: &'a Path,
@@ -22,14 +22,14 @@ pub struct Peer<'a> {
     pub tenants: Option<&'a Path>,
 }
 
-impl Peer<'_> {
+impl PeerConfig<'_> {
     pub fn nginx(&self) -> String {
         let Self { listen, workers, .. } = self;
         let servers: String = workers.iter().map(|worker| format!("server {worker};\n")).collect();
         let events = format!("events {{ worker_connections {CONNECTIONS}; }}");
         let buffers = match self.work.payload() {
             Payload::Small => String::new(),
-            _ if self.work.protocol() == Protocol::Tcp => {
+            _ if self.work.protocol() == WorkloadProtocol::Tcp => {
                 format!("proxy_buffer_size {BULK_BUFFER};")
             }
             // Otherwise large bodies go through files.
@@ -40,10 +40,10 @@ impl Peer<'_> {
             ),
         };
         let options = match self.work.protocol() {
-            Protocol::Http => "",
-            Protocol::Https => "ssl",
-            Protocol::Http2 => "ssl http2",
-            Protocol::Tcp => {
+            WorkloadProtocol::Http => "",
+            WorkloadProtocol::Https => "ssl",
+            WorkloadProtocol::Http2 => "ssl http2",
+            WorkloadProtocol::Tcp => {
                 return format!(
                     "load_module {NGINX_STREAM};
                     {events}
@@ -55,7 +55,7 @@ impl Peer<'_> {
             }
         };
         let map = self.tenants.map(|file| {
-            let size = if self.work == Work::LongTail { 1 << 20 } else { 8192 };
+            let size = if self.work == Workload::LongTail { 1 << 20 } else { 8192 };
             format!(
                 "map_hash_max_size {size}; map_hash_bucket_size 128;
                 map $host $tenant {{ include {}; }}",
@@ -73,7 +73,7 @@ impl Peer<'_> {
         let map = map.unwrap_or_default();
         let origin = origin.unwrap_or_default();
         let (keepalive, connection) = match self.work {
-            Work::LongTail => ("", "close"),
+            Workload::LongTail => ("", "close"),
             _ => ("keepalive 1024; keepalive_requests 1000000000;", ""),
         };
         let certificate = self.certificate.display();
@@ -113,11 +113,11 @@ impl Peer<'_> {
         let listen = self.listen;
         let protocol = self.work.protocol();
         let (scheme, tls) = match protocol {
-            Protocol::Http | Protocol::Tcp => ("http", String::new()),
+            WorkloadProtocol::Http | WorkloadProtocol::Tcp => ("http", String::new()),
             _ => ("https", format!("ssl crt {} alpn h2,http/1.1", self.certificate.display())),
         };
         let mode = match self.tenants.map(Path::display) {
-            _ if protocol == Protocol::Tcp => "mode tcp".to_owned(),
+            _ if protocol == WorkloadProtocol::Tcp => "mode tcp".to_owned(),
             None => "mode http\nhttp-reuse always\noption forwardfor".to_owned(),
             Some(tenants) => format!(
                 "mode http

@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, mpsc};
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::timeout;
 
-use super::client::{Caller, Client};
+use super::client::{BenchClient, LoadGenerator};
 
 const STUCK: Duration = Duration::from_secs(30);
 
@@ -35,8 +35,8 @@ impl Load {
     /// a wait for a free connection hides nothing.
     pub async fn play(
         self,
-        caller: &Arc<Caller>,
-        clients: &mut Vec<Client>,
+        generator: &Arc<LoadGenerator>,
+        clients: &mut Vec<BenchClient>,
     ) -> Result<Histogram<u64>> {
         let start = Instant::now();
         let begun = Arc::new(AtomicUsize::new(0));
@@ -44,7 +44,7 @@ impl Load {
         let (schedule, due) = mpsc::unbounded_channel();
         let due = Arc::new(Due::new(due));
         for mut client in clients.drain(..) {
-            let caller = caller.clone();
+            let generator = generator.clone();
             let begun = begun.clone();
             let due = due.clone();
             tasks.spawn(async move {
@@ -54,7 +54,7 @@ impl Load {
                     && number < self.limit
                 {
                     let tenant = if self.in_order { number } else { fastrand::usize(..) };
-                    caller.call(&mut client, tenant % caller.tenants).await?;
+                    generator.call(&mut client, tenant % generator.tenants).await?;
                     latencies.push(since.elapsed().as_nanos() as u64);
                 }
                 anyhow::Ok((client, latencies))

@@ -2,25 +2,25 @@
 
 mod client;
 mod configs;
-mod footprint;
+mod env;
 mod load;
+mod open_connections;
 mod report;
-mod stage;
 mod timing;
-mod work;
+mod workload;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Args, ValueEnum as _, value_parser};
-use report::Report;
-use stage::Stage;
-use work::Work;
+use env::BenchEnv;
+use report::BenchReport;
+use workload::Workload;
 
 #[derive(Args)]
-pub struct Bench {
+pub struct BenchArgs {
     /// What to measure [default: all]
-    work: Vec<Work>,
+    work: Vec<Workload>,
     /// Rounds, in each of which every proxy has a turn
     #[arg(long, default_value_t = 31, value_parser = value_parser!(u16).range(1..=1000))]
     rounds: u16,
@@ -53,19 +53,21 @@ pub struct Bench {
     against: Vec<PathBuf>,
 }
 
-impl Bench {
-    pub async fn run(&self, iris: &Path) -> Result<Report> {
-        let stage = Stage::new(self, iris).await?;
-        let mut report = Report::new(&stage.programs())?;
-        for &work in if self.work.is_empty() { Work::value_variants() } else { &self.work } {
+impl BenchArgs {
+    pub async fn run(&self, iris: &Path) -> Result<BenchReport> {
+        let env = BenchEnv::new(self, iris).await?;
+        let mut report = BenchReport::new(&env.programs())?;
+        for &work in if self.work.is_empty() { Workload::value_variants() } else { &self.work } {
             eprintln!("measuring {work}");
             report.rows.push(match work {
-                Work::Latency => timing::latency(&stage).await?,
-                Work::Tenants => timing::many_tenants(&stage).await?,
-                Work::LongTail => timing::long_tail(&stage).await?,
-                Work::Idle | Work::IdleTls => footprint::idle_memory(&stage, work).await?,
-                Work::Threads => footprint::spread_over_threads(&stage).await?,
-                _ => timing::cpu(&stage, work).await?,
+                Workload::Latency => timing::latency(&env).await?,
+                Workload::Tenants => timing::many_tenants(&env).await?,
+                Workload::LongTail => timing::long_tail(&env).await?,
+                Workload::Idle | Workload::IdleTls => {
+                    open_connections::idle_memory(&env, work).await?
+                }
+                Workload::Threads => open_connections::spread_over_threads(&env).await?,
+                _ => timing::cpu(&env, work).await?,
             });
         }
         Ok(report)

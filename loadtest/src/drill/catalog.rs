@@ -8,41 +8,41 @@ use iris_core::sim::{Fault, Scenario};
 const OUTLASTS_QUEUE: Duration = Duration::from_secs(8);
 
 #[derive(Clone)]
-pub struct Plan {
+pub struct DrillSpec {
     pub name: &'static str,
     pub scenario: Scenario,
     /// How long the bad tenants wait for an answer before they close the connection.
-    pub culprit_patience: Duration,
+    pub culprit_timeout: Duration,
 }
 
 /// Each named fault in the default scenario, and variations on some.
-pub fn all() -> Vec<Plan> {
-    let mut plans = Vec::new();
+pub fn all() -> Vec<DrillSpec> {
+    let mut specs = Vec::new();
     for (name, fault) in Fault::NAMED {
         let scenario = Scenario { fault, ..Scenario::default() };
-        let plan = Plan { name, scenario, culprit_patience: OUTLASTS_QUEUE };
-        let varied = |name, vary: fn(&mut Plan)| {
-            let mut varied = Plan { name, ..plan.clone() };
+        let spec = DrillSpec { name, scenario, culprit_timeout: OUTLASTS_QUEUE };
+        let varied = |name, vary: fn(&mut DrillSpec)| {
+            let mut varied = DrillSpec { name, ..spec.clone() };
             vary(&mut varied);
             varied
         };
-        plans.extend(match name {
+        specs.extend(match name {
             "poison" => {
-                vec![plan.clone(), varied("poison-passthrough", |p| p.scenario.layer4 = true)]
+                vec![spec.clone(), varied("poison-passthrough", |p| p.scenario.layer4 = true)]
             }
             // Long enough afterwards for the tenant to be released, or to shrink.
             "hang" => vec![varied(name, |p| p.scenario.phases[2] = Duration::from_secs(85))],
             "big-tenant" => vec![varied(name, |p| p.scenario.phases[2] = Duration::from_secs(35))],
             "hog" => vec![
-                plan.clone(),
-                varied("hog-hangup", |p| p.culprit_patience = Duration::from_millis(100)),
+                spec.clone(),
+                varied("hog-hangup", |p| p.culprit_timeout = Duration::from_millis(100)),
                 varied("hog-no-capacity", |p| p.scenario.knows_capacity = false),
             ],
             "three-hogs" => {
-                vec![plan.clone(), varied("weighted-hogs", |p| p.scenario.culprit_weight = 2)]
+                vec![spec.clone(), varied("weighted-hogs", |p| p.scenario.culprit_weight = 2)]
             }
-            _ => vec![plan.clone()],
+            _ => vec![spec.clone()],
         });
     }
-    plans
+    specs
 }

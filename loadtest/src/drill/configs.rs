@@ -1,4 +1,4 @@
-//! Each contender's config for a drill.
+//! Each proxy's config for a drill.
 //!
 //! The peers get what they can offer against a bad tenant: three attempts for idempotent requests,
 //! health checks (passive in nginx), and a limit per tenant as large as a footprint's slots.

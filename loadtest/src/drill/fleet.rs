@@ -1,4 +1,4 @@
-//! A drill's worker processes: starting them, striking them, and restarting them when they die.
+//! A drill's worker processes: starting them, injecting faults, and restarting those that die.
 
 use std::fs::{self, File};
 use std::net::SocketAddr;
@@ -13,23 +13,23 @@ use tempfile::TempDir;
 use tokio::time::{Instant, interval, sleep, timeout};
 
 use crate::http::{Connection, dial};
-use crate::process::Process;
+use crate::process::ChildProcess;
 use crate::proxy::unused_addresses;
 
 const SUPERVISION: Duration = Duration::from_millis(10);
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct Fleet<'a> {
+pub struct DrillFleet<'a> {
     iris: &'a Path,
     scenario: &'a Scenario,
     folder: TempDir,
     pub addresses: Vec<SocketAddr>,
     /// A running process, or when to start one.
-    workers: Vec<Result<Process, Time>>,
+    workers: Vec<Result<ChildProcess, Time>>,
     pub crashes: u32,
 }
 
-impl<'a> Fleet<'a> {
+impl<'a> DrillFleet<'a> {
     /// With `certificate`, a PEM text with its key, the workers speak TLS.
     pub async fn start(
         iris: &'a Path,
@@ -62,19 +62,19 @@ impl<'a> Fleet<'a> {
         Ok(fleet)
     }
 
-    /// Deals the scenario's blows and restarts the dead, until the scenario ends.
+    /// Injects the scenario's faults and restarts the dead, until the scenario ends.
     pub async fn supervise(&mut self, start: Instant) -> Result<()> {
         let mut injections = self.scenario.injections().into_iter().peekable();
-        let mut pace = interval(SUPERVISION);
+        let mut ticks = interval(SUPERVISION);
         while Time::ZERO + start.elapsed() < self.scenario.end() {
-            pace.tick().await;
+            ticks.tick().await;
             let now = Time::ZERO + start.elapsed();
             while let Some((_, worker, injection)) = injections.next_if(|&(at, ..)| at <= now) {
-                self.strike(worker, injection, now);
+                self.inject(worker, injection, now);
             }
             for worker in 0..self.workers.len() {
-                match self.workers[worker].as_mut().map(Process::has_exited) {
-                    Ok(true) => self.strike(worker, Injection::Crash, now),
+                match self.workers[worker].as_mut().map(ChildProcess::has_exited) {
+                    Ok(true) => self.inject(worker, Injection::Crash, now),
                     Err(&mut due) if due <= now => self.workers[worker] = Ok(self.spawn(worker)?),
                     _ => {}
                 }
@@ -88,7 +88,7 @@ impl<'a> Fleet<'a> {
         Ok(fs::read_to_string(self.path("log"))?)
     }
 
-    fn strike(&mut self, worker: usize, injection: Injection, now: Time) {
+    fn inject(&mut self, worker: usize, injection: Injection, now: Time) {
         let query = match injection {
             _ if self.workers[worker].is_err() => return,
             Injection::Hang(span) => format!("hang={}ms", span.as_millis()),
@@ -112,7 +112,7 @@ impl<'a> Fleet<'a> {
         );
     }
 
-    fn spawn(&self, worker: usize) -> Result<Process> {
+    fn spawn(&self, worker: usize) -> Result<ChildProcess> {
         let mut command = Command::new(self.iris);
         command.args(["demo", "worker", "--tethered", "--log", "--name", &worker.to_string()]);
         command.args([
@@ -126,7 +126,7 @@ impl<'a> Fleet<'a> {
             command.arg("--cert").arg(self.path("cert"));
         }
         let log = File::options().create(true).append(true).open(self.path("log"))?;
-        Process::start(command.stdin(Stdio::piped()).stdout(log))
+        ChildProcess::start(command.stdin(Stdio::piped()).stdout(log))
     }
 
     fn path(&self, name: &str) -> PathBuf {

@@ -12,19 +12,19 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_rustls::TlsConnector;
 
-use super::catalog::Plan;
+use super::catalog::DrillSpec;
 use crate::http::{Connection, dial};
 use crate::proxy::host;
 
 /// Marks the fault's own requests in workers' logs.
 pub const EXTRA: &str = "/extra/";
 
-/// Well under any contender's own time for idle connections.
+/// Well under any proxy's own time for idle connections.
 const KEEP: Duration = Duration::from_secs(10);
 
 /// HTTP clients keep their connections. Through passthrough each request has its own, since the
 /// worker is chosen per connection.
-struct Client {
+struct DrillClient {
     proxy: SocketAddr,
     tls: Option<TlsConnector>,
     /// With the time of their last use, newest last.
@@ -33,22 +33,21 @@ struct Client {
 
 /// Latency counts from when a request was due, so a late start hides nothing.
 pub async fn play(
-    plan: &Plan,
+    spec: &DrillSpec,
     proxy: SocketAddr,
     tls: Option<TlsConnector>,
     start: Instant,
 ) -> Vec<(Arrival, Ending)> {
-    let client = Arc::new(Client { proxy, tls, idle: Mutex::default() });
+    let client = Arc::new(DrillClient { proxy, tls, idle: Mutex::default() });
     let mut requests = JoinSet::new();
     let mut endings = Vec::new();
-    for (id, arrival) in plan.scenario.arrivals().enumerate() {
+    for (id, arrival) in spec.scenario.arrivals().enumerate() {
         let due = start + arrival.at.since(Time::ZERO);
-        let patience =
-            if arrival.is_extra { plan.culprit_patience } else { plan.scenario.deadline };
+        let timeout = if arrival.is_extra { spec.culprit_timeout } else { spec.scenario.deadline };
         sleep_until(due).await;
         let client = client.clone();
         requests.spawn(async move {
-            let answer = timeout_at(due + patience, client.send(id, arrival)).await;
+            let answer = timeout_at(due + timeout, client.send(id, arrival)).await;
             let (status, body) = answer.ok().and_then(Result::ok).unwrap_or_default();
             (
                 arrival,
@@ -61,7 +60,7 @@ pub async fn play(
     endings
 }
 
-impl Client {
+impl DrillClient {
     async fn send(&self, id: usize, arrival: Arrival) -> Result<(u16, Vec<u8>)> {
         let request = request(id, arrival);
         if let Some(tls) = &self.tls {

@@ -13,8 +13,8 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use clap::builder::PossibleValuesParser;
-use report::{Report, Row};
-use run::Contender;
+use report::{DrillReport, DrillRow};
+use run::ProxyKind;
 use tokio::task::JoinSet;
 
 use crate::spread::Spread;
@@ -22,13 +22,13 @@ use crate::spread::Spread;
 const ALL: &str = "all";
 
 #[derive(Args)]
-pub struct Drill {
+pub struct DrillArgs {
     /// The drills to run
     #[arg(required = true, value_name = "NAME", value_parser = names())]
     names: Vec<String>,
     /// The proxies to run them against
     #[arg(long, value_delimiter = ',', default_value = "iris,nginx,haproxy,haproxy-sharded")]
-    proxies: Vec<Contender>,
+    proxies: Vec<ProxyKind>,
     /// Run each with the seeds from 1 to this
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..=100))]
     seeds: u64,
@@ -41,40 +41,41 @@ pub struct Drill {
 }
 
 fn names() -> PossibleValuesParser {
-    catalog::all().into_iter().map(|plan| plan.name).chain([ALL]).into()
+    catalog::all().into_iter().map(|spec| spec.name).chain([ALL]).into()
 }
 
-impl Drill {
-    pub async fn run(&self, iris: &Path) -> Result<Report> {
+impl DrillArgs {
+    pub async fn run(&self, iris: &Path) -> Result<DrillReport> {
         let mut results = Vec::new();
-        let is_wanted =
-            |plan: &catalog::Plan| self.names.iter().any(|name| name == plan.name || name == ALL);
-        for mut plan in catalog::all().into_iter().filter(is_wanted) {
+        let is_wanted = |spec: &catalog::DrillSpec| {
+            self.names.iter().any(|name| name == spec.name || name == ALL)
+        };
+        for mut spec in catalog::all().into_iter().filter(is_wanted) {
             let longest = self.shorten.map_or(Duration::MAX, Duration::from_secs);
-            plan.scenario.phases = plan.scenario.phases.map(|phase| phase.min(longest));
+            spec.scenario.phases = spec.scenario.phases.map(|phase| phase.min(longest));
             for &proxy in &self.proxies {
-                eprintln!("{} against {proxy:?}", plan.name);
+                eprintln!("{} against {proxy:?}", spec.name);
                 let mut runs = Vec::new();
                 let mut running = JoinSet::new();
                 for seed in 1..=self.seeds {
                     // A TLS handshake for each request takes most of a core.
-                    let at_once = if plan.scenario.layer4 { 1 } else { self.parallel };
+                    let at_once = if spec.scenario.layer4 { 1 } else { self.parallel };
                     if running.len() == usize::from(at_once) {
                         runs.extend(running.join_next().await.transpose()?);
                     }
                     let iris = iris.to_owned();
-                    let mut plan = plan.clone();
-                    plan.scenario.seed = seed;
-                    running.spawn(async move { run::run(&iris, &plan, proxy).await });
+                    let mut spec = spec.clone();
+                    spec.scenario.seed = seed;
+                    running.spawn(async move { run::run(&iris, &spec, proxy).await });
                 }
                 runs.extend(running.join_all().await);
                 let mut runs = runs.into_iter().collect::<Result<Vec<_>>>()?;
                 runs.sort_by_key(|run| run.seed);
                 let others_failed_percent =
                     Spread::of(runs.iter().map(|run| run.others_failed_percent));
-                results.push(Row { drill: plan.name, proxy, others_failed_percent, runs });
+                results.push(DrillRow { drill: spec.name, proxy, others_failed_percent, runs });
             }
         }
-        Ok(Report { results })
+        Ok(DrillReport { results })
     }
 }

@@ -4,24 +4,24 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::run::{Contender, Run};
+use super::run::{DrillRun, ProxyKind};
 use crate::spread::Spread;
 
 #[derive(Serialize)]
-pub struct Report {
-    pub results: Vec<Row>,
+pub struct DrillReport {
+    pub results: Vec<DrillRow>,
 }
 
 #[derive(Serialize)]
-pub struct Row {
+pub struct DrillRow {
     pub drill: &'static str,
-    pub proxy: Contender,
+    pub proxy: ProxyKind,
     pub others_failed_percent: Spread,
-    pub runs: Vec<Run>,
+    pub runs: Vec<DrillRun>,
 }
 
-impl Row {
-    fn median(&self, value: impl Fn(&Run) -> Option<f64>) -> Option<f64> {
+impl DrillRow {
+    fn median(&self, value: impl Fn(&DrillRun) -> Option<f64>) -> Option<f64> {
         Some(Spread::of(self.runs.iter().filter_map(value)).median)
             .filter(|median| !median.is_nan())
     }
@@ -58,7 +58,7 @@ impl Row {
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for DrillReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "Other tenants' requests: median (range) over the seeds\n")?;
         writeln!(
@@ -67,8 +67,9 @@ impl fmt::Display for Report {
             "drill", "proxy", "failed %", "GETs", "crashes", "p99/calm"
         )?;
         for row in &self.results {
-            let median =
-                |value: fn(&Run) -> f64| row.median(|run| Some(value(run))).unwrap_or_default();
+            let median = |value: fn(&DrillRun) -> f64| {
+                row.median(|run| Some(value(run))).unwrap_or_default()
+            };
             writeln!(
                 f,
                 "{:20}{:16}{:27.3}{:8.0}{:9.0}{:10.2}  {}",

@@ -1,4 +1,4 @@
-//! One drill, against one contender, with one seed.
+//! One drill, against one proxy, with one seed.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
@@ -13,8 +13,8 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::catalog::Plan;
-use super::fleet::Fleet;
+use super::catalog::DrillSpec;
+use super::fleet::DrillFleet;
 use super::{configs, load};
 use crate::proxy::Program;
 use crate::tls::Certificate;
@@ -24,7 +24,7 @@ const WARM_UP: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
-pub enum Contender {
+pub enum ProxyKind {
     Iris,
     Nginx,
     Haproxy,
@@ -33,7 +33,7 @@ pub enum Contender {
 }
 
 #[derive(Serialize)]
-pub struct Run {
+pub struct DrillRun {
     pub seed: u64,
     /// Failures at any time, against the requests sent during the fault.
     pub others_failed_percent: f64,
@@ -52,7 +52,7 @@ pub struct Run {
     pub workers_used: usize,
     /// On the workers that the first hog shares with others, its answers against theirs.
     pub contested_ratio: Option<f64>,
-    /// Of the struck worker's usual traffic.
+    /// Of the faulty worker's usual traffic.
     pub traffic_kept_percent: Option<f64>,
     pub verdicts: Option<Verdicts>,
 }
@@ -66,29 +66,29 @@ pub struct Verdicts {
     pub back_to_normal: bool,
 }
 
-pub async fn run(iris: &Path, plan: &Plan, contender: Contender) -> Result<Run> {
-    let scenario = &plan.scenario;
+pub async fn run(iris: &Path, spec: &DrillSpec, kind: ProxyKind) -> Result<DrillRun> {
+    let scenario = &spec.scenario;
     let certificate = scenario.layer4.then(Certificate::new).transpose()?;
     let tls = certificate.as_ref().map(|made| made.client("http/1.1")).transpose()?;
     let certificate = certificate.map(|made| made.pem);
-    let mut fleet = Fleet::start(iris, scenario, certificate.as_deref()).await?;
+    let mut fleet = DrillFleet::start(iris, scenario, certificate.as_deref()).await?;
     let workers = &fleet.addresses;
-    let proxy = match contender {
-        Contender::Iris => {
+    let proxy = match kind {
+        ProxyKind::Iris => {
             Program::Iris(iris).start(|at| configs::iris(scenario, at, workers)).await?
         }
-        Contender::Nginx => {
+        ProxyKind::Nginx => {
             Program::Nginx.start(|at| configs::nginx(scenario, at, workers)).await?
         }
         _ => {
-            let sharded = contender == Contender::HaproxySharded;
+            let sharded = kind == ProxyKind::HaproxySharded;
             Program::Haproxy.start(|at| configs::haproxy(scenario, at, workers, sharded)).await?
         }
     };
 
     let start = Instant::now();
     let (endings, supervised) =
-        tokio::join!(load::play(plan, proxy.address, tls, start), fleet.supervise(start));
+        tokio::join!(load::play(spec, proxy.address, tls, start), fleet.supervise(start));
     supervised?;
     let mut counts = RequestCounts::new(scenario);
     let mut latencies = [Histogram::<u64>::new(3)?, Histogram::new(3)?];
@@ -109,14 +109,14 @@ pub async fn run(iris: &Path, plan: &Plan, contender: Contender) -> Result<Run> 
         deliveries.lines().filter(|line| !seen.insert(*line) && line.starts_with("POST")).count();
     let reached = seen.iter().filter(|line| line.contains(load::EXTRA)).count() as u64;
     let percent = |part: u64, whole: u64| (whole > 0).then(|| 100.0 * part as f64 / whole as f64);
-    let struck = scenario
+    let faulty_worker = scenario
         .injections()
         .first()
         .filter(|_| matches!(scenario.fault, Fault::Worker(_)))
         .map(|injection| injection.1);
 
     let mut verdicts = None;
-    if contender == Contender::Iris {
+    if kind == ProxyKind::Iris {
         let culprits: BTreeSet<_> =
             scenario.culprits().into_iter().map(Scenario::tenant_name).collect();
         let events = proxy.admin("/v1/events").await?;
@@ -140,7 +140,7 @@ pub async fn run(iris: &Path, plan: &Plan, contender: Contender) -> Result<Run> 
             back_to_normal,
         });
     }
-    Ok(Run {
+    Ok(DrillRun {
         seed: scenario.seed,
         others_failed_percent: 100.0 * counts.failed_share(),
         others_failed: counts.others_failed,
@@ -154,7 +154,7 @@ pub async fn run(iris: &Path, plan: &Plan, contender: Contender) -> Result<Run> 
         served_after_12_s_percent: percent(counts.settled_served, counts.settled_sent),
         workers_used: counts.extra_by_worker.len(),
         contested_ratio: counts.contested_ratio(),
-        traffic_kept_percent: struck.map(|worker| 100.0 * counts.traffic_kept(worker)),
+        traffic_kept_percent: faulty_worker.map(|worker| 100.0 * counts.traffic_kept(worker)),
         verdicts,
     })
 }

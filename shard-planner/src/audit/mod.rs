@@ -6,13 +6,13 @@ mod pairs;
 pub(crate) use outage::{Faults, Outage};
 use serde::Serialize;
 
-use crate::roster::{Placer, Tenant, Worker, map_in_parallel};
+use crate::tenant_set::{PlacedWorker, Placer, TenantTraffic, map_in_parallel};
 
 /// A pool with its tenants placed. A tenant's traffic is taken to spread evenly over its live workers.
-pub(crate) struct Placed<'a> {
-    pub(crate) workers: Vec<Worker<'a>>,
+pub(crate) struct PlacedPool<'a> {
+    pub(crate) workers: Vec<PlacedWorker<'a>>,
     /// Busiest first.
-    pub(crate) tenants: Vec<&'a Tenant<'a>>,
+    pub(crate) tenants: Vec<&'a TenantTraffic<'a>>,
     footprints: Vec<Vec<u32>>,
     traffic: f64,
 }
@@ -33,18 +33,18 @@ pub(crate) struct Entanglement<'a> {
     pub(crate) tenants_with_a_twin: usize,
     /// Whether it is proven that no pair left out shares more workers than one that is listed.
     pub(crate) exhaustive: bool,
-    pub(crate) pairs: Vec<Pair<'a>>,
+    pub(crate) pairs: Vec<TenantPair<'a>>,
 }
 
 #[derive(Serialize)]
-pub(crate) struct Pair<'a> {
+pub(crate) struct TenantPair<'a> {
     pub(crate) tenants: [&'a str; 2],
     pub(crate) shared_workers: usize,
     pub(crate) footprints: [usize; 2],
 }
 
-impl<'a> Placed<'a> {
-    pub(crate) fn new(placer: &Placer<'a>, tenants: &'a [Tenant<'a>]) -> Self {
+impl<'a> PlacedPool<'a> {
+    pub(crate) fn new(placer: &Placer<'a>, tenants: &'a [TenantTraffic<'a>]) -> Self {
         let tenants: Vec<_> = tenants.iter().filter(|tenant| placer.serves(tenant)).collect();
         Self {
             workers: placer.workers().collect(),
@@ -60,16 +60,16 @@ impl<'a> Placed<'a> {
     }
 
     pub(crate) fn entanglement(&self, top: usize) -> Entanglement<'a> {
-        let found = pairs::closest(&self.footprints, self.workers.len(), top);
-        let pair = |pair: &pairs::Pair| Pair {
+        let closest = pairs::closest(&self.footprints, self.workers.len(), top);
+        let pair = |pair: &pairs::IndexPair| TenantPair {
             tenants: pair.tenants.map(|tenant| self.tenants[tenant].name.as_str()),
             shared_workers: pair.shared,
             footprints: pair.tenants.map(|tenant| self.footprints[tenant].len()),
         };
         Entanglement {
-            tenants_with_a_twin: found.twins,
-            exhaustive: found.exhaustive,
-            pairs: found.pairs.iter().map(pair).collect(),
+            tenants_with_a_twin: closest.twins,
+            exhaustive: closest.exhaustive,
+            pairs: closest.pairs.iter().map(pair).collect(),
         }
     }
 
@@ -97,9 +97,10 @@ impl<'a> Placed<'a> {
             }
         }
         let is_known = self.workers.iter().all(|worker| worker.capacity.is_some());
-        let capacity = |w: &Worker<'_>| w.capacity.filter(|_| is_known).map_or(1.0, f64::from);
+        let capacity =
+            |w: &PlacedWorker<'_>| w.capacity.filter(|_| is_known).map_or(1.0, f64::from);
         let total: f64 = self.workers.iter().map(capacity).sum();
-        let load = |(worker, (tenants, traffic)): (&Worker<'a>, _)| WorkerLoad {
+        let load = |(worker, (tenants, traffic)): (&PlacedWorker<'a>, _)| WorkerLoad {
             id: worker.id,
             layer: worker.layer,
             tenants,

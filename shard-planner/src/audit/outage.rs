@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Placed, WorkerLoad, hottest};
+use super::{PlacedPool, WorkerLoad, hottest};
 
 /// A failed tenant takes down its whole footprint, and sends nothing more.
 #[derive(Clone, Default, Serialize)]
@@ -42,7 +42,7 @@ impl Faults {
     }
 }
 
-impl<'a> Placed<'a> {
+impl<'a> PlacedPool<'a> {
     pub(crate) fn outage(&self, faults: Faults, top: usize) -> Outage<'a> {
         let is_in = |names: &[String], name: &str| names.iter().any(|known| known == name);
         let mut down: Vec<_> = (self.workers.iter())

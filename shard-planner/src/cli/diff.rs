@@ -6,18 +6,18 @@ use clap::Args;
 use iris_config::Setup;
 use serde::Serialize;
 
-use super::input::{Input, no_tenants, refuse_discovered, warn_of_strangers};
-use super::{Failure, Output};
-use crate::diff::{self, WorkerName};
+use super::input::{Input, no_tenants, refuse_discovered, warn_of_unknown_rows};
+use super::{CommandError, Output};
+use crate::diff::{self, WorkerKey};
 use crate::report::words::{counted, grouped, percent};
-use crate::report::{Document, Plot, Series, Shape};
-use crate::roster::Roster;
+use crate::report::{Document, Plot, PlotSeries, Shape};
+use crate::tenant_set::TenantSet;
 
 /// A table names this many workers in a cell. JSON has them all.
 const MAX_NAMED_WORKERS: usize = 2;
 
 #[derive(Args)]
-pub(super) struct Diff {
+pub(super) struct DiffArgs {
     /// The config in use
     old: PathBuf,
     /// The config that is to replace it
@@ -29,33 +29,35 @@ pub(super) struct Diff {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct DiffReport<'a> {
     #[serde(flatten)]
-    diff: diff::Diff<'a>,
+    diff: diff::PlacementDiff<'a>,
     advice: String,
 }
 
-impl Diff {
-    pub(super) fn execute(self) -> Result<(), Failure> {
+impl DiffArgs {
+    pub(super) fn execute(self) -> Result<(), CommandError> {
         let rows = self.input.rows()?;
         let old = Setup::load(&self.old)?;
         let new = Setup::load(&self.new)?;
         refuse_discovered(old.config.pools.iter().chain(&new.config.pools).map(|pool| &**pool))?;
-        let before = Roster::new(&old, rows.as_deref());
-        let Roster { tenants: after, mut strangers } = Roster::new(&new, rows.as_deref());
+        let before = TenantSet::new(&old, rows.as_deref());
+        let TenantSet { tenants: after, mut unknown_rows } = TenantSet::new(&new, rows.as_deref());
         // A name that only one config knows is a tenant that comes or goes.
-        strangers
-            .retain(|row| before.strangers.binary_search_by_key(&row.number, |r| r.number).is_ok());
-        warn_of_strangers(&strangers);
+        unknown_rows.retain(|row| {
+            before.unknown_rows.binary_search_by_key(&row.number, |r| r.number).is_ok()
+        });
+        warn_of_unknown_rows(&unknown_rows);
         if before.tenants.is_empty() && after.is_empty() {
             return Err(no_tenants().into());
         }
-        let diff = diff::Diff::new((&old, &before.tenants), (&new, &after), self.input.top);
-        let report = Report { advice: advice(&diff), diff };
+        let diff =
+            diff::PlacementDiff::new((&old, &before.tenants), (&new, &after), self.input.top);
+        let report = DiffReport { advice: advice(&diff), diff };
         self.output.show(&report, &self.document(&report))
     }
 
-    fn document(&self, Report { diff, advice }: &Report<'_>) -> Document {
+    fn document(&self, DiffReport { diff, advice }: &DiffReport<'_>) -> Document {
         let mut document =
             Document::new(format!("From {} to {}", self.old.display(), self.new.display()));
         document.advice(advice);
@@ -76,13 +78,13 @@ impl Diff {
             x_label: "workers lost",
             y_label: "tenants",
             shape: Shape::Bars,
-            series: vec![Series::new("tenants", 0, tenants)],
+            series: vec![PlotSeries::new("tenants", 0, tenants)],
         });
         document
     }
 }
 
-fn advice(diff: &diff::Diff<'_>) -> String {
+fn advice(diff: &diff::PlacementDiff<'_>) -> String {
     if diff.tenants_moved == 0 {
         return "No tenant moves.".to_owned();
     }
@@ -102,7 +104,7 @@ fn advice(diff: &diff::Diff<'_>) -> String {
     )
 }
 
-fn named(workers: &[WorkerName<'_>]) -> String {
+fn named(workers: &[WorkerKey<'_>]) -> String {
     match workers.len() {
         1..=MAX_NAMED_WORKERS => workers.iter().map(|w| w.id).collect::<Vec<_>>().join(", "),
         count => counted(count, "worker"),

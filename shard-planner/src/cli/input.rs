@@ -6,10 +6,10 @@ use clap::Args;
 use clap::builder::RangedU64ValueParser;
 use iris_config::Pool;
 
-use super::output::{complain, diagnostic};
+use super::output::{diagnostic, print_to_stderr};
 use crate::Error;
 use crate::report::words::counted;
-use crate::traffic::{self, DecimalMark, Hints, Row};
+use crate::traffic::{self, DecimalMark, Hints, TrafficRow};
 
 #[derive(Args)]
 pub(super) struct Input {
@@ -29,7 +29,7 @@ pub(super) struct Input {
 }
 
 impl Input {
-    pub(super) fn rows(&self) -> Result<Option<Vec<Row>>, Error> {
+    pub(super) fn rows(&self) -> Result<Option<Vec<TrafficRow>>, Error> {
         let hints =
             Hints { column: self.traffic_column.as_deref(), decimal_mark: self.decimal_mark };
         self.traffic.as_deref().map(|path| traffic::read(path, hints)).transpose()
@@ -37,14 +37,14 @@ impl Input {
 }
 
 /// A traffic export often holds tenants that have left, so these rows do not stop a command.
-pub(super) fn warn_of_strangers(rows: &[&Row]) {
-    let Some(Row { number, name, .. }) = rows.first() else { return };
+pub(super) fn warn_of_unknown_rows(rows: &[&TrafficRow]) {
+    let Some(TrafficRow { number, name, .. }) = rows.first() else { return };
     let cause = format!(
         "left out {} of traffic whose name no request can have, starting with {name:?} in row {number}",
         counted(rows.len(), "row"),
     );
     let help = "write the name of a tenant of the config, or one of its hosts";
-    complain(&diagnostic("warning", &Error::new(cause, help)));
+    print_to_stderr(&diagnostic("warning", &Error::new(cause, help)));
 }
 
 /// Figures for only the listed part of a pool would pass for the whole.

@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use iris_config::{Diagnostic, Invalid};
-use output::{Output, complain};
+use output::{Output, print_to_stderr};
 
 use crate::Error;
 
@@ -28,19 +28,19 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// The exact odds of a layout, beside other ways to use the same workers
-    Odds(odds::Odds),
+    Odds(odds::OddsArgs),
     /// The smallest layout that meets a target risk and carries the load
-    Recommend(recommend::Recommend),
+    Recommend(recommend::RecommendArgs),
     /// Where a config puts its tenants, and who is hurt by a failure
-    Audit(audit::Audit),
+    Audit(audit::AuditArgs),
     /// Which tenants move between two configs
-    Diff(diff::Diff),
+    Diff(diff::DiffArgs),
     /// A fault played against the router's own decisions, in virtual time
-    Simulate(simulate::Simulate),
+    Simulate(simulate::SimulateArgs),
 }
 
 /// Why a command did not succeed.
-enum Failure {
+enum CommandError {
     /// Exit status 2.
     Usage(Error),
     /// Exit status 2.
@@ -49,13 +49,13 @@ enum Failure {
     Failed(Error),
 }
 
-impl From<Error> for Failure {
+impl From<Error> for CommandError {
     fn from(error: Error) -> Self {
         Self::Usage(error)
     }
 }
 
-impl From<Invalid> for Failure {
+impl From<Invalid> for CommandError {
     fn from(Invalid(errors): Invalid) -> Self {
         Self::Setup(errors)
     }
@@ -72,10 +72,10 @@ pub fn main() -> ExitCode {
     let described = |error: Error| vec![output::diagnostic("error", &error)];
     let (errors, status) = match outcome {
         Ok(()) => return ExitCode::SUCCESS,
-        Err(Failure::Failed(error)) => (described(error), 1),
-        Err(Failure::Usage(error)) => (described(error), 2),
-        Err(Failure::Setup(errors)) => (errors.iter().map(ToString::to_string).collect(), 2),
+        Err(CommandError::Failed(error)) => (described(error), 1),
+        Err(CommandError::Usage(error)) => (described(error), 2),
+        Err(CommandError::Setup(errors)) => (errors.iter().map(ToString::to_string).collect(), 2),
     };
-    errors.iter().for_each(|error| complain(error));
+    errors.iter().for_each(|error| print_to_stderr(error));
     ExitCode::from(status)
 }

@@ -5,7 +5,7 @@ use std::iter;
 use clap::Args;
 use serde::Serialize;
 
-use super::{Failure, Output, plots};
+use super::{CommandError, Output, plots};
 use crate::error::within;
 use crate::odds::{MAX_LAYERS, Number};
 use crate::report::Document;
@@ -25,7 +25,7 @@ const FEW_VICTIMS: f64 = 0.01;
 const TYPICAL_TENANTS: u64 = 1000;
 
 #[derive(Args)]
-pub(super) struct Odds {
+pub(super) struct OddsArgs {
     /// The number of layers [default: one for each value of --workers]
     #[arg(long, value_name = "L")]
     layers: Option<u32>,
@@ -49,7 +49,7 @@ pub(super) struct Odds {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct OddsReport<'a> {
     layers: &'a [u32],
     shard_size: u32,
     footprint: u32,
@@ -59,7 +59,7 @@ struct Report<'a> {
     /// Text, since it can have thousands of digits.
     distinct_footprints: String,
     #[serde(flatten)]
-    layered: Outcome,
+    layered: SchemeOdds,
     total_loss_log10: f64,
     total_loss_fraction: Option<String>,
     overlap: Vec<Number>,
@@ -69,15 +69,15 @@ struct Report<'a> {
 
 #[derive(Serialize)]
 struct Schemes {
-    unsharded: Outcome,
-    partitions: Outcome,
-    flat: Outcome,
-    layered: Outcome,
+    unsharded: SchemeOdds,
+    partitions: SchemeOdds,
+    flat: SchemeOdds,
+    layered: SchemeOdds,
 }
 
 /// [`crate::Odds`] with the expected numbers of tenants.
 #[derive(Clone, Copy, Serialize)]
-struct Outcome {
+struct SchemeOdds {
     total_loss: Number,
     any_overlap: Number,
     request_fails: Number,
@@ -88,18 +88,18 @@ struct Outcome {
     expected_tenants_down: Option<Number>,
 }
 
-impl Odds {
-    pub(super) fn execute(self) -> Result<(), Failure> {
+impl OddsArgs {
+    pub(super) fn execute(self) -> Result<(), CommandError> {
         let layout = self.layout()?;
         let bad = self.bad_tenants;
         let others = self.other_tenants()?;
         let outcome =
-            |scheme| layout.odds(scheme, bad, self.attempts).map(|o| Outcome::new(o, others));
+            |scheme| layout.odds(scheme, bad, self.attempts).map(|o| SchemeOdds::new(o, others));
         let unsharded = outcome(Scheme::Unsharded)?;
         let partitions = outcome(Scheme::Partitions)?;
         let overlap = layout.overlap(bad)?;
-        let layered = Outcome::new(layout.layered_odds(&overlap, bad, self.attempts), others);
-        let report = Report {
+        let layered = SchemeOdds::new(layout.layered_odds(&overlap, bad, self.attempts), others);
+        let report = OddsReport {
             layers: layout.layers(),
             shard_size: layout.shard_size(),
             footprint: layout.footprint(),
@@ -145,7 +145,7 @@ impl Odds {
     }
 }
 
-impl Outcome {
+impl SchemeOdds {
     fn new(odds: crate::Odds, others: Option<u64>) -> Self {
         let among_others = |chance: Probability| others.map(|n| Number(chance.by(n as f64)));
         Self {
@@ -161,7 +161,7 @@ impl Outcome {
     }
 }
 
-impl Report<'_> {
+impl OddsReport<'_> {
     fn document(&self, layout: &Layout, overlap: &[Probability]) -> Document {
         let mut document = Document::new(format!(
             "{} in {}, shard size {}, {}",
@@ -192,7 +192,7 @@ impl Report<'_> {
 
     fn comparison(&self) -> Vec<[String; 5]> {
         let Schemes { unsharded, partitions, flat, layered } = self.schemes;
-        let row = |what: &str, cell: fn(Outcome) -> Option<String>| {
+        let row = |what: &str, cell: fn(SchemeOdds) -> Option<String>| {
             Some([what.into(), cell(unsharded)?, cell(partitions)?, cell(flat)?, cell(layered)?])
         };
         let retried = format!("a request fails, {}", counted(self.attempts, "blind attempt"));

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use serde::Serialize;
 
-use super::Failure;
+use super::CommandError;
 use crate::Error;
 use crate::report::{Document, printable};
 
@@ -22,8 +22,12 @@ pub(super) struct Output {
 
 impl Output {
     /// `report` is for programs and `document` for people.
-    pub(super) fn show(&self, report: &impl Serialize, document: &Document) -> Result<(), Failure> {
-        let failed = |cause: String, help| Failure::Failed(Error::new(cause, help));
+    pub(super) fn show(
+        &self,
+        report: &impl Serialize,
+        document: &Document,
+    ) -> Result<(), CommandError> {
+        let failed = |cause: String, help| CommandError::Failed(Error::new(cause, help));
         if let Some(path) = &self.html {
             document.to_html().and_then(|page| std::fs::write(path, page)).map_err(|error| {
                 let cause = format!("{} cannot be written: {error}", path.display());
@@ -48,7 +52,7 @@ pub(super) fn diagnostic(severity: &str, error: &Error) -> String {
     format!("{severity}: {}\n  help: {}", printable(&error.to_string()), printable(error.help()))
 }
 
-pub(super) fn complain(text: &str) {
+pub(super) fn print_to_stderr(text: &str) {
     for line in text.lines() {
         let _ = writeln!(io::stderr(), "{}", printable(line));
     }

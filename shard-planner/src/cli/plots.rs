@@ -1,7 +1,7 @@
 //! The plots that several commands share.
 
 use crate::report::words::counted;
-use crate::report::{Plot, Series, Shape};
+use crate::report::{Plot, PlotSeries, Shape};
 use crate::{Layout, Probability};
 
 /// The plot goes this far past the layout's own layers, to show what adding some would buy.
@@ -15,7 +15,7 @@ pub(super) fn risk_against_layers(layout: &Layout, bad_tenants: u32) -> Plot {
     let line = |factor| {
         let bad = bad_tenants.max(1) * factor;
         let losses = layout.total_loss_by_layers(bad, layers + MORE_LAYERS);
-        Series::new(counted(bad, "bad tenant"), 1, losses.into_iter().map(Probability::log10))
+        PlotSeries::new(counted(bad, "bad tenant"), 1, losses.into_iter().map(Probability::log10))
     };
     Plot {
         title: format!("Risk against layers (this layout has {layers})"),
@@ -32,6 +32,6 @@ pub(super) fn overlap(chances: &[Probability]) -> Plot {
         x_label: "workers shared",
         y_label: "chance",
         shape: Shape::LogLines,
-        series: vec![Series::new("chance", 0, chances.iter().map(|chance| chance.log10()))],
+        series: vec![PlotSeries::new("chance", 0, chances.iter().map(|chance| chance.log10()))],
     }
 }

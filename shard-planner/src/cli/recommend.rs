@@ -4,7 +4,7 @@ use clap::Args;
 use serde::Serialize;
 
 use super::odds::USELESS_RISK;
-use super::{Failure, Output, plots};
+use super::{CommandError, Output, plots};
 use crate::error::within;
 use crate::odds::{MAX_WORKERS, Number};
 use crate::recommend::DEFAULT_UTILIZATION;
@@ -16,7 +16,7 @@ use crate::{Error, Goal, Recommendation};
 const SMALLEST_USEFUL_FLEET: u32 = 4;
 
 #[derive(Args)]
-pub(super) struct Recommend {
+pub(super) struct RecommendArgs {
     /// All tenants, the bad ones included
     #[arg(long, value_name = "T")]
     tenants: u64,
@@ -49,7 +49,7 @@ pub(super) struct Recommend {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct RecommendReport {
     layers: usize,
     workers_per_layer: u32,
     shard_size: u32,
@@ -57,9 +57,9 @@ struct Report {
     risk: Number,
     /// What the peak load needs with nothing lost.
     workers_for_load: u32,
-    peak: Condition,
-    layer_lost: Option<Condition>,
-    footprint_lost: Condition,
+    peak: LoadCase,
+    layer_lost: Option<LoadCase>,
+    footprint_lost: LoadCase,
     /// Whether the layout is within `--max-workers`.
     fits: bool,
     lowest_risk_within_max_workers: Option<Number>,
@@ -67,21 +67,21 @@ struct Report {
 }
 
 #[derive(Clone, Copy, Serialize)]
-struct Condition {
+struct LoadCase {
     utilization: f64,
     /// How much more each surviving worker carries than at peak.
     headroom_needed: f64,
 }
 
-impl Recommend {
-    pub(super) fn execute(self) -> Result<(), Failure> {
+impl RecommendArgs {
+    pub(super) fn execute(self) -> Result<(), CommandError> {
         let goal = self.goal()?;
         let plan = goal.recommend()?;
-        let condition = |utilization: f64| Condition {
+        let condition = |utilization: f64| LoadCase {
             utilization,
             headroom_needed: utilization / plan.utilization - 1.0,
         };
-        let mut report = Report {
+        let mut report = RecommendReport {
             layers: plan.layout.layers().len(),
             workers_per_layer: plan.layout.layers()[0],
             shard_size: plan.layout.shard_size(),
@@ -117,7 +117,7 @@ impl Recommend {
         Ok(goal)
     }
 
-    fn advice(&self, report: &Report) -> String {
+    fn advice(&self, report: &RecommendReport) -> String {
         let layout = format!(
             "{} of {} with shard_size = {}",
             counted(report.layers, "layer"),
@@ -153,7 +153,7 @@ impl Recommend {
         advice
     }
 
-    fn document(&self, report: &Report, plan: &Recommendation) -> Result<Document, Error> {
+    fn document(&self, report: &RecommendReport, plan: &Recommendation) -> Result<Document, Error> {
         let mut document = Document::new(format!(
             "The smallest layout for {} and a peak load of {}",
             counted(self.tenants, "tenant"),
@@ -175,7 +175,7 @@ impl Recommend {
             ("a footprint lost", Some(report.footprint_lost)),
         ];
         let rows = conditions.into_iter().filter_map(|(what, condition)| {
-            let Condition { utilization, headroom_needed } = condition?;
+            let LoadCase { utilization, headroom_needed } = condition?;
             Some([what.to_owned(), percent(utilization), percent(headroom_needed)])
         });
         document.table(1, ["at peak with", "capacity in use", "headroom needed"], rows);

@@ -1,12 +1,12 @@
 //! The odds of a layout, from counting alone. Nothing here uses the router's placement, so that
 //! each can be tested against the other.
 
+mod baselines;
 mod big;
 mod cover;
 mod layered;
 mod layout;
 mod probability;
-mod rivals;
 
 pub(crate) use cover::Cover;
 pub use layout::Layout;
@@ -69,9 +69,9 @@ impl Layout {
         within("the number of bad tenants", bad_tenants, 0..=MAX_BAD_TENANTS)?;
         within("the number of attempts", attempts, 1..=MAX_ATTEMPTS)?;
         Ok(match scheme {
-            Scheme::Unsharded => rivals::unsharded(self, bad_tenants),
-            Scheme::Partitions => rivals::partitions(self, bad_tenants),
-            Scheme::Flat => rivals::flat(self, bad_tenants, attempts),
+            Scheme::Unsharded => baselines::unsharded(self, bad_tenants),
+            Scheme::Partitions => baselines::partitions(self, bad_tenants),
+            Scheme::Flat => baselines::flat(self, bad_tenants, attempts),
             Scheme::Layered => {
                 self.layered_odds(&self.overlap(bad_tenants)?, bad_tenants, attempts)
             }

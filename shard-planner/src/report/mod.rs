@@ -7,7 +7,7 @@ mod plot;
 mod text;
 pub(crate) mod words;
 
-pub(crate) use plot::{Plot, Series, Shape};
+pub(crate) use plot::{Plot, PlotSeries, Shape};
 pub(crate) use text::printable;
 
 pub(crate) struct Document {

@@ -26,7 +26,7 @@ pub(crate) struct Plot {
     pub(crate) x_label: &'static str,
     pub(crate) y_label: &'static str,
     pub(crate) shape: Shape,
-    pub(crate) series: Vec<Series>,
+    pub(crate) series: Vec<PlotSeries>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,14 +36,14 @@ pub(crate) enum Shape {
     LogLines,
 }
 
-pub(crate) struct Series {
+pub(crate) struct PlotSeries {
     /// For the legend, which is shown if there are several series.
     pub(crate) name: String,
     /// The `x` are evenly spaced whole numbers. A point whose `y` is not finite is left out.
     pub(crate) points: Vec<(f64, f64)>,
 }
 
-impl Series {
+impl PlotSeries {
     pub(crate) fn new(name: impl Into<String>, first_x: u32, y: impl Iterator<Item = f64>) -> Self {
         Self { name: name.into(), points: (first_x..).map(f64::from).zip(y).collect() }
     }
@@ -118,7 +118,7 @@ impl Plot {
 
     fn ranges(&self) -> (Range<f64>, Range<f64>) {
         let xs = || self.series.iter().flat_map(|series| &series.points).map(|&(x, _)| x);
-        let ys = || self.series.iter().flat_map(Series::finite).map(|(_, y)| y);
+        let ys = || self.series.iter().flat_map(PlotSeries::finite).map(|(_, y)| y);
         let left = xs().reduce(f64::min).unwrap_or(0.0);
         let right = xs().fold(0.0, f64::max);
         let y = match self.shape {

@@ -17,7 +17,7 @@ const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
 /// The figures above a total may have been rounded.
 const TOTAL_TOLERANCE: f64 = 0.01;
 
-pub(crate) struct Row {
+pub(crate) struct TrafficRow {
     /// As a spreadsheet or an editor numbers it.
     pub(crate) number: usize,
     /// A tenant or one of its hosts, in lower case.
@@ -32,7 +32,7 @@ pub(crate) struct Hints<'a> {
     pub(crate) decimal_mark: Option<DecimalMark>,
 }
 
-pub(crate) fn read(path: &Path, hints: Hints<'_>) -> Result<Vec<Row>, Error> {
+pub(crate) fn read(path: &Path, hints: Hints<'_>) -> Result<Vec<TrafficRow>, Error> {
     let bytes = std::fs::read(path).map_err(|error| {
         let cause = format!("{} cannot be read: {error}", path.display());
         Error::new(cause, "give the path of a readable CSV file with --traffic")
@@ -42,17 +42,17 @@ pub(crate) fn read(path: &Path, hints: Hints<'_>) -> Result<Vec<Row>, Error> {
         .map_err(|error| Error::new(format!("{}: {error}", path.display()), error.help()))
 }
 
-fn parse(text: &str, hints: Hints<'_>) -> Result<Vec<Row>, Error> {
+fn parse(text: &str, hints: Hints<'_>) -> Result<Vec<TrafficRow>, Error> {
     let sheet = Sheet::read(text, hints.column)?;
     let values = numbers::read(&sheet, hints.decimal_mark)?;
     let mut rows: Vec<_> = (sheet.entries.into_iter().zip(values))
-        .map(|(entry, traffic)| Row { number: entry.row, name: entry.name, traffic })
+        .map(|(entry, traffic)| TrafficRow { number: entry.row, name: entry.name, traffic })
         .collect();
     if ends_with_total(&rows) {
         rows.pop();
     }
     let mut seen = HashMap::default();
-    for Row { number, name, .. } in &rows {
+    for TrafficRow { number, name, .. } in &rows {
         if name.is_empty() {
             let cause = format!("row {number} has no tenant");
             return Err(Error::new(cause, "fill in the name, or remove the row"));
@@ -69,7 +69,7 @@ fn parse(text: &str, hints: Hints<'_>) -> Result<Vec<Row>, Error> {
     }
 }
 
-fn ends_with_total(rows: &[Row]) -> bool {
+fn ends_with_total(rows: &[TrafficRow]) -> bool {
     let Some((last, others)) = rows.split_last() else { return false };
     let sum: f64 = others.iter().map(|row| row.traffic).sum();
     (last.name.is_empty() || TOTALS.contains(&last.name.trim_end_matches(':')))

@@ -2,7 +2,7 @@
 
 use clap::ValueEnum;
 
-use super::sheet::{Entry, Sheet};
+use super::sheet::{RawRow, Sheet};
 use crate::Error;
 
 /// What separates thousands under either decimal mark.
@@ -16,7 +16,7 @@ pub(crate) enum DecimalMark {
 
 /// One mark holds for the whole column, so `0,5` in one row settles `1,234` in another.
 pub(super) fn read(sheet: &Sheet, mark: Option<DecimalMark>) -> Result<Vec<f64>, Error> {
-    let under = |mark: DecimalMark| -> Result<Vec<_>, &Entry> {
+    let under = |mark: DecimalMark| -> Result<Vec<_>, &RawRow> {
         sheet.entries.iter().map(|entry| mark.parse(&entry.traffic).ok_or(entry)).collect()
     };
     if let Some(mark) = mark {
@@ -27,11 +27,11 @@ pub(super) fn read(sheet: &Sheet, mark: Option<DecimalMark>) -> Result<Vec<f64>,
         (Err(a), Err(b)) => Err(not_a_number(if a.row > b.row { a } else { b })),
         (Ok(point), Ok(comma)) => {
             // Where commas separate cells, a point is the decimal mark that CSV has by default.
-            let is_plain = |entry: &Entry| sheet.delimiter == b',' && !entry.traffic.contains(',');
+            let is_plain = |entry: &RawRow| sheet.delimiter == b',' && !entry.traffic.contains(',');
             let mut readings = sheet.entries.iter().zip(point.iter().zip(&comma));
             match readings.find(|(entry, (point, comma))| point != comma && !is_plain(entry)) {
                 None => Ok(point),
-                Some((Entry { row, traffic, .. }, (point, comma))) => Err(Error::new(
+                Some((RawRow { row, traffic, .. }, (point, comma))) => Err(Error::new(
                     format!("row {row} has {traffic:?}, which may mean {point} or {comma}"),
                     "give --decimal-mark point or --decimal-mark comma",
                 )),
@@ -40,7 +40,7 @@ pub(super) fn read(sheet: &Sheet, mark: Option<DecimalMark>) -> Result<Vec<f64>,
     }
 }
 
-fn not_a_number(Entry { row, traffic, .. }: &Entry) -> Error {
+fn not_a_number(RawRow { row, traffic, .. }: &RawRow) -> Error {
     Error::new(
         format!("row {row} has {traffic:?} for its traffic"),
         "write a number of zero or more with no unit, and use one decimal mark in all rows",

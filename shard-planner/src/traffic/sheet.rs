@@ -14,16 +14,16 @@ const MAX_TITLE_ROWS: usize = 50;
 
 pub(super) struct Sheet {
     pub(super) delimiter: u8,
-    pub(super) entries: Vec<Entry>,
+    pub(super) entries: Vec<RawRow>,
 }
 
-pub(super) struct Entry {
+pub(super) struct RawRow {
     pub(super) row: usize,
     pub(super) name: String,
     pub(super) traffic: String,
 }
 
-struct Header {
+struct HeaderRow {
     delimiter: u8,
     row: usize,
     /// In lower case, with spaces between words.
@@ -33,7 +33,7 @@ struct Header {
 
 impl Sheet {
     pub(super) fn read(text: &str, column: Option<&str>) -> Result<Self, Error> {
-        let header = Header::find(text, column).ok_or_else(|| {
+        let header = HeaderRow::find(text, column).ok_or_else(|| {
             Error::new(
                 "no row is a header with a tenant column and a traffic column",
                 "save it as CSV, with a first row such as: tenant,traffic",
@@ -49,13 +49,17 @@ impl Sheet {
                 ));
             }
             let cell = |column| cells.get(column).map_or("", String::as_str);
-            Ok(Entry { row, name: cell(header.name).to_lowercase(), traffic: cell(traffic).into() })
+            Ok(RawRow {
+                row,
+                name: cell(header.name).to_lowercase(),
+                traffic: cell(traffic).into(),
+            })
         });
         Ok(Self { delimiter: header.delimiter, entries: entries.collect::<Result<_, _>>()? })
     }
 }
 
-impl Header {
+impl HeaderRow {
     fn find(text: &str, column: Option<&str>) -> Option<Self> {
         let candidates = DELIMITERS.into_iter().flat_map(|delimiter| {
             rows(text, delimiter).take(MAX_TITLE_ROWS).filter_map(move |(row, cells)| {

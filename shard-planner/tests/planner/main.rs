@@ -20,7 +20,7 @@ const SEED: &str = "a-seed-that-is-never-shown";
 /// A folder in which the binary runs.
 struct Folder(TempDir);
 
-struct Run {
+struct CommandOutput {
     status: Option<i32>,
     stdout: String,
     stderr: String,
@@ -36,7 +36,7 @@ impl Folder {
         self
     }
 
-    fn run(&self, arguments: &str) -> Run {
+    fn run(&self, arguments: &str) -> CommandOutput {
         let mut command = Command::new(env!("CARGO_BIN_EXE_shard-planner"));
         command.args(arguments.split(' ')).current_dir(&self.0).env_remove("IRIS_SEED");
         let output = command.output().expect("the binary runs");
@@ -44,7 +44,7 @@ impl Folder {
         let stdout = text(output.stdout);
         let stderr = text(output.stderr);
         assert!(!stdout.contains(SEED) && !stderr.contains(SEED));
-        Run { status: output.status.code(), stdout, stderr }
+        CommandOutput { status: output.status.code(), stdout, stderr }
     }
 
     fn text(&self, arguments: &str) -> String {

@@ -55,7 +55,7 @@ fn layered_odds_agree_with_real_placements() {
 }
 
 #[test]
-fn the_rival_schemes_agree_with_real_placements_in_one_layer() {
+fn the_baseline_schemes_agree_with_real_placements_in_one_layer() {
     let layout = Layout::new([7, 7], 2).unwrap();
     for (scheme, strategy) in
         [(Scheme::Flat, Strategy::Shuffle), (Scheme::Partitions, Strategy::Partition)]

@@ -4,7 +4,7 @@
 //! a group is small enough to compare. A pair is reached along its shared workers in rising order,
 //! so a tenant with too few workers left to beat the floor drops out.
 
-use super::{Best, shared};
+use super::{BestPairs, shared};
 
 /// Below this, comparing a group's pairs costs less than splitting it.
 const SMALL_GROUP: usize = 6;
@@ -16,7 +16,7 @@ const STEPS_PER_MEMBER: usize = 8;
 const MAX_MEMBERS: usize = 32_000_000;
 
 #[derive(Clone, Copy)]
-struct Member {
+struct GroupMember {
     /// The last worker that its group shares.
     worker: u32,
     tenant: u32,
@@ -25,23 +25,24 @@ struct Member {
 }
 
 /// Returns whether it ruled out every pair that is not among the best.
-pub(super) fn search(best: &mut Best<'_>, steps: usize) -> bool {
+pub(super) fn search(best: &mut BestPairs<'_>, steps: usize) -> bool {
     let tenants = 0..best.footprints.len() as u32;
-    let everyone: Vec<_> = tenants.map(|tenant| Member { worker: 0, tenant, next: 0 }).collect();
+    let everyone: Vec<_> =
+        tenants.map(|tenant| GroupMember { worker: 0, tenant, next: 0 }).collect();
     let mut search = Search { best, steps, exhaustive: true };
     search.visit(&everyone, 0);
     search.exhaustive
 }
 
 struct Search<'a, 'b> {
-    best: &'a mut Best<'b>,
+    best: &'a mut BestPairs<'b>,
     steps: usize,
     exhaustive: bool,
 }
 
 impl<'b> Search<'_, 'b> {
     /// All members of `group` share `depth` workers.
-    fn visit(&mut self, group: &[Member], depth: usize) {
+    fn visit(&mut self, group: &[GroupMember], depth: usize) {
         let is_small = group.len() <= SMALL_GROUP;
         let pairs = (1..group.len()).flat_map(|i| (0..i).map(move |j| (group[j], group[i])));
         for (a, b) in pairs {
@@ -53,7 +54,7 @@ impl<'b> Search<'_, 'b> {
         }
     }
 
-    fn compare(&mut self, a: Member, b: Member, depth: usize) {
+    fn compare(&mut self, a: GroupMember, b: GroupMember, depth: usize) {
         let rest_a = self.rest(a);
         let rest_b = self.rest(b);
         self.steps = self.steps.saturating_sub(rest_a.len() + rest_b.len());
@@ -62,7 +63,7 @@ impl<'b> Search<'_, 'b> {
         }
     }
 
-    fn split(&mut self, group: &[Member], depth: usize) {
+    fn split(&mut self, group: &[GroupMember], depth: usize) {
         let must_follow = self.best.floor() - depth;
         let most = (MAX_MEMBERS / group.len()).max(1);
         let mut members = Vec::new();
@@ -71,7 +72,7 @@ impl<'b> Search<'_, 'b> {
             let useful = rest.len().saturating_sub(must_follow);
             self.exhaustive &= useful <= most;
             let workers = rest.iter().take(useful.min(most)).zip(member.next + 1..);
-            members.extend(workers.map(|(&worker, next)| Member { worker, next, ..member }));
+            members.extend(workers.map(|(&worker, next)| GroupMember { worker, next, ..member }));
         }
         self.steps = self.steps.saturating_sub((group.len() + members.len()) * STEPS_PER_MEMBER);
         members.sort_by_key(|member| member.worker);
@@ -84,7 +85,7 @@ impl<'b> Search<'_, 'b> {
         }
     }
 
-    fn rest(&self, member: Member) -> &'b [u32] {
+    fn rest(&self, member: GroupMember) -> &'b [u32] {
         &self.best.footprints[member.tenant as usize][member.next as usize..]
     }
 }

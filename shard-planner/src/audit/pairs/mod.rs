@@ -13,21 +13,21 @@ const MAX_INDEX_STEPS: usize = 300_000_000;
 const MAX_DESCENT_STEPS: usize = 800_000_000;
 
 #[derive(Clone, Copy)]
-pub(super) struct Pair {
+pub(super) struct IndexPair {
     pub(super) tenants: [usize; 2],
     pub(super) shared: usize,
 }
 
-pub(super) struct Found {
+pub(super) struct ClosestPairs {
     /// Closest first.
-    pub(super) pairs: Vec<Pair>,
+    pub(super) pairs: Vec<IndexPair>,
     /// Tenants whose footprint is another's too. Always exact.
     pub(super) twins: usize,
     pub(super) exhaustive: bool,
 }
 
-pub(super) fn closest(footprints: &[Vec<u32>], workers: usize, top: usize) -> Found {
-    let mut best = Best { footprints, top, pairs: Vec::new() };
+pub(super) fn closest(footprints: &[Vec<u32>], workers: usize, top: usize) -> ClosestPairs {
+    let mut best = BestPairs { footprints, top, pairs: Vec::new() };
     let twins = offer_twins(&mut best);
     let mut users = vec![0usize; workers];
     for &worker in footprints.iter().flatten() {
@@ -39,7 +39,7 @@ pub(super) fn closest(footprints: &[Vec<u32>], workers: usize, top: usize) -> Fo
     } else {
         descent::search(&mut best, MAX_DESCENT_STEPS)
     };
-    Found { pairs: best.pairs, twins, exhaustive }
+    ClosestPairs { pairs: best.pairs, twins, exhaustive }
 }
 
 pub(super) fn shared(a: &[u32], b: &[u32]) -> usize {
@@ -55,13 +55,13 @@ pub(super) fn shared(a: &[u32], b: &[u32]) -> usize {
 }
 
 /// The closest pairs so far. Among equals, the first that was offered stays.
-struct Best<'a> {
+struct BestPairs<'a> {
     footprints: &'a [Vec<u32>],
     top: usize,
-    pairs: Vec<Pair>,
+    pairs: Vec<IndexPair>,
 }
 
-impl Best<'_> {
+impl BestPairs<'_> {
     /// What a pair must share more than, to get in.
     fn floor(&self) -> usize {
         self.pairs.get(self.top - 1).map_or(0, |last| last.shared)
@@ -71,15 +71,15 @@ impl Best<'_> {
         let tenants = [a.min(b), a.max(b)];
         let shared = shared(&self.footprints[a], &self.footprints[b]);
         if shared > self.floor() && self.pairs.iter().all(|pair| pair.tenants != tenants) {
-            let place = self.pairs.partition_point(|pair| pair.shared >= shared);
-            self.pairs.insert(place, Pair { tenants, shared });
+            let rank = self.pairs.partition_point(|pair| pair.shared >= shared);
+            self.pairs.insert(rank, IndexPair { tenants, shared });
             self.pairs.truncate(self.top);
         }
     }
 }
 
 /// Sorting makes neighbours of equal footprints, and of similar ones, which raises the floor early.
-fn offer_twins(best: &mut Best<'_>) -> usize {
+fn offer_twins(best: &mut BestPairs<'_>) -> usize {
     let footprints = best.footprints;
     let mut order: Vec<_> = (0..footprints.len()).collect();
     order.sort_by_key(|&tenant| &footprints[tenant]);
@@ -94,7 +94,7 @@ fn offer_twins(best: &mut Best<'_>) -> usize {
 }
 
 /// Meets only pairs that share a worker, which suits pools where a worker has few tenants.
-fn count_by_index(best: &mut Best<'_>, workers: usize) {
+fn count_by_index(best: &mut BestPairs<'_>, workers: usize) {
     let footprints = best.footprints;
     let mut users = vec![Vec::new(); workers];
     // For each earlier tenant: the tenant that it was last counted against, and the count.

@@ -10,7 +10,7 @@ fn footprints(rng: &mut fastrand::Rng, tenants: usize, workers: u32) -> Vec<Vec<
     (0..tenants).map(footprint).collect()
 }
 
-fn overlaps(best: &Best<'_>) -> Vec<usize> {
+fn overlaps(best: &BestPairs<'_>) -> Vec<usize> {
     best.pairs.iter().map(|pair| pair.shared).collect()
 }
 
@@ -30,11 +30,11 @@ fn both_searches_find_what_comparing_all_pairs_finds() {
         expected.sort_unstable_by(|a, b| b.cmp(a));
         expected.truncate(top);
 
-        let mut best = Best { footprints, top, pairs: Vec::new() };
+        let mut best = BestPairs { footprints, top, pairs: Vec::new() };
         count_by_index(&mut best, workers as usize);
         assert_eq!(overlaps(&best), expected);
 
-        let mut best = Best { footprints, top, pairs: Vec::new() };
+        let mut best = BestPairs { footprints, top, pairs: Vec::new() };
         assert!(descent::search(&mut best, usize::MAX));
         assert_eq!(overlaps(&best), expected);
 
@@ -47,7 +47,8 @@ fn both_searches_find_what_comparing_all_pairs_finds() {
 fn the_descent_takes_far_fewer_steps_than_there_are_pairs_and_says_when_it_runs_out() {
     let footprints = &footprints(&mut fastrand::Rng::with_seed(8), 20_000, 64);
     let pairs = footprints.len() * footprints.len() / 2;
-    let search = |steps| descent::search(&mut Best { footprints, top: 10, pairs: vec![] }, steps);
+    let search =
+        |steps| descent::search(&mut BestPairs { footprints, top: 10, pairs: vec![] }, steps);
     assert!(search(pairs / 20));
     assert!(!search(1000));
 }

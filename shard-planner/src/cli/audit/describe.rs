@@ -3,12 +3,12 @@
 use iris_config::Pool;
 use iris_core::Strategy;
 
-use super::PoolReport;
+use super::PoolAudit;
 use crate::Layout;
-use crate::audit::{Entanglement, Outage, Pair, Placed, WorkerLoad};
+use crate::audit::{Entanglement, Outage, PlacedPool, TenantPair, WorkerLoad};
 use crate::cli::plots;
 use crate::report::words::{counted, figure, grouped, percent};
-use crate::report::{Document, Plot, Series, Shape};
+use crate::report::{Document, Plot, PlotSeries, Shape};
 
 /// A worker this far over its fair share is full when its pool is two thirds busy.
 const HOT_LOAD: f64 = 1.5;
@@ -17,7 +17,7 @@ const HOT_LOAD: f64 = 1.5;
 const MAX_BARS: usize = 700;
 
 pub(super) fn advice(hottest: &[WorkerLoad<'_>], entanglement: &Entanglement<'_>) -> String {
-    let is_nested = |pair: &&Pair<'_>| pair.footprints.contains(&pair.shared_workers);
+    let is_nested = |pair: &&TenantPair<'_>| pair.footprints.contains(&pair.shared_workers);
     let isolation = match (
         entanglement.tenants_with_a_twin,
         entanglement.pairs.iter().find(is_nested),
@@ -44,9 +44,9 @@ pub(super) fn advice(hottest: &[WorkerLoad<'_>], entanglement: &Entanglement<'_>
 
 pub(super) fn pool(
     document: &mut Document,
-    report: &PoolReport<'_>,
+    report: &PoolAudit<'_>,
     pool: &Pool,
-    placed: &Placed<'_>,
+    placed: &PlacedPool<'_>,
     loads: &[WorkerLoad<'_>],
 ) {
     document.heading(format!(
@@ -124,7 +124,7 @@ fn load_plot(loads: &[WorkerLoad<'_>]) -> Plot {
     let mut loads: Vec<_> = loads.iter().map(|worker| worker.load).collect();
     loads.sort_by(|a, b| b.total_cmp(a));
     let step = loads.len().div_ceil(MAX_BARS);
-    let mut series = Series::new("load", 1, loads.into_iter());
+    let mut series = PlotSeries::new("load", 1, loads.into_iter());
     series.points = series.points.into_iter().step_by(step).collect();
     Plot {
         title: "Worker load".to_owned(),
@@ -135,7 +135,7 @@ fn load_plot(loads: &[WorkerLoad<'_>]) -> Plot {
     }
 }
 
-fn overlap_plot(placed: &Placed<'_>) -> Plot {
+fn overlap_plot(placed: &PlacedPool<'_>) -> Plot {
     let busiest = placed.tenants.first().map_or("", |tenant| &tenant.name);
     let tenants = placed.overlap_with_busiest().into_iter().map(|tenants| tenants as f64);
     Plot {
@@ -143,6 +143,6 @@ fn overlap_plot(placed: &Placed<'_>) -> Plot {
         x_label: "workers shared",
         y_label: "tenants",
         shape: Shape::Bars,
-        series: vec![Series::new("tenants", 0, tenants)],
+        series: vec![PlotSeries::new("tenants", 0, tenants)],
     }
 }

@@ -8,18 +8,18 @@ use clap::Args;
 use iris_config::Setup;
 use serde::Serialize;
 
-use super::input::{Input, no_tenants, refuse_discovered, warn_of_strangers};
-use super::{Failure, Output};
+use super::input::{Input, no_tenants, refuse_discovered, warn_of_unknown_rows};
+use super::{CommandError, Output};
 use crate::Error;
-use crate::audit::{Entanglement, Faults, Outage, Placed, WorkerLoad, hottest};
+use crate::audit::{Entanglement, Faults, Outage, PlacedPool, WorkerLoad, hottest};
 use crate::report::Document;
-use crate::roster::{Placer, Roster, Tenant, identify};
+use crate::tenant_set::{Placer, TenantSet, TenantTraffic, identify};
 
 /// Keeping the best pairs in order takes time that grows with the square of their number.
 const MAX_PAIRS: usize = 1000;
 
 #[derive(Args)]
-pub(super) struct Audit {
+pub(super) struct AuditArgs {
     /// The config file
     #[arg(short, long, value_name = "FILE", default_value = "iris.toml")]
     config: PathBuf,
@@ -42,12 +42,12 @@ pub(super) struct Audit {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
-    pools: Vec<PoolReport<'a>>,
+struct AuditReport<'a> {
+    pools: Vec<PoolAudit<'a>>,
 }
 
 #[derive(Serialize)]
-struct PoolReport<'a> {
+struct PoolAudit<'a> {
     name: &'a str,
     tenants: usize,
     workers: usize,
@@ -57,12 +57,12 @@ struct PoolReport<'a> {
     advice: String,
 }
 
-impl Audit {
-    pub(super) fn execute(self) -> Result<(), Failure> {
+impl AuditArgs {
+    pub(super) fn execute(self) -> Result<(), CommandError> {
         let rows = self.input.rows()?;
         let config = Setup::load(&self.config)?;
-        let Roster { tenants, strangers } = Roster::new(&config, rows.as_deref());
-        warn_of_strangers(&strangers);
+        let TenantSet { tenants, unknown_rows } = TenantSet::new(&config, rows.as_deref());
+        warn_of_unknown_rows(&unknown_rows);
         let mut placers = self.placers(&config)?;
         placers.retain(|placer| tenants.iter().any(|tenant| placer.serves(tenant)));
         if placers.is_empty() {
@@ -73,29 +73,29 @@ impl Audit {
 
         let mut document = Document::new(format!("Audit of {}", self.config.display()));
         let pools = placers.iter().map(|placer| {
-            let placed = Placed::new(placer, &tenants);
+            let placed = PlacedPool::new(placer, &tenants);
             let loads = placed.loads();
             let report = self.examine(&placer.pool.name, &placed, &loads, faults.clone());
             describe::pool(&mut document, &report, placer.pool, &placed, &loads);
             report
         });
-        let report = Report { pools: pools.collect() };
+        let report = AuditReport { pools: pools.collect() };
         self.output.show(&report, &document)
     }
 
     fn examine<'a>(
         &self,
         name: &'a str,
-        placed: &Placed<'a>,
+        placed: &PlacedPool<'a>,
         loads: &[WorkerLoad<'a>],
         mut faults: Faults,
-    ) -> PoolReport<'a> {
+    ) -> PoolAudit<'a> {
         if faults.is_empty() {
             faults.tenants.extend(placed.tenants.first().map(|busiest| busiest.name.clone()));
         }
         let hottest_workers = hottest(loads.to_vec(), self.input.top);
         let entanglement = placed.entanglement(self.input.top.min(MAX_PAIRS));
-        PoolReport {
+        PoolAudit {
             name,
             tenants: placed.tenants.len(),
             workers: placed.workers.len(),
@@ -122,7 +122,7 @@ impl Audit {
         &self,
         config: &Setup,
         placers: &[Placer<'_>],
-        tenants: &[Tenant<'_>],
+        tenants: &[TenantTraffic<'_>],
     ) -> Result<Faults, Error> {
         let ids = placers.iter().flat_map(Placer::workers).map(|worker| worker.id);
         let layers = placers.iter().flat_map(|p| &p.pool.spec.layers).map(|l| l.name.as_str());

@@ -3,9 +3,9 @@
 use humantime::format_duration;
 use iris_core::sim::Scenario;
 
-use super::report::{Report, Run};
+use super::report::{RunReport, SimulationReport};
 use crate::report::words::{counted, figure, grouped, percent};
-use crate::report::{Document, Plot, Series, Shape};
+use crate::report::{Document, Plot, PlotSeries, Shape};
 
 /// A table names this many tenants in a cell. JSON has them all.
 const MAX_NAMED_TENANTS: usize = 3;
@@ -13,7 +13,7 @@ const MAX_NAMED_TENANTS: usize = 3;
 /// With more workers than this, the plot shows every so many.
 const MAX_BARS: usize = 400;
 
-pub(super) fn document(report: &Report<'_>, scenario: &Scenario) -> Document {
+pub(super) fn document(report: &SimulationReport<'_>, scenario: &Scenario) -> Document {
     let duration = format_duration(scenario.phases[1]);
     let mut document = Document::new(format!("Simulated fault: {}, for {duration}", report.fault));
     document.text(format!(
@@ -47,7 +47,7 @@ pub(super) fn document(report: &Report<'_>, scenario: &Scenario) -> Document {
     document
 }
 
-fn row(run: &Run) -> [String; 9] {
+fn row(run: &RunReport) -> [String; 9] {
     let millis = |seconds: f64| format!("{} ms", figure(seconds * 1000.0));
     let quarantined = match run.quarantined.len() {
         0 => "nobody".to_owned(),
@@ -67,7 +67,7 @@ fn row(run: &Run) -> [String; 9] {
     ]
 }
 
-fn answers(run: &Run) -> Plot {
+fn answers(run: &RunReport) -> Plot {
     let mut answers = run.answers.clone();
     answers.sort_unstable_by(|a, b| b.cmp(a));
     let ranked = (1u32..).map(f64::from).zip(answers.iter().copied().map(f64::from));
@@ -77,6 +77,6 @@ fn answers(run: &Run) -> Plot {
         x_label: "workers, busiest first",
         y_label: "answers",
         shape: Shape::Bars,
-        series: vec![Series { name: "answers".to_owned(), points }],
+        series: vec![PlotSeries { name: "answers".to_owned(), points }],
     }
 }

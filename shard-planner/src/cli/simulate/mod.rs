@@ -10,18 +10,18 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use iris_core::Time;
 use iris_core::sim::Scenario;
-use report::{Report, Run};
-use setup::Setup;
+use report::{RunReport, SimulationReport};
+use setup::ScenarioArgs;
 
-use super::{Failure, Output};
+use super::{CommandError, Output};
 use crate::error::within;
 
 const MAX_SEEDS: u64 = 1000;
 
 #[derive(Args)]
-pub(super) struct Simulate {
+pub(super) struct SimulateArgs {
     #[command(flatten)]
-    setup: Setup,
+    setup: ScenarioArgs,
     /// The first seed. It decides placement, traffic and the fault
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -32,16 +32,16 @@ pub(super) struct Simulate {
     output: Output,
 }
 
-impl Simulate {
-    pub(super) fn execute(self) -> Result<(), Failure> {
+impl SimulateArgs {
+    pub(super) fn execute(self) -> Result<(), CommandError> {
         within("the number of seeds", self.seeds, 1..=MAX_SEEDS)?;
         let scenario = self.setup.scenario()?;
-        let report = Report::new(&self.setup.fault, &scenario, self.play(&scenario));
+        let report = SimulationReport::new(&self.setup.fault, &scenario, self.play(&scenario));
         self.output.show(&report, &describe::document(&report, &scenario))
     }
 
     /// One run after the other, since a large one takes much memory.
-    fn play(&self, scenario: &Scenario) -> Vec<Run> {
+    fn play(&self, scenario: &Scenario) -> Vec<RunReport> {
         let millis = |span: Duration| span.as_millis() as u64;
         let length = millis(scenario.end().since(Time::ZERO));
         // It draws on stderr, and only if that is a terminal.
@@ -54,7 +54,7 @@ impl Simulate {
             let outcome = scenario.simulate_with(&scenario.pool_spec(), |now| {
                 bar.set_position(done * length + millis(now.since(Time::ZERO)).min(length));
             });
-            Run::new(&scenario, &outcome)
+            RunReport::new(&scenario, &outcome)
         };
         let runs = (0..self.seeds).map(run).collect();
         bar.finish_and_clear();

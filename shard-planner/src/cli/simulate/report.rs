@@ -19,18 +19,18 @@ const CROWDED: f64 = 0.55;
 const SMALL_FLEET: usize = 16;
 
 #[derive(Serialize)]
-pub(super) struct Report<'a> {
+pub(super) struct SimulationReport<'a> {
     pub(super) fault: &'a str,
     /// The share of all slots that the load needs, without the fault.
     pub(super) utilization: f64,
     /// The median of the runs.
     pub(super) failed_share: f64,
-    pub(super) runs: Vec<Run>,
+    pub(super) runs: Vec<RunReport>,
     pub(super) advice: String,
 }
 
 #[derive(Serialize)]
-pub(super) struct Run {
+pub(super) struct RunReport {
     pub(super) seed: u64,
     /// These five are of the tenants that do not cause the fault.
     pub(super) requests: u64,
@@ -55,7 +55,7 @@ pub(super) struct Phases {
     pub(super) fault: f64,
 }
 
-impl Run {
+impl RunReport {
     pub(super) fn new(scenario: &Scenario, outcome: &SimulationResult) -> Self {
         let counts = &outcome.counts;
         let [calm, fault] = outcome.p99.map(|p99| p99.as_secs_f64());
@@ -78,9 +78,9 @@ impl Run {
     }
 }
 
-impl<'a> Report<'a> {
+impl<'a> SimulationReport<'a> {
     /// There must be a run.
-    pub(super) fn new(fault: &'a str, scenario: &Scenario, runs: Vec<Run>) -> Self {
+    pub(super) fn new(fault: &'a str, scenario: &Scenario, runs: Vec<RunReport>) -> Self {
         let mut shares: Vec<_> = runs.iter().map(|run| run.failed_share).collect();
         shares.sort_by(f64::total_cmp);
         let failed_share = shares[(shares.len() - 1) / 2].midpoint(shares[shares.len() / 2]);
@@ -127,7 +127,7 @@ impl<'a> Report<'a> {
     }
 
     fn verdicts(&self, scenario: &Scenario) -> Option<String> {
-        let runs_where = |test: fn(&Run) -> bool| {
+        let runs_where = |test: fn(&RunReport) -> bool| {
             let count = self.runs.iter().filter(|run| test(run)).count();
             (count > 0).then(|| format!("{count} of {}", counted(self.runs.len(), "run")))
         };

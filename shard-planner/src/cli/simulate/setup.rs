@@ -27,7 +27,7 @@ const DEADLINE_IN_SERVICES: u32 = 5;
 const DEADLINE_IN_VARIED_SERVICES: u32 = 20;
 
 #[derive(Args)]
-pub(super) struct Setup {
+pub(super) struct ScenarioArgs {
     /// What goes wrong
     #[arg(value_parser = PossibleValuesParser::new(Fault::NAMED.map(|(name, _)| name)))]
     pub(super) fault: String,
@@ -69,7 +69,7 @@ pub(super) struct Setup {
     exponential: bool,
 }
 
-impl Setup {
+impl ScenarioArgs {
     pub(super) fn scenario(&self) -> Result<Scenario, Error> {
         within("the number of layers", self.layers, 1..=1000)?;
         within("the workers in a layer", self.workers, 1..=MAX_WORKERS)?;
@@ -153,15 +153,15 @@ impl Setup {
 fn memory_needed(scenario: &Scenario) -> f64 {
     const WORKER: f64 = 1000.0;
     const TENANT: f64 = 400.0;
-    const PLACE: f64 = 12.0;
+    const SHARD_MEMBER: f64 = 12.0;
     const RECENT_REQUEST: f64 = 500.0;
     const LATENCY: f64 = 32.0;
-    const BLOW: f64 = 200.0;
+    const INJECTION: f64 = 200.0;
 
     let workers = scenario.workers() as f64;
     let routers = scenario.routers as f64;
     let seconds = scenario.end().since(Time::ZERO).as_secs_f64();
-    let (extra_rate, blow_rate) = match scenario.fault {
+    let (extra_rate, injection_rate) = match scenario.fault {
         Fault::Tenants { count, rate, .. } => (count as f64 * rate, 0.0),
         Fault::RandomCrashes { rate, .. } => (0.0, rate),
         Fault::Dependency(interval) => (0.0, workers / interval.as_secs_f64()),
@@ -171,11 +171,11 @@ fn memory_needed(scenario: &Scenario) -> f64 {
     let busiest = scenario.rate * seconds / routers / ranks().sum::<f64>();
     let seen: f64 = ranks().map(|share| 1.0 - (-busiest * share).exp()).sum();
     // A tenant's state has room for the ranks that growth may add.
-    let places = scenario.layers * (2 * scenario.shard_size).min(scenario.layer_size);
+    let members = scenario.layers * (2 * scenario.shard_size).min(scenario.layer_size);
     // A request is remembered while it waits, is served, and for three seconds more.
     let remembered = seconds.min(scenario.deadline.as_secs_f64() + 3.0);
 
-    routers * (workers * WORKER + seen * (TENANT + places as f64 * PLACE))
+    routers * (workers * WORKER + seen * (TENANT + members as f64 * SHARD_MEMBER))
         + (scenario.rate + extra_rate) * remembered * RECENT_REQUEST
-        + seconds * (scenario.rate * LATENCY + blow_rate * BLOW)
+        + seconds * (scenario.rate * LATENCY + injection_rate * INJECTION)
 }

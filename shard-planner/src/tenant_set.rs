@@ -8,42 +8,42 @@ use foldhash::HashMap;
 use iris_config::{Pool, Setup, TenantConfig};
 use iris_core::{Host, Placement};
 
-use crate::traffic::Row;
+use crate::traffic::TrafficRow;
 
-pub(crate) struct Tenant<'a> {
+pub(crate) struct TenantTraffic<'a> {
     pub(crate) name: String,
     pub(crate) listed: Option<&'a TenantConfig>,
     pub(crate) traffic: f64,
 }
 
-pub(crate) struct Roster<'a> {
+pub(crate) struct TenantSet<'a> {
     /// Busiest first, then by name.
-    pub(crate) tenants: Vec<Tenant<'a>>,
+    pub(crate) tenants: Vec<TenantTraffic<'a>>,
     /// Rows with names that the router would reject.
-    pub(crate) strangers: Vec<&'a Row>,
+    pub(crate) unknown_rows: Vec<&'a TrafficRow>,
 }
 
-impl<'a> Roster<'a> {
+impl<'a> TenantSet<'a> {
     /// Without `rows`, every listed tenant has a traffic of one. With them, one that has no row has none.
-    pub(crate) fn new(setup: &'a Setup, rows: Option<&'a [Row]>) -> Self {
+    pub(crate) fn new(setup: &'a Setup, rows: Option<&'a [TrafficRow]>) -> Self {
         let unmeasured = if rows.is_some() { 0.0 } else { 1.0 };
         let listed = setup.tenants().iter();
         let mut by_name: HashMap<_, _> =
             listed.map(|tenant| (tenant.name.clone(), (Some(tenant), unmeasured))).collect();
-        let mut strangers = Vec::new();
+        let mut unknown_rows = Vec::new();
         for row in rows.unwrap_or_default() {
             match identify(setup, &row.name) {
                 Some(name) => by_name.entry(name).or_insert((None, 0.0)).1 += row.traffic,
-                None => strangers.push(row),
+                None => unknown_rows.push(row),
             }
         }
         let mut tenants: Vec<_> = (by_name.into_iter())
-            .map(|(name, (listed, traffic))| Tenant { name, listed, traffic })
+            .map(|(name, (listed, traffic))| TenantTraffic { name, listed, traffic })
             .collect();
         tenants.sort_unstable_by(|a, b| {
             b.traffic.total_cmp(&a.traffic).then_with(|| a.name.cmp(&b.name))
         });
-        Self { tenants, strangers }
+        Self { tenants, unknown_rows }
     }
 }
 
@@ -81,7 +81,7 @@ pub(crate) struct Placer<'a> {
     placement: Placement,
 }
 
-pub(crate) struct Worker<'a> {
+pub(crate) struct PlacedWorker<'a> {
     pub(crate) layer: &'a str,
     pub(crate) id: &'a str,
     pub(crate) capacity: Option<u32>,
@@ -101,21 +101,21 @@ impl<'a> Placer<'a> {
         })
     }
 
-    pub(crate) fn workers(&self) -> impl Iterator<Item = Worker<'a>> + use<'a> {
+    pub(crate) fn workers(&self) -> impl Iterator<Item = PlacedWorker<'a>> + use<'a> {
         self.pool.spec.layers.iter().flat_map(|layer| {
             let workers = layer.workers.iter();
-            workers.map(|w| Worker { layer: &layer.name, id: &w.id, capacity: w.capacity })
+            workers.map(|w| PlacedWorker { layer: &layer.name, id: &w.id, capacity: w.capacity })
         })
     }
 
     /// A tenant that names no pool is in the pool of every listener.
-    pub(crate) fn serves(&self, tenant: &Tenant<'_>) -> bool {
+    pub(crate) fn serves(&self, tenant: &TenantTraffic<'_>) -> bool {
         let own = tenant.listed.and_then(|listed| listed.pool.as_ref());
         own.map_or(self.is_default, |own| *own == self.pool.name)
     }
 
     /// The numbers of the tenant's workers, in rising order.
-    pub(crate) fn footprint(&self, tenant: &Tenant<'_>) -> Vec<u32> {
+    pub(crate) fn footprint(&self, tenant: &TenantTraffic<'_>) -> Vec<u32> {
         let workers = self.placement.footprint(
             &tenant.name,
             self.pool.policy_for(tenant.listed.map(|t| t.limits)).shard_size,

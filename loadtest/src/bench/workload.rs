@@ -8,7 +8,7 @@ use serde::Serialize;
 /// Rows that open many connections lie apart, so that the kernel forgets one's before the next.
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Work {
+pub enum Workload {
     /// A connection for each HTTP/1.1 request
     Connections,
     /// Small HTTP/1.1 requests on kept connections
@@ -42,7 +42,7 @@ pub enum Work {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Protocol {
+pub enum WorkloadProtocol {
     Http,
     Https,
     Http2,
@@ -58,20 +58,20 @@ pub enum Payload {
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Target {
+pub enum Threshold {
     /// The most that IRIS may cost against the best of the others.
     Ratio(f64),
     /// The most that IRIS's own figure may be.
     Figure(f64),
 }
 
-impl Work {
-    pub fn protocol(self) -> Protocol {
+impl Workload {
+    pub fn protocol(self) -> WorkloadProtocol {
         match self {
-            Self::Tls | Self::Handshakes | Self::IdleTls => Protocol::Https,
-            Self::Http2 => Protocol::Http2,
-            Self::L4Bulk | Self::L4Connections => Protocol::Tcp,
-            _ => Protocol::Http,
+            Self::Tls | Self::Handshakes | Self::IdleTls => WorkloadProtocol::Https,
+            Self::Http2 => WorkloadProtocol::Http2,
+            Self::L4Bulk | Self::L4Connections => WorkloadProtocol::Tcp,
+            _ => WorkloadProtocol::Http,
         }
     }
 
@@ -97,21 +97,21 @@ impl Work {
         }
     }
 
-    pub fn target(self) -> Target {
+    pub fn target(self) -> Threshold {
         match self {
-            Self::Http1 | Self::Http2 => Target::Ratio(0.85),
-            Self::Tls => Target::Ratio(0.75),
-            Self::Handshakes => Target::Ratio(0.5),
-            Self::Tenants => Target::Ratio(1.15),
-            Self::Idle => Target::Figure(1.5),
-            Self::IdleTls => Target::Figure(10.0),
-            Self::Threads => Target::Figure(55.0),
-            _ => Target::Ratio(1.0),
+            Self::Http1 | Self::Http2 => Threshold::Ratio(0.85),
+            Self::Tls => Threshold::Ratio(0.75),
+            Self::Handshakes => Threshold::Ratio(0.5),
+            Self::Tenants => Threshold::Ratio(1.15),
+            Self::Idle => Threshold::Figure(1.5),
+            Self::IdleTls => Threshold::Figure(10.0),
+            Self::Threads => Threshold::Figure(55.0),
+            _ => Threshold::Ratio(1.0),
         }
     }
 }
 
-impl fmt::Display for Work {
+impl fmt::Display for Workload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
     }

@@ -1,4 +1,4 @@
-//! What every work needs: workers, a certificate, and proxies on a core of their own.
+//! What every workload needs: workers, a certificate, and proxies on a core of their own.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -9,10 +9,10 @@ use anyhow::{Context as _, Result, bail};
 use iris_core::sim::Scenario;
 use tempfile::TempDir;
 
-use super::Bench;
-use super::client::Caller;
-use super::configs::Peer;
-use super::work::{Protocol, Work};
+use super::BenchArgs;
+use super::client::LoadGenerator;
+use super::configs::PeerConfig;
+use super::workload::{Workload, WorkloadProtocol};
 use crate::backend;
 use crate::process::{pin_to, usable_cores};
 use crate::proxy::{Program, Proxy, host, iris_config};
@@ -21,8 +21,8 @@ use crate::tls::Certificate;
 const LAYERS: usize = 4;
 const LAYER_SIZE: usize = 8;
 
-pub struct Stage<'a> {
-    pub bench: &'a Bench,
+pub struct BenchEnv<'a> {
+    pub args: &'a BenchArgs,
     iris: &'a Path,
     layers: Vec<Vec<SocketAddr>>,
     certificate: Certificate,
@@ -31,15 +31,15 @@ pub struct Stage<'a> {
     load_core: usize,
 }
 
-/// A running proxy, and the way to send it a work's traffic.
-pub struct Contender {
+/// A running proxy, and the way to send it a workload's traffic.
+pub struct ProxyUnderTest {
     pub name: String,
     pub proxy: Proxy,
-    pub caller: Arc<Caller>,
+    pub generator: Arc<LoadGenerator>,
 }
 
-impl<'a> Stage<'a> {
-    pub async fn new(bench: &'a Bench, iris: &'a Path) -> Result<Self> {
+impl<'a> BenchEnv<'a> {
+    pub async fn new(args: &'a BenchArgs, iris: &'a Path) -> Result<Self> {
         let [proxy_core, load_core, ..] = usable_cores()?[..] else {
             bail!("this needs two cores: one for the proxy, one for the load");
         };
@@ -49,9 +49,9 @@ impl<'a> Stage<'a> {
         }
         let certificate = Certificate::new()?;
         let folder = TempDir::new()?;
-        let stage = Self { bench, iris, layers, certificate, folder, proxy_core, load_core };
-        fs::write(stage.certificate_file(), &stage.certificate.pem)?;
-        Ok(stage)
+        let env = Self { args, iris, layers, certificate, folder, proxy_core, load_core };
+        fs::write(env.certificate_file(), &env.certificate.pem)?;
+        Ok(env)
     }
 
     pub fn programs(&self) -> [Program<'a>; 3] {
@@ -59,15 +59,15 @@ impl<'a> Stage<'a> {
     }
 
     pub fn tenants(&self) -> usize {
-        self.bench.tenants.into()
+        self.args.tenants.into()
     }
 
     /// IRIS, then its peers.
-    pub async fn contenders(&self, work: Work) -> Result<Vec<Contender>> {
+    pub async fn proxies(&self, work: Workload) -> Result<Vec<ProxyUnderTest>> {
         let mut all = vec![self.iris(work, self.tenants(), 1).await?];
-        for build in &self.bench.against {
+        for build in &self.args.against {
             let name = build.file_name().unwrap_or_default().display().to_string();
-            all.push(Contender { name, ..self.build(build, work, self.tenants(), 1).await? });
+            all.push(ProxyUnderTest { name, ..self.build(build, work, self.tenants(), 1).await? });
         }
         if all.len() > 1 {
             return Ok(all);
@@ -77,17 +77,17 @@ impl<'a> Stage<'a> {
         Ok(all)
     }
 
-    pub async fn nginx(&self, work: Work, tenants: usize) -> Result<Contender> {
+    pub async fn nginx(&self, work: Workload, tenants: usize) -> Result<ProxyUnderTest> {
         self.peer(Program::Nginx, work, tenants, |peer| peer.nginx()).await
     }
 
     async fn peer(
         &self,
         program: Program<'_>,
-        work: Work,
+        work: Workload,
         count: usize,
-        config: impl FnOnce(Peer<'_>) -> String,
-    ) -> Result<Contender> {
+        config: impl FnOnce(PeerConfig<'_>) -> String,
+    ) -> Result<ProxyUnderTest> {
         let file = self.folder.path().join("tenants");
         for (extension, end) in [("", ""), ("nginx", ";")] {
             let line =
@@ -97,31 +97,36 @@ impl<'a> Stage<'a> {
 
         let workers = &self.layers.concat();
         let certificate = &self.certificate_file();
-        let tenants = (!self.bench.bare_peers).then_some(file.as_path());
-        let config = |listen| config(Peer { work, listen, workers, certificate, tenants });
+        let tenants = (!self.args.bare_peers).then_some(file.as_path());
+        let config = |listen| config(PeerConfig { work, listen, workers, certificate, tenants });
         self.start(program, work, count, config).await
     }
 
-    pub async fn iris(&self, work: Work, tenants: usize, threads: usize) -> Result<Contender> {
+    pub async fn iris(
+        &self,
+        work: Workload,
+        tenants: usize,
+        threads: usize,
+    ) -> Result<ProxyUnderTest> {
         self.build(self.iris, work, tenants, threads).await
     }
 
     async fn build(
         &self,
         iris: &Path,
-        work: Work,
+        work: Workload,
         tenants: usize,
         threads: usize,
-    ) -> Result<Contender> {
-        let capacity = self.bench.connections;
+    ) -> Result<ProxyUnderTest> {
+        let capacity = self.args.connections;
         let mut keys =
             format!("seed = 'bench'\nthreads = {threads}\npools.web.worker_capacity = {capacity}");
-        if work == Work::Tenants {
+        if work == Workload::Tenants {
             keys += "\npools.web.connection_reuse = 'any'";
         }
         let listener = match work.protocol() {
-            Protocol::Http => String::new(),
-            Protocol::Tcp => "protocol = 'tcp'".to_owned(),
+            WorkloadProtocol::Http => String::new(),
+            WorkloadProtocol::Tcp => "protocol = 'tcp'".to_owned(),
             _ => format!("protocol = 'https'\ncert = '{}'", self.certificate_file().display()),
         };
         let config = |listen| iris_config(listen, tenants, &self.layers, &keys) + &listener;
@@ -129,27 +134,27 @@ impl<'a> Stage<'a> {
     }
 
     /// For traffic that goes straight to a worker.
-    pub fn direct(&self, work: Work) -> Result<Arc<Caller>> {
-        Caller::new(self.layers[0][0], work, self.tenants(), &self.certificate)
+    pub fn direct(&self, work: Workload) -> Result<Arc<LoadGenerator>> {
+        LoadGenerator::new(self.layers[0][0], work, self.tenants(), &self.certificate)
     }
 
     async fn start(
         &self,
         program: Program<'_>,
-        work: Work,
+        work: Workload,
         tenants: usize,
         config: impl FnOnce(SocketAddr) -> String,
-    ) -> Result<Contender> {
+    ) -> Result<ProxyUnderTest> {
         let name = program.version()?.split(' ').take(1).collect();
         pin_to(self.proxy_core)?;
         let proxy = program.start(config).await?;
         pin_to(self.load_core)?;
-        let caller = Caller::new(proxy.address, work, tenants, &self.certificate)?;
-        let is_bare = self.bench.bare_peers && !matches!(program, Program::Iris(_));
-        if work.protocol() != Protocol::Tcp && !is_bare {
-            caller.check_forwarding().await.with_context(|| format!("{name} in {work}"))?;
+        let generator = LoadGenerator::new(proxy.address, work, tenants, &self.certificate)?;
+        let is_bare = self.args.bare_peers && !matches!(program, Program::Iris(_));
+        if work.protocol() != WorkloadProtocol::Tcp && !is_bare {
+            generator.check_forwarding().await.with_context(|| format!("{name} in {work}"))?;
         }
-        Ok(Contender { name, proxy, caller })
+        Ok(ProxyUnderTest { name, proxy, generator })
     }
 
     fn certificate_file(&self) -> PathBuf {
