@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Blame;
 use super::case::{CaseStage, CaseState};
 use crate::invariants::{WorkerLabel, invariant};
-use crate::{Pool, PoolTenant, TenantState, Time};
+use crate::{Pool, PoolTenant, Time};
 
 impl Blame {
     pub(crate) fn case_tenants(&self) -> impl Iterator<Item = &PoolTenant> {
@@ -32,13 +32,7 @@ impl Blame {
         }
     }
 
-    pub(crate) fn check_has_case(&self, pool: &Pool, tenant: &PoolTenant) {
-        let is_free = tenant.state() == TenantState::Normal && !tenant.is_pinned.load(Relaxed);
-        // A state that a newer one has replaced stays as it was, for the requests that still use it.
-        if is_free || !pool.has_placed(tenant) {
-            return;
-        }
-
+    pub(crate) fn check_has_case(&self, tenant: &PoolTenant) {
         let case = self.cases.get(&tenant.id).filter(|case| std::ptr::eq(&*case.tenant, tenant));
         invariant!(
             case.is_some(),

@@ -55,11 +55,13 @@ impl Pool {
             }
         }
         holds.extend(others.map(|tenant| TenantHold::new(tenant, None)));
-        holds.sort_unstable_by_key(|hold| (hold.counters, std::ptr::from_ref(hold.tenant)));
+        holds.sort_unstable_by_key(|hold| hold.counters);
 
         let mut slots = Vec::new();
-        for of_tenant in holds.chunk_by(|a, b| a.counters == b.counters) {
+        for of_tenant in holds.chunk_by_mut(|a, b| a.counters == b.counters) {
             check_in_flight(of_tenant);
+
+            of_tenant.sort_unstable_by_key(|hold| std::ptr::from_ref(hold.tenant));
             for of_state in of_tenant.chunk_by(|a, b| std::ptr::eq(a.tenant, b.tenant)) {
                 check_held_slots(of_state, &mut slots, &mut totals);
                 check_tenant(of_state[0].tenant);

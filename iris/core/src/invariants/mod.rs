@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::queue::Lines;
-use crate::{Health, Lease, Pool, PoolTenant, Worker};
+use crate::{Health, Lease, Pool, PoolTenant, TenantState, Worker};
 
 /// Panics with the invariant's name, and then with what was found instead.
 macro_rules! invariant {
@@ -46,16 +46,18 @@ impl Pool {
     /// have changed: a worker, a tenant, and the queue.
     #[cfg(feature = "sim")]
     pub(crate) fn check_invariants_of(&self, worker: Option<usize>, tenant: Option<&PoolTenant>) {
-        let blame = &*self.blame.lock();
-        let queue = &*self.queue.state.lock();
-
-        self.check_lines(queue);
+        let queue = self.queue.state.lock();
+        self.check_lines(&queue);
         if let Some(worker) = worker {
             check_worker(&self.workers[worker]);
         }
         if let Some(tenant) = tenant {
-            self.check_tenant(tenant, queue);
-            blame.check_has_case(self, tenant);
+            self.check_tenant(tenant, &queue);
+            // Blame's lock comes before the queue's.
+            drop(queue);
+            if self.needs_case(tenant) {
+                self.blame.lock().check_has_case(tenant);
+            }
         }
     }
 
@@ -73,8 +75,16 @@ impl Pool {
         let others = tenants.iter().copied().chain(queued).chain(blame.case_tenants());
         self.check_leases(leases, queue, others, |tenant| {
             self.check_tenant(tenant, queue);
-            blame.check_has_case(self, tenant);
+            if self.needs_case(tenant) {
+                blame.check_has_case(tenant);
+            }
         });
+    }
+
+    fn needs_case(&self, tenant: &PoolTenant) -> bool {
+        let is_accused = tenant.state() != TenantState::Normal || tenant.is_pinned.load(Relaxed);
+        // A state that a newer one has replaced stays as it was, for the requests that still use it.
+        is_accused && self.has_placed(tenant)
     }
 
     fn check_tenant(&self, tenant: &PoolTenant, queue: &Lines) {

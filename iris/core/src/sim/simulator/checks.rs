@@ -11,8 +11,8 @@ use crate::PoolTenant;
 
 pub(super) const CHECKS_INVARIANTS: bool = cfg!(debug_assertions);
 
-/// Idle tenants are many, and no step changes them, so they are checked only this often.
-const IDLE_TENANT_INTERVAL: Duration = Duration::from_secs(1);
+/// Idle tenants are many, and no step changes them, so they are checked only this often, and at the end.
+const IDLE_TENANT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What a step can have changed.
 pub(super) enum CheckScope {
