@@ -62,6 +62,7 @@ impl LatencyEstimator {
         let gain = (if troubled { GAIN / 8.0 } else { GAIN }).max(1.0 / f32::from(self.samples));
         self.log_mean += gain * ((seconds + NOISE_FLOOR).ln() - self.log_mean);
         self.mean += gain * (seconds - self.mean);
+
         let ceiling =
             if troubled && self.samples > 1 { self.peak * TROUBLED_PEAK_RISE } else { seconds };
         self.peak = seconds.min(ceiling).max(self.peak - PEAK_DECAY * (self.peak - self.mean));

@@ -120,6 +120,7 @@ impl Pool {
         watched.tenant = watched.tenant.latest();
         let tenant = &watched.tenant;
         let span = now.since(std::mem::replace(&mut watched.reviewed, now));
+
         let (demand, latency) = {
             let stats = &mut *tenant.stats.lock();
             let fresh = Demand { is_watched: true, ..Demand::default() };
@@ -145,6 +146,7 @@ impl Pool {
         let could_fit = slots_needed <= slots_in(tenant.max_size);
         let wants = is_short && is_eligible && could_fit && is_calm && self.has_room();
         let idles = demand.shed == 0 && slots_needed <= SHRUNK_BUSY * slots_in(smaller);
+
         watched.reviews_short = if wants { watched.reviews_short + 1 } else { 0 };
         watched.reviews_idle = if idles { watched.reviews_idle + 1 } else { 0 };
 

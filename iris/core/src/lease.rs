@@ -99,7 +99,8 @@ impl Pool {
         rng: &mut Rng,
     ) -> Selection<'_> {
         let picker = Picker::new(self, &request).with_affinity(affinity);
-        match if picker.must_queue() { Err(NoMember::Full) } else { picker.reserve(rng) } {
+        let picked = if picker.must_queue() { Err(NoMember::Full) } else { picker.reserve(rng) };
+        match picked {
             Ok(position) => Selection::To(self.lease(request, position)),
             Err(NoMember::Full) => self.enqueue(request, now),
             Err(NoMember::Dead) => Selection::Refuse(Refusal::NoLiveWorker),
@@ -161,7 +162,8 @@ impl<'a> Lease<'a> {
         let overdue_after =
             worker_stats.feedback.overdue_after(&held.request.latency).filter(|_| timed);
         let due = overdue_after.map(|overdue_after| {
-            (now + held.request.latency.usual().unwrap_or(overdue_after / 2), now + overdue_after)
+            let usual = held.request.latency.usual().unwrap_or(overdue_after / 2);
+            (now + usual, now + overdue_after)
         });
 
         if let Some(earlier) = held.attempt {

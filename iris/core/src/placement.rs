@@ -94,6 +94,7 @@ impl Placement {
             true => grown_size.min(layer.workers.len() / 2).max(shard_size),
             false => shard_size,
         };
+
         let mut ranking = Vec::new();
         let mut shards = Vec::with_capacity(self.layers.len());
         for layer in &self.layers {
@@ -127,11 +128,13 @@ impl Placement {
         };
         let mut scored = (layer.workers[members.clone()].iter().zip(members))
             .map(|(&(_, hash), position)| (Reverse(score(tenant, hash)), position));
+
         let start = ranking.len();
         ranking.extend(scored.by_ref().take(size));
         let shard = &mut ranking[start..];
         shard.sort_unstable();
         let Some(last) = shard.len().checked_sub(1) else { return };
+
         // Few of the rest beat the worst so far, so most cost one comparison. On a tie the earlier stays.
         for candidate in scored {
             if candidate.0 < shard[last].0 {

@@ -19,6 +19,7 @@ impl Pool {
             self.members().map(|number| (self.workers[number].identity(), number)).collect();
         let mut workers = self.workers.clone();
         let mut departed = self.departed.clone();
+
         // A number is free once no earlier pool has the worker, and no evidence names it.
         let cited: HashSet<_> = blame.cited_workers().collect();
         let is_free = |(number, worker): &(usize, Weak<Worker>)| {
@@ -41,6 +42,7 @@ impl Pool {
                 })
             })));
         }
+
         departed.extend(free);
         for number in staying.into_values() {
             departed.push((number, Arc::downgrade(&workers[number])));

@@ -64,6 +64,7 @@ impl PoolSpec {
         if !is_sidecar || near == routers {
             return (capacity / routers).max(1);
         }
+
         let half = capacity / 2;
         let far = routers - near;
         let each_far = (half / far).max(1);

@@ -175,6 +175,7 @@ impl IncidentContext {
             if own == 0.0 {
                 return (0.0, 0.0);
             }
+
             let spread = || {
                 attendance.spread.iter().map(|(&worker, counts)| (worker, counts[window] as f32))
             };
@@ -186,6 +187,7 @@ impl IncidentContext {
                 own / self.here[window] as f32 * self.all_recent as f32 / attendance.recent as f32;
             (any_worker, any_worker.min(flaky_worker).min(any_request))
         });
+
         Presence {
             tenant: attendance.tenant,
             requests,

@@ -80,6 +80,7 @@ impl IncidentLog {
                 |incident: &Incident| incident.present.get(id).map_or(0.0, |p| p.proof[window]);
             attended.clone().map(|incident| gain(ratio(incident))).sum::<f32>()
         };
+
         score >= needed && {
             let own = total(&tenant.id, window);
             let mut others = attended.clone().flat_map(|incident| incident.present.keys());

@@ -61,6 +61,7 @@ impl RequestCounts {
         if let Some((worker, phase)) = ending.worker.zip(phase) {
             self.answers[worker][phase] += 1;
         }
+
         if request.is_extra {
             let is_settled = request.at >= self.fault.start + SETTLED;
             self.extra_sent += 1;
@@ -76,6 +77,7 @@ impl RequestCounts {
                     .or_default() += 1;
             }
         }
+
         if self.culprits.contains(&request.tenant) {
             return None;
         }
@@ -85,6 +87,7 @@ impl RequestCounts {
             self.others_failed_posts += u64::from(request.is_post);
             self.others_hurt.insert(request.tenant);
         }
+
         // One that the fault caught in flight would make the calm look slow.
         phase.filter(|&phase| phase == 1 || request.at + ending.latency <= self.fault.start)
     }

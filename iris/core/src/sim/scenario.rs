@@ -234,6 +234,7 @@ impl Scenario {
                 is_faulty,
             )
         });
+
         let end = self.end();
         all.take_while(move |(arrival, _)| arrival.at < end)
             .filter_map(|(arrival, is_faulty)| (is_faulty || !arrival.is_extra).then_some(arrival))
@@ -248,6 +249,7 @@ impl Scenario {
             std::iter::successors(Some(span.start), move |&at| Some(at + interval))
                 .take_while(move |&at| at < span.end)
         };
+
         let mut injections: Vec<_> = match self.fault {
             Fault::None | Fault::Tenants { .. } | Fault::BadDeploy { .. } => Vec::new(),
             Fault::Worker(injection) => vec![(span.start, rng.usize(..workers), injection)],
@@ -281,6 +283,7 @@ impl Scenario {
             .map(|(at, worker, injection)| (at + millis(rng.u64(..1000)), worker, injection))
             .collect(),
         };
+
         injections.sort_by_key(|&(at, ..)| at);
         injections
     }

@@ -34,9 +34,9 @@ impl Simulator<'_> {
     pub(super) fn scope_of(&self, step: &SimStep) -> CheckScope {
         match *step {
             SimStep::Connect(key)
-            | SimStep::Complete(key, ..)
+            | SimStep::Complete { key, .. }
             | SimStep::Break(key)
-            | SimStep::Overdue(key, ..) => {
+            | SimStep::Overdue { key, .. } => {
                 let Some(attempt) = self.attempts.get(key) else { return CheckScope::Nothing };
                 CheckScope::Local {
                     router: attempt.router,
@@ -55,7 +55,9 @@ impl Simulator<'_> {
             }
             SimStep::Tick { router, .. } => CheckScope::Pool { router },
             // An arrival draws its router as it runs, and then sets its own scope.
-            SimStep::Arrive(_) | SimStep::Inject(..) | SimStep::DieLater(..) => CheckScope::Nothing,
+            SimStep::Arrive(_) | SimStep::Inject(..) | SimStep::DieLater { .. } => {
+                CheckScope::Nothing
+            }
         }
     }
 

@@ -37,16 +37,17 @@ struct SimAttempt<'a> {
     lease: Lease<'a>,
 }
 
-/// Attempts are named by key, and workers by number. Some also carry a serial or an incarnation.
+/// Attempts are named by key, and workers by number. A step whose `serial` or `incarnation` is out
+/// of date does nothing.
 enum SimStep {
     Arrive(Arrival),
     Connect(usize),
-    Complete(usize, usize, u32),
+    Complete { key: usize, worker: usize, incarnation: u32 },
     Break(usize),
-    Overdue(usize, u64, Duration),
+    Overdue { key: usize, serial: u64, overdue_after: Duration },
     Redeem(u64),
     Inject(usize, Injection),
-    DieLater(usize, u32),
+    DieLater { worker: usize, incarnation: u32 },
     Probe { router: usize, worker: usize, repeats: bool },
     Tick { router: usize, repeats: bool },
 }
@@ -169,13 +170,15 @@ impl<'a> Simulator<'a> {
         match step {
             SimStep::Arrive(arrival) => self.arrive(arrival),
             SimStep::Connect(key) => self.connect(key),
-            SimStep::Complete(key, worker, incarnation)
+            SimStep::Complete { key, worker, incarnation }
                 if self.processes[worker].incarnation == incarnation =>
             {
                 self.complete(key, worker)
             }
             SimStep::Break(key) => self.on_break(key),
-            SimStep::Overdue(key, serial, overdue_after) => self.hedge(key, serial, overdue_after),
+            SimStep::Overdue { key, serial, overdue_after } => {
+                self.hedge(key, serial, overdue_after)
+            }
             SimStep::Redeem(id) => {
                 match self.tickets.remove(&id).map(|(request, ticket)| (request, ticket.redeem())) {
                     Some((request, Ok(lease))) => self.start(request, lease),
@@ -184,12 +187,12 @@ impl<'a> Simulator<'a> {
                 }
             }
             SimStep::Inject(worker, injection) => self.inject(worker, injection),
-            SimStep::DieLater(worker, incarnation)
+            SimStep::DieLater { worker, incarnation }
                 if self.processes[worker].incarnation == incarnation =>
             {
                 self.inject(worker, Injection::Crash)
             }
-            SimStep::Complete(..) | SimStep::DieLater(..) => {}
+            SimStep::Complete { .. } | SimStep::DieLater { .. } => {}
             SimStep::Probe { router, worker, repeats } => {
                 let is_down = self.now < self.processes[worker].down_until;
                 if repeats || self.pools[router].workers()[worker].in_service() {

@@ -108,7 +108,7 @@ impl<'a> Simulator<'a> {
         if let Some(overdue_after) =
             lease.sent(self.now, !self.scenario.layer4).filter(|_| !is_post)
         {
-            self.schedule(overdue_after, SimStep::Overdue(key, serial, overdue_after));
+            self.schedule(overdue_after, SimStep::Overdue { key, serial, overdue_after });
         }
 
         let starts = self.processes[worker].accept(key, self.scenario.slots);
@@ -159,7 +159,7 @@ impl<'a> Simulator<'a> {
                 attempt.request = None;
                 self.start(request, lease);
             }
-            _ => self.schedule(overdue_after / 4, SimStep::Overdue(key, serial, overdue_after)),
+            _ => self.schedule(overdue_after / 4, SimStep::Overdue { key, serial, overdue_after }),
         }
     }
 }

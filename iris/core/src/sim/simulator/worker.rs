@@ -17,15 +17,17 @@ impl Simulator<'_> {
         let WorkerProcess { hung_until, slowdown, incarnation, .. } = self.processes[worker];
         self.schedule(
             hung_until.since(self.now) + service * slowdown.max(1) + HOP,
-            SimStep::Complete(key, worker, incarnation),
+            SimStep::Complete { key, worker, incarnation },
         );
     }
 
     pub(super) fn complete(&mut self, key: usize, worker: usize) {
         let WorkerProcess { hung_until, incarnation, utilization, .. } = self.processes[worker];
         if self.now < hung_until {
-            return self
-                .schedule(hung_until.since(self.now), SimStep::Complete(key, worker, incarnation));
+            return self.schedule(
+                hung_until.since(self.now),
+                SimStep::Complete { key, worker, incarnation },
+            );
         }
         if let Some(next) = self.processes[worker].finish(key) {
             self.work_on(next, worker);
@@ -33,7 +35,7 @@ impl Simulator<'_> {
 
         let SimAttempt { request, effect, mut lease, .. } = self.attempts.remove(key);
         if let Effect::CrashLater(delay) = effect {
-            self.schedule(delay, SimStep::DieLater(worker, incarnation));
+            self.schedule(delay, SimStep::DieLater { worker, incarnation });
         }
         if !self.scenario.layer4 {
             lease.answered(self.now, effect != Effect::Error);
