@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::os::unix::fs::FileExt as _;
 use std::path::Path;
 use std::time::Duration;
 use std::{fmt, fs};
@@ -13,7 +14,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::Rig;
+use super::Harness;
 use crate::http::{Connection, field};
 
 const TENANTS: usize = 300;
@@ -43,16 +44,17 @@ struct Findings {
     rounds: usize,
     acknowledged: usize,
     rebuilds: usize,
-    /// Tenants that were gone or out of date, and that the router named or counted as such.
+    /// Tenants that were gone, and that the router named or counted as such.
     lost_and_reported: usize,
+    /// Those that were gone without that, or were back at an earlier version.
     lost_silently: usize,
     /// Requests that reached a worker as another tenant's.
     wrongly_served: usize,
 }
 
 /// Each write gives a tenant a new host, so that its version shows in what is served.
-struct Trial {
-    rig: Rig,
+struct Drill {
+    harness: Harness,
     rng: RefCell<fastrand::Rng>,
     /// By tenant, the newest version that was acknowledged, and later ones that got no answer.
     versions: RefCell<BTreeMap<usize, Vec<usize>>>,
@@ -63,43 +65,43 @@ struct Trial {
 impl Durability {
     pub async fn run(&self, iris: &Path) -> Result<Report> {
         let mut report = Report(vec![self.kill_serving(iris).await?]);
-        let mut trial = Trial::start(iris, SETTINGS, self.seed).await?;
+        let mut drill = Drill::start(iris, SETTINGS, self.seed).await?;
         for _ in 0..self.kills {
-            let moment = Duration::from_micros(trial.rng.borrow_mut().u64(..150_000));
-            let writer = async |lane| while trial.write(lane).await == Some(true) {};
+            let moment = Duration::from_micros(drill.rng.borrow_mut().u64(..150_000));
+            let writer = async |partition| while drill.write(partition).await == Some(true) {};
             let killer = async {
                 sleep(moment).await;
-                trial.rig.router.process.signal(Signal::KILL);
+                drill.harness.router.process.signal(Signal::KILL);
             };
             tokio::join!(writer(0), writer(1), writer(2), killer);
-            trial.restart().await?;
-            trial.audit().await?;
+            drill.restart().await?;
+            drill.audit().await?;
         }
-        report.0.push(Findings { fault: "kill all", rounds: self.kills, ..trial.findings.take() });
+        report.0.push(Findings { fault: "kill all", rounds: self.kills, ..drill.findings.take() });
 
         for round in 0..self.flips {
             for _ in 0..if round == 0 { TENANTS } else { 3 } {
                 ensure!(
-                    trial.write(round % 3).await == Some(true),
+                    drill.write(round % 3).await == Some(true),
                     "a write failed after a rebuild"
                 );
             }
-            trial.flip(round % 2 == 0).await?;
+            drill.flip(round % 2 == 0).await?;
         }
         report.0.push(Findings {
             fault: "flipped bits",
             rounds: self.flips,
-            ..trial.findings.take()
+            ..drill.findings.take()
         });
 
         if self.full_disk {
-            let filled = trial.fill_disk().await;
-            trial.rig.router.end(Signal::KILL).await?;
-            mount("umount", &["--lazy"], &trial.rig.router.state_dir())?;
+            let filled = drill.fill_disk().await;
+            drill.harness.router.end(Signal::KILL).await?;
+            mount("umount", &["--lazy"], &drill.harness.router.state_dir())?;
             report.0.push(Findings {
                 fault: "full disk",
                 rounds: filled?,
-                ..trial.findings.take()
+                ..drill.findings.take()
             });
         }
         let is_clean = |found: &Findings| found.lost_silently + found.wrongly_served == 0;
@@ -109,14 +111,14 @@ impl Durability {
 
     /// With the default bake, so that every kill comes while changes have not baked.
     async fn kill_serving(&self, iris: &Path) -> Result<Findings> {
-        let trial = Trial::start(iris, "", self.seed).await?;
-        let mut serving = trial.serving_after(None).await?;
+        let drill = Drill::start(iris, "", self.seed).await?;
+        let mut serving = drill.serving_after(None).await?;
         for _ in 0..self.kills {
-            let moment = Duration::from_micros(trial.rng.borrow_mut().u64(..150_000));
+            let moment = Duration::from_micros(drill.rng.borrow_mut().u64(..150_000));
             let is_killed = Cell::new(false);
-            let writer = async |lane| {
+            let writer = async |partition| {
                 while !is_killed.get() {
-                    trial.write(lane).await;
+                    drill.write(partition).await;
                 }
             };
             let killer = async {
@@ -125,10 +127,10 @@ impl Durability {
                 kill_process(serving, Signal::KILL)
             };
             tokio::join!(writer(0), writer(1), writer(2), killer).3?;
-            serving = trial.serving_after(Some(serving)).await?;
-            trial.audit().await?;
+            serving = drill.serving_after(Some(serving)).await?;
+            drill.audit().await?;
         }
-        Ok(Findings { fault: "kill serving", rounds: self.kills, ..trial.findings.take() })
+        Ok(Findings { fault: "kill serving", rounds: self.kills, ..drill.findings.take() })
     }
 }
 
@@ -141,10 +143,10 @@ fn mount(program: &str, arguments: &[&str], folder: &Path) -> Result<()> {
     status.success().then_some(()).context("cannot mount; run the drill under `unshare -Urm`")
 }
 
-impl Trial {
+impl Drill {
     async fn start(iris: &Path, settings: &str, seed: u64) -> Result<Self> {
         Ok(Self {
-            rig: Rig::start(iris, settings, "").await?,
+            harness: Harness::start(iris, settings, "").await?,
             rng: fastrand::Rng::with_seed(seed).into(),
             versions: Default::default(),
             next: 0.into(),
@@ -156,18 +158,19 @@ impl Trial {
         let pid = |state: &Value| {
             Pid::from_raw(state["pid"].as_i64()? as i32).filter(|&pid| Some(pid) != dead)
         };
-        let state = self.rig.until("another process serves", |state| pid(state).is_some()).await?;
+        let state =
+            self.harness.wait_until("another process serves", |state| pid(state).is_some()).await?;
         pid(&state).context("no pid")
     }
 
-    /// Whether it was acknowledged, or `None` without an answer. Writers of different lanes share no tenant.
-    async fn write(&self, lane: usize) -> Option<bool> {
-        let tenant = self.rng.borrow_mut().usize(..TENANTS / 3) * 3 + lane;
+    /// Whether it was acknowledged, or `None` without an answer. Writers of different partitions share no tenant.
+    async fn write(&self, partition: usize) -> Option<bool> {
+        let tenant = self.rng.borrow_mut().usize(..TENANTS / 3) * 3 + partition;
         let version = self.next.replace(self.next.get() + 1) + 1;
         self.versions.borrow_mut().entry(tenant).or_insert(vec![0]).push(version);
         let keys = json!({ "hosts": [host(tenant, version)] }).to_string();
         let (status, _) = self
-            .rig
+            .harness
             .router
             .call_admin("PUT", &format!("/v1/tenants/t{tenant}"), &keys)
             .await
@@ -180,9 +183,9 @@ impl Trial {
     }
 
     async fn restart(&mut self) -> Result<()> {
-        self.rig.router.end(Signal::KILL).await?;
-        self.rig.router.launch_again()?;
-        self.rig.until("it serves again", |state| state["pid"].is_u64()).await.map(drop)
+        self.harness.router.end(Signal::KILL).await?;
+        self.harness.router.launch_again()?;
+        self.harness.wait_until("it serves again", |state| state["pid"].is_u64()).await.map(drop)
     }
 
     /// The version of a tenant that is served, of those that may be. Zero stands for none.
@@ -207,46 +210,47 @@ impl Trial {
     /// Asks for every tenant. What it finds is what later audits expect.
     async fn audit(&self) -> Result<()> {
         let expected = self.versions.take();
-        let mut client = Connection::open(self.rig.router.address).await?;
-        let rebuilt = self.rig.router.admin("/v1/config").await?["rebuilt"].take();
-        let mut unnamed = rebuilt["lost"].as_u64().unwrap_or(0) as usize
-            - rebuilt["lost_names"].as_array().map_or(0, Vec::len);
+        let mut client = Connection::open(self.harness.router.address).await?;
+        let rebuilt = self.harness.router.admin("/v1/config").await?["rebuilt"].take();
+        ensure!(rebuilt.is_null() || rebuilt["recovered"] == 0, "a rebuild guessed: {rebuilt}");
+        let lost_names = rebuilt["lost_names"].as_array().cloned().unwrap_or_default();
+        let mut unnamed = rebuilt["lost"].as_u64().unwrap_or(0) as usize - lost_names.len();
+
         for (tenant, versions) in expected {
             let served = self.served(&mut client, tenant, &versions).await?;
-            let names = |list: &str| {
-                rebuilt[list]
-                    .as_array()
-                    .is_some_and(|names| names.contains(&json!(format!("t{tenant}"))))
-            };
             if served.is_none() {
-                let is_named = names("recovered_names") || names("lost_names");
-                let is_told =
-                    is_named || unnamed.checked_sub(1).inspect(|&left| unnamed = left).is_some();
-                if !is_told {
-                    eprintln!(
-                        "t{tenant} has none of the versions {versions:?}; the last rebuild: {rebuilt}"
-                    );
-                }
+                let name = format!("t{tenant}");
+                let is_named = lost_names.contains(&json!(name));
+                let is_counted = !is_named && unnamed > 0;
+                unnamed -= usize::from(is_counted);
+                // A tenant that is still listed has gone back to an earlier version.
+                let is_gone = !self.is_listed(&name).await?;
+
                 let findings = &mut *self.findings.borrow_mut();
-                *if is_told {
-                    &mut findings.lost_and_reported
+                if is_gone && (is_named || is_counted) && rebuilt["incomplete"] == true {
+                    findings.lost_and_reported += 1;
                 } else {
-                    &mut findings.lost_silently
-                } += 1;
+                    eprintln!("{name} has none of the versions {versions:?}; rebuild: {rebuilt}");
+                    findings.lost_silently += 1;
+                }
             }
             self.versions.borrow_mut().insert(tenant, vec![served.unwrap_or(0)]);
         }
         Ok(())
     }
 
+    async fn is_listed(&self, name: &str) -> Result<bool> {
+        let path = format!("/v1/tenants?listed=true&limit=1&prefix={name}");
+        Ok(self.harness.router.admin(&path).await?["tenants"][0]["name"] == name)
+    }
+
     async fn flip(&mut self, while_running: bool) -> Result<()> {
-        use std::os::unix::fs::FileExt as _;
         // A fresh process has nothing cached that could hide the damage.
         match while_running {
             true => self.restart().await?,
-            false => self.rig.router.end(Signal::TERM).await?,
+            false => self.harness.router.end(Signal::TERM).await?,
         }
-        let path = self.rig.router.state_dir().join("store.redb");
+        let path = self.harness.router.state_dir().join("store.redb");
         let bytes = fs::read(&path)?;
         let file = fs::File::options().write(true).open(&path)?;
         let used: Vec<_> = (0..bytes.len()).filter(|&at| bytes[at] != 0).collect();
@@ -261,27 +265,29 @@ impl Trial {
             self.restart().await?;
         }
 
-        // Until it is mended a tenant may be refused, but none may be served as another.
-        let mut client = Connection::open(self.rig.router.address).await?;
+        // Until the rebuild a tenant may be refused, but none may be served as another.
+        let mut client = Connection::open(self.harness.router.address).await?;
         let expected = self.versions.borrow().clone();
         for (tenant, versions) in expected {
             self.served(&mut client, tenant, &versions).await?;
         }
 
-        // An ordered rebuild ends the round whether or not the router has come upon the damage itself.
-        let found = self.rig.until("no rebuild is due", |state| state["damage"].is_null()).await?;
+        // A rebuild by command ends the round whether or not the router has come upon the damage itself.
+        let found =
+            self.harness.wait_until("no rebuild is due", |state| state["damage"].is_null()).await?;
         if found["rebuilt"].is_null() {
-            self.rig.router.call_admin("POST", "/v1/config/rebuild", "").await?;
+            self.harness.router.call_admin("POST", "/v1/config/rebuild", "").await?;
         }
-        let mended = self.rig.until("it is rebuilt", |state| state["rebuilt"].is_object()).await?;
-        self.findings.borrow_mut().rebuilds += usize::from(mended["rebuilt"]["damage"].is_string());
+        let state =
+            self.harness.wait_until("it is rebuilt", |state| state["rebuilt"].is_object()).await?;
+        self.findings.borrow_mut().rebuilds += usize::from(state["rebuilt"]["damage"].is_string());
         self.audit().await
     }
 
     /// Returns how many writes were refused.
     async fn fill_disk(&mut self) -> Result<usize> {
-        let state = self.rig.router.state_dir();
-        self.rig.router.end(Signal::TERM).await?;
+        let state = self.harness.router.state_dir();
+        self.harness.router.end(Signal::TERM).await?;
         mount("mount", &["-t", "tmpfs", "-o", "size=2m", "tmpfs"], &state)?;
         self.versions.take();
         self.restart().await?;
@@ -315,8 +321,8 @@ impl fmt::Display for Report {
             ""
         )?;
         self.0.iter().try_for_each(|found| {
-            let Findings { fault, rounds, acknowledged, rebuilds, lost_and_reported: told, lost_silently: silent, wrongly_served: wrong } = found;
-            writeln!(f, "{fault:14}{rounds:6}  {acknowledged:12}  {rebuilds:8}  {told:14}  {silent:13}  {wrong:14}")
+            let Findings { fault, rounds, acknowledged, rebuilds, lost_and_reported: reported, lost_silently: silent, wrongly_served: wrong } = found;
+            writeln!(f, "{fault:14}{rounds:6}  {acknowledged:12}  {rebuilds:8}  {reported:14}  {silent:13}  {wrong:14}")
         })
     }
 }

@@ -19,15 +19,15 @@ use crate::backend;
 use crate::http::Connection;
 use crate::proxy::{Program, Proxy, iris_config};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const WAIT_LIMIT: Duration = Duration::from_secs(60);
 
 /// A router before 4 layers of 8 workers, with no tenants yet.
-struct Rig {
+struct Harness {
     router: Proxy,
     layers: Vec<Vec<SocketAddr>>,
 }
 
-impl Rig {
+impl Harness {
     /// `top` holds top-level keys, and `listener` those of the listener.
     async fn start(iris: &Path, top: &str, listener: &str) -> Result<Self> {
         let mut layers = vec![Vec::new(); 4];
@@ -40,9 +40,9 @@ impl Rig {
     }
 
     /// Waits until `/v1/config` shows something.
-    async fn until(&self, what: &str, shows: impl Fn(&Value) -> bool) -> Result<Value> {
+    async fn wait_until(&self, what: &str, shows: impl Fn(&Value) -> bool) -> Result<Value> {
         let began = Instant::now();
-        while began.elapsed() < PATIENCE {
+        while began.elapsed() < WAIT_LIMIT {
             match self.router.admin("/v1/config").await {
                 Ok(state) if shows(&state) => return Ok(state),
                 _ => tokio::time::sleep(Duration::from_millis(5)).await,
@@ -62,7 +62,7 @@ fn config(address: SocketAddr, layers: &[Vec<SocketAddr>], top: &str) -> String 
 }
 
 /// A POST, which nobody may send again.
-async fn ask(
+async fn post(
     connection: &mut Connection<impl AsyncRead + AsyncWrite + Unpin>,
     host: &str,
 ) -> Result<u16> {

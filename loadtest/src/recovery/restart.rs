@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::time::sleep;
 use tokio_rustls::TlsConnector;
 
-use super::{PATIENCE, Rig, ask, millis};
+use super::{Harness, WAIT_LIMIT, millis, post};
 use crate::http::{Connection, dial};
 use crate::proxy::host;
 use crate::spread::Spread;
@@ -59,7 +59,7 @@ pub struct Report {
 }
 
 struct Bench {
-    rig: Rig,
+    harness: Harness,
     tls: Option<TlsConnector>,
     tenants: usize,
     /// How many cold tenants have been asked for.
@@ -71,7 +71,7 @@ impl Restart {
         let certificate = Certificate::new()?;
         let tenants = self.tenants as usize;
         let listener = if self.certificates { "protocol = 'https'" } else { "" };
-        let rig = Rig::start(iris, "reload.bake = '0s'", listener).await?;
+        let harness = Harness::start(iris, "reload.bake = '0s'", listener).await?;
         let pem = self.certificates.then_some(&certificate.pem);
         let keys = |name: &str, host: String| {
             json!({ "name": name, "hosts": [host], "cert": pem }).to_string()
@@ -80,57 +80,57 @@ impl Restart {
         for first in (0..tenants).step_by(IMPORTED_AT_ONCE) {
             let lines = (first..tenants.min(first + IMPORTED_AT_ONCE))
                 .map(|n| keys(&format!("t{n}"), host(n)) + "\n");
-            rig.router.command("POST", "/v1/tenants", &lines.collect::<String>()).await?;
+            harness.router.command("POST", "/v1/tenants", &lines.collect::<String>()).await?;
         }
         let import_seconds = began.elapsed().as_secs_f64();
-        rig.until("all are stored", |state| state["tenants"] == tenants).await?;
+        harness.wait_until("all are stored", |state| state["tenants"] == tenants).await?;
         let tls = self.certificates.then(|| certificate.client("http/1.1")).transpose()?;
-        let mut bench = Bench { rig, tls, tenants, cold: Cell::new(0) };
+        let mut bench = Bench { harness, tls, tenants, cold: Cell::new(0) };
 
         for number in 0..BUSY {
-            bench.visit(&host(number)).await?;
+            bench.time_request(&host(number)).await?;
         }
         // An orderly stop is sure to leave the list of busy tenants.
-        bench.rig.router.end(Signal::TERM).await?;
+        bench.harness.router.end(Signal::TERM).await?;
         let mut restarts = Vec::new();
         let mut sizes = Vec::new();
         for _ in 0..self.rounds.max(1) {
-            bench.rig.router.end(Signal::KILL).await?;
+            bench.harness.router.end(Signal::KILL).await?;
             let began = Instant::now();
-            bench.rig.router.launch_again()?;
-            while dial(bench.rig.router.address).await.is_err() {
-                ensure!(began.elapsed() < PATIENCE, "it did not start again");
+            bench.harness.router.launch_again()?;
+            while dial(bench.harness.router.address).await.is_err() {
+                ensure!(began.elapsed() < WAIT_LIMIT, "it did not start again");
                 sleep(Duration::from_millis(1)).await;
             }
-            bench.visit(&bench.next_cold()).await?;
+            bench.time_request(&bench.next_cold()).await?;
             restarts.push(millis(began.elapsed()));
-            sizes.push(bench.rig.router.process.resident_mib()?);
+            sizes.push(bench.harness.router.process.resident_mib()?);
         }
         sleep(SETTLING.mul_f64((tenants as f64 / 1e6).clamp(0.1, 1.0))).await;
-        let peak_mib = bench.rig.router.process.peak_resident_mib()?;
+        let peak_mib = bench.harness.router.process.peak_resident_mib()?;
 
         let mut first = Vec::new();
         let mut second = Vec::new();
         let mut changes = Vec::new();
         for sample in 0..SAMPLES {
             let cold = bench.next_cold();
-            first.push(bench.visit(&cold).await?);
-            second.push(bench.visit(&cold).await?);
+            first.push(bench.time_request(&cold).await?);
+            second.push(bench.time_request(&cold).await?);
             let began = Instant::now();
             let moved = format!("moved{sample}.example.com");
             let name = format!("t{}", BUSY + sample);
             bench
-                .rig
+                .harness
                 .router
                 .command("PUT", &format!("/v1/tenants/{name}"), &keys(&name, moved.clone()))
                 .await?;
-            bench.visit(&moved).await?;
+            bench.time_request(&moved).await?;
             changes.push(millis(began.elapsed()));
         }
         let write = async |n: usize| {
             let name = format!("flood{n}");
             bench
-                .rig
+                .harness
                 .router
                 .command(
                     "PUT",
@@ -146,7 +146,9 @@ impl Restart {
         let warm_p99_ms = [
             bench.warm_p99(idle).await?,
             bench.warm_p99(write).await?,
-            bench.warm_p99(async |_| bench.visit(&bench.next_cold()).await.map(drop)).await?,
+            bench
+                .warm_p99(async |_| bench.time_request(&bench.next_cold()).await.map(drop))
+                .await?,
         ];
         let spread = |values: Vec<f64>| Spread::of(values.into_iter());
         Ok(Report {
@@ -173,18 +175,18 @@ impl Bench {
     }
 
     /// Connects and makes one request. Returns how long that took.
-    async fn visit(&self, host: &str) -> Result<f64> {
+    async fn time_request(&self, host: &str) -> Result<f64> {
         let began = Instant::now();
-        let stream = dial(self.rig.router.address).await?;
+        let stream = dial(self.harness.router.address).await?;
         let status = match &self.tls {
             Some(tls) => {
-                ask(
+                post(
                     &mut Connection::new(tls.connect(host.to_owned().try_into()?, stream).await?),
                     host,
                 )
                 .await?
             }
-            None => ask(&mut Connection::new(stream), host).await?,
+            None => post(&mut Connection::new(stream), host).await?,
         };
         ensure!(status == 200, "{host} got {status}");
         Ok(millis(began.elapsed()))
@@ -203,7 +205,7 @@ impl Bench {
         let warm = async {
             let mut times = Vec::new();
             while times.is_empty() || (began.elapsed() < FLOOD_TIME && count.get() < 20_000) {
-                times.push(self.visit(&host(0)).await?);
+                times.push(self.time_request(&host(0)).await?);
                 sleep(Duration::from_millis(1)).await;
             }
             times.sort_by(f64::total_cmp);
