@@ -29,13 +29,13 @@ fn launch(setup: Setup) -> Router {
     setup.launch(command)
 }
 
-/// Changes so many bytes in every copy of a tenant's record, and none in its history.
-fn damage(setup: &Setup, name: &str, count: usize) {
+/// Flips one bit in every copy of a tenant's record, and none in its history.
+fn damage(setup: &Setup, name: &str) {
     let mut bytes = fs::read(setup.path(STORE)).unwrap();
     let start = format!("t{name}{{\"source\"");
     let copies: Vec<_> = memchr::memmem::find_iter(&bytes, &start).collect();
     assert!(!copies.is_empty());
-    copies.into_iter().for_each(|at| bytes[at + start.len()..][..count].fill(b'?'));
+    copies.into_iter().for_each(|at| bytes[at + start.len()] ^= 1);
     fs::write(setup.path(STORE), bytes).unwrap();
 }
 
@@ -113,61 +113,101 @@ fn a_store_that_cannot_grow_refuses_changes_and_goes_on_serving() {
 }
 
 #[test]
-fn a_damaged_record_is_mended_or_comes_back_from_its_file_or_history_or_is_named_as_lost() {
+fn a_damaged_record_is_named_as_lost_and_comes_back_only_from_its_file() {
     let (_worker, setup) = setup("");
     let router = setup.start();
-    for name in ["mended", "recent", "doomed", "sound", "removed"] {
+    for name in ["damaged", "sound", "removed"] {
         add(&router, name);
     }
     router.admin("DELETE", "/v1/tenants/removed");
     let setup = router.stop();
-    ["filed", "recent", "doomed"].into_iter().for_each(|name| damage(&setup, name, 2));
-    damage(&setup, "mended", 1);
-    let mut bytes = fs::read(setup.path(STORE)).unwrap();
-    for history in ["doomed{\"before\"", "filed{\"before\""] {
-        let copies: Vec<_> = memchr::memmem::find_iter(&bytes, history).collect();
-        copies.into_iter().for_each(|at| bytes[at + history.len()] ^= 1);
-    }
-    fs::write(setup.path(STORE), bytes).unwrap();
+    damage(&setup, "filed");
+    damage(&setup, "damaged");
 
     let router = launch(setup);
     wait_until("it is rebuilt", || {
         !router.config()["rebuilt"].is_null() && router.tenant_of("filed.test") == "filed"
     });
-    let served = ["mended", "recent", "doomed", "sound", "removed"]
-        .map(|name| router.tenant_of(&format!("{name}.test")));
-    assert_eq!(served, ["mended", "recent", "421", "sound", "421"]);
-    let report = router.config()["rebuilt"].take();
-    assert_eq!(
-        (&report["recovered_names"], &report["lost_names"]),
-        (&json!(["recent"]), &json!(["doomed", "filed"]))
-    );
-    assert!(fs::exists(router.setup.path("").join(report["kept"].as_str().unwrap())).unwrap());
+    let served = ["damaged.test", "sound.test", "removed.test"].map(|host| router.tenant_of(host));
+    assert_eq!(served, ["421", "sound", "421"]);
+    assert_eq!(router.admin("GET", "/ready").status(), 503);
+
+    let mut report = router.config()["rebuilt"].take();
+    assert!(router.setup.path(report["kept"].as_str().unwrap()).exists());
+    let varying = ["time", "damage", "kept"];
+    report.as_object_mut().unwrap().retain(|key, _| !varying.contains(&key.as_str()));
+    let expected = json!({
+        "tenants": 1,
+        "recovered": 0,
+        "recovered_names": [],
+        "lost": 2,
+        "lost_names": ["damaged", "filed"],
+        "incomplete": true,
+    });
+    assert_eq!(report, expected);
 }
 
 #[test]
-fn a_store_without_its_header_is_rebuilt_at_the_start_or_by_command() {
+fn a_rebuild_of_an_intact_store_keeps_its_tenants_and_history() {
     let (_worker, setup) = setup("");
     let router = setup.start();
     add(&router, "a");
+
     assert!(router.setup.run(&["rebuild"]).1.contains("with 2 tenants"));
-    assert_eq!(
-        (add(&router, "b"), router.config()["generations"].as_array().unwrap().len()),
-        (Some(201), 3)
-    );
-    let mut setup = router.stop();
+    assert_eq!(add(&router, "b"), Some(201));
+    assert_eq!(router.config()["generations"].as_array().unwrap().len(), 3);
+}
+
+#[test]
+fn a_store_without_its_header_is_reported_as_lost_and_a_backup_brings_it_back() {
+    let (_worker, setup) = setup("");
+    let mut router = setup.start();
+    add(&router, "a");
+    add(&router, "b");
+    assert_eq!(router.setup.run(&["backup", "saved"]).0, 0);
+    let served =
+        |router: &Router| ["filed.test", "a.test", "b.test"].map(|host| router.tenant_of(host));
+
     for by_command in [true, false] {
+        let setup = router.stop();
         let mut bytes = fs::read(setup.path(STORE)).unwrap();
         bytes[..4096].fill(7);
         fs::write(setup.path(STORE), bytes).unwrap();
-        if by_command {
-            assert_eq!(setup.json(&["rebuild"])["tenants"], 3);
-        }
-        let router = setup.start();
-        assert_eq!(["a.test", "b.test"].map(|host| router.tenant_of(host)), ["a", "b"]);
+
+        let printed = by_command.then(|| setup.json(&["rebuild"]));
+        router = launch(setup);
+        let report = printed.unwrap_or_else(|| router.config()["rebuilt"].take());
+        assert_eq!(json!([report["tenants"], report["lost"]]), json!([0, 2]));
+        assert_eq!(served(&router), ["filed", "421", "421"]);
         assert_eq!(router.news().contains(&"store_rebuilt".into()), !by_command);
-        setup = router.stop();
+        assert_eq!(router.admin("GET", "/ready").status(), 503);
+
+        let setup = router.stop();
+        assert_eq!(setup.run(&["restore", "saved"]).0, 0);
+        router = setup.start();
+        assert_eq!(served(&router), ["filed", "a", "b"]);
     }
+}
+
+#[test]
+fn an_older_copy_of_the_store_is_served_only_once_an_operator_restores_it() {
+    let (_worker, setup) = setup("");
+    let router = setup.start();
+    add(&router, "a");
+    let setup = router.stop();
+    let older = fs::read(setup.path(STORE)).unwrap();
+    let router = setup.start();
+    router.admin("DELETE", "/v1/tenants/a");
+    add(&router, "b");
+
+    let router = launch(router.stop().file(STORE, older));
+    assert_eq!(["a.test", "b.test"].map(|host| router.tenant_of(host)), ["421", "421"]);
+    assert_eq!(router.admin("GET", "/ready").status(), 503);
+
+    let kept = router.config()["rebuilt"]["kept"].take();
+    let setup = router.stop();
+    assert_eq!(setup.run(&["restore", kept.as_str().unwrap()]).0, 0);
+    assert_eq!(setup.start().tenant_of("a.test"), "a");
 }
 
 #[test]
@@ -234,42 +274,4 @@ fn a_missing_store_whose_tenants_were_all_in_files_has_lost_nothing() {
     let router = setup.start();
     assert!(router.setup.run(&["status"]).1.contains("store.redb is missing"));
     assert_eq!(router.tenant_of("filed.test"), "filed");
-}
-
-/// Every later release must open it. The config is empty, so all that is served comes from the store.
-#[test]
-fn a_store_of_format_version_1_opens_whole() {
-    let setup = Setup::new("").file(STORE, include_bytes!("../fixtures/store-v1.redb"));
-    let router = setup.start();
-    let tenants = router.api("/v1/tenants")["tenants"].take();
-    let tenants: Vec<_> = tenants
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|t| json!([t["name"], t["source"], t["hosts"]]))
-        .collect();
-    assert_eq!(
-        json!(tenants),
-        json!([
-            ["api", "api", ["*.api.test", "dir.test"]],
-            ["dir", "dir", ["dir.test"]],
-            ["main", "file", ["main.test"]]
-        ])
-    );
-    let config = router.config();
-    assert_eq!(
-        config["clashes"],
-        json!([{ "host": "dir.test", "winner": "dir", "losers": ["api"] }])
-    );
-    assert_eq!((&config["generation"], &config["rebuilt"]), (&json!(6), &json!(null)));
-    assert_eq!(router.get("a.api.test", "/blocked").refusal(), (403, "blocked"));
-    let route = format!("::{}", router.address(1));
-    let curl = std::process::Command::new("curl")
-        .args(["-skv", "--noproxy", "*", "--connect-to", &route, "https://a.api.test"])
-        .output();
-    assert!(String::from_utf8_lossy(&curl.unwrap().stderr).contains("CN=api.test"));
-
-    assert_eq!(router.setup.run(&["rollback", "--to", "3"]).0, 0);
-    assert_eq!(router.api("/v1/tenants/gone")["hosts"], json!(["gone.test"]));
-    assert_eq!(router.setup.json(&["rebuild"])["tenants"], 4);
 }

@@ -15,7 +15,7 @@ use super::{CONTROL, StateDir, releases};
 
 /// In a config's default folder, a link to the one that the config named instead. Without it, a
 /// file too broken to name its folder would cut the router off from its last good state.
-const SIGNPOST: &str = "elsewhere";
+const REDIRECT_LINK: &str = "elsewhere";
 
 impl StateDir {
     /// It need not exist yet.
@@ -23,8 +23,8 @@ impl StateDir {
         if let Some(path) = launch.preamble().state_dir {
             return Ok(Self(in_earlier_release(launch, &path).unwrap_or(path)));
         }
-        let signposted = || {
-            let named = fs::read_link(default_folder(launch).ok()?.join(SIGNPOST)).ok()?;
+        let redirected = || {
+            let named = fs::read_link(default_folder(launch).ok()?.join(REDIRECT_LINK)).ok()?;
             let table = launch.main.read().ok().and_then(|text| text.parse::<toml::Table>().ok());
             let names_none = |table: toml::Table| {
                 table.contains_key("pools") && !table.contains_key("state_dir")
@@ -32,13 +32,14 @@ impl StateDir {
             (!table.is_some_and(names_none)).then_some(named)
         };
         let from_systemd = || std::env::split_paths(&std::env::var_os("STATE_DIRECTORY")?).next();
-        signposted().or_else(from_systemd).map_or_else(|| default_folder(launch), Ok).map(Self)
+        redirected().or_else(from_systemd).map_or_else(|| default_folder(launch), Ok).map(Self)
     }
 
     /// The folder of the router of this user that last served an admin address.
     pub fn serving(admin: SocketAddr) -> Option<Self> {
         let defaults = fs::read_dir(user_root()?).ok()?.flatten().map(|entry| entry.path());
-        let folders = defaults.map(|path| Self(fs::read_link(path.join(SIGNPOST)).unwrap_or(path)));
+        let folders =
+            defaults.map(|path| Self(fs::read_link(path.join(REDIRECT_LINK)).unwrap_or(path)));
         let started = |folder: &Self| fs::metadata(folder.0.join(CONTROL)).ok()?.modified().ok();
         folders.filter(|folder| folder.admin_address() == Some(admin)).max_by_key(started)
     }
@@ -50,21 +51,21 @@ impl StateDir {
         let named = launch.preamble().state_dir.filter(|named| *named != self.0);
         let moved = named.filter(|named| fs::rename(&self.0, named).is_ok());
         let folder = Self(moved.unwrap_or(self.0).canonicalize()?);
-        folder.leave_links(launch);
+        folder.create_links(launch);
         Ok((folder, lock))
     }
 
     /// A user without a writable home goes without.
-    fn leave_links(&self, launch: &Launch) {
+    fn create_links(&self, launch: &Launch) {
         let (Some(path), None, Ok(default)) =
             (launch.main.path(), &launch.state_dir, default_folder(launch))
         else {
             return;
         };
         let _ = super::create_folder(&default);
-        let _ = fs::remove_file(default.join(SIGNPOST));
+        let _ = fs::remove_file(default.join(REDIRECT_LINK));
         if default.canonicalize().is_ok_and(|default| default != self.0) {
-            let _ = symlink(&self.0, default.join(SIGNPOST));
+            let _ = symlink(&self.0, default.join(REDIRECT_LINK));
         }
         // Every spelling of the config's path must lead to the one folder.
         for spelling in spellings(path).into_iter().flatten() {
@@ -80,7 +81,7 @@ fn in_earlier_release(launch: &Launch, named: &Path) -> Option<PathBuf> {
         launch.main.path().filter(|_| launch.state_dir.is_none() && !Store::exists(named))?;
     let inside = named.strip_prefix(config.parent()?).ok().filter(|inside| inside.is_relative())?;
     let [stable, resolved] = spellings(config).ok()?;
-    let earlier = fs::read_link(default_folder(launch).ok()?.join(SIGNPOST)).ok()?;
+    let earlier = fs::read_link(default_folder(launch).ok()?.join(REDIRECT_LINK)).ok()?;
     let is_same_key = earlier.ends_with(inside.strip_prefix(".").unwrap_or(inside));
     (stable != resolved && is_same_key && Store::exists(&earlier)).then_some(earlier)
 }
@@ -96,7 +97,7 @@ fn default_folder(launch: &Launch) -> io::Result<PathBuf> {
     };
     let [stable, resolved] = spellings(path)?;
     let own = folder_for(stable.as_os_str())?;
-    let is_used = |folder: &Path| Store::exists(folder) || folder.join(SIGNPOST).is_symlink();
+    let is_used = |folder: &Path| Store::exists(folder) || folder.join(REDIRECT_LINK).is_symlink();
     if is_used(&own) {
         return Ok(own);
     }

@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 pub use run::Run;
 use serde::{Deserialize, Serialize};
 
-/// The socket at which the serving process takes a new supervisor, or an order to upgrade.
+/// The socket at which the serving process takes a new supervisor, or a command to upgrade.
 pub const CONTROL: &str = "control";
 const LOCK: &str = "lock";
 const ADMIN_TOKEN: &str = "admin.token";

@@ -8,11 +8,11 @@ use std::time::SystemTime;
 
 use redb::{ReadableTable as _, TableDefinition};
 
+use super::reader::unseal;
 use super::rebuild::{DRAFT, write_new};
-use super::shelf::unseal;
 use super::{
-    Bytes, FILE, Head, Result, Shelf, Store, TABLE, View, Witness, builder, guarded, private_file,
-    redb_format,
+    Bytes, FILE, Head, HighWaterMark, Reader, Result, Store, TABLE, View, builder, guarded,
+    private_file, redb_format,
 };
 use crate::telemetry::timestamp;
 
@@ -84,7 +84,7 @@ pub fn restore(folder: &Path, backup: &mut impl Read) -> Result<Restored> {
 
         let replaced = keep_aside(folder, "replaced")?;
         fs::rename(&draft, folder.join(FILE))?;
-        Witness::of(&head).write(folder);
+        HighWaterMark::of(&head).write(folder);
         File::open(folder)?.sync_all()?;
         Ok(Restored { head, attachments, replaced })
     };
@@ -98,10 +98,10 @@ fn unpack(path: &Path) -> Result<(Head, Attachments)> {
         let database = builder().open(path)?;
         builder().set_check_integrity_on_open(true).open_read_only(path)?;
         let transaction = database.begin_write()?;
-        let shelf = Shelf(transaction.open_table(TABLE)?);
-        let head = shelf.head()?;
-        shelf.scan_keys(|_| ())?;
-        drop(shelf);
+        let reader = Reader(transaction.open_table(TABLE)?);
+        let head = reader.head()?;
+        reader.scan_keys(|_| ())?;
+        drop(reader);
 
         let mut attachments = Attachments::new();
         for pair in transaction.open_table(ATTACHMENTS)?.iter()? {

@@ -90,7 +90,7 @@ impl Bisection {
                 Step::NoneGuilty
             }
             (Some(passed), _) if passed == self.count => Step::Done,
-            (Some(passed), Some(failed)) if passed + 1 >= failed => self.convict(failed - 1),
+            (Some(passed), Some(failed)) if passed + 1 >= failed => self.mark_guilty(failed - 1),
             (passed, failed) => {
                 self.applied =
                     failed.map_or(self.count, |failed| passed.unwrap_or(0).midpoint(failed));
@@ -100,11 +100,11 @@ impl Bisection {
     }
 
     /// The router has crashed without the changes that were found earlier, so a trial may have ended
-    /// too soon and wronged them. Each gets one more.
-    fn convict(&mut self, position: u64) -> Step {
-        let doubted: Vec<_> = self.guilty.difference(&self.retried).copied().collect();
-        self.guilty.retain(|earlier| !doubted.contains(earlier));
-        self.retried.extend(doubted);
+    /// too soon and blamed them wrongly. Each gets one more.
+    fn mark_guilty(&mut self, position: u64) -> Step {
+        let to_retry: Vec<_> = self.guilty.difference(&self.retried).copied().collect();
+        self.guilty.retain(|earlier| !to_retry.contains(earlier));
+        self.retried.extend(to_retry);
         self.guilty.insert(position);
 
         self.applied = self.count;

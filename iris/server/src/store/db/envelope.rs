@@ -1,15 +1,10 @@
-//! What surrounds every value. It repeats the key, so that an entry proves where it belongs, and can
-//! be found in the file's bytes when the tree that led to it is broken.
+//! What surrounds every value. It repeats the key, so that an entry proves where it belongs.
 
 use xxhash_rust::xxh3::xxh3_64;
 
-/// No UTF-8 text has the first byte, so a tenant cannot hide a forged entry in its own.
-pub(super) const MARK: [u8; 4] = *b"\xffIR1";
+const MARK: [u8; 4] = *b"\xffIR1";
 /// The mark, the checksum of all that follows it, the generation, and the lengths of key and body.
 pub(super) const HEADER: usize = 4 + 8 + 8 + 2 + 4;
-
-/// The search takes time in the square of the length: about a second for this.
-const MAX_MENDED: usize = 8 * 1024;
 
 pub(super) struct Envelope<'a> {
     pub(super) generation: u64,
@@ -37,7 +32,7 @@ impl<'a> Envelope<'a> {
     }
 
     /// The whole length, as a header states it.
-    pub(super) fn stated_size(bytes: &[u8]) -> Option<usize> {
+    fn stated_size(bytes: &[u8]) -> Option<usize> {
         let key = u16::from_le_bytes(*bytes.get(20..)?.first_chunk()?);
         let body = u32::from_le_bytes(*bytes.get(22..)?.first_chunk()?);
         Some(HEADER + usize::from(key) + body as usize)
@@ -47,22 +42,6 @@ impl<'a> Envelope<'a> {
     pub(super) fn repeats(bytes: &[u8], key: &[u8]) -> bool {
         bytes.get(20..22) == Some(&(key.len() as u16).to_le_bytes())
             && bytes.get(HEADER..).is_some_and(|rest| rest.starts_with(key))
-    }
-
-    /// Finds the one byte that was changed, if only one was. Among so few guesses, the chance that a
-    /// wrong one has the right checksum is under one in a trillion.
-    pub(super) fn mend(damaged: &[u8]) -> Option<Vec<u8>> {
-        let mut bytes = Some(damaged).filter(|bytes| bytes.len() <= MAX_MENDED)?.to_vec();
-        for at in 0..bytes.len() {
-            for guess in 0..=u8::MAX {
-                bytes[at] = guess;
-                if Envelope::open(&bytes).is_some() {
-                    return Some(bytes);
-                }
-            }
-            bytes[at] = damaged[at];
-        }
-        None
     }
 
     /// `None` unless `bytes` is exactly one sound envelope.

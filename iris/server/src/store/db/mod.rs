@@ -5,15 +5,15 @@
 
 mod backup;
 mod bisection;
+mod copy;
 mod envelope;
+mod high_water_mark;
 mod model;
+mod reader;
 mod rebuild;
 mod redb_format;
-mod salvage;
-mod shelf;
 #[cfg(test)]
 mod tests;
-mod witness;
 mod writer;
 
 use std::fs::{File, Metadata};
@@ -25,20 +25,20 @@ use std::{io, ops};
 
 pub use backup::{Restored, restore};
 pub use bisection::{Bisection, Step};
+use high_water_mark::HighWaterMark;
 pub use model::{Cause, Change, Generation, Head, Kind, Record, SETTINGS, Suspect};
-pub use rebuild::{Rebuilt, rebuild};
+pub use reader::Reader;
+pub use rebuild::Rebuilt;
 use redb::{
     Builder, ConcurrencyMode, Database, ReadOnlyDatabase, ReadOnlyTable, ReadableDatabase as _,
     TableDefinition,
 };
-pub use shelf::Shelf;
-use witness::Witness;
 pub use writer::{Touched, Writer};
 
 use crate::telemetry;
 
 const FILE: &str = "store.redb";
-pub const FILES: [&str; 2] = [FILE, witness::FILE];
+pub const FILES: [&str; 2] = [FILE, high_water_mark::FILE];
 const VERSION: u32 = 1;
 const TABLE: TableDefinition<'_, Bytes, Bytes> = TableDefinition::new("iris");
 
@@ -81,6 +81,11 @@ impl<E: Into<redb::Error>> From<E> for Error {
     }
 }
 
+/// The caller holds the folder's lock, and writes nothing meanwhile. The flag has no effect.
+pub fn rebuild(folder: &Path, _follow_tree: bool) -> Result<Rebuilt> {
+    rebuild::rebuild(folder)
+}
+
 /// redb trusts its file, and may panic on a damaged one.
 fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let outcome = telemetry::expecting_panics(|| catch_unwind(AssertUnwindSafe(work)));
@@ -106,37 +111,38 @@ fn changed(path: &Path) -> Option<(i64, i64)> {
 pub struct Store {
     folder: PathBuf,
     /// A failed write spoils its handle, so reading has one of its own.
-    writer: Option<Database>,
-    reader: Arc<ReadOnlyDatabase>,
+    write_handle: Option<Database>,
+    read_handle: Arc<ReadOnlyDatabase>,
     /// Of the open file, as of the last write.
     file: Metadata,
 }
 
 /// The store as it was at one moment.
 pub struct View {
-    shelf: Shelf<ReadOnlyTable<Bytes, Bytes>>,
-    _reader: Arc<ReadOnlyDatabase>,
+    reader: Reader<ReadOnlyTable<Bytes, Bytes>>,
+    _database: Arc<ReadOnlyDatabase>,
 }
 
 impl ops::Deref for View {
-    type Target = Shelf<ReadOnlyTable<Bytes, Bytes>>;
+    type Target = Reader<ReadOnlyTable<Bytes, Bytes>>;
 
     fn deref(&self) -> &Self::Target {
-        &self.shelf
+        &self.reader
     }
 }
 
 impl View {
-    fn of(reader: Arc<ReadOnlyDatabase>) -> Result<Self> {
+    fn of(database: Arc<ReadOnlyDatabase>) -> Result<Self> {
         guarded(|| {
-            Ok(Self { shelf: Shelf(reader.begin_read()?.open_table(TABLE)?), _reader: reader })
+            let table = database.begin_read()?.open_table(TABLE)?;
+            Ok(Self { reader: Reader(table), _database: database })
         })
     }
 }
 
 impl Store {
     pub fn exists(folder: &Path) -> bool {
-        folder.join(FILE).exists() || folder.join(witness::FILE).exists()
+        folder.join(FILE).exists() || folder.join(high_water_mark::FILE).exists()
     }
 
     pub fn size(folder: &Path) -> u64 {
@@ -150,7 +156,7 @@ impl Store {
 
     /// In a form that only serves to compare.
     pub fn last_write(folder: &Path) -> Option<(i64, i64)> {
-        changed(&folder.join(witness::FILE))
+        changed(&folder.join(high_water_mark::FILE))
     }
 
     /// Makes an empty one if there is none. The caller holds the folder's lock.
@@ -163,12 +169,17 @@ impl Store {
         }
         redb_format::refuse_later(&path)?;
         let store = guarded(|| {
-            let writer = Some(builder().open(&path)?);
-            let reader = Arc::new(builder().open_read_only(&path)?);
-            Ok(Self { folder: folder.to_owned(), writer, reader, file: path.metadata()? })
+            let write_handle = Some(builder().open(&path)?);
+            let read_handle = Arc::new(builder().open_read_only(&path)?);
+            Ok(Self {
+                folder: folder.to_owned(),
+                write_handle,
+                read_handle,
+                file: path.metadata()?,
+            })
         })?;
         let found = store.view()?.head()?.generation;
-        let acknowledged = Witness::read(folder).generation;
+        let acknowledged = HighWaterMark::read(folder).generation;
         if found < acknowledged {
             return Err(Error::Damaged(format!(
                 "it ends at generation {found}, but {acknowledged} was acknowledged"
@@ -178,7 +189,7 @@ impl Store {
     }
 
     pub fn view(&self) -> Result<View> {
-        View::of(self.reader.clone())
+        View::of(self.read_handle.clone())
     }
 
     /// For a command, beside a router that has the store open.
@@ -212,12 +223,12 @@ impl Store {
 
     /// Counts as a write for [`Self::predates`].
     pub fn touch(&self) {
-        Witness::read(&self.folder).write(&self.folder);
+        HighWaterMark::read(&self.folder).write(&self.folder);
     }
 
     /// Closing writes to the file, so it must come before another process rebuilds it.
     pub fn close_writer(&mut self) {
-        let _ = guarded(|| Ok(self.writer.take().map(Database::close)));
+        let _ = guarded(|| Ok(self.write_handle.take().map(Database::close)));
     }
 
     /// All or nothing, and on disk when it returns.
@@ -228,14 +239,14 @@ impl Store {
         self.check_file()?;
         guarded(|| {
             let open = || builder().open(self.folder.join(FILE));
-            let database = self.writer.take().map_or_else(open, Ok)?;
+            let database = self.write_handle.take().map_or_else(open, Ok)?;
             let transaction = database.begin_write()?;
             let mut writer = Writer::new(transaction.open_table(TABLE)?)?;
             let made = work(&mut writer)?;
             let (head, touched) = writer.finish()?;
             transaction.commit()?;
-            self.writer = Some(database);
-            Witness::of(&head).write(&self.folder);
+            self.write_handle = Some(database);
+            HighWaterMark::of(&head).write(&self.folder);
             // A commit may shrink the file.
             let named = self.folder.join(FILE).metadata().ok();
             if let Some(named) = named.filter(|named| named.ino() == self.file.ino()) {

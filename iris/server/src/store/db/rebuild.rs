@@ -1,25 +1,23 @@
-//! Making a new store from what a damaged one still holds.
-//!
-//! What the old tree leads to is copied. If it has any fault, the file's bytes are then searched for
-//! the records that are still missing, and the newest copy of each is taken.
+//! Making a new store from the sound entries of an old one, and reporting what is missing.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
 use super::backup::keep_aside;
-use super::salvage::Copier;
+use super::copy::copy_store;
 use super::{
-    Error, FILE, Head, Result, Shelf, Store, TABLE, VERSION, View, Witness, Writer, builder,
-    guarded, private_file, redb_format,
+    Error, FILE, Head, HighWaterMark, Reader, Result, SETTINGS, Store, TABLE, VERSION, View,
+    Writer, builder, guarded, private_file, redb_format,
 };
 use crate::telemetry::timestamp;
 
 pub(super) const DRAFT: &str = "store.new";
+/// More would make a line of the log hard to read.
+const NAMES_DESCRIBED: usize = 10;
 
 /// What a rebuild came to. The admin API shows this too.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -30,7 +28,7 @@ pub struct Rebuilt {
     pub damage: Option<String>,
     /// Where the damaged file is kept.
     pub kept: Option<PathBuf>,
-    /// How many records were taken from stray copies, which may be older versions, and the first names.
+    /// Always zero and empty. Clients of the API expect these fields.
     pub recovered: usize,
     pub recovered_names: BTreeSet<String>,
     /// How many tenants are known to be gone, and the names that are known.
@@ -43,24 +41,15 @@ pub struct Rebuilt {
 
 impl Rebuilt {
     pub fn describe(&self) -> String {
-        let some = |names: &BTreeSet<String>| {
-            let first = names
-                .iter()
-                .take(10)
-                .map(|name| if name.is_empty() { "the settings" } else { name });
-            first.collect::<Vec<_>>().join(", ")
-        };
         let mut text = format!("the store was rebuilt with {} tenants", self.tenants);
         text.extend(self.damage.iter().map(|damage| format!(", because {damage}")));
-        if self.recovered > 0 {
-            text += &format!(
-                "; {} came from stray copies and may be out of date ({})",
-                self.recovered,
-                some(&self.recovered_names)
-            );
-        }
         if self.lost > 0 {
-            text += &format!("; {} could not be found ({})", self.lost, some(&self.lost_names));
+            text += &format!("; {} could not be found", self.lost);
+        }
+        if !self.lost_names.is_empty() {
+            let first = self.lost_names.iter().take(NAMES_DESCRIBED);
+            let names = first.map(|name| if name == SETTINGS { "the settings" } else { name });
+            text += &format!(" ({})", names.collect::<Vec<_>>().join(", "));
         }
         text.extend(
             self.kept.iter().map(|kept| format!("; the old file is kept as {}", kept.display())),
@@ -73,40 +62,21 @@ pub(super) fn create_empty(folder: &Path) -> Result<()> {
     write_new(folder, |_| Ok(())).map(drop)
 }
 
-/// Without `follow_tree`, only the file's bytes are searched. Nothing may write to the store meanwhile.
-pub fn rebuild(folder: &Path, follow_tree: bool) -> Result<Rebuilt> {
+/// The caller holds the folder's lock, and writes nothing meanwhile.
+pub fn rebuild(folder: &Path) -> Result<Rebuilt> {
     redb_format::refuse_later(&folder.join(FILE))?;
-    let witness = Witness::read(folder);
-    let mut report = Rebuilt { time: timestamp(SystemTime::now()), ..Rebuilt::default() };
-    let old = match follow_tree {
-        true => open_old(folder),
-        false => Err(Error::Damaged("its tree cannot be followed".to_owned())),
-    };
-    let soundness = old.as_ref().map_err(Error::clone).and_then(|old| {
-        Store::verify_pages(folder).and_then(|()| old.scan_keys(|_| ()))?;
-        match old.head()?.generation < witness.generation {
-            true => Err(Error::Damaged("it lacks its last generations".to_owned())),
-            false => Ok(()),
-        }
-    });
-    report.damage = match soundness {
-        Ok(()) => None,
-        Err(Error::Damaged(damage)) => Some(damage),
-        Err(error) => return Err(error),
-    };
-    // A tree that ends too early would vouch for versions that have been replaced.
-    let is_current =
-        |old: &View| old.head().map_or(true, |head| head.generation >= witness.generation);
-    let old = old.ok().filter(is_current);
+    let high_water_mark = HighWaterMark::read(folder);
 
+    // A writer also reads redb's own tables, where damage need not keep a reader from the entries.
+    let writer_damage = damage_of(recover(folder))?;
+    let old = open_old(folder);
+    let soundness =
+        old.as_ref().map_err(Error::clone).and_then(|old| verify(folder, old, high_water_mark));
+    let damage = damage_of(soundness)?.or(writer_damage);
+
+    let mut report = Rebuilt { time: timestamp(SystemTime::now()), damage, ..Rebuilt::default() };
     let head = write_new(folder, |new| {
-        let mut copier =
-            Copier { new, report: &mut report, head: old.as_ref().and_then(|old| old.head().ok()) };
-        old.as_ref().map(|old| copier.copy_tree(old)).transpose()?;
-        if copier.report.damage.is_some() {
-            copier.search_bytes(&folder.join(FILE), old.as_ref())?;
-        }
-        copier.finish(witness)?;
+        copy_store(folder, old.as_ref().ok(), new, high_water_mark, &mut report)?;
         if report.damage.is_some() {
             report.kept = keep_aside(folder, "damaged").ok().flatten();
         }
@@ -115,16 +85,40 @@ pub fn rebuild(folder: &Path, follow_tree: bool) -> Result<Rebuilt> {
     Ok(Rebuilt { tenants: head.tenants, incomplete: head.is_incomplete, ..report })
 }
 
-fn open_old(folder: &Path) -> Result<View> {
-    let path = folder.join(FILE);
-    if !path.exists() {
-        return Err(Error::Damaged(format!("{FILE} is missing")));
+/// Any other error stops the rebuild, since the old store may well be whole.
+fn damage_of(check: Result<()>) -> Result<Option<String>> {
+    match check {
+        Ok(()) => Ok(None),
+        Err(Error::Damaged(damage)) => Ok(Some(damage)),
+        Err(error) => Err(error),
     }
-    guarded(|| {
-        // Only a writer can recover a file that was not closed.
-        let _writer = builder().open(&path)?;
-        View::of(Arc::new(builder().open_read_only(&path)?))
-    })
+}
+
+/// Only a writer can recover a file that was not closed.
+fn recover(folder: &Path) -> Result<()> {
+    let path = existing_file(folder)?;
+    guarded(|| Ok(builder().open(path)?.close()?))
+}
+
+pub(super) fn open_old(folder: &Path) -> Result<View> {
+    let path = existing_file(folder)?;
+    guarded(|| View::of(builder().open_read_only(path)?.into()))
+}
+
+fn existing_file(folder: &Path) -> Result<PathBuf> {
+    let path = Some(folder.join(FILE)).filter(|path| path.exists());
+    path.ok_or_else(|| Error::Damaged(format!("{FILE} is missing")))
+}
+
+fn verify(folder: &Path, old: &View, high_water_mark: HighWaterMark) -> Result<()> {
+    // First, so that a later format is refused even if it is damaged as well.
+    let head = old.head()?;
+    Store::verify_pages(folder)?;
+    old.scan_keys(|_| ())?;
+    if head.generation < high_water_mark.generation {
+        return Err(Error::Damaged("it lacks its last generations".to_owned()));
+    }
+    Ok(())
 }
 
 /// The new file takes the store's name only once it is whole and on disk.
@@ -138,13 +132,13 @@ pub(super) fn write_new(
         let database = builder().create(&draft)?;
         let transaction = database.begin_write()?;
         let head = Head { version: VERSION, api_tenants: Some(0), ..Head::default() };
-        let mut writer = Writer::with_head(head, Shelf(transaction.open_table(TABLE)?));
+        let mut writer = Writer::with_head(head, Reader(transaction.open_table(TABLE)?));
         fill(&mut writer)?;
         let (head, _) = writer.finish()?;
         transaction.commit()?;
         database.close()?;
         fs::rename(&draft, folder.join(FILE))?;
-        Witness::of(&head).write(folder);
+        HighWaterMark::of(&head).write(folder);
         File::open(folder)?.sync_all()?;
         Ok(head)
     };

@@ -25,11 +25,11 @@ pub(super) fn refuse_later(path: &Path) -> Result<()> {
     }
 
     let (first, second) = header[SLOTS_AT..].split_at(SLOT_SIZE);
-    let is_meant = |slot: &[u8]| {
+    let is_deliberate = |slot: &[u8]| {
         let (covered, checksum) = slot.split_at(SLOT_SIZE - CHECKSUM_SIZE);
         first[0] == second[0] || checksum == xxh3_128(covered).to_le_bytes()
     };
-    match [first, second].into_iter().find(|slot| slot[0] > SUPPORTED && is_meant(slot)) {
+    match [first, second].into_iter().find(|slot| slot[0] > SUPPORTED && is_deliberate(slot)) {
         Some(slot) => Err(Error::TooNew(format!("redb's file format {}", slot[0]))),
         None => Ok(()),
     }

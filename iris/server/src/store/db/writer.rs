@@ -10,9 +10,9 @@ use serde::Serialize;
 
 use super::envelope::Envelope;
 use super::model::{Claim, change_key, host_key};
-use super::shelf::parse;
+use super::reader::parse;
 use super::{
-    Bytes, Cause, Change, Generation, Head, Kind, Record, Result, SETTINGS, Shelf, Suspect,
+    Bytes, Cause, Change, Generation, Head, Kind, Reader, Record, Result, SETTINGS, Suspect,
 };
 use crate::telemetry::timestamp;
 
@@ -22,7 +22,7 @@ const EDITS_KEPT: usize = 10;
 const MAX_FORGOTTEN: usize = 2000;
 
 pub struct Writer<'a> {
-    pub shelf: Shelf<Table<'a, Bytes, Bytes>>,
+    pub shelf: Reader<Table<'a, Bytes, Bytes>>,
     pub head: Head,
     touched: Touched,
 }
@@ -43,20 +43,20 @@ impl Touched {
 
 impl<'a> Writer<'a> {
     pub(super) fn new(table: Table<'a, Bytes, Bytes>) -> Result<Self> {
-        let shelf = Shelf(table);
-        let mut head = shelf.head()?;
+        let reader = Reader(table);
+        let mut head = reader.head()?;
         if head.edits.is_none() {
-            head.edits = Some(shelf.edits()?);
+            head.edits = Some(reader.edits()?);
         }
         if head.api_tenants.is_none() {
-            let filed = shelf.names(Kind::Filed, usize::MAX)?.len() as u64;
+            let filed = reader.names(Kind::Filed, usize::MAX)?.len() as u64;
             head.api_tenants = Some(head.tenants.saturating_sub(filed));
         }
-        Ok(Self::with_head(head, shelf))
+        Ok(Self::with_head(head, reader))
     }
 
-    pub(super) fn with_head(head: Head, shelf: Shelf<Table<'a, Bytes, Bytes>>) -> Self {
-        Self { shelf, head, touched: Touched::default() }
+    pub(super) fn with_head(head: Head, reader: Reader<Table<'a, Bytes, Bytes>>) -> Self {
+        Self { shelf: reader, head, touched: Touched::default() }
     }
 
     pub(super) fn finish(mut self) -> Result<(Head, Touched)> {
@@ -92,7 +92,7 @@ impl<'a> Writer<'a> {
             if change.before == change.after {
                 continue;
             }
-            self.put(&Kind::Record.key(&name), &change.after)?;
+            self.set(&Kind::Record.key(&name), change.after.as_ref())?;
             self.index(&name, change.before.as_ref(), change.after.as_ref())?;
             self.put(&change_key(made.generation, &name), &change)?;
             made.count_change(&name);
@@ -218,7 +218,7 @@ impl<'a> Writer<'a> {
         self.touched = Touched::default();
     }
 
-    pub(super) fn put(&mut self, key: &[u8], value: &impl Serialize) -> Result<()> {
+    fn put(&mut self, key: &[u8], value: &impl Serialize) -> Result<()> {
         let body = serde_json::to_vec(value).map_err(std::io::Error::other)?;
         let sealed = Envelope { generation: self.head.generation, key, body: &body }.seal();
         self.shelf.0.insert(key, &sealed[..])?;

@@ -1,7 +1,7 @@
 //! What was last acknowledged, in a file beside the store.
 //!
 //! Damage can make the store fall back to an earlier state that is sound in itself, or leave nothing
-//! to say what it held. The witness may lag behind the store, but never leads it.
+//! to say what it held. The mark may lag behind the store, but never leads it.
 
 use std::fs;
 use std::os::unix::fs::FileExt as _;
@@ -12,12 +12,12 @@ use super::{Head, private_file};
 pub(super) const FILE: &str = "store.generation";
 
 #[derive(Clone, Copy)]
-pub(super) struct Witness {
+pub(super) struct HighWaterMark {
     pub(super) generation: u64,
     pub(super) api_tenants: Option<u64>,
 }
 
-impl Witness {
+impl HighWaterMark {
     pub(super) fn of(head: &Head) -> Self {
         Self { generation: head.generation, api_tenants: head.api_tenants }
     }

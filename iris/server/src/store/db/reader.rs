@@ -12,7 +12,10 @@ use super::{
     Bytes, Cause, Change, Error, Generation, Head, Kind, Record, Result, Suspect, VERSION, guarded,
 };
 
-pub struct Shelf<T>(pub(super) T);
+/// The body that older stores have in place of a removed tenant's record.
+pub(super) const TOMBSTONE: &[u8] = b"null";
+
+pub struct Reader<T>(pub(super) T);
 
 type Pair<'a> = (AccessGuard<'a, Bytes>, AccessGuard<'a, Bytes>);
 
@@ -34,7 +37,7 @@ fn out_of_order() -> Error {
     Error::Damaged("its keys are out of order".to_owned())
 }
 
-impl<T: ReadableTable<Bytes, Bytes>> Shelf<T> {
+impl<T: ReadableTable<Bytes, Bytes>> Reader<T> {
     pub fn head(&self) -> Result<Head> {
         let missing = || Error::Damaged("its head is missing".to_owned());
         let head: serde_json::Value = self.get(&Kind::Head.key(""))?.ok_or_else(missing)?;
@@ -44,6 +47,7 @@ impl<T: ReadableTable<Bytes, Bytes>> Shelf<T> {
         }
     }
 
+    /// Older stores hold a tombstone, null, for a removed tenant. It reads as no record.
     pub fn record(&self, name: &str) -> Result<Option<Record>> {
         Ok(self.get(&Kind::Record.key(name))?.flatten())
     }
@@ -126,7 +130,7 @@ impl<T: ReadableTable<Bytes, Bytes>> Shelf<T> {
     pub fn scan_keys(&self, mut found: impl FnMut(Key<'_>)) -> Result<()> {
         let mut tenants = 0;
         self.scan(&[], None, |key, body| {
-            if let Some(key) = catalog_key(key).filter(|_| body != b"null") {
+            if let Some(key) = catalog_key(key).filter(|_| body != TOMBSTONE) {
                 tenants += u64::from(matches!(key, Key::Name(name) if !name.is_empty()));
                 found(key);
             }
