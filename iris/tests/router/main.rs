@@ -28,6 +28,7 @@ mod secrets;
 mod shutdown;
 mod sidecar;
 mod state_dir;
+mod state_v1;
 mod store;
 mod streaming;
 mod supervisor;
