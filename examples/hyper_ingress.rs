@@ -22,7 +22,7 @@ type Body = Full<Bytes>;
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
 const MAX_BODY: usize = 1 << 20;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 async fn proxy(router: Router, request: Request<Incoming>) -> Response<Body> {
     let (head, body) = request.into_parts();
@@ -45,7 +45,7 @@ async fn proxy(router: Router, request: Request<Incoming>) -> Response<Body> {
 /// It runs as a task of its own: if the client leaves, the worker is still busy and the slot stays taken.
 async fn forward(mut lease: iris::Lease, request: Request<Body>) -> Response<Body> {
     loop {
-        let sent = timeout(PATIENCE, send(lease.worker().id(), request.clone())).await;
+        let sent = timeout(TIMEOUT, send(lease.worker().id(), request.clone())).await;
         let outcome = match sent.unwrap_or(Err(Outcome::TimedOut)) {
             Ok(response) => {
                 let has_failed = response.status().is_server_error();

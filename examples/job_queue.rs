@@ -32,9 +32,9 @@ fn main() -> Result<(), iris::Error> {
         .build()?;
     let inboxes: HashMap<_, _> = (topology.workers().iter())
         .map(|worker| {
-            let (inbox, jobs) = mpsc::channel();
+            let (sender, jobs) = mpsc::channel();
             thread::spawn(move || work(jobs));
-            (worker.clone(), inbox)
+            (worker.clone(), sender)
         })
         .collect();
     let router = Router::builder(topology).build()?;

@@ -15,7 +15,7 @@ import pytest
 
 REPOSITORY = Path(__file__).parent.parent
 IRIS = os.environ.get("IRIS", str(REPOSITORY / "target/debug/iris"))
-PATIENCE = 30
+WAIT_LIMIT = 30
 BASICS = """
 seed = "peers"
 state_dir = "state"
@@ -32,8 +32,8 @@ tenancy = { patterns = ["{tenant}.x.test"], unknown = "by-host" }
 """
 
 
-def wait_until(condition: Callable[[], object], patience: float = PATIENCE) -> None:
-    deadline = time.monotonic() + patience
+def wait_until(condition: Callable[[], object], limit: float = WAIT_LIMIT) -> None:
+    deadline = time.monotonic() + limit
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
@@ -56,7 +56,7 @@ class Answer(NamedTuple):
 
 
 def ask(port: int, method: str, target: str, headers: dict[str, str], body: str = "") -> Answer:
-    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)) as connection:
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=WAIT_LIMIT)) as connection:
         connection.request(method, target, body or None, headers)
         response = connection.getresponse()
         return Answer(response.status, response.headers, response.read().decode())

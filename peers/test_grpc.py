@@ -9,7 +9,7 @@ import grpc
 import pytest
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from conftest import PATIENCE, wait_until
+from conftest import WAIT_LIMIT, wait_until
 
 OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.default_authority", "acme.x.test")]
 
@@ -26,7 +26,7 @@ def handlers(started, cancelled):
         started.set()
         if request:
             yield request
-        cancelled.wait(PATIENCE)
+        cancelled.wait(WAIT_LIMIT)
 
     return {
         "Unary": grpc.unary_unary_rpc_method_handler(unary),
@@ -72,14 +72,14 @@ def test_all_four_call_shapes(service):
     channel, large = service.channel, bytes(range(256)) * 12_000
     for message in [b"", b"small", large]:
         reply, call = channel.unary_unary("/T/Unary").with_call(
-            message, PATIENCE, [("a-bin", b"\0\xff")]
+            message, WAIT_LIMIT, [("a-bin", b"\0\xff")]
         )
         assert reply == message and dict(call.trailing_metadata())["seen-bin"] == b"\0\xff"
-    assert list(channel.unary_stream("/T/Split")(b"a b c", PATIENCE)) == [b"a", b"b", b"c"]
-    assert channel.stream_unary("/T/Join")(iter([b"a", large, b"c"]), PATIENCE) == b"a%sc" % large
+    assert list(channel.unary_stream("/T/Split")(b"a b c", WAIT_LIMIT)) == [b"a", b"b", b"c"]
+    assert channel.stream_unary("/T/Join")(iter([b"a", large, b"c"]), WAIT_LIMIT) == b"a%sc" % large
 
     outgoing: queue.Queue[bytes | None] = queue.Queue()
-    replies = channel.stream_stream("/T/Chat")(iter(outgoing.get, None), PATIENCE)
+    replies = channel.stream_stream("/T/Chat")(iter(outgoing.get, None), WAIT_LIMIT)
     for message in [b"one", large, b"three"]:
         outgoing.put(message)
         assert next(replies) == message
@@ -89,21 +89,21 @@ def test_all_four_call_shapes(service):
 
 def test_a_call_that_has_not_answered_can_be_cancelled(service):
     call = service.channel.unary_stream("/T/Watch")(b"")
-    assert service.started.wait(PATIENCE)
+    assert service.started.wait(WAIT_LIMIT)
     call.cancel()
-    assert service.cancelled.wait(PATIENCE / 2)
+    assert service.cancelled.wait(WAIT_LIMIT / 2)
 
 
 def test_errors_and_cancellation_pass(service, router):
     with pytest.raises(grpc.RpcError) as failure:
-        service.channel.unary_unary("/T/Unary")(b"fail", PATIENCE)
+        service.channel.unary_unary("/T/Unary")(b"fail", WAIT_LIMIT)
     assert failure.value.code() == grpc.StatusCode.NOT_FOUND
     assert failure.value.details() == "no such thing"
 
     watching = service.channel.unary_stream("/T/Watch")(b"first")
     assert next(watching) == b"first"
     watching.cancel()
-    assert service.cancelled.wait(PATIENCE / 2)
+    assert service.cancelled.wait(WAIT_LIMIT / 2)
     wait_until(lambda: router.workers()[0]["in_flight"] == 0)
 
 
@@ -112,7 +112,7 @@ def test_probes_follow_the_health_service(service, router):
     service.checks.set("test", health_pb2.HealthCheckResponse.NOT_SERVING)
     wait_until(lambda: router.workers()[0]["problem"] == "probe failed: not serving")
     with pytest.raises(grpc.RpcError) as failure:
-        service.channel.unary_unary("/T/Unary")(b"", PATIENCE)
+        service.channel.unary_unary("/T/Unary")(b"", WAIT_LIMIT)
     assert failure.value.code() == grpc.StatusCode.UNAVAILABLE
     service.checks.set("test", health_pb2.HealthCheckResponse.SERVING)
     wait_until(lambda: router.states() == ["ramping"])

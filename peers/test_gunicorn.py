@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from conftest import PATIENCE, wait_until
+from conftest import WAIT_LIMIT, wait_until
 
 SOCKETS = {layer: [f"unix:{layer}{n}.sock" for n in range(3)] for layer in "ab"}
 
@@ -45,7 +45,7 @@ def send(connection, method, path, body=None, host="acme.x.test"):
 
 
 def plain(router):
-    return http.client.HTTPConnection("127.0.0.1", router.http, timeout=PATIENCE)
+    return http.client.HTTPConnection("127.0.0.1", router.http, timeout=WAIT_LIMIT)
 
 
 def test_requests_of_every_shape_pass(router, fleet):

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from conftest import PATIENCE, wait_until
+from conftest import WAIT_LIMIT, wait_until
 
 
 def send(router, host, method="GET", body=None):
-    connection = http.client.HTTPConnection("127.0.0.1", router.http, timeout=PATIENCE)
+    connection = http.client.HTTPConnection("127.0.0.1", router.http, timeout=WAIT_LIMIT)
     try:
         connection.request(method, "/", body, {"Host": f"{host}.x.test"})
         response = connection.getresponse()

@@ -9,7 +9,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 from websockets.sync.server import serve
 
-from conftest import PATIENCE
+from conftest import WAIT_LIMIT
 
 
 def echo(socket):
@@ -35,13 +35,13 @@ def test_messages_pings_and_close_codes_pass(router, listener):
         scheme, tls = ("ws", None) if listener == "http" else ("wss", client_tls)
         url = f"{scheme}://localhost:{getattr(router, listener)}/"
         with connect(url, ssl=tls, max_size=None, proxy=None) as socket:
-            assert socket.recv(PATIENCE) == "hello"
+            assert socket.recv(WAIT_LIMIT) == "hello"
             messages: list[str | bytes] = ["text", random.Random(1).randbytes(3_000_000)]
             for message in messages:
                 socket.send(message)
-                assert socket.recv(PATIENCE) == message
-            assert socket.ping().wait(PATIENCE)
+                assert socket.recv(WAIT_LIMIT) == message
+            assert socket.ping().wait(WAIT_LIMIT)
             socket.send("bye")
             with pytest.raises(ConnectionClosed) as closed:
-                socket.recv(PATIENCE)
+                socket.recv(WAIT_LIMIT)
             assert closed.value.rcvd and closed.value.rcvd.code == 4000

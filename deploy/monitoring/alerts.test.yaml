@@ -139,7 +139,7 @@ tests:
           - exp_labels: { instance: often, severity: page }
             exp_annotations: { summary: The serving process of often keeps dying. }
 
-  - name: an edit that is being mended raises nothing
+  - name: an edit that is being fixed raises nothing
     interval: 1m
     input_series:
       - { series: 'iris_config_ok{instance="a"}', values: 0x20 }

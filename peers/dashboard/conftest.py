@@ -4,7 +4,7 @@ from collections.abc import Iterator
 import pytest
 from playwright.sync_api import Browser, Page, expect, sync_playwright
 
-from conftest import PATIENCE, Router
+from conftest import WAIT_LIMIT, Router
 
 from .fleet import Fleet
 
@@ -25,7 +25,7 @@ def fleet(router: Router) -> Iterator[Fleet]:
 def browser() -> Iterator[Browser]:
     chromium = shutil.which("chromium")
     assert chromium, "chromium is missing: run .ci/dashboard"
-    expect.set_options(timeout=PATIENCE * 1000)
+    expect.set_options(timeout=WAIT_LIMIT * 1000)
     with sync_playwright() as playwright:
         arguments = [RESOLVER, "--no-proxy-server"]
         yield playwright.chromium.launch(executable_path=chromium, args=arguments)

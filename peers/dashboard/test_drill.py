@@ -24,7 +24,7 @@ def test_a_poison_tenant_is_named_with_its_evidence_and_can_be_released(page, ro
     sign_in(page, router)
     assert router.token not in page.url
     expect(page.locator("#summary")).to_contain_text("32 / 32")
-    expect(page.locator("#accused")).to_have_text("Every tenant is in good standing.")
+    expect(page.locator("#accused")).to_have_text("Every tenant is normal.")
     expect(page.locator("#busiest tbody tr").first).to_contain_text("acme")
     expect(page.locator("#config li", has_text="birch")).to_contain_text("did you mean `weight`?")
 

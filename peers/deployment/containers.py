@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 # Docker takes its time on a busy machine. This only ends a run that is stuck.
-PATIENCE = 120
+WAIT_LIMIT = 120
 HTTP, ADMIN = 8080, 9901
 
 
 def run(*command: str | Path, env: dict[str, str] | None = None) -> str:
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE)
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=WAIT_LIMIT)
     assert done.returncode == 0, f"{command} gave {done.returncode}:\n{done.stdout}{done.stderr}"
     return done.stdout
 
@@ -24,7 +24,7 @@ def docker(*arguments: str) -> str:
 
 
 def connect(port: int) -> http.client.HTTPConnection:
-    return http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
+    return http.client.HTTPConnection("127.0.0.1", port, timeout=WAIT_LIMIT)
 
 
 def fetch(port: int, path: str, headers: dict[str, str] | None = None) -> tuple[int, str]:

@@ -11,7 +11,7 @@ from typing import Any
 from conftest import wait_until
 
 from . import REPOSITORY
-from .containers import ADMIN, HTTP, PATIENCE, Container, docker, fetch, run
+from .containers import ADMIN, HTTP, WAIT_LIMIT, Container, docker, fetch, run
 
 HOSTS = "abc"
 WORKERS = {f"{host}{n}": f"host-{host}.internal:{8000 + n}" for host in HOSTS for n in range(1, 9)}
@@ -46,11 +46,11 @@ class Fleet:
 
     def wait_until_whole(self, states: set[str] = IN_SERVICE) -> None:
         ports = self.admin.values()
-        wait_until(lambda: all(fetch(port, "/ready")[0] == 200 for port in ports), PATIENCE)
+        wait_until(lambda: all(fetch(port, "/ready")[0] == 200 for port in ports), WAIT_LIMIT)
         self.wait_until_seen(HOSTS, HOSTS, states)
 
     def wait_until_seen(self, by: str, hosts: str, states: set[str]) -> None:
-        wait_until(lambda: {w["state"] for w in self.workers(by, hosts)} <= states, PATIENCE)
+        wait_until(lambda: {w["state"] for w in self.workers(by, hosts)} <= states, WAIT_LIMIT)
 
     def ask(self, host: str, route: str) -> Any:
         status, body = fetch(self.admin[host], f"/v1/{route}", {"Authorization": f"Bearer {TOKEN}"})

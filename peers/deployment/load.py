@@ -11,7 +11,7 @@ from typing import Self
 
 from conftest import wait_until
 
-from .containers import PATIENCE, connect
+from .containers import WAIT_LIMIT, connect
 
 # Between a client's requests, so that one that is refused at once does not spin.
 PAUSE = 0.02
@@ -60,7 +60,7 @@ class Load:
     def wait_for(self, requests: int) -> None:
         """Until that many more have started and ended."""
         mark = self.mark()
-        wait_until(lambda: sum(o.number > mark for o in self.outcomes) >= requests, PATIENCE)
+        wait_until(lambda: sum(o.number > mark for o in self.outcomes) >= requests, WAIT_LIMIT)
 
     def failures(self) -> list[Outcome]:
         return [outcome for outcome in self.outcomes if outcome.problem]

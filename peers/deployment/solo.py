@@ -6,7 +6,7 @@ from pathlib import Path
 
 from conftest import wait_until
 
-from .containers import ADMIN, HTTP, PATIENCE, Container, docker, fetch, label, start
+from .containers import ADMIN, HTTP, WAIT_LIMIT, Container, docker, fetch, label, start
 
 CONFIG = """
 seed = "peers"
@@ -33,7 +33,7 @@ class Solo:
 
         command = "demo worker --name worker --listen 0.0.0.0:8001 --log"
         self.worker = self.start("--network-alias=worker.internal", command=command)
-        wait_until(lambda: "listening" in self.worker.log(), PATIENCE)
+        wait_until(lambda: "listening" in self.worker.log(), WAIT_LIMIT)
         ports = [f"--publish=127.0.0.1::{port}" for port in (HTTP, ADMIN)]
         self.router = self.start(
             *ports, f"--volume={folder}:/etc/iris:ro", "--volume=/var/lib/iris"
@@ -55,7 +55,7 @@ class Solo:
 
     def wait_until_ready(self) -> None:
         self.http, self.admin = self.router.port(HTTP), self.router.port(ADMIN)
-        wait_until(lambda: fetch(self.admin, "/ready")[0] == 200, PATIENCE)
+        wait_until(lambda: fetch(self.admin, "/ready")[0] == 200, WAIT_LIMIT)
 
     def get(self, path: str = "/", tenant: str = "acme") -> int:
         return fetch(self.http, path, {"Host": f"{tenant}.example.test"})[0]

@@ -7,7 +7,7 @@ import pytest
 
 from conftest import wait_until
 
-from .containers import PATIENCE
+from .containers import WAIT_LIMIT
 from .fleet import HOSTS, WORKERS, Fleet
 from .load import Load
 
@@ -96,7 +96,7 @@ def test_a_poison_tenant_at_every_sidecar_stays_in_its_footprint_and_is_quaranti
     with Load(ports * 4, TENANTS, ["GET"]) as others:
         others.wait_for(200)
         with Load(ports, ["poison"], ["GET"], "/?crash&"):
-            wait_until(lambda: verdicts() >= everywhere, PATIENCE)
+            wait_until(lambda: verdicts() >= everywhere, WAIT_LIMIT)
         others.wait_for(100)
     assert verdicts() == everywhere
 

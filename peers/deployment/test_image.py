@@ -9,7 +9,7 @@ import pytest
 
 from conftest import wait_until
 
-from .containers import PATIENCE, docker, fetch
+from .containers import WAIT_LIMIT, docker, fetch
 from .solo import CONFIG
 
 
@@ -34,7 +34,7 @@ def test_it_has_authorities_for_tls_to_workers(solo):
 
 def test_a_quarantine_outlives_the_process(solo):
     solo.router.iris("quarantine", "acme")
-    docker("restart", "-t", str(PATIENCE), solo.router.id)
+    docker("restart", "-t", str(WAIT_LIMIT), solo.router.id)
     solo.wait_until_ready()
     assert solo.router.iris("explain", "acme")["state"] == "quarantined"
 
@@ -43,14 +43,14 @@ def test_docker_stop_lets_a_request_finish_and_exits_with_0(solo):
     # The test decides when the request ends, by holding back the last byte of a streamed body.
     body = bytes(200_000)
     head = f"POST /held HTTP/1.1\r\nHost: acme.example.test\r\nContent-Length: {len(body)}\r\n\r\n"
-    with socket.create_connection(("127.0.0.1", solo.http), PATIENCE) as client:
+    with socket.create_connection(("127.0.0.1", solo.http), WAIT_LIMIT) as client:
         client.sendall(head.encode() + body[:-1])
-        wait_until(lambda: "/held" in solo.worker.log(), PATIENCE)
+        wait_until(lambda: "/held" in solo.worker.log(), WAIT_LIMIT)
         stop = subprocess.Popen(["docker", "stop", "-t", "3600", solo.router.id])
-        wait_until(lambda: fetch(solo.admin, "/ready")[0] == 503, PATIENCE)
+        wait_until(lambda: fetch(solo.admin, "/ready")[0] == 503, WAIT_LIMIT)
         client.sendall(body[-1:])
         assert client.makefile("rb").readline().startswith(b"HTTP/1.1 200")
-        assert stop.wait(PATIENCE) == 0
+        assert stop.wait(WAIT_LIMIT) == 0
     assert solo.router.inspect()["State"]["ExitCode"] == 0
 
 
@@ -64,8 +64,8 @@ def test_a_killed_serving_process_is_replaced_and_nothing_is_left_unreaped(solo)
 
     (serving,) = children()
     os.kill(serving, signal.SIGKILL)
-    wait_until(lambda: serving not in children(), PATIENCE)
-    wait_until(lambda: solo.get() == 200, PATIENCE)
+    wait_until(lambda: serving not in children(), WAIT_LIMIT)
+    wait_until(lambda: solo.get() == 200, WAIT_LIMIT)
     assert "iris_restarts_total 1\n" in fetch(solo.admin, "/metrics")[1]
 
     def has_reloaded():
@@ -75,6 +75,6 @@ def test_a_killed_serving_process_is_replaced_and_nothing_is_left_unreaped(solo)
 
     # A reload starts a short-lived process to taste the config.
     solo.configure(CONFIG.replace("example.test", "other.test"))
-    wait_until(has_reloaded, PATIENCE)
-    wait_until(lambda: len(children()) == 1, PATIENCE)
+    wait_until(has_reloaded, WAIT_LIMIT)
+    wait_until(lambda: len(children()) == 1, WAIT_LIMIT)
     assert solo.router.inspect()["State"]["Pid"] == first

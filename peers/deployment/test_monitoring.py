@@ -10,7 +10,7 @@ import pytest
 from conftest import wait_until
 
 from . import REPOSITORY
-from .containers import PATIENCE, fetch, run
+from .containers import WAIT_LIMIT, fetch, run
 
 FOLDER = REPOSITORY / "deploy/monitoring"
 RULES, RULE_TESTS = FOLDER / "alerts.yaml", FOLDER / "alerts.test.yaml"
@@ -40,9 +40,9 @@ def prometheus(used, tmp_path):
     with log.open("w") as stderr:
         server = subprocess.Popen([*command, "--web.listen-address=127.0.0.1:0"], stderr=stderr)
     try:
-        wait_until(lambda: "Server is ready" in log.read_text(), PATIENCE)
+        wait_until(lambda: "Server is ready" in log.read_text(), WAIT_LIMIT)
         listening = re.compile(r'"Listening on".*127\.0\.0\.1:(\d+)')
-        wait_until(lambda: listening.search(log.read_text()), PATIENCE)
+        wait_until(lambda: listening.search(log.read_text()), WAIT_LIMIT)
         yield int(listening.findall(log.read_text())[0])
     finally:
         server.kill()
@@ -81,5 +81,5 @@ def test_every_panel_shows_something(prometheus):
         return not json.loads(body)["data"]["result"]
 
     # A rate needs two scrapes.
-    wait_until(lambda: not is_empty("sum_over_time(up[5m]) >= 2"), PATIENCE)
+    wait_until(lambda: not is_empty("sum_over_time(up[5m]) >= 2"), WAIT_LIMIT)
     assert PANEL_QUERIES and [query for query in PANEL_QUERIES if is_empty(query)] == []

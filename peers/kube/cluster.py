@@ -10,7 +10,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from conftest import PATIENCE, openssl, wait_until
+from conftest import WAIT_LIMIT, openssl, wait_until
 
 ADDRESS, PORT = "10.77.0.1", 6443
 BRIDGE = "pods"
@@ -80,7 +80,7 @@ class Cluster:
             "--authorization-mode=RBAC --service-account-issuer=https://cluster.test "
             "--service-account-key-file=api.crt --service-account-signing-key-file=api.key",
         )
-        wait_until(self.is_ready, patience=3 * PATIENCE)
+        wait_until(self.is_ready, limit=3 * WAIT_LIMIT)
         self.run(
             "kube-controller-manager",
             "--kubeconfig=kubeconfig --controllers=endpointslice,serviceaccount "
@@ -116,7 +116,7 @@ class Cluster:
             "Authorization": f"Bearer {token or self.token}",
             "Content-Type": f"application/{kind}",
         }
-        connection = http.client.HTTPSConnection(ADDRESS, PORT, context=self.tls, timeout=PATIENCE)
+        connection = http.client.HTTPSConnection(ADDRESS, PORT, context=self.tls, timeout=WAIT_LIMIT)
         try:
             connection.request(method, path, json.dumps(body) if body else None, headers)
             response = connection.getresponse()

@@ -8,7 +8,7 @@ import signal
 import subprocess
 from collections.abc import Mapping
 
-from conftest import IRIS, PATIENCE, wait_until
+from conftest import IRIS, WAIT_LIMIT, wait_until
 
 from .cluster import BRIDGE, Cluster, Json, ip
 
@@ -87,7 +87,7 @@ class Pod:
         body: bytes | None = None,
     ) -> tuple[int, bytes]:
         """The status is 0 if there was no answer."""
-        connection = http.client.HTTPConnection(self.address, port, timeout=PATIENCE)
+        connection = http.client.HTTPConnection(self.address, port, timeout=WAIT_LIMIT)
         try:
             connection.request(method, path, body, headers=headers)
             response = connection.getresponse()

@@ -88,7 +88,7 @@ def test_a_verdict_reaches_a_router_that_saw_no_harm(site):
         wait_until(lambda: set(judge.states().values()) == {"up"})
         return judge.quarantined()
 
-    wait_until(poison_once, patience=60)
+    wait_until(poison_once, limit=60)
     await_quarantined([other], ["poison"])
     assert not other.tenant("poison")["manual"]
     assert rulings(site) == {"poison": "found"}

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from conftest import IRIS, PATIENCE, wait_until
+from conftest import IRIS, WAIT_LIMIT, wait_until
 
 NGINX = 'nginx -p "$PWD" -c nginx.conf -e stderr'
 
@@ -57,7 +57,7 @@ class Sandbox:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=PATIENCE * 4,
+            timeout=WAIT_LIMIT * 4,
         )
 
     def run(self, script: str) -> str:

@@ -5,7 +5,7 @@ use std::num::NonZero;
 use std::{panic, thread};
 
 use foldhash::HashMap;
-use iris_config::{Pool, Setup, TenantConfig};
+use iris_config::{PoolConfig, Setup, TenantConfig};
 use iris_core::{Host, Placement};
 
 use crate::traffic::TrafficRow;
@@ -76,7 +76,7 @@ pub(crate) fn identify(setup: &Setup, text: &str) -> Option<String> {
 
 /// One pool of a config, ready to place tenants. Workers are numbered layer after layer.
 pub(crate) struct Placer<'a> {
-    pub(crate) pool: &'a Pool,
+    pub(crate) pool: &'a PoolConfig,
     is_default: bool,
     placement: Placement,
 }

@@ -1,7 +1,7 @@
 //! `iris check`.
 
 use clap::Args;
-use iris_config::{self as config, Diagnostic, Invalid, Pool, Setup};
+use iris_config::{self as config, Diagnostic, Invalid, PoolConfig, Setup};
 use iris_core::Strategy;
 use iris_server::tls::{Certificate, Credentials};
 use serde::Serialize;
@@ -127,7 +127,7 @@ fn load(path: &std::path::Path) -> Result<Setup, Invalid> {
 }
 
 impl<'a> PoolReport<'a> {
-    fn of(pool: &'a Pool) -> Self {
+    fn of(pool: &'a PoolConfig) -> Self {
         let discovery = pool.discovery.as_ref().map(|discovery| discovery.source.to_string());
         let isolation = discovery.is_none().then(|| Isolation::of(pool));
         Self { name: &pool.name, discovery, isolation }
@@ -135,7 +135,7 @@ impl<'a> PoolReport<'a> {
 }
 
 impl Isolation {
-    fn of(pool: &Pool) -> Self {
+    fn of(pool: &PoolConfig) -> Self {
         let mut footprint = 0.0;
         let mut shared_workers = 0.0;
         let mut total_loss = 1.0;

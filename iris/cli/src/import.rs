@@ -76,7 +76,7 @@ fn warn_of(imported: usize) {
     if imported > 0 {
         let lines = counted(imported, "line");
         let cause = format!("the first {lines} were imported; importing them again is harmless");
-        show(&[Problem::new(cause, "mend what follows, and repeat").warning()]);
+        show(&[Problem::new(cause, "fix what follows, and repeat").warning()]);
     }
 }
 

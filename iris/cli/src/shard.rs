@@ -1,7 +1,7 @@
 //! `iris shard`.
 
 use clap::Args;
-use iris_config::{Config, Pool, Problem, Setup, TenantConfig};
+use iris_config::{Config, PoolConfig, Problem, Setup, TenantConfig};
 use iris_server::admin::api::{self, Shards};
 use serde::Serialize;
 
@@ -64,7 +64,7 @@ impl ShardArgs {
         &self,
         config: &'a Config,
         tenant: Option<&TenantConfig>,
-    ) -> Result<&'a Pool, CommandError> {
+    ) -> Result<&'a PoolConfig, CommandError> {
         let names: Vec<_> = config.pools.iter().map(|pool| pool.name.as_str()).collect();
         let help = format!("give --pool and one of: {}", names.join(", "));
         let homes = config.home_pools(tenant.and_then(|tenant| tenant.pool.as_deref()));

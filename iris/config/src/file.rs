@@ -19,7 +19,7 @@ use super::spanned::Spanned;
 use super::tenancy::TenancySyntax;
 use super::tenant::TenantSyntax;
 use super::values::Count;
-use super::{Address, Config, Kubernetes, Limits, Log, Pool, Reload, Seed, Timeouts};
+use super::{Address, Config, Kubernetes, Limits, Log, PoolConfig, Reload, Seed, Timeouts};
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -128,7 +128,7 @@ impl FileSyntax {
 
 fn check_local_layer(
     written: Option<Spanned<String>>,
-    pools: &[Arc<Pool>],
+    pools: &[Arc<PoolConfig>],
     checker: &mut Checker<'_>,
 ) -> Option<String> {
     let at = written.as_ref().map_or(0..0, Spanned::span);

@@ -12,7 +12,7 @@ use toml::Value;
 use super::diagnostic::Checker;
 use super::spanned::Spanned;
 use super::values::{self, Bind, Network, json_schema_for};
-use super::{KeyPair, Pool, Tenancy};
+use super::{KeyPair, PoolConfig, Tenancy};
 
 #[derive(Debug)]
 pub struct Listener {
@@ -174,7 +174,7 @@ impl ListenerSyntax {
             key,
             address: self.address.get_ref().0,
             protocol,
-            pool: self.pool.and_then(|name| Pool::find(pools, &name, checker)).unwrap_or(0),
+            pool: self.pool.and_then(|name| PoolConfig::find(pools, &name, checker)).unwrap_or(0),
             certificate: KeyPair::check(self.cert.as_ref(), self.key.as_ref(), checker),
             proxy_protocol: self.proxy_protocol,
             trusted_proxies: Network::set_of(&self.trusted_proxies),

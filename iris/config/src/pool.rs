@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use iris_core::{Attempts, PoolSpec, RetryPolicy, Strategy, TenantLimits, TenantPolicy};
+use iris_core::{FailedAttempts, PoolSpec, RetryPolicy, Strategy, TenantLimits, TenantPolicy};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +19,7 @@ use super::values::{Count, Share};
 use super::{Address, Discovery, KeyPair, NamedFile, Probing};
 
 #[derive(Debug)]
-pub struct Pool {
+pub struct PoolConfig {
     pub name: String,
     pub spec: PoolSpec,
     /// In the order of `spec`.
@@ -126,7 +126,7 @@ pub(super) struct PoolSyntax {
     growth: GrowthSyntax,
     /// What happens to a tenant that crashes or hangs workers.
     quarantine: QuarantineSyntax,
-    /// Serves a tenant in good standing whose footprint has no live worker.
+    /// Serves a normal tenant whose footprint has no live worker.
     fallback_pool: Option<Spanned<String>>,
     /// Serves quarantined tenants. Without it, each is kept to one of its own workers.
     quarantine_pool: Option<Spanned<String>>,
@@ -160,7 +160,7 @@ enum StrategySyntax {
 #[serde(default, deny_unknown_fields)]
 struct RetrySyntax {
     /// Workers that one request may try.
-    attempts: Count<1, { Attempts::MAX as u32 }>,
+    attempts: Count<1, { FailedAttempts::MAX as u32 }>,
     /// Retries that each request earns its tenant.
     budget: Share,
     /// Retries that a quiet tenant can save.
@@ -187,7 +187,7 @@ struct TlsSyntax {
     key: Option<Spanned<PathBuf>>,
 }
 
-impl Pool {
+impl PoolConfig {
     /// `limits` is `None` for a tenant that is not listed.
     pub fn policy_for(&self, limits: Option<TenantLimits>) -> TenantPolicy {
         limits.unwrap_or(TenantLimits::DEFAULT).policy(self.shard_size)
@@ -214,7 +214,7 @@ impl PoolSyntax {
         name: &Spanned<String>,
         pools: &[&str],
         checker: &mut Checker<'_>,
-    ) -> Pool {
+    ) -> PoolConfig {
         let at = name.span();
         let name = name.get_ref();
         checker.accept(at.clone(), layers::plain_name("a pool's name", name));
@@ -270,13 +270,13 @@ impl PoolSyntax {
                     "name another pool, or remove this key",
                 );
             }
-            Pool::find(pools, &other, checker)
+            PoolConfig::find(pools, &other, checker)
         };
         let fallback_pool = other_pool(self.fallback_pool);
         let quarantine_pool = other_pool(self.quarantine_pool);
         let RetrySyntax { attempts, budget, burst } = self.retry;
         let retry = RetryPolicy { attempts: attempts.get(), budget: budget.0, burst: burst.0 };
-        Pool {
+        PoolConfig {
             name: name.clone(),
             spec: PoolSpec {
                 strategy,

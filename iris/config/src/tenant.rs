@@ -15,7 +15,7 @@ use super::rules::{self, RuleSyntax};
 use super::spanned::Spanned;
 use super::units::RateLimit;
 use super::values::Count;
-use super::{Bundle, Config, Invalid, KeyPair, MAX_TENANT_SIZE, Pool, Problem, Rule};
+use super::{Bundle, Config, Invalid, KeyPair, MAX_TENANT_SIZE, PoolConfig, Problem, Rule};
 
 /// Who owns a tenant. An earlier one wins a name or a host that both claim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -142,7 +142,7 @@ impl TenantSyntax {
         let hosts = hosts.filter(|host| seen.insert(host.clone())).collect();
         if let Some(pool) = &self.pool {
             let names: Vec<_> = config.pools.iter().map(|pool| pool.name.as_str()).collect();
-            Pool::find(&names, pool, checker);
+            PoolConfig::find(&names, pool, checker);
         }
         TenantConfig {
             name: name.to_owned(),

@@ -8,7 +8,7 @@ use crate::attempt_log::Attempt;
 use crate::feedback::LatencyEstimator;
 use crate::steering::{NoMember, Picker};
 use crate::{
-    Affinity, Attempts, Health, Pool, PoolTenant, Refusal, Rng, Selection, TenantState, Time,
+    Affinity, FailedAttempts, Health, Pool, PoolTenant, Refusal, Rng, Selection, TenantState, Time,
     Worker,
 };
 
@@ -49,13 +49,13 @@ pub enum GaveUp {
 pub(crate) struct RequestState {
     pub(crate) tenant: Arc<PoolTenant>,
     pub(crate) work: Work,
-    pub(crate) tried: Attempts,
+    pub(crate) tried: FailedAttempts,
     pub(crate) latency: LatencyEstimator,
 }
 
 impl RequestState {
     pub(crate) fn new(tenant: Arc<PoolTenant>, work: Work, latency: LatencyEstimator) -> Self {
-        Self { tenant, work, tried: Attempts::default(), latency }
+        Self { tenant, work, tried: FailedAttempts::default(), latency }
     }
 }
 

@@ -46,7 +46,7 @@ pub use placement::{Placement, Strategy};
 pub use pool::{Pool, PoolId};
 pub use pool_tenant::{PoolTenant, TenantPolicy, TenantState};
 pub use queue::Ticket;
-pub use retry::{Attempts, RetryPolicy};
+pub use retry::{FailedAttempts, RetryPolicy};
 pub use spec::{LayerSpec, PoolSpec, Readiness, WorkerSpec};
 pub use steering::Affinity;
 #[cfg(feature = "table")]

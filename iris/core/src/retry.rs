@@ -10,7 +10,7 @@ const ONE_RETRY: u32 = 1000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct RetryPolicy {
-    /// Workers that one request may try, at most [`Attempts::MAX`].
+    /// Workers that one request may try, at most [`FailedAttempts::MAX`].
     pub attempts: usize,
     /// Retries that each request earns its tenant.
     pub budget: f64,
@@ -27,15 +27,15 @@ impl Default for RetryPolicy {
 /// The positions in its tenant's footprint where one request has failed. Most have none, and a small
 /// lease is quicker to move.
 #[derive(Clone, Debug, Default)]
-pub struct Attempts(Option<Box<Failures>>);
+pub struct FailedAttempts(Option<Box<Failures>>);
 
 #[derive(Clone, Debug, Default)]
 struct Failures {
-    positions: ArrayVec<usize, { Attempts::MAX }>,
+    positions: ArrayVec<usize, { FailedAttempts::MAX }>,
     refused: usize,
 }
 
-impl Attempts {
+impl FailedAttempts {
     /// Each attempt of a poison request kills a worker, so there is no use for more.
     pub const MAX: usize = 8;
 

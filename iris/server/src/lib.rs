@@ -19,8 +19,9 @@ mod proxy;
 pub mod state;
 
 pub mod store;
-pub mod telemetry;
 pub mod tls;
+
+pub mod telemetry;
 
 pub mod net;
 mod sys;

@@ -27,7 +27,7 @@ fn edit(router: &Router, old: &str, new: &str) {
 /// Aborts the serving process whenever `is_deadly` holds, until a change is found guilty.
 fn crash_while(router: &Router, is_deadly: impl Fn() -> bool) {
     wait_until("a change is held", || {
-        let is_found = router.news().contains(&"change_held".into());
+        let is_found = router.event_kinds().contains(&"change_held".into());
         if !is_found && is_deadly() {
             router.end_serving(Signal::ABORT);
         }
@@ -128,7 +128,7 @@ fn a_write_during_the_search_is_never_overruled_by_it() {
 fn crashes_that_no_change_causes_leave_all_in_force() {
     let (_worker, router) = start("");
     ["a", "b"].into_iter().for_each(|name| sign_up(&router, name));
-    while !router.news().contains(&"changes_cleared".into()) {
+    while !router.event_kinds().contains(&"changes_cleared".into()) {
         router.end_serving(Signal::ABORT);
     }
     (0..3).for_each(|_| router.end_serving(Signal::ABORT));

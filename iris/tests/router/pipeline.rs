@@ -125,7 +125,11 @@ fn blocked_clients_cannot_fill_the_router_however_busy_they_keep_their_connectio
         listener("http", ""),
         pool("", &[&worker.address])
     );
-    let router = Router::start(&config);
+    // A thread evicts only its own connections, and so few might all land on another.
+    let setup = Setup::new(&config);
+    let text = std::fs::read_to_string(setup.path("iris.toml")).unwrap();
+    setup.write("iris.toml", text.replace("threads = 2", "threads = 1"));
+    let router = setup.start();
     let mut blocked = [(); 4].map(|()| router.connect());
     for client in &mut blocked {
         assert_eq!(client.get("acme.test", "/no").status(), 403);

@@ -90,7 +90,7 @@ fn health_slots_drains_and_verdicts_survive_a_reload() {
     let states =
         [1, 2, 3].map(|n| (router.worker(n)["state"].take(), router.worker(n)["in_flight"].take()));
     assert_eq!(json!(states), json!([["down", 0], ["up", 1], ["drained", 0]]));
-    assert_eq!(router.news().iter().filter(|kind| *kind == "worker_up").count(), 0);
+    assert_eq!(router.event_kinds().iter().filter(|kind| *kind == "worker_up").count(), 0);
     assert_eq!(router.api("/v1/tenants/bad")["state"], "quarantined");
     gate.open();
     assert_eq!(waiting.response().status(), 200);

@@ -179,7 +179,7 @@ fn a_store_without_its_header_is_reported_as_lost_and_a_backup_brings_it_back() 
         let report = printed.unwrap_or_else(|| router.config()["rebuilt"].take());
         assert_eq!(json!([report["tenants"], report["lost"]]), json!([0, 2]));
         assert_eq!(served(&router), ["filed", "421", "421"]);
-        assert_eq!(router.news().contains(&"store_rebuilt".into()), !by_command);
+        assert_eq!(router.event_kinds().contains(&"store_rebuilt".into()), !by_command);
         assert_eq!(router.admin("GET", "/ready").status(), 503);
 
         let setup = router.stop();
@@ -224,7 +224,7 @@ fn a_store_that_is_removed_or_replaced_while_it_serves_is_written_back_whole() {
         let name = format!("t{fault}");
         wait_until("a write is taken", || add(&router, &name) == Some(201));
         acknowledged.push(name);
-        assert!(router.news().ends_with(&["store_damaged".into(), "store_rebuilt".into()]));
+        assert!(router.event_kinds().ends_with(&["store_damaged".into(), "store_rebuilt".into()]));
 
         router = router.kill().start();
         acknowledged
@@ -255,7 +255,7 @@ fn a_store_that_has_lost_tenants_of_the_api_is_not_ready_until_someone_accepts_t
         }
 
         for _ in 0..2 {
-            wait_until("it says so", || router.news().contains(&"store_incomplete".into()));
+            wait_until("it says so", || router.event_kinds().contains(&"store_incomplete".into()));
             assert_eq!(router.admin("GET", "/ready").status(), 503, "{fault}");
             assert_eq!(router.metric("iris_store_damaged"), 1);
             router = launch(router.stop());

@@ -92,7 +92,7 @@ fn each_tenant_has_one_owner() {
     assert!(status == 2 && output.contains("the main file has tenant \"main\""), "{output}");
     let hosts = ["old.test", "new.test", "main.test", "twin.test"];
     assert_eq!(hosts.map(|host| router.tenant_of(host)), ["421", "a", "main", "421"]);
-    assert!(router.news().contains(&"tenant_taken_over".into()));
+    assert!(router.event_kinds().contains(&"tenant_taken_over".into()));
 }
 
 #[test]

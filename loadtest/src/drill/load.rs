@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use iris_core::Time;
-use iris_core::sim::{Arrival, Effect, Ending};
+use iris_core::sim::{Arrival, Effect, RequestResult};
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout_at};
@@ -37,7 +37,7 @@ pub async fn play(
     proxy: SocketAddr,
     tls: Option<TlsConnector>,
     start: Instant,
-) -> Vec<(Arrival, Ending)> {
+) -> Vec<(Arrival, RequestResult)> {
     let client = Arc::new(DrillClient { proxy, tls, idle: Mutex::default() });
     let mut requests = JoinSet::new();
     let mut endings = Vec::new();
@@ -51,7 +51,11 @@ pub async fn play(
             let (status, body) = answer.ok().and_then(Result::ok).unwrap_or_default();
             (
                 arrival,
-                Ending { is_good: status == 200, latency: due.elapsed(), worker: worker_of(&body) },
+                RequestResult {
+                    is_good: status == 200,
+                    latency: due.elapsed(),
+                    worker: worker_of(&body),
+                },
             )
         });
         endings.extend(std::iter::from_fn(|| requests.try_join_next()).flatten());

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use iris_config::Pool;
+use iris_config::PoolConfig;
 
 use super::output::{diagnostic, print_to_stderr};
 use crate::Error;
@@ -49,7 +49,7 @@ pub(super) fn warn_of_unknown_rows(rows: &[&TrafficRow]) {
 
 /// Figures for only the listed part of a pool would pass for the whole.
 pub(super) fn refuse_discovered<'a>(
-    pools: impl IntoIterator<Item = &'a Pool>,
+    pools: impl IntoIterator<Item = &'a PoolConfig>,
 ) -> Result<(), Error> {
     let Some(pool) = pools.into_iter().find(|pool| pool.discovery.is_some()) else { return Ok(()) };
     Err(Error::new(

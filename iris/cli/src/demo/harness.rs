@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use iris_config::{Launch, Main};
 use iris_core::Time;
-use iris_core::sim::{Ending, Injection, RequestCounts, Scenario};
+use iris_core::sim::{Injection, RequestCounts, RequestResult, Scenario};
 use iris_server::process::Server;
 use iris_server::state::LifecycleStage;
 use tempfile::TempDir;
@@ -72,13 +72,13 @@ impl Harness {
         let mut impact = Impact { counts: RequestCounts::new(scenario), crashes: 0 };
         let watch = async {
             let began = Instant::now();
-            let mut pace = interval(SUPERVISION);
+            let mut ticks = interval(SUPERVISION);
             let mut second = 0;
             while !(endings.is_closed() && endings.is_empty()) {
-                pace.tick().await;
+                ticks.tick().await;
                 impact.crashes += self.supervise(scenario, Time::ZERO + began.elapsed());
                 while let Ok((arrival, is_good)) = endings.try_recv() {
-                    let ending = Ending { is_good, latency: Duration::ZERO, worker: None };
+                    let ending = RequestResult { is_good, latency: Duration::ZERO, worker: None };
                     impact.counts.record(&arrival, ending);
                 }
                 for event in self.server.state.telemetry.events.after(self.last_event, usize::MAX) {

@@ -127,7 +127,7 @@ impl RolloutArgs {
             )),
             RolloutOutcome::RolledBack(reason) if !self.abort => Err(CommandError::failed(
                 format!("the rollout was undone: {reason}"),
-                "mend the change, or widen the tolerances if this is expected",
+                "fix the change, or widen the tolerances if this is expected",
             )),
             _ => Ok(()),
         }

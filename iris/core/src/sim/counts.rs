@@ -10,7 +10,7 @@ use crate::Time;
 const SETTLED: Duration = Duration::from_secs(12);
 
 #[derive(Clone, Copy, Debug)]
-pub struct Ending {
+pub struct RequestResult {
     /// It got 200, however late.
     pub is_good: bool,
     pub latency: Duration,
@@ -54,7 +54,7 @@ impl RequestCounts {
 
     /// For the latency of another tenant's request, returns 0 if it ended before the fault and 1 if it
     /// was sent during it.
-    pub fn record(&mut self, request: &Arrival, ending: Ending) -> Option<usize> {
+    pub fn record(&mut self, request: &Arrival, ending: RequestResult) -> Option<usize> {
         let failed = !ending.is_good || ending.latency > self.deadline;
         let phase =
             (request.at < self.fault.end).then(|| usize::from(request.at >= self.fault.start));

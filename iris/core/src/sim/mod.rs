@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use counts::{Ending, RequestCounts};
+pub use counts::{RequestCounts, RequestResult};
 pub use scenario::{Arrival, Effect, Fault, Injection, Scenario};
 
 use crate::{Event, LayerSpec, Pool, PoolSpec, Time, WorkerSpec};

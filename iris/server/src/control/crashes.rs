@@ -241,13 +241,13 @@ fn hold_unless_in_force(
     suspect: &Suspect,
 ) -> db::Result<Option<bool>> {
     let Some((_, latest)) = suspect.versions.last() else { return Ok(None) };
-    let is_held = !is_in_force(Some(latest), writer.shelf.record(name)?.as_ref());
+    let is_held = !is_in_force(Some(latest), writer.reader.record(name)?.as_ref());
     if latest.source == Source::Api {
         return writer.set_held(name, is_held.then_some(latest)).map(|()| None);
     }
 
     let digest = Record::digest_in_files(Some(latest));
-    if writer.shelf.hold(name)?.is_some_and(|earlier| earlier != digest) {
+    if writer.reader.hold(name)?.is_some_and(|earlier| earlier != digest) {
         return Ok(None);
     }
     writer.set_hold(name, is_held.then_some(digest)).map(|()| Some(is_held))
@@ -255,7 +255,7 @@ fn hold_unless_in_force(
 
 fn only_trials_follow(writer: &Writer<'_>, generation: u64) -> db::Result<bool> {
     for number in generation + 1..=writer.head.generation {
-        if writer.shelf.generation(number)?.is_some_and(|later| later.cause != Cause::Crash) {
+        if writer.reader.generation(number)?.is_some_and(|later| later.cause != Cause::Crash) {
             return Ok(false);
         }
     }

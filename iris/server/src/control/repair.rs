@@ -24,24 +24,20 @@ const MEMORY: usize = 2 << 30;
 pub fn rebuild_in(folder: &Path, taster: Taster) -> Result<Rebuilt, ChangeError> {
     let time = match taster {
         Taster::Process => Duration::from_secs(60 + Store::size(folder) / BYTES_PER_SECOND),
-        // It cannot be killed, and must not write beside a second attempt.
+        // It cannot be killed, and must not write beside a later rebuild.
         Taster::Thread => Duration::MAX,
     };
 
     let limits = TasterLimits { time, memory: MEMORY };
-    let attempt = |follow_tree| {
-        let mut outcome = Err(Invalid(Vec::new()));
-        let job = TasterJob::Rebuild { folder: folder.to_owned(), follow_tree };
-        taster
-            .run(job, limits, |_, message| match message {
-                TasterMessage::Rebuilt(report) => outcome = Ok(report),
-                TasterMessage::Invalid(invalid) => outcome = Err(invalid),
-                _ => {}
-            })
-            .map(|()| outcome)
-    };
+    let job = TasterJob::Rebuild { folder: folder.to_owned() };
+    let mut outcome = Err(Invalid(Vec::new()));
+    let ran = taster.run(job, limits, |_, message| match message {
+        TasterMessage::Rebuilt(report) => outcome = Ok(report),
+        TasterMessage::Invalid(invalid) => outcome = Err(invalid),
+        _ => {}
+    });
 
-    match attempt(true).or_else(|_| attempt(false)) {
+    match ran.map(|()| outcome) {
         Ok(Ok(report)) => Ok(report),
         Ok(Err(Invalid(errors))) | Err(TasterError::Crashed(_, Invalid(errors))) => {
             Err(errors.into_iter().next().map_or_else(

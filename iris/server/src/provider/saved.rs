@@ -33,7 +33,7 @@ impl SavedWorkers {
 
     pub fn put(&self, pool: &str, source: &str, entries: &[RankedMember]) {
         let workers = entries.iter().map(write).collect();
-        let set = stored::Pool { source: source.to_owned(), workers };
+        let set = stored::StoredPool { source: source.to_owned(), workers };
         self.0.send_if_modified(|sets| sets.insert(pool.to_owned(), set.clone()) != Some(set));
     }
 
@@ -59,18 +59,18 @@ impl SavedWorkers {
     }
 }
 
-fn write(entry: &RankedMember) -> stored::Worker {
+fn write(entry: &RankedMember) -> stored::StoredWorker {
     let Member { layer, id, address, readiness } = entry.member.clone();
     let readiness = match readiness {
         Readiness::Ready => stored::StoredReadiness::Ready,
         Readiness::Unready => stored::StoredReadiness::Unready,
         Readiness::Terminating => stored::StoredReadiness::Terminating,
     };
-    stored::Worker { layer, id, address, readiness, until: entry.until.map(timestamp) }
+    stored::StoredWorker { layer, id, address, readiness, until: entry.until.map(timestamp) }
 }
 
-fn read(worker: &stored::Worker) -> Option<RankedMember> {
-    let stored::Worker { layer, id, address, readiness, until } = worker.clone();
+fn read(worker: &stored::StoredWorker) -> Option<RankedMember> {
+    let stored::StoredWorker { layer, id, address, readiness, until } = worker.clone();
     let readiness = match readiness {
         stored::StoredReadiness::Ready => Readiness::Ready,
         stored::StoredReadiness::Unready => Readiness::Unready,

@@ -25,7 +25,11 @@ impl Overlay {
     }
 
     /// A pool as the core takes it, and its workers' addresses in the same order.
-    pub(super) fn apply(&self, config: &Config, pool: &config::Pool) -> (PoolSpec, Vec<Address>) {
+    pub(super) fn apply(
+        &self,
+        config: &Config,
+        pool: &config::PoolConfig,
+    ) -> (PoolSpec, Vec<Address>) {
         let mut listed = pool.addresses.iter().cloned();
         let mut layers: BTreeMap<&str, Vec<(WorkerSpec, Address)>> = (pool.spec.layers.iter())
             .map(|layer| (&*layer.name, layer.workers.iter().cloned().zip(&mut listed).collect()))

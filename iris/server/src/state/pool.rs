@@ -22,7 +22,7 @@ use crate::tls::Connector;
 const GRACEFUL_CLOSES: Rate = Rate { requests: 100, period: Duration::from_secs(1) };
 
 pub struct RuntimePool {
-    pub config: Arc<config::Pool>,
+    pub config: Arc<config::PoolConfig>,
     pub routing: iris_core::Pool,
     /// By worker number. `routing.members()` says which are in use.
     pub endpoints: Vec<Arc<Endpoint>>,

@@ -15,7 +15,7 @@ pub(super) const FILE: &str = "members.json";
 const VERSION: u32 = 1;
 
 /// By the pool's name.
-pub type Saved = BTreeMap<String, Pool>;
+pub type Saved = BTreeMap<String, StoredPool>;
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
@@ -24,14 +24,14 @@ struct Versioned<T> {
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Pool {
+pub struct StoredPool {
     /// Where they were found.
     pub source: String,
-    pub workers: Vec<Worker>,
+    pub workers: Vec<StoredWorker>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Worker {
+pub struct StoredWorker {
     pub layer: String,
     pub id: String,
     pub address: SocketAddr,

@@ -175,7 +175,7 @@ impl Router {
     }
 
     /// The kinds of all events so far.
-    pub fn news(&self) -> Vec<String> {
+    pub fn event_kinds(&self) -> Vec<String> {
         let events = self.api("/v1/events");
         events["events"]
             .as_array()

@@ -1,6 +1,6 @@
 //! An audit in words, tables and plots.
 
-use iris_config::Pool;
+use iris_config::PoolConfig;
 use iris_core::Strategy;
 
 use super::PoolAudit;
@@ -45,7 +45,7 @@ pub(super) fn advice(hottest: &[WorkerLoad<'_>], entanglement: &Entanglement<'_>
 pub(super) fn pool(
     document: &mut Document,
     report: &PoolAudit<'_>,
-    pool: &Pool,
+    pool: &PoolConfig,
     placed: &PlacedPool<'_>,
     loads: &[WorkerLoad<'_>],
 ) {

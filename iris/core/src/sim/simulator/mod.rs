@@ -13,7 +13,7 @@ use slab::Slab;
 
 use self::checks::{CHECKS_INVARIANTS, CheckScope};
 use super::process::WorkerProcess;
-use super::{Arrival, Effect, Ending, Injection, RequestCounts, Scenario, SimulationResult};
+use super::{Arrival, Effect, Injection, RequestCounts, RequestResult, Scenario, SimulationResult};
 use crate::{Event, Lease, Pool, PoolTenant, Probe, Rng, TICK, Ticket, Time};
 
 /// From router to worker, or back.
@@ -222,7 +222,7 @@ impl<'a> Simulator<'a> {
     fn end(&mut self, request: SimRequest, is_good: bool, worker: Option<usize>) {
         let latency = self.now.since(request.arrival.at);
         if let Some(phase) =
-            self.result.counts.record(&request.arrival, Ending { is_good, latency, worker })
+            self.result.counts.record(&request.arrival, RequestResult { is_good, latency, worker })
         {
             self.latencies[phase].push(latency);
         }

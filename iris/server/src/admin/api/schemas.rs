@@ -54,8 +54,9 @@ struct RebuiltSchema {
     damage: Option<String>,
     /// Where the old file is kept.
     kept: Option<String>,
-    /// Tenants taken from stray copies, which may be older versions.
+    /// Always 0.
     recovered: u64,
+    /// Always empty.
     recovered_names: Vec<String>,
     /// Tenants that are known to be gone.
     lost: u64,

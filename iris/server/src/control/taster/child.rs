@@ -47,7 +47,7 @@ pub(super) fn do_job(
         TasterJob::Try { path, settings, earlier, tenants } => {
             try_all(path.as_deref(), &settings, earlier, tenants, &mut out)
         }
-        TasterJob::Rebuild { folder, follow_tree } => db::rebuild(&folder, follow_tree)
+        TasterJob::Rebuild { folder } => db::rebuild(&folder)
             .map(|report| out.send(&TasterMessage::Rebuilt(report)))
             .map_err(|error| {
                 Problem::new(error.to_string(), "check the room and permissions of state_dir")

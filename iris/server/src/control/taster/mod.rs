@@ -44,7 +44,6 @@ pub(super) enum TasterJob {
     },
     Rebuild {
         folder: PathBuf,
-        follow_tree: bool,
     },
 }
 

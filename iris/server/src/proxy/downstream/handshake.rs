@@ -24,7 +24,7 @@ use crate::tls::Certificate;
 const UNRECOGNIZED_NAME: [u8; 7] = [21, 3, 3, 0, 2, 2, 112];
 
 /// What follows the handshake.
-enum Next {
+enum Accepted {
     Http { certificate: Option<Certificate>, is_http2: bool },
     Relay(RequestTenant),
 }
@@ -49,7 +49,7 @@ pub async fn serve(
     drop(deadline);
 
     match accepted {
-        Ok((mut channel, Next::Http { certificate, is_http2 })) => {
+        Ok((mut channel, Accepted::Http { certificate, is_http2 })) => {
             drop(ctx);
             Rc::get_mut(&mut connection)?.certificate = certificate;
             if !is_http2 {
@@ -57,7 +57,7 @@ pub async fn serve(
             }
             Box::pin(http2::serve(connection, &mut channel, Timer::new(timeout))).await;
         }
-        Ok((mut channel, Next::Relay(tenant))) => {
+        Ok((mut channel, Accepted::Relay(tenant))) => {
             connection.handle.enter(Phase::Busy);
             let relayed = proxy_connection(&ctx, &tenant, &mut channel).await;
             report(&ctx, None, relayed.map(|()| OK));
@@ -83,10 +83,10 @@ async fn before<T>(
 async fn accept(
     ctx: &mut Context<'_>,
     mut channel: BufferedStream,
-) -> HandshakeResult<(BufferedStream, Next)> {
+) -> HandshakeResult<(BufferedStream, Accepted)> {
     let protocol = ctx.listener_config().protocol;
     if protocol == Protocol::Http {
-        return Ok((channel, Next::Http { certificate: None, is_http2: false }));
+        return Ok((channel, Accepted::Http { certificate: None, is_http2: false }));
     }
 
     let tenant = identify_connection(ctx).await?;
@@ -97,14 +97,14 @@ async fn accept(
     let certificate = certificate_for(ctx, tenant.as_ref());
     let relayed = tenant.filter(|_| protocol != Protocol::Https);
     match (ctx.thread().acceptors.of(protocol), certificate, relayed) {
-        (None, _, Some(tenant)) => Ok((channel, Next::Relay(tenant))),
+        (None, _, Some(tenant)) => Ok((channel, Accepted::Relay(tenant))),
         (Some(tls), Some(certificate), relayed)
             if protocol == Protocol::Https || relayed.is_some() =>
         {
             let accepted = tls.accept(channel, &certificate).await;
             let (channel, is_http2) = accepted.map_err(|_| Reason::HandshakeFailed)?;
-            let http = Next::Http { certificate: Some(certificate), is_http2 };
-            Ok((channel, relayed.map_or(http, Next::Relay)))
+            let http = Accepted::Http { certificate: Some(certificate), is_http2 };
+            Ok((channel, relayed.map_or(http, Accepted::Relay)))
         }
         _ => {
             if protocol != Protocol::Tcp {

@@ -19,7 +19,7 @@ type Catalog<'a> = Directory<'a, Lookup<'a>>;
 type Match<'a> = Option<TenantRef<'a, Arc<LoadedTenant>>>;
 
 /// What names the tenant.
-enum Source<'a> {
+enum NamedBy<'a> {
     /// An embedding program's closure has.
     Closure(String),
     /// The value of `tenancy.header`, from a trusted proxy.
@@ -39,13 +39,13 @@ pub async fn identify(ctx: &mut Context<'_>, head: &RequestHead) -> Result<Reque
         path = head.path(),
         "received a request"
     );
-    let source = match ask_closure(ctx, Some(head), host)? {
-        Some(name) => Source::Closure(name),
-        None => tenant_header(ctx, head)?.map_or(Source::Host(host), Source::Header),
+    let named_by = match ask_closure(ctx, Some(head), host)? {
+        Some(name) => NamedBy::Closure(name),
+        None => tenant_header(ctx, head)?.map_or(NamedBy::Host(host), NamedBy::Header),
     };
 
-    let found = load(ctx, &source).await?.ok_or(Reason::UnknownHost)?;
-    if matches!(source, Source::Host(_)) && is_misdirected(ctx, host) {
+    let found = load(ctx, &named_by).await?.ok_or(Reason::UnknownHost)?;
+    if matches!(named_by, NamedBy::Host(_)) && is_misdirected(ctx, host) {
         return Err(Reason::WrongCertificate);
     }
     activate(ctx, found)
@@ -63,14 +63,14 @@ pub async fn identify_connection(ctx: &mut Context<'_>) -> Result<Option<Request
     let protocol = ctx.listener_config().protocol;
     // In HTTPS the closure is asked about each request, and the name only picks a certificate.
     let named = if protocol == Protocol::Https { None } else { ask_closure(ctx, None, name)? };
-    let source = match (named, protocol, name) {
-        (Some(named), ..) => Source::Closure(named),
+    let named_by = match (named, protocol, name) {
+        (Some(named), ..) => NamedBy::Closure(named),
         (None, Protocol::Https, None) => return Ok(None),
-        (None, Protocol::Tcp, None) => Source::Address,
-        (None, _, name) => Source::Host(name),
+        (None, Protocol::Tcp, None) => NamedBy::Address,
+        (None, _, name) => NamedBy::Host(name),
     };
 
-    let found = load(ctx, &source).await?;
+    let found = load(ctx, &named_by).await?;
     found.map(|found| activate(ctx, found)).transpose()
 }
 
@@ -107,14 +107,14 @@ fn tenant_header<'a>(ctx: &Context<'_>, head: &'a RequestHead) -> Result<Option<
 }
 
 /// Waits only if the tenant has to be read from the store.
-async fn load<'a>(ctx: &mut Context<'_>, source: &Source<'a>) -> Result<Match<'a>, Reason> {
+async fn load<'a>(ctx: &mut Context<'_>, named_by: &NamedBy<'a>) -> Result<Match<'a>, Reason> {
     let catalog = &ctx.server().catalog;
     let mut fetched = Vec::new();
     loop {
         let index = Lookup { catalog, fetched: &fetched };
-        let key = match source.find(ctx, &Directory { tenancy: &ctx.config().tenancy, index }) {
-            Ok(None) if matches!(source, Source::Header(_)) => return Err(INVALID_HEADER),
-            Ok(None) if matches!(source, Source::Closure(_)) => return Err(INVALID_NAME),
+        let key = match named_by.find(ctx, &Directory { tenancy: &ctx.config().tenancy, index }) {
+            Ok(None) if matches!(named_by, NamedBy::Header(_)) => return Err(INVALID_HEADER),
+            Ok(None) if matches!(named_by, NamedBy::Closure(_)) => return Err(INVALID_NAME),
             Ok(found) => return Ok(found),
             Err(Miss::Busy) => return Err(Reason::LoaderBusy),
             Err(Miss::Unavailable) => return Err(Reason::TenantUnavailable),
@@ -158,7 +158,7 @@ fn activate(
     Ok(RequestTenant { state, config, pool })
 }
 
-impl<'a> Source<'a> {
+impl<'a> NamedBy<'a> {
     fn find(&self, ctx: &Context<'_>, catalog: &Catalog<'_>) -> Result<Match<'a>, Miss> {
         let client = ctx.connection.peer.ip();
         let found = match self {

@@ -65,7 +65,7 @@ impl Store {
         let kept = keep_aside(&self.folder, "replaced")?;
         write_new(&self.folder, |writer| {
             writer.head = view.head()?;
-            view.copy_into(&mut writer.shelf.0)
+            view.copy_into(&mut writer.reader.0)
         })?;
         *self = Self::open(&self.folder)?;
         Ok(kept)

@@ -112,7 +112,7 @@ impl Copier<'_, '_> {
         }
 
         // A walk may have met an old copy of a record as well as the current one.
-        let new = &self.new.shelf;
+        let new = &self.new.reader;
         self.losses.names.retain(|name| !matches!(new.record(name), Ok(Some(_))));
         Ok(())
     }
@@ -144,12 +144,12 @@ impl Copier<'_, '_> {
             }
         }
 
-        self.new.shelf.0.insert(entry.key, sealed)?;
+        self.new.reader.0.insert(entry.key, sealed)?;
         Ok(())
     }
 
     fn copied_generation(&self, key: &[u8]) -> Result<Option<u64>> {
-        let copied = self.new.shelf.0.get(key)?;
+        let copied = self.new.reader.0.get(key)?;
         Ok(copied.and_then(|value| Some(Envelope::open(value.value())?.generation)))
     }
 
@@ -270,7 +270,7 @@ fn index_tenants(new: &mut Writer<'_>) -> Result<()> {
     let mut after = String::new();
     loop {
         let mut batch = Vec::new();
-        new.shelf.each_tenant(&after, |name, record| {
+        new.reader.each_tenant(&after, |name, record| {
             batch.push((name.to_owned(), record));
             if batch.len() < INDEXED_AT_ONCE {
                 ControlFlow::Continue(())

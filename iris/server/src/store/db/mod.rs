@@ -28,7 +28,7 @@ pub use bisection::{Bisection, Step};
 use high_water_mark::HighWaterMark;
 pub use model::{Cause, Change, Generation, Head, Kind, Record, SETTINGS, Suspect};
 pub use reader::Reader;
-pub use rebuild::Rebuilt;
+pub use rebuild::{Rebuilt, rebuild};
 use redb::{
     Builder, ConcurrencyMode, Database, ReadOnlyDatabase, ReadOnlyTable, ReadableDatabase as _,
     TableDefinition,
@@ -79,11 +79,6 @@ impl<E: Into<redb::Error>> From<E> for Error {
             error => Self::Damaged(error.to_string()),
         }
     }
-}
-
-/// The caller holds the folder's lock, and writes nothing meanwhile. The flag has no effect.
-pub fn rebuild(folder: &Path, _follow_tree: bool) -> Result<Rebuilt> {
-    rebuild::rebuild(folder)
 }
 
 /// redb trusts its file, and may panic on a damaged one.

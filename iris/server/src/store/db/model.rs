@@ -31,7 +31,7 @@ pub enum Kind {
     Host = b'h',
     /// A name: its [`Suspect`], while there is a [`Bisection`].
     Suspect = b's',
-    /// A name: its [`Record`], or null once it is removed, so that no older copy can pass for it.
+    /// A name: its [`Record`]. Older stores have null for a removed tenant.
     Record = b't',
     /// A generation's number and a name: the [`Change`].
     Change = b'u',

@@ -112,7 +112,7 @@ fn damage_entry(folder: &Path, key: &str, body_start: &str) {
 /// Writes an entry past the indexes and the history.
 fn overwrite(folder: &Path, entry: &Envelope<'_>) {
     let insert = |writer: &mut Writer<'_>| {
-        writer.shelf.0.insert(entry.key, &entry.seal()[..])?;
+        writer.reader.0.insert(entry.key, &entry.seal()[..])?;
         Ok(())
     };
     Store::open(folder).unwrap().write(insert).unwrap();

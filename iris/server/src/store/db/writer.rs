@@ -22,7 +22,7 @@ const EDITS_KEPT: usize = 10;
 const MAX_FORGOTTEN: usize = 2000;
 
 pub struct Writer<'a> {
-    pub shelf: Reader<Table<'a, Bytes, Bytes>>,
+    pub reader: Reader<Table<'a, Bytes, Bytes>>,
     pub head: Head,
     touched: Touched,
 }
@@ -56,7 +56,7 @@ impl<'a> Writer<'a> {
     }
 
     pub(super) fn with_head(head: Head, reader: Reader<Table<'a, Bytes, Bytes>>) -> Self {
-        Self { shelf: reader, head, touched: Touched::default() }
+        Self { reader, head, touched: Touched::default() }
     }
 
     pub(super) fn finish(mut self) -> Result<(Head, Touched)> {
@@ -82,7 +82,7 @@ impl<'a> Writer<'a> {
         changes.reverse();
         changes.retain(|(name, _)| seen.insert(name.clone()));
         for (name, mut after) in changes.into_iter().rev() {
-            let before = self.shelf.record(&name)?;
+            let before = self.reader.record(&name)?;
             after.iter_mut().for_each(|after| self.number_claims(after, before.as_ref()));
             let change = Change { before, after };
             let is_files_renewal = cause == Cause::Files && change.is_renewal();
@@ -118,7 +118,7 @@ impl<'a> Writer<'a> {
     /// Someone has decided anew about this name, so no version that a crash set aside may come back.
     pub fn supersede(&mut self, name: &str) -> Result<()> {
         if let Some(bisection) = &mut self.head.bisection
-            && let Some(suspect) = self.shelf.get::<Suspect>(&Kind::Suspect.key(name))?
+            && let Some(suspect) = self.reader.get::<Suspect>(&Kind::Suspect.key(name))?
         {
             suspect.versions.iter().for_each(|&(position, _)| bisection.note_replaced(position));
             self.set_suspect(name, None)?;
@@ -149,7 +149,7 @@ impl<'a> Writer<'a> {
         let now = timestamp(SystemTime::now());
         let mut old = Vec::new();
         let mut changes = 0;
-        self.shelf.scan(&Kind::Generation.key(""), None, |_, body| {
+        self.reader.scan(&Kind::Generation.key(""), None, |_, body| {
             let Generation { generation, changed, keep_until, .. } = parse(body)?;
             if generation > last
                 || changes >= MAX_FORGOTTEN
@@ -166,8 +166,8 @@ impl<'a> Writer<'a> {
         for generation in old {
             let start = change_key(generation, "");
             let end = change_key(generation + 1, "");
-            self.shelf.0.retain_in(&start[..]..&end[..], |_, _| false)?;
-            self.shelf.0.remove(&Kind::Generation.key(generation.to_be_bytes())[..])?;
+            self.reader.0.retain_in(&start[..]..&end[..], |_, _| false)?;
+            self.reader.0.remove(&Kind::Generation.key(generation.to_be_bytes())[..])?;
         }
         Ok(())
     }
@@ -199,7 +199,7 @@ impl<'a> Writer<'a> {
             hosts.extend(record.hosts.iter().map(|(host, number)| (host, claim(*number))));
         }
         for (host, own) in hosts {
-            let mut claims = self.shelf.claims(host)?;
+            let mut claims = self.reader.claims(host)?;
             let had_clash = claims.len() > 1;
             claims.retain(|Claim(.., claimant)| claimant != name);
             claims.extend(own);
@@ -221,14 +221,14 @@ impl<'a> Writer<'a> {
     fn put(&mut self, key: &[u8], value: &impl Serialize) -> Result<()> {
         let body = serde_json::to_vec(value).map_err(std::io::Error::other)?;
         let sealed = Envelope { generation: self.head.generation, key, body: &body }.seal();
-        self.shelf.0.insert(key, &sealed[..])?;
+        self.reader.0.insert(key, &sealed[..])?;
         Ok(())
     }
 
     fn set(&mut self, key: &[u8], value: Option<&impl Serialize>) -> Result<()> {
         match value {
             Some(value) => self.put(key, value),
-            None => Ok(self.shelf.0.remove(key).map(drop)?),
+            None => Ok(self.reader.0.remove(key).map(drop)?),
         }
     }
 

@@ -15,7 +15,7 @@ function entry({ name, state, manual, evidence }) {
 }
 
 export function accusedView({ accused }) {
-  if (!accused?.tenants.length) return quiet(accused ? "Every tenant is in good standing." : "Loading…");
+  if (!accused?.tenants.length) return quiet(accused ? "Every tenant is normal." : "Loading…");
   return [
     h("ul", { class: "entries" }, accused.tenants.map(entry)),
     accused.hasMore && quiet("There are more, which ", h("code", {}, "iris status"), " lists."),

@@ -60,7 +60,7 @@ pub struct Transfer<'a, 'request, 'client> {
     pub state: &'a mut AttemptState,
 }
 
-enum Step {
+enum Download {
     Moved,
     Stuck,
     Finished(ResponseSummary),
@@ -72,9 +72,9 @@ impl<'request> Transfer<'_, 'request, '_> {
         for _ in 0..TURNS {
             let uploaded = self.upload(cx)?;
             match self.download(cx)? {
-                Step::Finished(answer) => return Poll::Ready(Ok(answer)),
-                Step::Stuck if !uploaded => ready!(self.poll_wait(cx))?,
-                Step::Stuck | Step::Moved => self.state.moved = true,
+                Download::Finished(answer) => return Poll::Ready(Ok(answer)),
+                Download::Stuck if !uploaded => ready!(self.poll_wait(cx))?,
+                Download::Stuck | Download::Moved => self.state.moved = true,
             }
         }
         cx.waker().wake_by_ref();
@@ -133,7 +133,7 @@ impl<'request> Transfer<'_, 'request, '_> {
         Poll::Ready(self.inspector.inspect(self.dispatch.ctx, size))
     }
 
-    fn download(&mut self, cx: &mut Context<'_>) -> Result<Step, TransferError> {
+    fn download(&mut self, cx: &mut Context<'_>) -> Result<Download, TransferError> {
         let usual_room = self.config().limits.body_buffer + HEAD_ROOM;
         let room = self.response.room(self.upstream.stream(), usual_room);
         let has_room = self.response.queued() < room;
@@ -141,21 +141,25 @@ impl<'request> Transfer<'_, 'request, '_> {
             return step.map_err(TransferError::Worker);
         }
         if self.state.holding && has_room {
-            return Ok(Step::Stuck);
+            return Ok(Download::Stuck);
         }
 
         self.state.holding = false;
         let flushed = self.response.poll_flush(cx, &mut self.state.moved);
         self.state.client_blocked = flushed.map_err(TransferError::Client)?.is_pending();
-        Ok(if !has_room && self.response.queued() < room { Step::Moved } else { Step::Stuck })
+        Ok(if !has_room && self.response.queued() < room {
+            Download::Moved
+        } else {
+            Download::Stuck
+        })
     }
 
-    fn poll_worker(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, StreamError>> {
+    fn poll_worker(&mut self, cx: &mut Context<'_>) -> Poll<Result<Download, StreamError>> {
         let Some(answer) = self.state.answer else { return self.poll_head(cx) };
         if let Some(spliced) = self.response.poll_splice(self.upstream.stream(), cx) {
             ready!(spliced)?;
             self.dispatch.note_activity();
-            return Poll::Ready(Ok(Step::Moved));
+            return Poll::Ready(Ok(Download::Moved));
         }
         // A worker that refuses a body without reading it closes with a reset. Its refusal is whole.
         let is_refusal = answer.status.is_client_error() && !self.request.framing.is_empty();
@@ -167,21 +171,21 @@ impl<'request> Transfer<'_, 'request, '_> {
             frame => frame?,
         };
         Poll::Ready(Ok(match frame {
-            Frame::Data(_) if answer.framing == Framing::Empty => Step::Moved,
+            Frame::Data(_) if answer.framing == Framing::Empty => Download::Moved,
             Frame::Data(data) => {
                 self.dispatch.note_activity();
                 self.response.send_data(data);
-                Step::Moved
+                Download::Moved
             }
             Frame::End(trailers) => {
                 self.dispatch.report_load(trailers.as_ref().and_then(load_report::utilization_in));
                 self.response.send_end(trailers.map(|t| forwardable_trailers(t, None)));
-                Step::Finished(answer)
+                Download::Finished(answer)
             }
         }))
     }
 
-    fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, StreamError>> {
+    fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<Download, StreamError>> {
         let limits = &self.config().limits;
         let request = self.request;
         let asks_upgrade = request.head.upgrade().is_some() && !self.upstream.is_http2();
@@ -205,7 +209,7 @@ impl<'request> Transfer<'_, 'request, '_> {
             if self.state.interim_heads > MAX_INTERIM_HEADS {
                 return Poll::Ready(Err(Error::Malformed("too many interim responses").into()));
             }
-            return Poll::Ready(Ok(Step::Moved));
+            return Poll::Ready(Ok(Download::Moved));
         };
 
         debug!(id = %self.dispatch.ctx.id, status = answer.status.as_u16(), "the worker answers");
@@ -217,14 +221,14 @@ impl<'request> Transfer<'_, 'request, '_> {
         self.dispatch.note_activity();
         if answer.status == StatusCode::SWITCHING_PROTOCOLS {
             self.dispatch.lease.become_stream();
-            return Poll::Ready(Ok(Step::Finished(answer)));
+            return Poll::Ready(Ok(Download::Finished(answer)));
         }
         if answer.is_event_stream {
             self.dispatch.lease.become_stream();
         } else if let Framing::Sized(size) = answer.framing {
             self.state.holding = request.is_replayable() && size <= limits.body_buffer as u64;
         }
-        Poll::Ready(Ok(Step::Moved))
+        Poll::Ready(Ok(Download::Moved))
     }
 
     /// Nothing can move. Ready if that has changed, or if the wait is over.
