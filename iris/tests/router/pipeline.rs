@@ -59,6 +59,28 @@ fn a_request_over_its_limit_is_refused_before_its_body_is_asked_for() {
 }
 
 #[test]
+fn a_refused_request_keeps_its_connection_only_if_its_whole_body_has_arrived() {
+    let worker = Mock::answering(|_| OK);
+    let router = with_two_pools(&worker, "rate_limit = '1/1h'");
+    let mut client = router.connect();
+    assert_eq!(client.get("acme.test", "/").status(), 200);
+
+    // Were the body taken for the next request, that one would reach the worker.
+    let body = "GET / HTTP/1.1\r\nHost: other.test\r\n\r\n";
+    let post = |length| {
+        format!("POST / HTTP/1.1\r\nHost: acme.test\r\nContent-Length: {length}\r\n\r\n{body}")
+    };
+    for (length, connection) in
+        [(body.len(), None), (body.len(), None), (body.len() + 1, Some("close"))]
+    {
+        let refused = client.send(post(length)).response();
+        assert_eq!(refused.refusal(), (429, "rate_limit"));
+        assert_eq!(refused.field("connection"), connection);
+    }
+    assert_eq!(worker.requests().len(), 1);
+}
+
+#[test]
 fn requests_that_hold_back_their_bodies_cannot_pass_the_in_flight_limit_together() {
     let (gate, busy) = Gate::pair();
     let worker = Mock::answering(move |_| {

@@ -24,7 +24,7 @@ pub struct BenchArgs {
     /// Rounds, in each of which every proxy has a turn
     #[arg(long, default_value_t = 31, value_parser = value_parser!(u16).range(1..=1000))]
     rounds: u16,
-    /// The length of a turn. Short ones keep a round within one mood of a noisy machine
+    /// The length of a turn. Short ones give all proxies of a round the same noise from the machine
     #[arg(long, default_value_t = 300, value_parser = value_parser!(u64).range(10..=60_000))]
     millis: u64,
     /// Requests in flight: connections, or HTTP/2 streams

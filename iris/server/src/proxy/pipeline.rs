@@ -1,7 +1,7 @@
 //! The way of one request, in either HTTP version.
 
 use iris_policy::{Action, redirect_to_https};
-use iris_wire::http::{RequestHead, Version};
+use iris_wire::http::Version;
 
 use super::action::proxy;
 use super::connection::Connection;
@@ -16,16 +16,15 @@ use crate::net::Timer;
 
 /// HTTP/1 and HTTP/2 both call this, once for each request.
 pub async fn serve(
-    head: RequestHead,
+    request: &mut Request,
     client: &mut dyn Downstream,
     connection: &Connection,
     timer: &mut Timer,
 ) {
-    let mut ctx = Context::for_request(connection, &head);
-    let mut response = ResponseWriter::new(client, timer, Some(&head));
-    let mut request = Request::new(head);
+    let mut ctx = Context::for_request(connection, &request.head);
+    let mut response = ResponseWriter::new(client, timer, Some(&request.head));
 
-    let ending = run(&mut ctx, &mut request, &mut response).await;
+    let ending = run(&mut ctx, request, &mut response).await;
     let outcome = response.finish(&ctx, ending).await;
     report(&ctx, Some(&request.head), outcome);
 }

@@ -224,6 +224,7 @@ impl<'a> ResponseWriter<'a> {
     }
 
     fn send_text(&mut self, status: StatusCode, more: &[(&str, Option<&str>)], text: &str) -> bool {
+        self.client.discard_body();
         let length = text.len().to_string();
         let usual = [
             ("Content-Type", Some("text/plain; charset=utf-8")),

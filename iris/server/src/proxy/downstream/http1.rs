@@ -11,6 +11,7 @@ use crate::net::{self, BUFFER_SIZE, BufferedStream, Timer, boxed};
 use crate::proxy::connection::Connection;
 use crate::proxy::pipeline;
 use crate::proxy::reason::Reason;
+use crate::proxy::request::Request;
 use crate::proxy::stream::{BodyStream, Departure, Downstream, Http1Stream};
 use crate::proxy::tracker::Phase;
 
@@ -89,18 +90,19 @@ impl Http1Downstream {
     }
 
     async fn serve_request(&mut self, timer: &mut Timer, is_first: bool) -> Next {
-        let head = self.read_head(timer).await;
-        if is_first && matches!(head, Err(Reason::BadRequest(_))) && self.opens_cleartext_http2() {
+        let mut request = self.read_head(timer).await;
+        if is_first && matches!(request, Err(Reason::BadRequest(_))) && self.opens_cleartext_http2()
+        {
             return Next::Http2;
         }
 
         let connection = self.connection.clone();
         connection.handle.enter(Phase::Busy);
         self.is_responding = true;
-        match head {
-            Ok(head) => pipeline::serve(head, self, &connection, timer).await,
+        match &mut request {
+            Ok(request) => pipeline::serve(request, self, &connection, timer).await,
             Err(reason) => {
-                pipeline::refuse(reason, Version::Http11, self, &connection, timer).await
+                pipeline::refuse(*reason, Version::Http11, self, &connection, timer).await
             }
         }
         self.is_responding = self.is_aborted;
@@ -115,7 +117,7 @@ impl Http1Downstream {
     }
 
     /// The whole head shares one deadline, however it trickles in.
-    async fn read_head(&mut self, timer: &mut Timer) -> Result<RequestHead, Reason> {
+    async fn read_head(&mut self, timer: &mut Timer) -> Result<Request, Reason> {
         let limits = self.connection.listener().snapshot.config.limits.head();
         let channel = &mut self.stream.channel;
         let mut seen = 0;
@@ -130,7 +132,7 @@ impl Http1Downstream {
                 self.version = head.version;
                 self.wants_more = head.keeps_alive;
                 self.keep_alive = head.keeps_alive;
-                return Ok(head);
+                return Ok(Request::new(head));
             }
 
             if std::mem::replace(&mut seen, bytes.len()) == 0 {
@@ -218,6 +220,16 @@ impl Downstream for Http1Downstream {
             }
         }
         Poll::Pending
+    }
+
+    fn discard_body(&mut self) {
+        let Http1Stream { channel, decoder, .. } = &mut self.stream;
+        if let Ok(left @ 1..) = usize::try_from(decoder.plain_bytes())
+            && left <= channel.read_buf.len()
+        {
+            channel.read_buf.consume(left);
+            decoder.skip(left);
+        }
     }
 
     fn close_afterwards(&mut self) {

@@ -19,6 +19,8 @@ pub trait Downstream {
     /// Takes back the final head and what followed it. Nothing may have been flushed since.
     fn retract(&mut self);
     fn poll_departure(&mut self, cx: &mut Context<'_>) -> Poll<Departure>;
+    /// Drops the rest of the request's body if it has all arrived, so that the connection can go on.
+    fn discard_body(&mut self);
     /// Makes the next response the last one of the connection, if it has the connection to itself.
     fn close_afterwards(&mut self);
     /// Says that all of the response is queued.

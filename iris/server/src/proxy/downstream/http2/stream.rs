@@ -13,6 +13,7 @@ use crate::net::{Timer, clocked};
 use crate::proxy::downstream::task_pool::{Mailbox, TaskPool};
 use crate::proxy::pipeline;
 use crate::proxy::reason::Reason;
+use crate::proxy::request::Request;
 use crate::proxy::stream::{BodyStream, Departure, Downstream, Http2Stream};
 
 pub struct NewStream {
@@ -47,16 +48,17 @@ async fn serve_each(
         let connection = open.connection().clone();
         let (parts, body) = request.into_parts();
         let limits = connection.listener().snapshot.config.limits.head();
-        let head = RequestHead::from_http2(&parts, !body.is_end_stream(), limits);
+        let mut request =
+            RequestHead::from_http2(&parts, !body.is_end_stream(), limits).map(Request::new);
         drop(parts);
 
         let mut client = Http2Downstream { open, stream: Http2Stream::default() };
         client.stream.recv = Some(body);
         client.stream.respond = Some(respond);
-        match head {
-            Ok(head) => pipeline::serve(head, &mut client, &connection, &mut timer).await,
+        match &mut request {
+            Ok(request) => pipeline::serve(request, &mut client, &connection, &mut timer).await,
             Err(error) => {
-                let reason = Reason::BadRequest(error);
+                let reason = Reason::BadRequest(*error);
                 pipeline::refuse(reason, Version::Http2, &mut client, &connection, &mut timer)
                     .await;
             }
@@ -105,6 +107,8 @@ impl Downstream for Http2Downstream {
         };
         reset.map(|_| Departure::Left)
     }
+
+    fn discard_body(&mut self) {}
 
     fn close_afterwards(&mut self) {}
 
