@@ -16,8 +16,8 @@ use crate::{Error, Identity, Incoming};
 /// reloads and the admin server.
 ///
 /// It leaves the process to you. It handles no signals, starts no processes, changes no limits, and
-/// installs no logger or panic hook. It logs through [`tracing`](https://docs.rs/tracing), under the
-/// target `iris`.
+/// installs no logger or panic hook. It logs through [`tracing`](https://docs.rs/tracing), under
+/// targets that begin with `iris`.
 ///
 /// ```
 /// use iris::{Config, Identity, Server};
