@@ -2,7 +2,7 @@
 //!
 //! This crate is an implementation detail of `iris-ingress` and promises no stable API.
 
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "checks"))]
 pub mod checks;
 #[cfg(feature = "worker-reports")]
 pub mod grpc_health;
