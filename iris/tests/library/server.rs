@@ -235,9 +235,24 @@ fn a_server_can_follow_another_in_one_process_and_repair_its_store() {
     assert_eq!(verdict(&get(&second, "acme.test", "")), "acme");
     second.shutdown();
 
-    let store = fs::File::options().write(true).open(folder.path().join("state/store.redb"));
-    store.unwrap().write_all(&[0xff; 512]).unwrap();
-    assert_eq!(verdict(&get(&from_file(folder.path()), "acme.test", "")), "acme");
+    // The host index is built anew from the records.
+    let path = folder.path().join("state/store.redb");
+    let mut bytes = fs::read(&path).unwrap();
+    let index_key = b"hacme.test";
+    let places: Vec<_> = memchr::memmem::find_iter(&bytes, index_key).collect();
+    assert!(!places.is_empty());
+    places.into_iter().for_each(|place| bytes[place + 1] ^= 1);
+    fs::write(&path, bytes).unwrap();
+    let third = from_file(folder.path());
+    wait_until("it is rebuilt", || verdict(&get(&third, "acme.test", "")) == "acme");
+    third.shutdown();
+
+    // Without its header nothing can be read, and the router says that it has lost a tenant.
+    fs::File::options().write(true).open(path).unwrap().write_all(&[0xff; 512]).unwrap();
+    let fourth = from_file(folder.path());
+    assert_eq!(verdict(&get(&fourth, "acme.test", "")), "421");
+    let ready = admin(&fourth, "GET /ready", "");
+    assert!(ready.starts_with("HTTP/1.1 503") && ready.contains("lost"), "{ready}");
 }
 
 #[test]
