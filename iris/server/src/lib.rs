@@ -24,4 +24,5 @@ pub mod tls;
 pub mod telemetry;
 
 pub mod net;
+
 mod sys;
