@@ -116,7 +116,9 @@ class Cluster:
             "Authorization": f"Bearer {token or self.token}",
             "Content-Type": f"application/{kind}",
         }
-        connection = http.client.HTTPSConnection(ADDRESS, PORT, context=self.tls, timeout=WAIT_LIMIT)
+        connection = http.client.HTTPSConnection(
+            ADDRESS, PORT, context=self.tls, timeout=WAIT_LIMIT
+        )
         try:
             connection.request(method, path, json.dumps(body) if body else None, headers)
             response = connection.getresponse()
