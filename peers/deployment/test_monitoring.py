@@ -68,7 +68,8 @@ def test_a_router_exports_every_metric_and_label_that_is_named(used):
 
 
 def test_every_reason_and_event_that_is_named_is_in_the_manual():
-    manual = "".join((REPOSITORY / f"docs/{p}.md").read_text() for p in ("operations", "protocols"))
+    pages = ("troubleshooting", "admin-api", "metrics")
+    manual = "".join((REPOSITORY / f"docs/{page}.md").read_text() for page in pages)
     named = "|".join(re.findall(r'\b(?:reason|kind|state)=~?"(.*?)"', ALL_QUERIES)).split("|")
     assert [value for value in named if f"`{value}`" not in manual] == []
 

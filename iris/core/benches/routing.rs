@@ -10,8 +10,7 @@ use std::time::{Duration, Instant};
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use iris_core::{
-    LayerSpec, Pool, PoolSpec, Rng, Selection, Tenant, TenantLimits, TenantTable, Time, Work,
-    WorkerSpec,
+    LayerSpec, Pool, PoolSpec, PoolTenant, Rng, Selection, TenantPolicy, Time, Work, WorkerSpec,
 };
 
 fn pool(layers: usize, size: usize) -> Pool {
@@ -22,18 +21,15 @@ fn pool(layers: usize, size: usize) -> Pool {
 }
 
 /// Each thread goes round its own list of tenants.
-fn decide(pool: &Pool, lists: &[&[Arc<Tenant>]], decisions: u64) -> Duration {
+fn decide(pool: &Pool, lists: &[&[Arc<PoolTenant>]], decisions: u64) -> Duration {
     let barrier = Barrier::new(lists.len());
     let work = |number: usize| {
         let mut rng = Rng::with_seed(number as u64);
         let tenants = lists[number].iter().cycle();
-        let limits = black_box(TenantLimits::DEFAULT);
         barrier.wait();
         let started = Instant::now();
         for tenant in tenants.take(decisions as usize) {
-            assert!(tenant.admit(&limits, Time::ZERO).is_ok());
-            let placed = tenant.place(pool, limits.policy(2));
-            let selection = black_box(pool.select(&placed, Work::Request, Time::ZERO, &mut rng));
+            let selection = black_box(pool.select(tenant, Work::Request, Time::ZERO, &mut rng));
             assert!(matches!(selection, Selection::To(_)));
         }
         started.elapsed()
@@ -49,8 +45,7 @@ fn decide(pool: &Pool, lists: &[&[Arc<Tenant>]], decisions: u64) -> Duration {
 fn routing(criterion: &mut Criterion) {
     for (layers, size) in [(4, 8), (200, 64)] {
         let pool = pool(layers, size);
-        let table = TenantTable::default();
-        let tenant = |number| table.get_or_insert(&format!("t{number}"), true, 0);
+        let tenant = |number| pool.tenant(&format!("t{number}"), TenantPolicy::new(2));
         let tenants: Vec<_> = (0..1000).map(tenant).collect();
         let (first, second) = tenants.split_at(500);
         let cases: [(&str, &[&[_]]); 5] = [

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 use std::{fmt, fs};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use clap::Args;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::Serialize;
@@ -81,10 +81,10 @@ impl Durability {
 
         for round in 0..self.flips {
             for _ in 0..if round == 0 { TENANTS } else { 3 } {
-                ensure!(
-                    drill.write(round % 3).await == Some(true),
-                    "a write failed after a rebuild"
-                );
+                if drill.write(round % 3).await != Some(true) {
+                    let state = drill.harness.router.call_admin("GET", "/v1/config", "").await;
+                    bail!("a write failed after the rebuild of round {round}: {state:?}");
+                }
             }
             drill.flip(round % 2 == 0).await?;
         }

@@ -13,7 +13,8 @@ use super::model::catalog_key;
 use super::reader::{TOMBSTONE, parse};
 use super::rebuild::open_old;
 use super::{
-    Change, Error, Head, HighWaterMark, Kind, Rebuilt, Result, VERSION, View, Writer, guarded,
+    Change, Error, Head, HighWaterMark, Kind, Rebuilt, Result, SETTINGS, VERSION, View, Writer,
+    guarded,
 };
 
 /// The indexes follow from these, and are built anew.
@@ -67,7 +68,10 @@ pub(super) fn copy_store(
     let api_tenants = new.head.api_tenants.unwrap_or(0);
     let missing = old_tenants.saturating_sub(new.head.tenants);
     let missing_of_api = expected.unwrap_or(0).saturating_sub(api_tenants);
-    report.lost = missing.max(missing_of_api).max(losses.names.len() as u64);
+    // The settings are named among the losses, but are in no count of tenants.
+    let lost_settings = u64::from(losses.names.contains(SETTINGS));
+    let named_tenants = losses.names.len() as u64 - lost_settings;
+    report.lost = missing.max(missing_of_api).max(named_tenants) + lost_settings;
     report.lost_names = losses.names.into_iter().take(NAMES_REPORTED).collect();
 
     // The files bring back their own tenants.

@@ -294,3 +294,23 @@ fn a_truncated_file_never_opens_and_its_rebuild_reports_every_tenant_as_lost() {
         assert!(rebuild(folder.path()).unwrap().incomplete, "a second rebuild hides the loss");
     }
 }
+
+#[test]
+fn lost_settings_do_not_hide_a_lost_tenant_whose_name_is_gone() {
+    let folder = filled();
+    let settings =
+        [(SETTINGS.to_owned(), record(0, 2).1.map(|r| Record { hosts: Vec::new(), ..r }))];
+    let mut store = Store::open(folder.path()).unwrap();
+    store.write(|writer| writer.apply(settings, Cause::Files, None, None)).unwrap();
+    let remove = |writer: &mut Writer<'_>| {
+        writer.reader.0.remove(&Kind::Record.key("t1")[..])?;
+        Ok(())
+    };
+    store.write(remove).unwrap();
+    drop(store);
+    damage_entry(folder.path(), "t", "{");
+
+    let report = rebuild(folder.path()).unwrap();
+    assert_eq!(report.lost_names, BTreeSet::from([SETTINGS.to_owned()]));
+    assert_eq!(report.lost, 2);
+}
