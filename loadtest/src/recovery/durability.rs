@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 use std::{fmt, fs};
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::Serialize;
@@ -81,10 +81,8 @@ impl Durability {
 
         for round in 0..self.flips {
             for _ in 0..if round == 0 { TENANTS } else { 3 } {
-                if drill.write(round % 3).await != Some(true) {
-                    let state = drill.harness.router.call_admin("GET", "/v1/config", "").await;
-                    bail!("a write failed after the rebuild of round {round}: {state:?}");
-                }
+                let is_written = drill.write(round % 3).await == Some(true);
+                ensure!(is_written, "a write failed after the rebuild of round {round}");
             }
             drill.flip(round % 2 == 0).await?;
         }
@@ -281,6 +279,9 @@ impl Drill {
         let state =
             self.harness.wait_until("it is rebuilt", |state| state["rebuilt"].is_object()).await?;
         self.findings.borrow_mut().rebuilds += usize::from(state["rebuilt"]["damage"].is_string());
+
+        // Lost settings come back from the file just after the rebuild, and writes need them.
+        self.harness.router.call_admin("POST", "/v1/config/reload", "").await?;
         self.audit().await
     }
 
