@@ -1,24 +1,20 @@
-//! Whether a pool takes a request: the retry-storm throttle, quarantine, and fair shares.
+//! Whether a pool takes a request: quarantine, the throttle, and fair shares.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::feedback::LatencyEstimator;
 use crate::lease::RequestState;
 use crate::pool_tenant::ShardMember;
-use crate::{Affinity, Lease, Pool, PoolTenant, Rng, TenantState, Ticket, Time, Work, Worker};
+use crate::throttle::Source;
+use crate::{
+    Affinity, FailedAttempts, Lease, Pool, PoolTenant, RequestLabel, Rng, TenantState, Ticket,
+    Time, Work, Worker,
+};
 
 /// A tenant gets a slot only while it holds fewer than this many for each that is free. Alone it can
 /// use four fifths of a worker, and it backs off as others arrive.
 const HELD_PER_FREE: u32 = 4;
-
-/// The throttle always lets this share through, so that a recovery is noticed.
-const MAX_THROTTLED: f32 = 0.9;
-
-/// Below this count, which about 20 requests a second reach, a tenant sees its own errors.
-const MIN_STORM: f32 = 30.0;
-const STORM_HALF_LIFE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub struct AdmissionPolicy {
@@ -53,45 +49,10 @@ pub enum Refusal {
     RateLimit,
     InFlightLimit,
     Throttled,
-    /// In quarantine, and refused for a time.
+    /// Its tenant, pattern or client is in quarantine, and refused for a time.
     Barred,
     /// In quarantine, and to be served by the quarantine pool.
     UseQuarantinePool,
-}
-
-/// The state of the retry-storm throttle, for one tenant in one pool.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Limiter {
-    /// Responses and throttled requests, and the responses below 500.
-    counted: f32,
-    good: f32,
-    halved_at: Time,
-    /// The round in which [`ActiveUsers`](crate::tick::ActiveUsers) last counted the tenant.
-    counted_in_round: u32,
-}
-
-impl Limiter {
-    pub(crate) fn count_response(&mut self, is_good: bool) {
-        self.counted += 1.0;
-        self.good += f32::from(u8::from(is_good));
-    }
-
-    /// Lets through about twice what succeeds, so clients that retry errors add no load.
-    fn throttled_share(&mut self, now: Time) -> f32 {
-        let half_lives = now.since(self.halved_at).as_secs() / STORM_HALF_LIFE.as_secs();
-        if half_lives > 0 {
-            let left = 0.5f32.powi(half_lives.min(32) as i32);
-            self.counted *= left;
-            self.good *= left;
-            self.halved_at = now;
-        }
-
-        let excess = self.counted - 2.0 * self.good - 2.0;
-        if self.counted < MIN_STORM || excess <= 0.0 {
-            return 0.0;
-        }
-        (excess / (self.counted + 1.0)).min(MAX_THROTTLED)
-    }
 }
 
 impl Pool {
@@ -104,57 +65,76 @@ impl Pool {
         now: Time,
         rng: &mut Rng,
     ) -> Selection<'_> {
-        self.select_with(tenant, work, Affinity::NONE, now, rng)
+        self.select_with(tenant, work, &RequestLabel::NONE, Affinity::NONE, now, rng)
     }
 
-    /// Like [`Self::select`], for a caller that keeps connections to workers open.
+    /// Like [`Self::select`], for a caller that knows more of the request, or keeps connections to
+    /// workers open. It must give the lease's methods the same label.
     pub fn select_with(
         &self,
         tenant: &Arc<PoolTenant>,
         work: Work,
+        label: &RequestLabel,
         affinity: Affinity<'_>,
         now: Time,
         rng: &mut Rng,
     ) -> Selection<'_> {
-        match self.admit(tenant, now, rng) {
-            Ok(latency) => {
+        match self.admit(tenant, work, label, now, rng) {
+            Ok(request) => {
                 tenant.budget.earn(&self.spec.retry, tenant.in_flight());
-                self.dispatch(RequestState::new(tenant.clone(), work, latency), affinity, now, rng)
+                self.dispatch(request, affinity, now, rng)
             }
             Err(refusal) => Selection::Refuse(refusal),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn admit(
         &self,
-        tenant: &PoolTenant,
+        tenant: &Arc<PoolTenant>,
+        work: Work,
+        label: &RequestLabel,
         now: Time,
         rng: &mut Rng,
-    ) -> Result<LatencyEstimator, Refusal> {
-        let policy = &tenant.policy;
-        let stats = &mut *tenant.stats.lock();
-        let limiter = &mut stats.limiter;
-        self.active_users.count(&mut limiter.counted_in_round);
+    ) -> Result<RequestState, Refusal> {
+        let mut trial = None;
+        let restrained = self.check_restraints(tenant, label, now, Some(&mut trial));
 
-        if tenant.is_barred(now) {
+        let stats = &mut *tenant.stats.lock();
+        self.active_users.count(&mut stats.counted_in_round);
+        if tenant.is_barred(now) || restrained == Err(Refusal::Barred) {
             return Err(Refusal::Barred);
         }
 
-        let share = limiter.throttled_share(now);
-        let may_throttle =
-            || policy.throttle && self.spec.admission.throttle && self.active_users.users() > 1;
+        let source = Source { client: label.client, pattern: label.pattern.hash() };
+        let share = stats.throttle.share(source, now);
+        let may_throttle = || {
+            tenant.policy.throttle && self.spec.admission.throttle && self.active_users.users() > 1
+        };
         if share > 0.0 && may_throttle() && rng.f32() < share {
-            limiter.count_response(false);
+            stats.throttle.count(source, false);
             return Err(Refusal::Throttled);
         }
 
+        restrained?;
         if self.spec.quarantine.has_pool && tenant.state() == TenantState::Quarantined {
             return Err(Refusal::UseQuarantinePool);
         }
 
         stats.demand.offered += 1;
-        Ok(stats.latency)
+        let history = stats.patterns.get(source.pattern);
+        Ok(RequestState {
+            tenant: tenant.clone(),
+            work,
+            source,
+            admitted: now,
+            tried: FailedAttempts::default(),
+            latency: history.unwrap_or(stats.latency),
+            has_history: history.is_some(),
+            tenant_latency: stats.latency.mean,
+            avoids: stats.last_failed_at.take(),
+            trial,
+        })
     }
 
     /// Whether a tenant may take one more slot of a worker.

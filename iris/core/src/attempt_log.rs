@@ -6,64 +6,126 @@ use std::time::Duration;
 
 use slab::Slab;
 
-use crate::{PoolTenant, Time};
+use crate::{Loss, PoolTenant, RequestLabel, Time};
 
-/// Finished attempts are kept for this long: a harm is judged up to two seconds after it began, and
-/// blame looks one second further back.
-const MEMORY: Duration = Duration::from_secs(3);
-const MAX_FINISHED: usize = 1024;
+/// Finished attempts are kept for this long, as a sample of what the traffic is usually like.
+pub(crate) const MEMORY: Duration = Duration::from_secs(10);
+
+/// With little traffic, this many are kept for longer.
+const MIN_FINISHED: usize = 16;
+const LONG_MEMORY: Duration = Duration::from_secs(60);
+
+/// A worker keeps an equal part of the pool's limit, within these bounds.
+const MAX_FINISHED_IN_POOL: usize = 32 * 1024;
+const MAX_FINISHED: std::ops::RangeInclusive<usize> = 64..=1024;
 const EVICTED_AT_ONCE: usize = 16;
 
 /// One request or connection that reached the worker.
 #[derive(Debug)]
 pub(crate) struct Attempt {
     pub(crate) tenant: Arc<PoolTenant>,
+    /// With the tenant, it tells one request from another across attempts.
+    pub(crate) admitted: Time,
     pub(crate) start: Time,
     pub(crate) end: Time,
-    /// Until it is answered: when the answer would usually come, and when it is overdue.
+    /// If its pattern has a history: when the answer would usually come, and when it is overdue.
     pub(crate) due: Option<(Time, Time)>,
-    pub(crate) is_retry: bool,
-    pub(crate) broke: bool,
+    pub(crate) progress: Progress,
+    pub(crate) is_stream: bool,
+    pub(crate) loss: Option<Loss>,
+    /// An earlier attempt of its request was lost.
+    pub(crate) follows_loss: bool,
+    pub(crate) label: RequestLabel,
 }
 
-/// Only records. The [`FailureDetector`](crate::failure_detector::FailureDetector) and blame draw
-/// the conclusions, away from the path of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    /// The worker may be waiting for the client.
+    Untimed,
+    /// The worker has all of it, and has not answered.
+    Awaited,
+    Answered,
+    /// It was answered with an error.
+    Failed,
+}
+
+/// Only records. The detectors and blame draw the conclusions, away from the path of a request.
 #[derive(Debug, Default)]
 pub(crate) struct AttemptLog {
     open: Slab<Attempt>,
     /// Oldest first.
     finished: VecDeque<Attempt>,
+    max_finished: usize,
+    /// Attempts that ended before this may be missing.
+    complete_since: Time,
     last_answer: Time,
-    /// Spares each tick a look through all the attempts.
-    last_break: Time,
+    /// When the newest attempt that has been answered began.
+    newest_answered: Time,
+    /// These two spare each tick a look through all the attempts.
+    last_loss: Time,
+    last_failure: Time,
+}
+
+impl Attempt {
+    pub(crate) fn is_answered(&self) -> bool {
+        matches!(self.progress, Progress::Answered | Progress::Failed)
+    }
+
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.progress == Progress::Awaited && !self.is_stream
+    }
 }
 
 impl AttemptLog {
+    pub(crate) fn set_pool_size(&mut self, workers: usize) {
+        let share = MAX_FINISHED_IN_POOL / workers.max(1);
+        self.max_finished = share.clamp(*MAX_FINISHED.start(), *MAX_FINISHED.end());
+    }
+
+    #[inline]
     pub(crate) fn open(&mut self, attempt: Attempt) -> usize {
         self.open.insert(attempt)
     }
 
+    #[inline]
     pub(crate) fn answer(&mut self, key: usize, now: Time) {
         debug_assert!(self.open.contains(key), "only an open attempt can be answered");
         if let Some(attempt) = self.open.get_mut(key) {
-            attempt.due = None;
+            attempt.progress = Progress::Answered;
+            self.newest_answered = self.newest_answered.max(attempt.start);
         }
         self.last_answer = now;
     }
 
-    pub(crate) fn close(&mut self, key: usize, now: Time, broke: bool) {
-        debug_assert!(self.open.contains(key), "an attempt ends only once");
-        let Some(attempt) = self.open.try_remove(key) else { return };
+    pub(crate) fn fail(&mut self, key: usize, now: Time) {
+        if let Some(attempt) = self.open.get_mut(key) {
+            attempt.progress = Progress::Failed;
+        }
+        self.last_failure = now;
+    }
 
-        let end = now.max(attempt.start);
-        if broke {
-            self.last_break = self.last_break.max(end);
+    pub(crate) fn become_stream(&mut self, key: usize) {
+        if let Some(attempt) = self.open.get_mut(key) {
+            attempt.is_stream = true;
+        }
+    }
+
+    #[inline]
+    pub(crate) fn close(&mut self, key: usize, now: Time, loss: Option<Loss>) {
+        debug_assert!(self.open.contains(key), "an attempt ends only once");
+        let Some(mut attempt) = self.open.try_remove(key) else { return };
+
+        attempt.end = now.max(attempt.start);
+        attempt.loss = loss;
+        if loss.is_some() {
+            self.last_loss = self.last_loss.max(attempt.end);
         }
 
-        if self.finished.len() == MAX_FINISHED {
+        if self.finished.len() >= self.max_finished.max(EVICTED_AT_ONCE) {
+            self.complete_since = self.finished[EVICTED_AT_ONCE - 1].end;
             self.finished.drain(..EVICTED_AT_ONCE);
         }
-        self.finished.push_back(Attempt { end, broke, ..attempt });
+        self.finished.push_back(attempt);
     }
 
     /// For a request that turns out never to have reached the worker.
@@ -73,7 +135,12 @@ impl AttemptLog {
     }
 
     pub(crate) fn forget_old(&mut self, now: Time) {
-        while self.finished.pop_front_if(|attempt| now.since(attempt.end) > MEMORY).is_some() {}
+        loop {
+            let memory = if self.finished.len() > MIN_FINISHED { MEMORY } else { LONG_MEMORY };
+            if self.finished.pop_front_if(|attempt| now.since(attempt.end) > memory).is_none() {
+                break;
+            }
+        }
 
         // An idle worker gives its memory back.
         if self.finished.is_empty() && self.open.is_empty() {
@@ -82,8 +149,12 @@ impl AttemptLog {
         }
     }
 
-    pub(crate) fn attempts(&self) -> impl Iterator<Item = &Attempt> {
-        self.finished.iter().chain(self.open.iter().map(|(_, attempt)| attempt))
+    pub(crate) fn attempts(&self) -> impl Iterator<Item = &Attempt> + Clone {
+        self.finished.iter().chain(self.open_attempts())
+    }
+
+    pub(crate) fn open_attempts(&self) -> impl Iterator<Item = &Attempt> + Clone {
+        self.open.iter().map(|(_, attempt)| attempt)
     }
 
     pub(crate) fn open_attempt(&self, key: usize) -> Option<&Attempt> {
@@ -94,22 +165,27 @@ impl AttemptLog {
         self.open.len()
     }
 
-    /// The timed attempts that have no answer yet, with the two times of [`Attempt::due`].
-    pub(crate) fn awaited(&self) -> impl Iterator<Item = (&Attempt, Time, Time)> {
-        self.open
-            .iter()
-            .filter_map(|(_, attempt)| attempt.due.map(|(usual, limit)| (attempt, usual, limit)))
+    pub(crate) fn finished_newest_first(&self) -> impl Iterator<Item = &Attempt> + Clone {
+        self.finished.iter().rev()
     }
 
-    pub(crate) fn finished_newest_first(&self) -> impl Iterator<Item = &Attempt> {
-        self.finished.iter().rev()
+    pub(crate) fn complete_since(&self) -> Time {
+        self.complete_since
     }
 
     pub(crate) fn last_answer(&self) -> Time {
         self.last_answer
     }
 
-    pub(crate) fn last_break(&self) -> Time {
-        self.last_break
+    pub(crate) fn newest_answered(&self) -> Time {
+        self.newest_answered
+    }
+
+    pub(crate) fn last_loss(&self) -> Time {
+        self.last_loss
+    }
+
+    pub(crate) fn last_failure(&self) -> Time {
+        self.last_failure
     }
 }

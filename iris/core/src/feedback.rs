@@ -1,9 +1,11 @@
 //! What latency and load reports say about a worker.
 //!
-//! A worker's latency is always measured against what is usual for the same tenant. Otherwise a
-//! tenant with slow requests would make its workers look slow.
+//! A worker's latency is always measured against what is usual for the same tenant and pattern.
+//! Otherwise slow reports and long polls would make their workers look slow.
 
 use std::time::Duration;
+
+use smallvec::SmallVec;
 
 use crate::Time;
 
@@ -37,9 +39,12 @@ const TOLERATED_UTILIZATION: f32 = 0.65;
 const REPORT_LIFETIME: Duration = Duration::from_secs(10);
 
 /// Enough traffic to notice a recovery.
-const MIN_SHARE: f32 = 0.02;
+pub(crate) const MIN_SHARE: f32 = 0.02;
 
-/// How long a tenant's answers take, in seconds.
+/// Of one tenant's patterns, this many have a history.
+const MAX_PATTERNS: usize = 16;
+
+/// How long the answers to a tenant or to one of its patterns take, in seconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct LatencyEstimator {
     samples: u8,
@@ -49,13 +54,6 @@ pub(crate) struct LatencyEstimator {
 }
 
 impl LatencyEstimator {
-    /// The time by which nearly all answers have come.
-    pub(crate) fn usual(&self) -> Option<Duration> {
-        Duration::try_from_secs_f32(self.peak.min(3.0 * self.mean))
-            .ok()
-            .filter(|_| self.samples > 0)
-    }
-
     pub(crate) fn learn(&mut self, latency: Duration, troubled: bool) {
         let seconds = latency.as_secs_f32();
         self.samples = self.samples.saturating_add(1);
@@ -66,6 +64,45 @@ impl LatencyEstimator {
         let ceiling =
             if troubled && self.samples > 1 { self.peak * TROUBLED_PEAK_RISE } else { seconds };
         self.peak = seconds.min(ceiling).max(self.peak - PEAK_DECAY * (self.peak - self.mean));
+    }
+}
+
+/// A tenant's most frequent patterns, by the method of Misra and Gries. Invented ones cannot push
+/// out one that is in steady use.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PatternLatencies(SmallVec<[PatternLatency; 1]>);
+
+#[derive(Clone, Copy, Debug)]
+struct PatternLatency {
+    hash: u64,
+    uses: u8,
+    latency: LatencyEstimator,
+}
+
+impl PatternLatencies {
+    #[inline]
+    pub(crate) fn get(&self, hash: u64) -> Option<LatencyEstimator> {
+        self.0.iter().find(|known| known.hash == hash).map(|known| known.latency)
+    }
+
+    #[inline]
+    pub(crate) fn learn(&mut self, hash: u64, latency: Duration, troubled: bool) {
+        let position = self.0.iter().position(|known| known.hash == hash);
+        if let Some(position) = position.or_else(|| self.add(hash)) {
+            let known = &mut self.0[position];
+            known.uses = known.uses.saturating_add(1);
+            known.latency.learn(latency, troubled);
+        }
+    }
+
+    fn add(&mut self, hash: u64) -> Option<usize> {
+        if self.0.len() == MAX_PATTERNS {
+            self.0.iter_mut().for_each(|known| known.uses -= 1);
+            self.0.retain(|known| known.uses > 0);
+            return None;
+        }
+        self.0.push(PatternLatency { hash, uses: 0, latency: LatencyEstimator::default() });
+        Some(self.0.len() - 1)
     }
 }
 
@@ -81,21 +118,35 @@ pub(crate) struct Feedback {
 impl Feedback {
     /// How long a request may take before it is overdue. `None` while nothing is known.
     pub(crate) fn overdue_after(&self, tenant: &LatencyEstimator) -> Option<Duration> {
-        let peak = if tenant.samples < ENOUGH_SAMPLES {
-            tenant.peak.max(self.usual_peak)
-        } else {
-            tenant.peak
-        };
+        let peak = self.peak(tenant);
         let overdue_after = Duration::try_from_secs_f32(2.0 * peak).ok()?;
         (peak > 0.0).then(|| overdue_after.max(MIN_OVERDUE_AFTER))
     }
 
-    pub(crate) fn learn(&mut self, latency: Duration, tenant: &LatencyEstimator) {
+    /// The time by which nearly all answers have come.
+    pub(crate) fn usual(&self, tenant: &LatencyEstimator) -> Duration {
+        let is_known = tenant.samples >= ENOUGH_SAMPLES;
+        let usual = if is_known { tenant.peak.min(3.0 * tenant.mean) } else { self.peak(tenant) };
+        Duration::try_from_secs_f32(usual).unwrap_or_default()
+    }
+
+    fn peak(&self, tenant: &LatencyEstimator) -> f32 {
+        if tenant.samples < ENOUGH_SAMPLES { tenant.peak.max(self.usual_peak) } else { tenant.peak }
+    }
+
+    /// The answers that a stall held up count double, since several tenants have seen the same.
+    pub(crate) fn learn(
+        &mut self,
+        latency: Duration,
+        tenant: &LatencyEstimator,
+        was_stalled: bool,
+    ) {
         if tenant.samples > 0 {
             // Bounded, so that one freak request changes little.
             let surprise =
                 ((latency.as_secs_f32() + NOISE_FLOOR).ln() - tenant.log_mean).clamp(-2.0, 2.0);
-            self.log_slowness += GAIN * (surprise - self.log_slowness);
+            self.log_slowness +=
+                (if was_stalled { 2.0 * GAIN } else { GAIN }) * (surprise - self.log_slowness);
             let gain = if self.usual_peak == 0.0 { 1.0 } else { GAIN / 4.0 };
             self.usual_peak += gain * (tenant.peak - self.usual_peak);
         }

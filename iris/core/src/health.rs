@@ -31,8 +31,10 @@ pub enum Health {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Probe {
     Passed,
-    /// A wrong answer, a reset, or no connection in time.
+    /// A wrong answer, or a reset.
     Failed,
+    /// No connection in time, or no sign of life from a process that would give one however busy.
+    Unreachable,
     /// Nothing listens at the address.
     Refused,
     /// The worker took the connection but did not answer in time.
@@ -55,7 +57,7 @@ impl HealthTracker {
     pub(crate) fn record(&mut self, probe: Probe, policy: &HealthPolicy) {
         let (found, needed) = match probe {
             Probe::Passed => (Health::Up, policy.rise),
-            Probe::Failed | Probe::Unanswered => (Health::Down, policy.fall),
+            Probe::Failed | Probe::Unreachable | Probe::Unanswered => (Health::Down, policy.fall),
             Probe::Refused => (Health::Down, 1),
         };
         self.streak += 1;

@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::attempt_log::Attempt;
+use crate::attempt_log::{Attempt, Progress};
+use crate::blame::TrialPermit;
 use crate::feedback::LatencyEstimator;
 use crate::steering::{NoMember, Picker};
+use crate::throttle::Source;
 use crate::{
-    Affinity, FailedAttempts, Health, Pool, PoolTenant, Refusal, Rng, Selection, TenantState, Time,
-    Worker,
+    Affinity, FailedAttempts, PAUSE, Pool, PoolTenant, Refusal, RequestLabel, Rng, Selection,
+    TenantState, Time, Worker,
 };
 
 /// What a lease is for.
@@ -35,11 +37,26 @@ pub enum Failure {
     Final,
 }
 
+/// How the worker's side of a connection ended, after the request may have reached it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// It had read the request, and had not answered. That is how a process dies.
+    Closed,
+    /// It may never have read the request, as when it stops or closes an idle connection.
+    Reset,
+    /// The same, but the request is sent again, which will show whether it is deadly.
+    Race,
+    /// It had begun to answer. An exception does that too.
+    CutShort,
+}
+
 /// Why a failed request gets no further attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GaveUp {
     NotReplayable,
     Quarantined,
+    /// It was lost twice, or requests like it are suspected.
+    MayBeDeadly,
     OutOfAttempts,
     OutOfBudget,
 }
@@ -49,14 +66,17 @@ pub enum GaveUp {
 pub(crate) struct RequestState {
     pub(crate) tenant: Arc<PoolTenant>,
     pub(crate) work: Work,
+    pub(crate) source: Source,
+    pub(crate) admitted: Time,
     pub(crate) tried: FailedAttempts,
+    /// That of its pattern if that `has_history`, and else its tenant's.
     pub(crate) latency: LatencyEstimator,
-}
-
-impl RequestState {
-    pub(crate) fn new(tenant: Arc<PoolTenant>, work: Work, latency: LatencyEstimator) -> Self {
-        Self { tenant, work, tried: FailedAttempts::default(), latency }
-    }
+    pub(crate) has_history: bool,
+    /// The mean over all patterns, in seconds.
+    pub(crate) tenant_latency: f32,
+    /// Its tenant's last request got an error there. Going elsewhere shows whose fault that was.
+    pub(crate) avoids: Option<u32>,
+    pub(crate) trial: Option<TrialPermit>,
 }
 
 /// A hold on a worker. Dropping it frees the slot and blames nobody.
@@ -81,6 +101,8 @@ pub struct Detached {
     sent: Option<Time>,
     /// Another worker has taken over, so its latency says nothing about the tenant.
     is_abandoned: bool,
+    /// The request had been lost once when it was last sent.
+    follows_loss: bool,
 }
 
 impl Pool {
@@ -118,6 +140,7 @@ impl Pool {
             attempt: None,
             sent: None,
             is_abandoned: false,
+            follows_loss: false,
         })
     }
 
@@ -156,82 +179,139 @@ impl<'a> Lease<'a> {
 
     /// The request is leaving for the worker. It is `timed` if the worker then has all of it.
     /// Returns how long it may take before it is overdue, if that is known.
-    pub fn sent(&mut self, now: Time, timed: bool) -> Option<Duration> {
+    pub fn sent(&mut self, now: Time, timed: bool, label: &RequestLabel) -> Option<Duration> {
         let worker_stats = &mut *self.pool_worker().stats.lock();
         let held = &mut self.held;
-        let overdue_after =
-            worker_stats.feedback.overdue_after(&held.request.latency).filter(|_| timed);
-        let due = overdue_after.map(|overdue_after| {
-            let usual = held.request.latency.usual().unwrap_or(overdue_after / 2);
+        let request = &held.request;
+        let overdue_after = worker_stats.feedback.overdue_after(&request.latency).filter(|_| timed);
+        let due = overdue_after.filter(|_| request.has_history).map(|overdue_after| {
+            let usual = worker_stats.feedback.usual(&request.latency).min(overdue_after / 2);
             (now + usual, now + overdue_after)
         });
 
         if let Some(earlier) = held.attempt {
             worker_stats.attempt_log.cancel(earlier);
         }
-        let attempt = Attempt {
-            tenant: held.request.tenant.clone(),
+        held.follows_loss = request.tried.has_loss();
+        held.attempt = Some(worker_stats.attempt_log.open(Attempt {
+            tenant: request.tenant.clone(),
+            admitted: request.admitted,
             start: now,
             end: Time::NEVER,
             due,
-            is_retry: held.request.tried.has_reached_a_worker(),
-            broke: false,
-        };
-        held.attempt = Some(worker_stats.attempt_log.open(attempt));
+            progress: if timed { Progress::Awaited } else { Progress::Untimed },
+            is_stream: request.work == Work::Stream,
+            loss: None,
+            follows_loss: held.follows_loss,
+            label: *label,
+        }));
         held.sent = timed.then_some(now);
         overdue_after
     }
 
-    /// The worker has begun to answer. The answer is good if its status is below 500.
-    pub fn answered(&mut self, now: Time, is_good: bool) {
-        let worker = self.pool_worker();
-        let held = &mut self.held;
-        let latency = held.sent.take().map(|sent| now.since(sent));
-        let worker_stats = &mut *worker.stats.lock();
+    /// Whether the answers to its tenant's requests of this pattern have been timed before.
+    pub fn has_history(&self) -> bool {
+        self.held.request.has_history
+    }
 
-        let was_overdue = latency > worker_stats.feedback.overdue_after(&held.request.latency);
-        let troubled = was_overdue
-            && (worker_stats.detector.was_stalled_lately(now) || worker_stats.feedback.is_slow());
-
-        if let Some(attempt) = held.attempt {
-            worker_stats.attempt_log.answer(attempt, now);
-            worker_stats.detector.recover();
-            if worker.is_stalled() {
-                worker.stalled.store(false, Relaxed);
+    /// The worker has begun to answer. The answer is good if its status is below 500. If that is not
+    /// known yet, give `None`, and call [`Self::note_result`] when it is.
+    #[inline]
+    pub fn answered(&mut self, now: Time, is_good: impl Into<Option<bool>>) {
+        let latency = self.note_answer_at_worker(now);
+        let is_good = is_good.into();
+        if !self.held.is_abandoned {
+            let request = &self.held.request;
+            let stats = &mut *request.tenant.stats.lock();
+            if let Some((latency, troubled)) = latency {
+                stats.latency.learn(latency, troubled);
+                stats.patterns.learn(request.source.pattern, latency, troubled);
+            }
+            if is_good == Some(true) {
+                stats.count_result(request.source, true);
             }
         }
-        if let Some(latency) = latency {
-            worker_stats.feedback.learn(latency, &held.request.latency);
+        if is_good == Some(false) {
+            self.note_result(now, false);
         }
+    }
 
+    /// Whether the worker did what was asked. A response that is malformed counts as a bad result too.
+    pub fn note_result(&mut self, now: Time, is_good: bool) {
+        let held = &self.held;
+        if let Some(attempt) = held.attempt.filter(|_| !is_good) {
+            self.pool_worker().stats.lock().attempt_log.fail(attempt, now);
+        }
         if !held.is_abandoned {
             let stats = &mut *held.request.tenant.stats.lock();
-            stats.limiter.count_response(is_good);
-            stats.demand.count_answer(is_good);
-            latency.inspect(|&latency| stats.latency.learn(latency, troubled));
+            stats.count_result(held.request.source, is_good);
+            if !is_good {
+                stats.last_failed_at = Some(held.worker as u32);
+            }
         }
     }
 
     /// The worker is done with it. The slot is still held until the lease is dropped.
     pub fn finished(&mut self, now: Time) {
-        self.close_attempt(now, false);
+        self.close_attempt(now, None);
+    }
+
+    /// The worker's side of the connection has ended. The slot is still held.
+    pub fn lost(&mut self, now: Time, loss: Loss) {
+        if self.held.attempt.is_some() {
+            self.close_attempt(now, Some(loss));
+            self.held.request.tried.note_loss();
+        }
+    }
+
+    /// Whether a tick has looked at the worker's losses up to `lost`, and passed any verdict that
+    /// follows. A retry that waits for that cannot spread a harm that is already explained.
+    pub fn is_judged(&self, lost: Time) -> bool {
+        self.pool_worker().stats.lock().judged_until >= lost
     }
 
     /// The request became a long-lived stream: give back its slot.
     pub fn become_stream(&mut self) {
-        let as_stream = RequestState { work: Work::Stream, ..self.held.request.clone() };
-        if self.pool.take_slot(&as_stream, self.held.position) {
-            self.pool.free_slot(
-                &std::mem::replace(&mut self.held.request, as_stream),
-                self.held.position,
-            );
+        let as_stream =
+            RequestState { work: Work::Stream, trial: None, ..self.held.request.clone() };
+        if self.held.request.work == Work::Request
+            && self.pool.take_slot(&as_stream, self.held.position)
+        {
+            if let Some(attempt) = self.held.attempt {
+                self.pool_worker().stats.lock().attempt_log.become_stream(attempt);
+            }
+            let as_request = std::mem::replace(&mut self.held.request, as_stream);
+            self.pool.free_slot(&as_request, self.held.position);
         }
     }
 
-    /// Moves to another of the tenant's workers, in another layer if there is one.
+    /// For a request that has waited: a verdict on its pattern or client may have fallen meanwhile.
+    pub fn check_restraints(&self, label: &RequestLabel, now: Time) -> Result<(), Refusal> {
+        let request = &self.held.request;
+        match request.trial {
+            Some(_) => Ok(()),
+            None => self.pool.check_restraints(&request.tenant, label, now, None),
+        }
+    }
+
+    /// Whether the request may reach a worker again if this attempt is lost. Each time may be a kill,
+    /// so twice is the most.
+    pub fn check_repeat(&self, label: &RequestLabel, now: Time) -> Result<(), GaveUp> {
+        self.check_not_quarantined(label, now)?;
+        let request = &self.held.request;
+        let is_suspected = || {
+            request.trial.is_some()
+                || self.pool.restraints.denies_retry(&request.tenant, label, now)
+        };
+        if self.held.follows_loss || is_suspected() { Err(GaveUp::MayBeDeadly) } else { Ok(()) }
+    }
+
+    /// Moves to another of the tenant's workers, in another layer if there is one. An attempt that
+    /// reached its worker and has not ended otherwise counts as [closed](Loss::Closed).
     pub fn retry(
         mut self,
         failure: Failure,
+        label: &RequestLabel,
         now: Time,
         rng: &mut Rng,
     ) -> Result<Selection<'a>, GaveUp> {
@@ -240,11 +320,11 @@ impl<'a> Lease<'a> {
                 self.held.attempt = None;
                 self.pool_worker().stats.lock().attempt_log.cancel(attempt);
             }
-            _ => self.close_attempt(now, true),
+            _ => self.lost(now, Loss::Closed),
         }
 
         let pool = self.pool;
-        let request = self.next_attempt(failure)?;
+        let request = self.next_attempt(failure, label, now)?;
         drop(self);
         if failure == Failure::Replayable && !request.tenant.budget.spend() {
             return Err(GaveUp::OutOfBudget);
@@ -252,18 +332,16 @@ impl<'a> Lease<'a> {
         Ok(pool.dispatch(request, Affinity::NONE, now, rng))
     }
 
-    /// For a replayable request that is overdue. If its worker is stalled, slow or down and a sound
-    /// one has room, gives a lease there. Only the new attempt's answer is used, but this lease must be
-    /// kept until its worker answers, since the request still occupies it.
-    pub fn hedge(&mut self, rng: &mut Rng) -> Option<Self> {
-        let worker = self.pool_worker();
-        // A host that falls silent resets nothing, and one tenant's requests there are no stall.
-        let is_lost = worker.is_stalled() || worker.health() == Health::Down;
-        if !is_lost && !worker.stats.lock().feedback.is_slow() {
+    /// For an overdue request that is safe to run twice at once. If its worker hangs or cannot be
+    /// reached and a sound one has room, gives a lease there. Only the new attempt's answer is used, but
+    /// this lease must be kept until its worker answers, since the request still occupies it.
+    pub fn hedge(&mut self, label: &RequestLabel, now: Time, rng: &mut Rng) -> Option<Self> {
+        if !self.pool_worker().stats.lock().is_unresponsive() {
             return None;
         }
 
-        let request = self.next_attempt(Failure::Replayable).ok()?;
+        let mut request = self.next_attempt(Failure::Replayable, label, now).ok()?;
+        request.tried.note_loss();
         let position = Picker::new(self.pool, &request).reserve_better(rng)?;
         let lease = self.pool.lease(request, position);
         self.held.is_abandoned = lease.held.request.tenant.budget.spend();
@@ -275,20 +353,60 @@ impl<'a> Lease<'a> {
         Detached { request: self.held.request.clone(), ..self.held }
     }
 
-    fn next_attempt(&self, failure: Failure) -> Result<RequestState, GaveUp> {
+    /// Returns the latency, if that says something, and whether the worker was in trouble.
+    #[inline]
+    fn note_answer_at_worker(&mut self, now: Time) -> Option<(Duration, bool)> {
+        let worker = self.pool_worker();
+        let held = &mut self.held;
+        let stats = &mut *worker.stats.lock();
+        if let Some(attempt) = held.attempt {
+            stats.attempt_log.answer(attempt, now);
+            stats.stall.recover();
+            if worker.is_stalled() {
+                worker.stalled.store(false, Relaxed);
+            }
+        }
+
+        let sent = held.sent.take().filter(|&sent| sent >= stats.resumed)?;
+        let latency = now.since(sent);
+        // The router was paused, and no tick has noticed yet.
+        if latency > PAUSE && now.since(self.pool.clock.get().max(sent)) > PAUSE {
+            return None;
+        }
+
+        let usual = &held.request.latency;
+        let was_stalled = stats.stall.was_stalled_lately(now);
+        let troubled = Some(latency) > stats.feedback.overdue_after(usual)
+            && (was_stalled || stats.feedback.is_slow());
+        if held.request.has_history {
+            stats.feedback.learn(latency, usual, was_stalled);
+        }
+        Some((latency, troubled && held.request.has_history))
+    }
+
+    fn check_not_quarantined(&self, label: &RequestLabel, now: Time) -> Result<(), GaveUp> {
+        let is_quarantined = self.held.request.tenant.state() == TenantState::Quarantined
+            || self.check_restraints(label, now).is_err();
+        if is_quarantined { Err(GaveUp::Quarantined) } else { Ok(()) }
+    }
+
+    fn next_attempt(
+        &self,
+        failure: Failure,
+        label: &RequestLabel,
+        now: Time,
+    ) -> Result<RequestState, GaveUp> {
+        match failure {
+            Failure::Final => return Err(GaveUp::NotReplayable),
+            Failure::Replayable => self.check_repeat(label, now)?,
+            Failure::Refused | Failure::Unsent => self.check_not_quarantined(label, now)?,
+        }
+
         let mut request = self.held.request.clone();
-        if failure == Failure::Final {
-            Err(GaveUp::NotReplayable)
-        } else if request.tenant.state() == TenantState::Quarantined {
-            Err(GaveUp::Quarantined)
-        } else if request.tried.push(
-            self.held.position,
-            failure == Failure::Refused,
-            &self.pool.spec.retry,
-        ) {
-            Ok(request)
-        } else {
-            Err(GaveUp::OutOfAttempts)
+        let is_refused = failure == Failure::Refused;
+        match request.tried.push(self.held.position, is_refused, &self.pool.spec.retry) {
+            true => Ok(request),
+            false => Err(GaveUp::OutOfAttempts),
         }
     }
 
@@ -308,9 +426,9 @@ impl<'a> Lease<'a> {
         &self.pool.workers()[self.worker()]
     }
 
-    fn close_attempt(&mut self, now: Time, broke: bool) {
+    fn close_attempt(&mut self, now: Time, loss: Option<Loss>) {
         if let Some(attempt) = self.held.attempt.take() {
-            self.pool_worker().stats.lock().attempt_log.close(attempt, now, broke);
+            self.pool_worker().stats.lock().attempt_log.close(attempt, now, loss);
         }
     }
 }
@@ -319,7 +437,7 @@ impl Drop for Lease<'_> {
     fn drop(&mut self) {
         if !self.is_released {
             if self.held.attempt.is_some() {
-                self.close_attempt(self.pool.clock.get(), false);
+                self.close_attempt(self.pool.clock.get(), None);
             }
             self.pool.free_slot(&self.held.request, self.held.position);
         }

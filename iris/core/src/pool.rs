@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::blame::Blame;
+use crate::blame::{Blame, Restraints};
 use crate::growth::Growth;
 use crate::pool_tenant::Footprint;
 use crate::queue::Queue;
@@ -49,6 +49,7 @@ pub struct Pool {
     pub(crate) queue: Arc<Queue>,
     pub(crate) growth: Arc<Mutex<Growth>>,
     pub(crate) blame: Arc<Mutex<Blame>>,
+    pub(crate) restraints: Arc<Restraints>,
     /// The time of the last tick, for what ends without saying when.
     pub(crate) clock: Arc<SharedTime>,
 }
@@ -65,10 +66,11 @@ impl Pool {
         numbers: Vec<Vec<usize>>,
     ) -> Self {
         let layers = || spec.layers.iter().zip(&numbers);
+        let size = numbers.iter().map(Vec::len).sum();
         for (layer, numbers) in layers() {
             for (worker, &number) in layer.workers.iter().zip(numbers) {
                 let slots = worker.capacity.map(|capacity| spec.slots(&layer.name, capacity));
-                workers[number].update(worker, slots);
+                workers[number].update(worker, slots, size);
             }
         }
 
@@ -95,6 +97,7 @@ impl Pool {
             queue: Arc::default(),
             growth: Arc::default(),
             blame: Arc::default(),
+            restraints: Arc::default(),
             clock: Arc::default(),
         }
     }
@@ -130,7 +133,7 @@ impl Pool {
 
     /// Takes in a probe's result. Returns the worker's new health if it changed.
     pub fn record_probe(&self, worker: usize, probe: Probe, now: Time) -> Option<Health> {
-        self.workers[worker].record(probe, now, &self.spec.health)
+        self.workers[worker].record(probe, now, &self.spec)
     }
 
     pub fn is_ramping(&self, worker: usize, now: Time) -> bool {

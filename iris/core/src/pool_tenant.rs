@@ -6,10 +6,10 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::admission::Limiter;
-use crate::feedback::LatencyEstimator;
+use crate::feedback::{LatencyEstimator, PatternLatencies};
 use crate::growth::Demand;
 use crate::retry::RetryBudget;
+use crate::throttle::{Source, Throttle};
 use crate::time::SharedTime;
 use crate::{TenantLimits, Time};
 
@@ -21,7 +21,7 @@ pub struct TenantPolicy {
     pub weight: u32,
     /// Whether the retry-storm throttle may refuse it.
     pub throttle: bool,
-    /// Whether blame may pin and quarantine it.
+    /// Whether blame may restrain it, or any of its requests.
     pub quarantine: bool,
 }
 
@@ -99,9 +99,22 @@ pub(crate) struct ShardMember {
 /// What is learnt from its traffic.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TenantStats {
-    pub(crate) limiter: Limiter,
+    pub(crate) throttle: Throttle,
     pub(crate) latency: LatencyEstimator,
+    pub(crate) patterns: PatternLatencies,
+    /// The round in which [`ActiveUsers`](crate::tick::ActiveUsers) last counted it.
+    pub(crate) counted_in_round: u32,
+    /// The worker that answered its last request with an error.
+    pub(crate) last_failed_at: Option<u32>,
     pub(crate) demand: Demand,
+}
+
+impl TenantStats {
+    #[inline]
+    pub(crate) fn count_result(&mut self, source: Source, is_good: bool) {
+        self.throttle.count(source, is_good);
+        self.demand.count_answer(is_good);
+    }
 }
 
 impl ShardMember {

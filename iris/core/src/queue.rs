@@ -61,7 +61,7 @@ impl Pool {
     #[cold]
     pub(crate) fn enqueue(&self, request: RequestState, now: Time) -> Selection<'_> {
         let tenant = request.tenant.clone();
-        let usual = (request.latency.mean * WAIT_IN_LATENCIES).clamp(MIN_WAIT, MAX_WAIT);
+        let usual = (request.tenant_latency * WAIT_IN_LATENCIES).clamp(MIN_WAIT, MAX_WAIT);
         let wait = self.spec.admission.wait.unwrap_or_else(|| Duration::from_secs_f32(usual));
         let key = if wait.is_zero() { None } else { self.queue.join(request) };
         if key.is_none() {

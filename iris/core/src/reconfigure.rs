@@ -58,6 +58,7 @@ impl Pool {
             queue: self.queue.clone(),
             growth: self.growth.clone(),
             blame: self.blame.clone(),
+            restraints: self.restraints.clone(),
             clock: self.clock.clone(),
             ..Self::of(seed, spec, workers, numbers)
         };

@@ -33,6 +33,7 @@ pub struct FailedAttempts(Option<Box<Failures>>);
 struct Failures {
     positions: ArrayVec<usize, { FailedAttempts::MAX }>,
     refused: usize,
+    has_loss: bool,
 }
 
 impl FailedAttempts {
@@ -42,7 +43,7 @@ impl FailedAttempts {
     /// Notes a failure, and says whether another attempt is allowed. A refused connection is not
     /// counted against the policy: it took no time, did no harm, and took that worker out.
     pub(crate) fn push(&mut self, position: usize, is_refused: bool, policy: &RetryPolicy) -> bool {
-        let Failures { positions, refused } = &mut **self.0.get_or_insert_default();
+        let Failures { positions, refused, .. } = &mut **self.0.get_or_insert_default();
         debug_assert!(!positions.contains(&position), "a request tries each worker once");
         if positions.try_push(position).is_ok() {
             *refused += usize::from(is_refused);
@@ -50,8 +51,14 @@ impl FailedAttempts {
         !positions.is_full() && positions.len() - *refused < policy.attempts
     }
 
-    pub(crate) fn has_reached_a_worker(&self) -> bool {
-        self.0.as_ref().is_some_and(|failures| failures.positions.len() > failures.refused)
+    /// The request was at a worker that may have come to harm by it.
+    pub(crate) fn note_loss(&mut self) {
+        self.0.get_or_insert_default().has_loss = true;
+    }
+
+    #[inline]
+    pub(crate) fn has_loss(&self) -> bool {
+        self.0.as_ref().is_some_and(|failures| failures.has_loss)
     }
 
     #[inline]

@@ -1,6 +1,9 @@
 //! What a pool is made from, and how much of each worker one router may use.
 
-use crate::{AdmissionPolicy, GrowthPolicy, HealthPolicy, QuarantinePolicy, RetryPolicy, Strategy};
+use crate::{
+    AdmissionPolicy, Exemptions, GrowthPolicy, HealthPolicy, QuarantinePolicy, RetryPolicy,
+    Strategy,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct PoolSpec {
@@ -11,6 +14,7 @@ pub struct PoolSpec {
     pub admission: AdmissionPolicy,
     pub growth: GrowthPolicy,
     pub quarantine: QuarantinePolicy,
+    pub exemptions: Exemptions,
     /// The layer that a sidecar prefers.
     pub local_layer: Option<String>,
     /// The routers besides this one that share the workers' capacity.

@@ -240,11 +240,11 @@ impl<'a> Picker<'a> {
         let is_close = heavier.1 - lighter.1 <= (capacity / EQUAL_LOAD_DIVISOR).max(1);
         // A quiet tenant that keeps to its first worker keeps one connection busy, and lets the other go.
         let is_first = heavier.0 < lighter.0 && self.tenant.in_flight() == 0;
-        if is_close && (is_first || !has_idle_connection(lighter)) && has_idle_connection(heavier) {
-            heavier
-        } else {
-            lighter
-        }
+        // A failing worker has no idle connections, and must get the request that tests it.
+        let awaits_trial = || self.candidate(lighter.0 as usize).worker.is_failing();
+        let spares_connecting =
+            is_close && (is_first || !has_idle_connection(lighter)) && has_idle_connection(heavier);
+        if spares_connecting && !awaits_trial() { heavier } else { lighter }
     }
 
     #[inline]
@@ -267,6 +267,7 @@ impl<'a> Picker<'a> {
         self.is_safe(candidate)
             && self.is_in_new_layer(candidate)
             && draw < candidate.worker.share()
+            && self.request.avoids != Some(candidate.member.worker() as u32)
     }
 
     #[inline(always)]

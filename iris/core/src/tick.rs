@@ -4,11 +4,18 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use crate::detect::{Finding, StallState, review_outliers};
 use crate::worker::WorkerStats;
-use crate::{Event, Pool, Rng, Time};
+use crate::{Event, Pool, Rng, Time, Worker};
 
 /// How often [`Pool::tick`] should run.
 pub const TICK: Duration = Duration::from_millis(50);
+
+/// If this long passes between two ticks, the router itself did not run.
+pub const PAUSE: Duration = Duration::from_millis(400);
+
+/// How often workers' errors are compared.
+const OUTLIER_REVIEW: Duration = Duration::from_millis(100);
 
 /// A tenant counts as a user of the pool for one to two of these after a request.
 const ROUND: Duration = Duration::from_secs(60);
@@ -52,34 +59,68 @@ impl Pool {
             return Vec::new();
         }
 
-        let elapsed = now.since(self.clock.get());
-        self.clock.set(now);
+        let last_tick = self.clock.get();
         self.active_users.advance(now);
 
+        let mut events = Vec::new();
         let mut harms = Vec::new();
+        let mut examined = Vec::new();
         for (number, worker) in self.workers().iter().enumerate() {
             let stats = &mut *worker.stats.lock();
-            stats.feedback.fade(elapsed);
-            worker.update_share(stats, now, self.spec.health.ramp);
-
-            let WorkerStats { attempt_log, detector, .. } = stats;
-            attempt_log.forget_old(now);
-            let stalled =
-                worker.in_service() && detector.review(attempt_log, now, worker.is_serial());
-            if stalled != worker.is_stalled() {
-                worker.stalled.store(stalled, Relaxed);
+            if now.since(last_tick) > PAUSE {
+                stats.stall.resume(now);
+                stats.resumed = now;
             }
+            stats.feedback.fade(now.since(last_tick));
+            stats.attempt_log.forget_old(now);
+
+            let (finding, wants_probe) = look_for_harm(worker, stats, now);
+            worker.update_share(stats, now, self.spec.health.ramp);
+            events.extend(wants_probe.then_some(Event::Stalled { worker: number }));
+            let examined_until = stats.crash.examined_until();
+            examined
+                .extend((examined_until > stats.judged_until).then_some((worker, examined_until)));
 
             // A worker that is drained or terminating is about to be stopped.
             let is_leaving = worker.is_drained() || worker.is_terminating();
-            let harm = detector.take_harm(now).filter(|_| !is_leaving);
-            harms.extend(harm.map(|(harm, at)| (at, number, harm)));
+            harms.extend(finding.filter(|_| !is_leaving).map(|finding| (number, finding)));
         }
-        harms.sort_by_key(|&(at, ..)| at);
+        self.clock.set(now);
 
-        let mut events = blame.tick(self, &harms, now, rng);
+        harms.sort_by_key(|(_, finding)| finding.at);
+        events.extend(blame.tick(self, &harms, now, rng));
+        examined.into_iter().for_each(|(worker, until)| worker.stats.lock().judged_until = until);
+
+        let round = |time: Time| time.since(Time::ZERO).as_millis() / OUTLIER_REVIEW.as_millis();
+        if round(now) != round(last_tick) {
+            review_outliers(self, now, &mut events);
+        }
         self.review_growth(now, blame.last_harm, &mut events);
         (0..self.workers().len()).for_each(|worker| self.serve_queue(worker));
         events
     }
+}
+
+/// Also returns whether the worker should be probed at once.
+fn look_for_harm(worker: &Worker, stats: &mut WorkerStats, now: Time) -> (Option<Finding>, bool) {
+    let WorkerStats { attempt_log, crash, stall, returned, .. } = stats;
+    // The kill that ends a hang is no second harm.
+    let mut finding = crash.review(attempt_log, now, *returned).filter(|_| !stall.is_reported());
+
+    let mut wants_probe = false;
+    if !crash.is_pending(attempt_log) {
+        if worker.in_service() {
+            let review = stall.review(attempt_log, now, worker.capacity());
+            finding = finding.or(review.finding);
+            wants_probe = review.wants_probe;
+        } else {
+            stall.recover();
+        }
+    }
+
+    let is_stalled = stall.state().is_some_and(|state| state != StallState::Slow);
+    if is_stalled != worker.is_stalled() {
+        worker.stalled.store(is_stalled, Relaxed);
+    }
+    (finding, wants_probe)
 }

@@ -7,10 +7,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::attempt_log::AttemptLog;
-use crate::failure_detector::FailureDetector;
-use crate::feedback::Feedback;
+use crate::detect::{CrashDetector, Outlier, StallDetector, StallState};
+use crate::feedback::{Feedback, MIN_SHARE};
 use crate::health::HealthTracker;
-use crate::{Health, HealthPolicy, Probe, Readiness, Time, Work, WorkerSpec};
+use crate::{Health, PoolSpec, Probe, Readiness, Time, Work, WorkerSpec};
 
 /// The share of its usual traffic that a returning worker starts with.
 const RAMP_START: f32 = 0.1;
@@ -26,8 +26,6 @@ pub struct Worker {
     pub(crate) layer_hash: u64,
     /// The slots that this router may use.
     slots: AtomicU32,
-    /// It handles one request at a time, whichever router sends it.
-    is_serial: AtomicBool,
     requests: AtomicU32,
     streams: AtomicU32,
     healthy: AtomicBool,
@@ -35,6 +33,9 @@ pub struct Worker {
     ready: AtomicBool,
     terminating: AtomicBool,
     pub(crate) stalled: AtomicBool,
+    failing: AtomicBool,
+    /// It is failing, and no request is due to test it.
+    excluded: AtomicBool,
     /// The suspects and quarantined tenants that are kept to it.
     pub(crate) pins: AtomicU32,
     /// The bits of an `f32`.
@@ -54,7 +55,15 @@ pub(crate) struct WorkerStats {
     pub(crate) returned: Option<Time>,
     last_probe: Time,
     pub(crate) attempt_log: AttemptLog,
-    pub(crate) detector: FailureDetector,
+    pub(crate) crash: CrashDetector,
+    pub(crate) stall: StallDetector,
+    pub(crate) outlier: Outlier,
+    /// Blame has drawn its conclusions from the losses up to this time.
+    pub(crate) judged_until: Time,
+    /// Its last probe could not reach it.
+    is_unreachable: bool,
+    /// Answers to what was sent before this waited for the router, and say nothing of the worker.
+    pub(crate) resumed: Time,
     pub(crate) feedback: Feedback,
 }
 
@@ -67,7 +76,6 @@ impl Worker {
             incarnation: spec.incarnation,
             slots: UNLIMITED.into(),
             most_slots: 0.into(),
-            is_serial: false.into(),
             ready: false.into(),
             terminating: false.into(),
             requests: 0.into(),
@@ -75,6 +83,8 @@ impl Worker {
             healthy: true.into(),
             drained: false.into(),
             stalled: false.into(),
+            failing: false.into(),
+            excluded: false.into(),
             pins: 0.into(),
             share: 1f32.to_bits().into(),
             stats: Mutex::default(),
@@ -135,6 +145,12 @@ impl Worker {
         self.stalled.load(Relaxed)
     }
 
+    /// Whether it answers several tenants with errors, though other workers serve them well.
+    #[inline]
+    pub fn is_failing(&self) -> bool {
+        self.failing.load(Relaxed)
+    }
+
     /// The share of choices that it is a candidate for: under 1 while it ramps up, is slow, or
     /// reports high load.
     pub fn share(&self) -> f32 {
@@ -146,15 +162,36 @@ impl Worker {
         self.stats.lock().feedback.report(utilization, now);
     }
 
+    /// Whether its next probe must ask for an answer, even if probes usually only connect.
+    pub fn is_silent(&self) -> bool {
+        self.is_stalled() || self.stats.lock().stall.is_full()
+    }
+
+    /// For a probe that asked for an answer, beside its result for health. `answered` is when any
+    /// answer came, right or wrong.
+    pub fn note_probe_reply(&self, sent: Time, answered: Option<Time>) {
+        let stats = &mut *self.stats.lock();
+        stats.stall.note_probe(&stats.attempt_log, sent, answered);
+    }
+
+    pub(crate) fn set_failing(&self, is_failing: bool) {
+        self.failing.store(is_failing, Relaxed);
+        self.excluded.store(is_failing, Relaxed);
+    }
+
+    pub(crate) fn allow_one_request(&self) {
+        self.excluded.store(false, Relaxed);
+    }
+
     pub(crate) fn identity(&self) -> (&str, &str, u64) {
         (&self.layer, &self.id, self.incarnation)
     }
 
-    pub(crate) fn update(&self, spec: &WorkerSpec, slots: Option<u32>) {
+    pub(crate) fn update(&self, spec: &WorkerSpec, slots: Option<u32>, pool_size: usize) {
+        self.stats.lock().attempt_log.set_pool_size(pool_size);
         let slots = slots.unwrap_or(UNLIMITED);
         self.slots.store(slots, Relaxed);
         self.most_slots.fetch_max(slots, Relaxed);
-        self.is_serial.store(spec.capacity == Some(1), Relaxed);
         self.ready.store(spec.readiness != Readiness::Unready, Relaxed);
         self.terminating.store(spec.readiness == Readiness::Terminating, Relaxed);
     }
@@ -167,13 +204,9 @@ impl Worker {
         Self { pins, ..Self::new(&self.layer, &WorkerSpec::new(self.id.clone(), None)) }
     }
 
-    pub(crate) fn is_serial(&self) -> bool {
-        self.is_serial.load(Relaxed)
-    }
-
     #[inline]
     pub(crate) fn is_responsive(&self) -> bool {
-        self.in_service() && !self.is_stalled()
+        self.in_service() && !self.is_stalled() && !self.excluded.load(Relaxed)
     }
 
     #[inline]
@@ -193,6 +226,9 @@ impl Worker {
     #[inline]
     pub(crate) fn reserve(&self, work: Work) -> bool {
         let limit = if work == Work::Request { self.slots.load(Relaxed) } else { UNLIMITED };
+        if self.is_failing() {
+            self.excluded.store(true, Relaxed);
+        }
         self.count(work).fetch_update(Relaxed, Relaxed, |n| (n < limit).then(|| n + 1)).is_ok()
     }
 
@@ -203,30 +239,33 @@ impl Worker {
     }
 
     /// Returns the new health if it changed.
-    pub(crate) fn record(&self, probe: Probe, now: Time, policy: &HealthPolicy) -> Option<Health> {
+    pub(crate) fn record(&self, probe: Probe, now: Time, spec: &PoolSpec) -> Option<Health> {
+        let policy = &spec.health;
         let stats = &mut *self.stats.lock();
 
         // A probe may be queued behind tenants' requests, and no tenant may take a live worker out.
         let answered =
             stats.attempt_log.last_answer() > std::mem::replace(&mut stats.last_probe, now);
-        // Streams are mostly idle, so they excuse only a worker that can do nothing beside one.
-        let is_busy = self.requests() > 0 || (self.streams() > 0 && self.is_serial());
+        // Some servers spend a thread on each stream, and other routers' streams cannot be seen.
+        let room = stats.stall.concurrency().max(self.capacity().unwrap_or(0));
+        let may_be_full = self.streams() >= room || spec.other_routers > 0;
+        let is_busy = self.requests() > 0 || (self.streams() > 0 && may_be_full);
         if probe == Probe::Unanswered && (answered || is_busy) {
             return None;
         }
 
         let before = stats.tracker.health();
         stats.tracker.record(probe, policy);
+        stats.is_unreachable = probe == Probe::Unreachable;
         let after = stats.tracker.health();
         match (before, after) {
             (Health::Down, Health::Up) => {
                 stats.returned = Some(now);
-                stats.detector.recover();
+                stats.crash.note_return(now);
+                stats.stall.recover();
                 stats.feedback = Feedback::default();
             }
-            (Health::Up, Health::Down) if probe == Probe::Refused => {
-                stats.detector.note_death(&stats.attempt_log, now, stats.returned)
-            }
+            (Health::Up, Health::Down) if probe == Probe::Refused => stats.crash.note_refusal(now),
             _ => {}
         }
 
@@ -236,7 +275,11 @@ impl Worker {
     }
 
     pub(crate) fn update_share(&self, stats: &WorkerStats, now: Time, ramp: Duration) {
-        let share = stats.ramp_share(now, ramp) * stats.feedback.share(now);
+        let share = match stats.stall.state() {
+            _ if stats.stall.is_full() => 0.0,
+            Some(StallState::Slow) => MIN_SHARE,
+            _ => stats.ramp_share(now, ramp) * stats.feedback.share(now),
+        };
         if share != self.share() {
             self.share.store(share.to_bits(), Relaxed);
         }
@@ -259,6 +302,22 @@ impl Worker {
 impl WorkerStats {
     pub(crate) fn health(&self) -> Health {
         self.tracker.health()
+    }
+
+    /// Since when it has been dead, or has answered nothing.
+    pub(crate) fn lost_at(&self) -> Option<Time> {
+        self.stall.lost_at().or(self.crash.lost_at())
+    }
+
+    pub(crate) fn has_pending_harm(&self) -> bool {
+        self.crash.is_pending(&self.attempt_log) || self.stall.is_pending()
+    }
+
+    /// Whether a request there will get no answer, however long it waits. A worker that is slow, full
+    /// or stopping may well be running it.
+    pub(crate) fn is_unresponsive(&self) -> bool {
+        self.stall.state() == Some(StallState::Hung)
+            || (self.is_unreachable && self.health() == Health::Down)
     }
 
     pub(crate) fn ramp_share(&self, now: Time, ramp: Duration) -> f32 {

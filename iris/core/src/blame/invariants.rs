@@ -5,18 +5,20 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Blame;
 use super::case::{CaseStage, CaseState};
 use crate::invariants::{WorkerLabel, invariant};
+use crate::subject::SubjectKey;
 use crate::{Pool, PoolTenant, Time};
 
 impl Blame {
     pub(crate) fn case_tenants(&self) -> impl Iterator<Item = &PoolTenant> {
-        self.cases.values().map(|case| &*case.tenant)
+        self.cases.values().filter_map(|case| case.accused.tenant.as_deref())
     }
 
     pub(crate) fn check_cases(&self, pool: &Pool) {
         let mut repelling = Vec::new();
         for case in self.cases.values() {
-            case.check(pool);
-            let members = case.tenant.members.iter().filter(|member| member.repels.load(Relaxed));
+            let Some(tenant) = case.accused.whole_tenant() else { continue };
+            case.check(pool, tenant);
+            let members = tenant.members.iter().filter(|member| member.repels.load(Relaxed));
             repelling.extend(members.map(|member| member.worker()));
         }
 
@@ -33,9 +35,10 @@ impl Blame {
     }
 
     pub(crate) fn check_has_case(&self, tenant: &PoolTenant) {
-        let case = self.cases.get(&tenant.id).filter(|case| std::ptr::eq(&*case.tenant, tenant));
+        let case = self.cases.get(&SubjectKey::of_tenant(tenant.id));
+        let own = case.and_then(|case| case.accused.whole_tenant());
         invariant!(
-            case.is_some(),
+            own.is_some_and(|own| std::ptr::eq(&**own, tenant)),
             "a tenant that is accused or pinned has a case",
             "{} is {:?} without one",
             tenant.name(),
@@ -45,11 +48,10 @@ impl Blame {
 }
 
 impl CaseState {
-    fn check(&self, pool: &Pool) {
-        let tenant = &self.tenant;
+    fn check(&self, pool: &Pool, tenant: &PoolTenant) {
         let name = tenant.name();
         invariant!(
-            tenant.state() == self.stage.tenant_state(),
+            tenant.state() == self.stage.state(),
             "a tenant's state follows its case",
             "{name} is {:?} at the stage {:?}",
             tenant.state(),

@@ -3,70 +3,101 @@
 use std::sync::Arc;
 
 use super::case::CaseStage;
-use super::{Blame, Case, Evidence, Verdict, Withheld};
-use crate::{Event, Pool, PoolTenant, TenantState, Time};
+use super::witness::RECENT;
+use super::{Blame, Case, Evidence, Verdict};
+use crate::subject::SubjectKey;
+use crate::{Accused, Event, IncidentReport, Pool, PoolTenant, Subject, TenantState, Time};
+
+impl Blame {
+    fn evidence(&self, key: SubjectKey) -> Evidence {
+        self.incident_log.evidence(key, self.incident_log.score(key, self.prior(key)))
+    }
+}
 
 impl Pool {
-    pub fn case(&self, tenant: &PoolTenant, now: Time) -> Case {
+    pub fn case(&self, subject: impl Into<Subject>, now: Time) -> Case {
+        let key = self.key_of(&subject.into());
         let blame = self.blame.lock();
-        let evidence = || blame.incident_log.evidence(tenant, blame.needed(tenant));
-        match blame.cases.get(&tenant.id) {
-            Some(case) => case.to_case(now, evidence),
+        match blame.cases.get(&key) {
+            Some(case) => case.to_case(now, || blame.evidence(key)),
             None => Case {
                 state: TenantState::Normal,
+                since: Time::ZERO,
                 verdict: None,
                 withheld: None,
                 improves_at: None,
                 barred_until: None,
-                evidence: evidence(),
+                evidence: blame.evidence(key),
             },
         }
     }
 
-    /// The tenants whose state is not normal.
+    /// The tenants whose own state is not normal.
     pub fn accused(&self) -> Vec<Arc<PoolTenant>> {
         let blame = self.blame.lock();
         let open = blame.cases.values().filter(|case| case.stage != CaseStage::Normal);
-        open.map(|case| case.tenant.clone()).collect()
+        open.filter_map(|case| case.accused.whole_tenant().cloned()).collect()
+    }
+
+    /// The subjects of every kind that are in quarantine, on probation or spared, with their states.
+    pub fn convicted(&self) -> Vec<(Subject, TenantState)> {
+        let blame = self.blame.lock();
+        let cases = blame.cases.values();
+        let convicted =
+            cases.filter(|case| !matches!(case.stage, CaseStage::Normal | CaseStage::Suspect));
+        convicted.map(|case| (case.accused.subject.clone(), case.stage.state())).collect()
     }
 
     /// Holds in every mode, and for exempt tenants too.
     pub fn quarantine(&self, tenant: &Arc<PoolTenant>, expires: Option<Time>) {
         let blame = &mut *self.blame.lock();
-        let until = expires.unwrap_or(Time::NEVER);
-        blame.case_mut(tenant).enter(self, CaseStage::Quarantined { manual: true }, until);
-        blame.events.push(Event::Quarantined { tenant: tenant.name().clone(), manual: true });
+        let case = blame.case_mut(&tenant.into());
+        case.enter(self, CaseStage::Quarantined { manual: true }, expires.unwrap_or(Time::NEVER));
+        case.since = self.clock.get();
+        blame.events.push(Event::Quarantined { subject: tenant.into(), manual: true });
     }
 
     /// Drops the case and its evidence. Returns whether there was one.
-    pub fn release(&self, tenant: &PoolTenant) -> bool {
+    pub fn release(&self, subject: impl Into<Subject>) -> bool {
+        let subject = subject.into();
+        let key = self.key_of(&subject);
         let blame = &mut *self.blame.lock();
-        let open = blame.cases.get_mut(&tenant.id).filter(|case| case.stage != CaseStage::Normal);
+        let open = blame.cases.get_mut(&key).filter(|case| case.stage != CaseStage::Normal);
         let Some(case) = open else { return false };
 
         case.enter(self, CaseStage::Normal, Time::ZERO);
-        blame.cases.remove(&tenant.id);
-        blame.incident_log.explain(tenant.id);
-        blame.events.push(Event::Released { tenant: tenant.name().clone(), manual: true });
+        blame.cases.remove(&key);
+        blame.incident_log.explain(key, RECENT);
+        blame.events.push(Event::Released { subject, manual: true });
+        blame.publish(self);
         true
+    }
+
+    /// Releases a tenant, and its patterns and clients. Returns those that had a case.
+    pub fn release_tenant(&self, name: &str) -> Vec<Subject> {
+        let id = self.placement().tenant_hash(name);
+        let mut subjects: Vec<_> =
+            self.blame.lock().cases_of(id).map(|(_, case)| case.accused.subject.clone()).collect();
+        subjects.retain(|subject| self.release(subject.clone()));
+        subjects
     }
 
     /// Puts a verdict from before a restart back in force, unless the config now rules it out. Its
     /// quiet period or probation starts anew.
     pub fn restore(
         &self,
-        tenant: &Arc<PoolTenant>,
+        accused: impl Into<Accused>,
         verdict: &Verdict,
         evidence: Evidence,
         now: Time,
     ) {
-        let immunity = Blame::immunity(self, tenant);
-        if !verdict.manual && matches!(immunity, Some(Withheld::Observing | Withheld::Exempt)) {
+        let accused = accused.into();
+        if !verdict.manual && Blame::is_immune(self, &accused) {
             return;
         }
 
         let blame = &mut *self.blame.lock();
-        let case = blame.case_mut(tenant);
+        let case = blame.case_mut(&accused);
         case.verdicts = verdict.relapses.saturating_add(u32::from(!verdict.manual));
         let (stage, until) = match (verdict.manual, verdict.on_probation) {
             (true, _) => {
@@ -78,26 +109,30 @@ impl Pool {
             }
         };
         case.enter(self, stage, until);
+        case.since = verdict.since;
         case.evidence = Some(evidence);
+        if accused.whole_tenant().is_none() {
+            blame.publish(self);
+        }
     }
 
     /// Takes over another router's quarantine, and returns whether it is new here. It makes no event,
     /// so it is not passed on again. `max_share` was that router's to apply: this one may be idle.
     pub fn adopt(
         &self,
-        tenant: &Arc<PoolTenant>,
+        accused: impl Into<Accused>,
         manual: bool,
         until: Time,
         relapses: u32,
     ) -> bool {
-        let immunity = Blame::immunity(self, tenant);
-        if !manual && matches!(immunity, Some(Withheld::Observing | Withheld::Exempt)) {
+        let accused = accused.into();
+        if !manual && Blame::is_immune(self, &accused) {
             return false;
         }
 
         let blame = &mut *self.blame.lock();
-        let evidence = blame.incident_log.evidence(tenant, blame.needed(tenant));
-        let case = blame.case_mut(tenant);
+        let evidence = blame.evidence(accused.key());
+        let case = blame.case_mut(&accused);
         let stage = CaseStage::Quarantined { manual };
         if !manual {
             if case.stage == (CaseStage::Quarantined { manual: true }) {
@@ -112,20 +147,34 @@ impl Pool {
         }
 
         case.enter(self, stage, until);
+        case.since = self.clock.get();
         if !manual {
             case.evidence = Some(evidence);
-            blame.incident_log.explain(tenant.id);
+            blame.incident_log.explain(accused.key(), RECENT);
         }
+        blame.publish(self);
         true
     }
 
-    /// A tenant was present at a harm in the pool that serves this pool's quarantine.
-    pub fn note_harm_in_quarantine_pool(&self, name: &str, now: Time) {
+    /// For a harm in the pool that serves this pool's quarantine.
+    pub fn note_harm_in_quarantine_pool(&self, incident: &IncidentReport, now: Time) {
         let Blame { cases, events, .. } = &mut *self.blame.lock();
-        let case = cases.get_mut(&self.placement().tenant_hash(name));
-        if let Some(case) = case.filter(|case| matches!(case.stage, CaseStage::Quarantined { .. }))
+        for case in
+            cases.values_mut().filter(|case| matches!(case.stage, CaseStage::Quarantined { .. }))
         {
-            case.on_repeat_harm(self, now, events);
+            let subject = &case.accused.subject;
+            if incident
+                .requests
+                .iter()
+                .any(|request| subject.covers(&request.tenant, &request.label))
+            {
+                case.on_repeat_harm(self, now, events);
+            }
         }
+    }
+
+    fn key_of(&self, subject: &Subject) -> SubjectKey {
+        let id = subject.tenant.as_deref().map(|name| self.placement().tenant_hash(name));
+        SubjectKey::new(id, subject)
     }
 }

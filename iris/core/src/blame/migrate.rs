@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::case::{CaseStage, CaseState};
-use super::{Blame, Withheld, pins};
-use crate::{Event, Pool, PoolTenant, Time};
+use super::{Blame, pins};
+use crate::{Event, Pool, PoolTenant};
 
 impl Blame {
     pub(crate) fn tenants(&self) -> Vec<Arc<PoolTenant>> {
-        self.cases.values().map(|case| case.tenant.clone()).collect()
+        self.cases.values().filter_map(|case| case.accused.tenant.clone()).collect()
     }
 
     /// The workers that evidence names.
@@ -23,40 +23,49 @@ impl Blame {
         self.incident_log = Default::default();
     }
 
-    /// Moves a tenant's case, if it has one, to its new state.
+    /// Moves the cases that name a tenant to its new state.
     pub(crate) fn follow(&mut self, pool: &Pool, old: &PoolTenant, new: &Arc<PoolTenant>) {
-        let Some(mut case) = self.cases.remove(&old.id) else { return };
-        let pinned_in = |tenant: &PoolTenant| -> Vec<usize> {
-            let workers = tenant.footprint().enumerate();
-            workers.filter(|&(_, w)| old.pins().any(|pin| pin == w)).map(|(at, _)| at).collect()
-        };
-
-        // Its requests that are still queued stay confined.
-        pins::set(pool, old, &pinned_in(old), false);
-        pins::set(pool, new, &pinned_in(new), true);
-
-        case.tenant = new.clone();
-        case.reconsider(pool, &mut self.events);
-        self.cases.insert(new.id, case);
+        let keys: Vec<_> = self.cases_of(old.id).map(|(&key, _)| key).collect();
+        for key in keys {
+            let Some(mut case) = self.cases.remove(&key) else { continue };
+            if key.is_whole_tenant() {
+                move_pins(pool, old, new);
+            }
+            case.accused.tenant = Some(new.clone());
+            case.reconsider(pool, &mut self.events);
+            self.cases.insert(case.accused.key(), case);
+        }
     }
 
     pub(crate) fn reconsider_all(&mut self, pool: &Pool) {
         self.cases.values_mut().for_each(|case| case.reconsider(pool, &mut self.events));
+        self.publish(pool);
     }
 }
 
+fn move_pins(pool: &Pool, old: &PoolTenant, new: &PoolTenant) {
+    let pinned_in = |tenant: &PoolTenant| -> Vec<usize> {
+        let workers = tenant.footprint().enumerate();
+        workers.filter(|&(_, w)| old.pins().any(|pin| pin == w)).map(|(at, _)| at).collect()
+    };
+
+    // Its requests that are still queued stay confined.
+    pins::set(pool, old, &pinned_in(old), false);
+    pins::set(pool, new, &pinned_in(new), true);
+}
+
 impl CaseState {
-    /// Brings how the tenant is routed in line with the policies now in force.
+    /// Brings how the subject is routed in line with the policies now in force.
     fn reconsider(&mut self, pool: &Pool, events: &mut Vec<Event>) {
-        let immunity = Blame::immunity(pool, &self.tenant);
-        let is_immune = matches!(immunity, Some(Withheld::Observing | Withheld::Exempt));
-        match self.stage {
-            CaseStage::Quarantined { manual: false } if is_immune => {
-                self.enter(pool, CaseStage::Normal, Time::ZERO);
-                events.push(Event::Released { tenant: self.tenant.name().clone(), manual: false });
+        let is_immune = Blame::is_immune(pool, &self.accused);
+        match (self.stage, self.accused.whole_tenant()) {
+            (CaseStage::Quarantined { manual: false }, _) | (CaseStage::Probation, None)
+                if is_immune =>
+            {
+                self.lift(pool, events);
             }
-            CaseStage::Quarantined { .. } => self.confine(pool),
-            _ if is_immune => pins::set(pool, &self.tenant, &[], true),
+            (CaseStage::Quarantined { .. }, _) => self.confine(pool),
+            (_, Some(tenant)) if is_immune => pins::set(pool, tenant, &[], true),
             _ => {}
         }
     }

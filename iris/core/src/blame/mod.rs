@@ -1,22 +1,30 @@
-//! Finding the tenant whose requests crash or hang workers, and confining it.
+//! Finding the pattern, client or tenant whose requests crash or hang workers, and confining it.
 //!
-//! `evidence` weighs one harm, `incidents` adds up the recent ones, `pins` runs the experiment on
-//! suspects, and `tick` reaches verdicts and lets them expire. `docs/isolation.md` has the method.
+//! `evidence` weighs one harm, `incidents` adds up the recent ones, and `culprit` picks the narrowest
+//! subject that they prove guilty. `suspects` and `pins` test a tenant when there is no proof, and
+//! `tick` passes verdicts and lets them expire. `docs/blame.md` has the method.
 
 mod case;
+mod culprit;
 mod evidence;
+mod exposure;
 mod incidents;
 mod invariants;
 mod manual;
 mod migrate;
 pub(crate) mod pins;
+mod restraints;
+mod suspects;
 mod tick;
+mod witness;
 
+use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use restraints::{Restraints, TrialPermit};
 pub(crate) use tick::Blame;
 
-use crate::{Harm, TenantState, Time};
+use crate::{Harm, RequestLabel, TenantState, Time};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
@@ -35,7 +43,7 @@ pub struct QuarantinePolicy {
     /// How long a first offender must do no harm before probation. It doubles with each relapse.
     pub quiet: Duration,
     pub probation: Duration,
-    /// Quarantined tenants are served by another pool, and not by one worker of this one.
+    /// What is in quarantine is served by another pool.
     pub has_pool: bool,
 }
 
@@ -54,11 +62,13 @@ pub enum Withheld {
     Exempt,
     /// There is nobody to protect.
     OnlyUser,
-    /// As many tenants are in quarantine as may be.
+    /// As much is in quarantine as may be.
     Capped,
+    /// It spans tenants, and nearly all of its requests do no harm.
+    MostlyServed,
 }
 
-/// What speaks against a tenant.
+/// What speaks against a subject.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Evidence {
     /// The natural logarithm of the odds against chance, by the most innocent explanation.
@@ -76,11 +86,14 @@ pub struct Exhibit {
     pub at: Time,
     pub worker: usize,
     pub harm: Harm,
-    /// The tenant's requests there at the time or just before, and everyone's.
+    /// The subject's requests there at the time or just before, and everyone's.
     pub requests: u32,
     pub all_requests: u32,
     /// The tenant had been moved to that worker as a test.
     pub was_trial: bool,
+    /// Of the subject's newest request there.
+    pub tenant: Option<Arc<str>>,
+    pub label: RequestLabel,
 }
 
 /// A verdict, as it must be kept across a restart.
@@ -88,16 +101,19 @@ pub struct Exhibit {
 pub struct Verdict {
     pub manual: bool,
     pub on_probation: bool,
+    pub since: Time,
     /// When a manual one ends, if it does.
     pub expires: Option<Time>,
-    /// Earlier verdicts that still count against the tenant.
+    /// Earlier verdicts that still count against the subject.
     pub relapses: u32,
 }
 
-/// Where a tenant stands, and why.
+/// Where a subject stands, and why.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Case {
     pub state: TenantState,
+    /// When its latest verdict fell, enforced or not.
+    pub since: Time,
     pub verdict: Option<Verdict>,
     pub withheld: Option<Withheld>,
     /// When its state will improve if nothing more happens.

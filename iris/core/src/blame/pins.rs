@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::incidents::IncidentLog;
+use super::witness::RECENT;
+use crate::subject::SubjectKey;
 use crate::{Harm, Pool, PoolTenant, Rng, Time};
 
 /// A suspect is moved on only while this many of its workers are left, or it would kill them all.
@@ -71,8 +73,9 @@ pub(super) fn choose(pool: &Pool, tenant: &PoolTenant, incident_log: &IncidentLo
     order.truncate(wanted.min(members.len() / 2).min(live).max(1));
 
     // Only other tenants' requests can show that a worker hangs, so they must keep coming.
+    let last = incident_log.attended(SubjectKey::of_tenant(tenant.id), RECENT).next_back();
     let needs_other_traffic =
-        incident_log.attended(tenant.id).last().is_some_and(|i| i.harm == Harm::Hang);
+        last.is_some_and(|(last, _)| last.finding.symptom.harm() == Harm::Hang);
     set(pool, tenant, &order, !needs_other_traffic);
 }
 

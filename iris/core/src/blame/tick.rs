@@ -1,34 +1,33 @@
-//! From harms to suspects and verdicts.
+//! From harms to verdicts.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::case::{CaseStage, CaseState};
+use super::culprit::{Culprit, NO_RETRIES_FOR};
 use super::evidence::Incident;
-use super::incidents::IncidentLog;
+use super::incidents::{IncidentLog, Prior};
+use super::witness::RECENT;
 use super::{Mode, Withheld, pins};
-use crate::{Event, Harm, Pool, PoolTenant, Rng, Time};
+use crate::detect::Finding;
+use crate::subject::SubjectKey;
+use crate::{Accused, Event, Pool, PoolTenant, Rng, Time};
 
-/// A suspect has this score against chance alone, from at least two harms including the latest.
-const SUSPICION: f32 = 4.0;
-const MAX_SUSPECTS: usize = 4;
-const WORKERS_PER_SUSPECT: usize = 4;
-
-/// A suspect is cleared after this long without a harm where it is.
-const SUSPECT_FOR: Duration = Duration::from_secs(10);
-
-/// The score that returns a tenant on probation to quarantine: about two harms.
-const RELAPSE: f32 = 3.0;
-
-/// Clients can invent tenants, so the cases that no operator asked for are bounded.
+/// Clients can invent tenants, paths and addresses, so the cases that no operator asked for are bounded.
 const MAX_CASES: usize = 10_000;
+
+/// Every request is compared with each pattern that is restrained for all tenants.
+const MAX_SHARED_PATTERNS: usize = 64;
+
+/// A tenant that has this many of its patterns and clients restrained is next blamed whole.
+const MAX_PARTS_OF_TENANT: usize = 3;
+
+const AUTOMATIC: CaseStage = CaseStage::Quarantined { manual: false };
 
 #[derive(Default)]
 pub(crate) struct Blame {
     pub(super) incident_log: IncidentLog,
-    /// By tenant id.
-    pub(super) cases: BTreeMap<u64, CaseState>,
+    pub(super) cases: BTreeMap<SubjectKey, CaseState>,
     /// What has happened since the last tick.
     pub(super) events: Vec<Event>,
     pub(crate) last_harm: Option<Time>,
@@ -37,194 +36,293 @@ pub(crate) struct Blame {
 }
 
 impl Blame {
+    /// Its state, if any case names it.
     pub(crate) fn tenant(&self, id: u64) -> Option<Arc<PoolTenant>> {
-        self.cases.get(&id).map(|case| case.tenant.clone())
+        self.cases_of(id).find_map(|(_, case)| case.accused.tenant.clone())
     }
 
-    /// Takes in new harms, given as their time, worker and kind, and ends the stages whose time is up.
+    /// Takes in new harms with their workers, and ends the stages whose time is up.
     pub(crate) fn tick(
         &mut self,
         pool: &Pool,
-        harms: &[(Time, usize, Harm)],
+        harms: &[(usize, Finding)],
         now: Time,
         rng: &mut Rng,
     ) -> Vec<Event> {
         self.incident_log.forget_old(now);
         for &harm in harms {
-            self.last_harm = Some(now);
-            self.on_incident(pool, harm, now, rng);
+            self.on_harm(pool, harm, now, rng);
         }
 
-        let Self { cases, events, incident_log, .. } = self;
-        cases.retain(|_, case| now < case.until || case.expire(pool, now, events));
+        let Self { cases, events, .. } = self;
+        cases.retain(|_, case| {
+            case.restraint.iter().for_each(|restraint| restraint.advance(now));
+            now < case.until || case.expire(pool, now, events)
+        });
+        self.move_pins(pool, rng);
 
-        for case in cases.values().filter(|case| case.stage == CaseStage::Suspect) {
-            let has_pending_harm =
-                |worker: usize| pool.workers()[worker].stats.lock().detector.has_pending_harm();
-            if !pins::are_all_responsive(pool, &case.tenant)
-                && !case.tenant.pins().any(has_pending_harm)
-            {
-                pins::choose(pool, &case.tenant, incident_log, rng);
+        if self.events.iter().any(|event| !matches!(event, Event::Lost(_))) {
+            self.publish(pool);
+        }
+        std::mem::take(&mut self.events)
+    }
+
+    /// Lets requests see the verdicts on patterns and clients.
+    pub(super) fn publish(&self, pool: &Pool) {
+        let restrained = self.cases.iter().filter(|(_, case)| case.stage.is_restrained());
+        pool.restraints
+            .replace(restrained.filter_map(|(&key, case)| Some((key, case.restraint.as_ref()?))));
+    }
+
+    pub(super) fn case_mut(&mut self, accused: &Accused) -> &mut CaseState {
+        self.cases.entry(accused.key()).or_insert_with(|| CaseState::new(accused.clone()))
+    }
+
+    /// Those that name a tenant: its own, and those of its patterns and clients.
+    pub(super) fn cases_of(&self, id: u64) -> impl Iterator<Item = (&SubjectKey, &CaseState)> {
+        self.cases
+            .range(SubjectKey::of_tenant(id)..)
+            .take_while(move |(key, _)| key.tenant == Some(id))
+    }
+
+    pub(super) fn stage(&self, key: SubjectKey) -> CaseStage {
+        self.cases.get(&key).map_or(CaseStage::Normal, |case| case.stage)
+    }
+
+    /// A subject that is mostly served attends harms by chance too, so it explains none.
+    pub(super) fn has_verdict(&self, key: SubjectKey) -> bool {
+        match self.stage(key) {
+            CaseStage::Quarantined { .. } => true,
+            CaseStage::Spared(why) => why != Withheld::MostlyServed,
+            CaseStage::Suspect | CaseStage::Probation | CaseStage::Normal => false,
+        }
+    }
+
+    pub(super) fn prior(&self, key: SubjectKey) -> Prior {
+        match self.cases.get(&key) {
+            Some(case) if case.stage == CaseStage::Probation => Prior::OnProbation,
+            Some(case) if case.verdicts > 0 && !key.is_whole_tenant() => Prior::Implicated,
+            _ if self.cases.values().any(|case| case.alternatives.contains(&key)) => {
+                Prior::Implicated
             }
-        }
-
-        std::mem::take(events)
-    }
-
-    pub(super) fn needed(&self, tenant: &PoolTenant) -> f32 {
-        match self.stage(tenant.id) {
-            CaseStage::Probation => RELAPSE,
-            _ => self.incident_log.needed(tenant),
+            _ => Prior::None,
         }
     }
 
-    pub(super) fn case_mut(&mut self, tenant: &Arc<PoolTenant>) -> &mut CaseState {
-        self.cases.entry(tenant.id).or_insert_with(|| CaseState::new(tenant.clone()))
+    pub(super) fn immunity(pool: &Pool, accused: &Accused) -> Option<Withheld> {
+        let is_exempt = accused.tenant.as_ref().is_some_and(|tenant| !tenant.policy.quarantine)
+            || pool.spec.exemptions.cover(&accused.subject);
+        if pool.spec.quarantine.mode != Mode::Enforce {
+            Some(Withheld::Observing)
+        } else if is_exempt {
+            Some(Withheld::Exempt)
+        } else {
+            let is_alone = accused.whole_tenant().is_some() && pool.active_users.users() < 2;
+            is_alone.then_some(Withheld::OnlyUser)
+        }
     }
 
-    fn stage(&self, id: u64) -> CaseStage {
-        self.cases.get(&id).map_or(CaseStage::Normal, |case| case.stage)
+    /// Whether the config rules out every verdict on it but an operator's.
+    pub(super) fn is_immune(pool: &Pool, accused: &Accused) -> bool {
+        matches!(Self::immunity(pool, accused), Some(Withheld::Observing | Withheld::Exempt))
     }
 
-    fn in_stage(&self, stage: CaseStage) -> impl Iterator<Item = &Arc<PoolTenant>> {
-        self.cases.values().filter(move |case| case.stage == stage).map(|case| &case.tenant)
-    }
-
-    fn on_incident(
+    fn on_harm(
         &mut self,
         pool: &Pool,
-        harm @ (at, worker, kind): (Time, usize, Harm),
+        (worker, mut finding): (usize, Finding),
         now: Time,
         rng: &mut Rng,
     ) {
-        let tried = self
-            .in_stage(CaseStage::Suspect)
-            .filter(|tenant| pins::is_trial(pool, tenant, worker, at));
-        let incident = Incident::weigh(
-            pool,
-            harm,
-            tried.map(|t| t.id).collect(),
-            &self.incident_log.incidents,
-        );
-        let present: Vec<_> =
-            incident.present.values().map(|seen| pool.renew_in(self, &seen.tenant, None)).collect();
-        let names = present.iter().map(|tenant| tenant.name().clone()).collect();
-        self.events.push(Event::Lost { worker, harm: kind, present: names });
+        let tried =
+            self.suspects().filter(|tenant| pins::is_trial(pool, tenant, worker, finding.at));
+        let tried: Vec<_> = tried.map(|tenant| tenant.id).collect();
+        finding.is_confirmed |= !tried.is_empty();
 
+        let patterns = self.cases.values().filter_map(|case| case.accused.subject.pattern);
+        let templates = patterns.filter(|pattern| pattern.wildcards() != 0);
+        let earlier = &mut self.incident_log.incidents;
+        let incident = Incident::weigh(pool, (worker, finding), tried, earlier, templates);
+        let tenants = incident.present.iter().filter(|one| one.key.is_whole_tenant());
+        let tenants: Vec<_> = tenants
+            .map(|one| pool.renew_in(self, &incident.witness_of(one).tenant, None))
+            .collect();
+
+        // The report comes before what follows from it, which may also confirm it.
+        let mut report = incident.report();
+        let position = self.events.len();
+        let is_settled = self.follow_up_verdicts(pool, &incident, now);
+        report.is_confirmed |= self.events.len() > position;
+        if !is_settled && pool.spec.quarantine.mode != Mode::Off {
+            self.incident_log.add(incident);
+            report.is_confirmed |= self.judge(pool, &tenants, now, rng);
+        }
+        if report.is_confirmed {
+            self.last_harm = Some(now);
+        }
+        self.events.insert(position, Event::Lost(report));
+    }
+
+    /// Returns whether a subject with a verdict explains the harm.
+    fn follow_up_verdicts(&mut self, pool: &Pool, incident: &Incident, now: Time) -> bool {
         let mut is_explained = false;
-        for tenant in &present {
-            // Or a culprit that was spared once would be spared for as long as it does harm.
-            if matches!(self.stage(tenant.id), CaseStage::Spared(_))
-                && self.withheld(pool, tenant).is_none()
-            {
-                self.quarantine_or_spare(pool, tenant, now);
-                is_explained = true;
+        for presence in &incident.present {
+            let key = presence.key;
+            let has_verdict = self.has_verdict(key);
+            let Some(case) = self.cases.get(&key) else { continue };
+            let is_on_trial = case.restraint.as_ref().is_some_and(|own| own.is_on_trial());
+            let window = if key.is_whole_tenant() { RECENT } else { case.window };
+            if presence.requests[window] == 0 || !(has_verdict || is_on_trial) {
                 continue;
             }
-            let Some(case) = self.cases.get_mut(&tenant.id) else { continue };
-            match case.stage {
-                // Elsewhere, it is a request from before the verdict.
-                CaseStage::Quarantined { .. } if tenant.pins().all(|pin| pin != worker) => {}
-                CaseStage::Quarantined { .. } | CaseStage::Spared(_) => {
-                    case.on_repeat_harm(pool, now, &mut self.events)
-                }
-                _ => continue,
-            }
             is_explained = true;
+
+            // Otherwise a culprit that was spared once would be spared for as long as it does harm.
+            let accused = case.accused.clone();
+            let is_spared = matches!(case.stage, CaseStage::Spared(_));
+            if is_on_trial || (is_spared && self.withheld(pool, &accused).is_none()) {
+                self.pass_verdict(pool, &accused, self.withheld(pool, &accused), now);
+                continue;
+            }
+
+            let Some(case) = self.cases.get_mut(&key) else { continue };
+            match accused.whole_tenant() {
+                Some(tenant) if tenant.pins().any(|pin| pin == incident.worker) => {
+                    case.on_repeat_harm(pool, now, &mut self.events);
+                }
+                // Elsewhere, it is a request from before the verdict.
+                Some(_) if !is_spared => {}
+                _ => case.restart_quiet_period(pool, now),
+            }
+        }
+        is_explained
+    }
+
+    /// Draws the conclusions from the newest incident. Returns whether it has a culprit.
+    fn judge(
+        &mut self,
+        pool: &Pool,
+        tenants: &[Arc<PoolTenant>],
+        now: Time,
+        rng: &mut Rng,
+    ) -> bool {
+        let conclusion = self.conclude(pool);
+        match conclusion.culprit {
+            Some(culprit) if !culprit.is_mostly_served => {
+                self.convict(pool, culprit, now);
+                return true;
+            }
+            Some(culprit) => self.name_without_restraint(pool, &culprit, now),
+            None => {}
         }
 
-        if is_explained || pool.spec.quarantine.mode == Mode::Off {
+        for accused in conclusion.not_to_retry {
+            if Self::immunity(pool, &accused).is_none() {
+                pool.restraints.deny_retries(accused.subject, now + NO_RETRIES_FOR);
+            }
+        }
+        self.suspect(pool, tenants, now, rng);
+        false
+    }
+
+    fn convict(&mut self, pool: &Pool, culprit: Culprit, now: Time) {
+        let Culprit { mut accused, score, alternatives, is_ever_served, .. } = culprit;
+        let proven = accused.key();
+        let evidence = self.incident_log.evidence(proven, score);
+        self.incident_log.explain(proven, score.window);
+        pool.restraints.allow_retries();
+
+        // The witness may hold the tenant's state from before a change of the pool.
+        accused.tenant = accused.tenant.map(|tenant| tenant.latest());
+        if let Some(whole) = self.widen(pool, &accused) {
+            accused = whole;
+        }
+        let withheld = self.withheld(pool, &accused);
+        self.pass_verdict(pool, &accused, withheld, now);
+
+        // An earlier verdict that picked the wrong one of several subjects gives way.
+        for case in self.cases.values_mut().filter(|case| case.alternatives.contains(&proven)) {
+            let is_mistaken =
+                case.is_ever_served || accused.subject.contains(&case.accused.subject);
+            let may_lift =
+                withheld.is_none() && !proven.is_whole_tenant() && case.restraint.is_some();
+            if is_mistaken && may_lift && case.stage.is_restrained() {
+                case.lift(pool, &mut self.events);
+            }
+        }
+
+        let case = self.case_mut(&accused);
+        case.evidence = Some(evidence);
+        case.window = score.window;
+        case.is_ever_served = is_ever_served;
+        case.alternatives =
+            if accused.whole_tenant().is_some() { Vec::new() } else { alternatives };
+        self.clear_bystanders(now);
+    }
+
+    /// The whole tenant, if it does harm in too many ways to follow them one by one.
+    fn widen(&self, pool: &Pool, accused: &Accused) -> Option<Accused> {
+        let whole = Accused::from(accused.tenant.as_ref()?);
+        let is_other_part = |(key, case): &(&SubjectKey, &CaseState)| {
+            !key.is_whole_tenant() && **key != accused.key() && case.stage.is_restrained()
+        };
+        let parts = self.cases_of(whole.key().tenant?).filter(is_other_part).count();
+        let may_widen = !self.has_verdict(whole.key()) && self.withheld(pool, &whole).is_none();
+        (parts >= MAX_PARTS_OF_TENANT && may_widen).then_some(whole)
+    }
+
+    /// Its harms stay in the log, since a narrower subject may yet explain them.
+    fn name_without_restraint(&mut self, pool: &Pool, culprit: &Culprit, now: Time) {
+        let Culprit { accused, score, .. } = culprit;
+        let key = accused.key();
+        if self.cases.len() >= MAX_CASES {
             return;
         }
-
-        self.incident_log.add(incident);
-        let is_culprit = |tenant: &&Arc<PoolTenant>| {
-            (self.stage(tenant.id) == CaseStage::Probation
-                || self.incident_log.has_separate_harms(tenant))
-                && self.incident_log.convicts(tenant, self.needed(tenant))
-        };
-        match present.iter().find(is_culprit) {
-            Some(culprit) => self.convict(pool, culprit, now),
-            None => self.suspect(pool, present, now, rng),
+        if self.stage(key) != CaseStage::Spared(Withheld::MostlyServed) {
+            self.pass_verdict(pool, accused, Some(Withheld::MostlyServed), now);
         }
+        let evidence = self.incident_log.evidence(key, *score);
+        let case = self.case_mut(accused);
+        case.restart_quiet_period(pool, now);
+        case.evidence = Some(evidence);
     }
 
-    fn convict(&mut self, pool: &Pool, culprit: &Arc<PoolTenant>, now: Time) {
-        let evidence = self.incident_log.evidence(culprit, self.needed(culprit));
-        self.incident_log.explain(culprit.id);
-        self.quarantine_or_spare(pool, culprit, now);
-        self.case_mut(culprit).evidence = Some(evidence);
-
-        for case in self.cases.values_mut().filter(|case| case.stage == CaseStage::Suspect) {
-            if self.incident_log.suspicion(&case.tenant) < SUSPICION {
-                case.until = now;
-            }
-        }
-    }
-
-    fn quarantine_or_spare(&mut self, pool: &Pool, culprit: &Arc<PoolTenant>, now: Time) {
-        let tenant = culprit.name().clone();
-        let withheld = self.withheld(pool, culprit);
+    fn pass_verdict(
+        &mut self,
+        pool: &Pool,
+        accused: &Accused,
+        withheld: Option<Withheld>,
+        now: Time,
+    ) {
+        let subject = accused.subject.clone();
         self.events.push(match withheld {
-            Some(why) => Event::Spared { tenant, why },
-            None => Event::Quarantined { tenant, manual: false },
+            Some(why) => Event::Spared { subject, why },
+            None => Event::Quarantined { subject, manual: false },
         });
 
-        let case = self.case_mut(culprit);
+        let case = self.case_mut(accused);
         case.verdicts += u32::from(withheld.is_none());
-        let stage = withheld.map_or(CaseStage::Quarantined { manual: false }, CaseStage::Spared);
-        case.enter(pool, stage, now + case.quiet_period(pool));
+        case.since = now;
+        case.enter(
+            pool,
+            withheld.map_or(AUTOMATIC, CaseStage::Spared),
+            now + case.quiet_period(pool),
+        );
     }
 
-    fn withheld(&self, pool: &Pool, culprit: &PoolTenant) -> Option<Withheld> {
-        let allowed =
-            (pool.spec.quarantine.max_share * f64::from(pool.active_users.users())).max(1.0);
-        let confined = self.in_stage(CaseStage::Quarantined { manual: false }).count();
-        let is_full = confined >= allowed as usize || self.cases.len() >= MAX_CASES;
-        Self::immunity(pool, culprit).or(is_full.then_some(Withheld::Capped))
-    }
-
-    /// `present` attended the latest harm. They and the suspects so far compete to be among the few suspects.
-    fn suspect(&mut self, pool: &Pool, present: Vec<Arc<PoolTenant>>, now: Time, rng: &mut Rng) {
-        let is_new = |tenant: &&Arc<PoolTenant>| {
-            self.stage(tenant.id) == CaseStage::Normal
-                && self.incident_log.attended(tenant.id).nth(1).is_some()
-                && self.incident_log.suspicion(tenant) >= SUSPICION
+    fn withheld(&self, pool: &Pool, accused: &Accused) -> Option<Withheld> {
+        let confined = |is_alike: fn(&SubjectKey) -> bool| {
+            self.cases.iter().filter(|(key, case)| is_alike(key) && case.stage == AUTOMATIC).count()
         };
-        let all = self.in_stage(CaseStage::Suspect).chain(present.iter().filter(is_new));
-        let mut ranked: Vec<_> =
-            all.map(|tenant| (self.incident_log.suspicion(tenant), tenant.clone())).collect();
-        ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let max_suspects = (pool.members().count() / WORKERS_PER_SUSPECT).clamp(1, MAX_SUSPECTS);
-
-        for (rank, (_, tenant)) in ranked.iter().enumerate() {
-            let was_suspect = self.stage(tenant.id) == CaseStage::Suspect;
-            if rank >= max_suspects {
-                if was_suspect {
-                    self.case_mut(tenant).until = now;
-                }
-            } else if present.iter().any(|other| other.id == tenant.id) {
-                if !was_suspect {
-                    self.case_mut(tenant).enter(pool, CaseStage::Suspect, now);
-                    self.events.push(Event::Suspected { tenant: tenant.name().clone() });
-                }
-                let case = self.case_mut(tenant);
-                case.until = now + SUSPECT_FOR;
-                let tenant = case.tenant.clone();
-                if Self::immunity(pool, &tenant).is_none() {
-                    pins::choose(pool, &tenant, &self.incident_log, rng);
-                }
-            }
-        }
-    }
-
-    pub(super) fn immunity(pool: &Pool, tenant: &PoolTenant) -> Option<Withheld> {
-        if pool.spec.quarantine.mode != Mode::Enforce {
-            Some(Withheld::Observing)
-        } else if !tenant.policy.quarantine {
-            Some(Withheld::Exempt)
+        let is_shared_pattern = |key: &SubjectKey| key.tenant.is_none() && key.pattern.is_some();
+        let key = accused.key();
+        let is_full = if key.is_whole_tenant() {
+            let allowed = pool.spec.quarantine.max_share * f64::from(pool.active_users.users());
+            confined(|key| key.is_whole_tenant()) >= (allowed as usize).max(1)
         } else {
-            (pool.active_users.users() < 2).then_some(Withheld::OnlyUser)
-        }
+            is_shared_pattern(&key) && confined(is_shared_pattern) >= MAX_SHARED_PATTERNS
+        };
+        let is_capped = is_full || self.cases.len() >= MAX_CASES;
+        Self::immunity(pool, accused).or(is_capped.then_some(Withheld::Capped))
     }
 }

@@ -29,6 +29,9 @@ pub struct RequestCounts {
     pub others_failed: u64,
     pub others_failed_posts: u64,
     pub others_hurt: BTreeSet<usize>,
+    /// The same two for the bad tenants' usual requests.
+    pub own_sent: u64,
+    pub own_failed: u64,
     /// The fault's own requests: all, and those that a worker answered.
     pub extra_sent: u64,
     pub extra_answered: u64,
@@ -76,9 +79,12 @@ impl RequestCounts {
                     .entry(request.tenant)
                     .or_default() += 1;
             }
+            return None;
         }
 
         if self.culprits.contains(&request.tenant) {
+            self.own_sent += u64::from(phase == Some(1));
+            self.own_failed += u64::from(failed);
             return None;
         }
         self.others_sent += u64::from(phase == Some(1));
@@ -94,6 +100,10 @@ impl RequestCounts {
 
     pub fn failed_share(&self) -> f64 {
         self.others_failed as f64 / self.others_sent.max(1) as f64
+    }
+
+    pub fn own_failed_share(&self) -> f64 {
+        self.own_failed as f64 / self.own_sent.max(1) as f64
     }
 
     /// A worker's share of all answers during the fault, against its share before.

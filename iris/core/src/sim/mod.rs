@@ -7,15 +7,15 @@ mod counts;
 mod process;
 mod scenario;
 mod simulator;
+mod traffic;
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Duration;
 
 pub use counts::{RequestCounts, RequestResult};
-pub use scenario::{Arrival, Effect, Fault, Injection, Scenario};
+pub use scenario::{Fault, Injection, Scenario, Sender};
+pub use traffic::{Arrival, Effect};
 
-use crate::{Event, LayerSpec, Pool, PoolSpec, Time, WorkerSpec};
+use crate::{Event, LayerSpec, Pool, PoolSpec, Subject, Time, WorkerSpec};
 
 #[derive(Clone, Debug, Default)]
 pub struct SimulationResult {
@@ -25,18 +25,26 @@ pub struct SimulationResult {
     /// Crashes and hangs.
     pub harms: u64,
     pub posts_delivered_twice: u64,
-    /// All but [`Event::Lost`], with the time and the router.
+    /// Requests that were sent to a second worker while the first still had them.
+    pub hedges: u64,
+    /// The harms that routers reported as such.
+    pub alarms: u64,
+    /// All but [`Event::Lost`] and [`Event::Stalled`], with the time and the router.
     pub events: Vec<(Time, usize, Event)>,
 }
 
 impl SimulationResult {
-    /// The tenants that any router quarantined.
-    pub fn quarantined(&self) -> BTreeSet<Arc<str>> {
-        let name = |(.., event): &(Time, usize, Event)| match event {
-            Event::Quarantined { tenant, .. } => Some(tenant.clone()),
-            _ => None,
-        };
-        self.events.iter().filter_map(name).collect()
+    /// The subjects that any router quarantined, in the order of their first verdicts.
+    pub fn quarantined(&self) -> Vec<Subject> {
+        let mut subjects = Vec::new();
+        for (.., event) in &self.events {
+            if let Event::Quarantined { subject, .. } = event
+                && !subjects.contains(subject)
+            {
+                subjects.push(subject.clone());
+            }
+        }
+        subjects
     }
 }
 
@@ -53,6 +61,18 @@ impl Scenario {
         };
         let layers = (0..self.layers).map(layer).collect();
         PoolSpec { layers, other_routers: routers - 1, ..PoolSpec::default() }
+    }
+
+    /// Whether the fault has a culprit, and these verdicts name all of it.
+    pub fn is_solved_by(&self, verdicts: &[Subject]) -> bool {
+        let guilty = || verdicts.iter().filter(|subject| self.is_guilty(subject));
+        let names = |tenant: Option<&str>| {
+            guilty().any(|subject| subject.tenant.is_none() || subject.tenant.as_deref() == tenant)
+        };
+        match &self.culprits()[..] {
+            [] => names(None),
+            culprits => culprits.iter().all(|&culprit| names(Some(&Self::tenant_name(culprit)))),
+        }
     }
 
     pub fn simulate(&self) -> SimulationResult {

@@ -12,6 +12,7 @@ pub(super) struct WorkerProcess {
     /// Counts its deaths, so that what was scheduled for an earlier incarnation is dropped.
     pub(super) incarnation: u32,
     pub(super) slowdown: u32,
+    pub(super) is_failing: bool,
     pub(super) utilization: Option<f32>,
     running: Vec<usize>,
     waiting: VecDeque<usize>,
@@ -31,8 +32,16 @@ impl WorkerProcess {
 
     /// Returns the job that starts next.
     pub(super) fn finish(&mut self, job: usize) -> Option<usize> {
+        if let Some(position) = self.waiting.iter().position(|&other| other == job) {
+            self.waiting.remove(position);
+            return None;
+        }
         self.running.retain(|&other| other != job);
         self.waiting.pop_front().inspect(|&next| self.running.push(next))
+    }
+
+    pub(super) fn oldest_job(&self) -> Option<usize> {
+        self.running.first().copied()
     }
 
     /// Returns the jobs that are lost.

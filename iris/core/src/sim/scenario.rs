@@ -1,26 +1,18 @@
 //! A fleet, its traffic and a fault. Simulations and drills play the very same schedule.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::{Rng, Time};
+use super::traffic::{Effect, FAULTY_PAGE, STRANGER};
+use crate::{Pattern, Rng, Subject, Time};
+
+/// From 0. It sends about a twentieth of all requests.
+const BUSY_RANK: usize = 2;
+
+const LONG_POLL: Effect = Effect::Slow(millis(6000));
 
 const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
-}
-
-/// What a request does to its worker.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Effect {
-    Ordinary,
-    /// Takes this long.
-    Slow(Duration),
-    /// Is answered with 500.
-    Error,
-    Crash,
-    /// The worker answers, and dies this much later.
-    CrashLater(Duration),
-    /// The worker answers nothing until this long after the last such request.
-    Hang(Duration),
 }
 
 /// A fault that hits a worker from outside.
@@ -35,14 +27,30 @@ pub enum Injection {
     Slowdown(u32),
     /// It reports this CPU utilization from now on.
     Report(f32),
+    /// It answers 500 at once from now on, and still passes its probes.
+    Fail,
+}
+
+/// Who sends a fault's requests. Unless it says otherwise, they go to an endpoint of their own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sender {
+    /// So many tenants, each at the fault's rate.
+    Tenants(usize),
+    /// A tenant with much other traffic.
+    BusyTenant,
+    /// One tenant, through its usual pages.
+    TenantOnAnyPage,
+    AnyTenant,
+    /// One address, through the usual pages of any tenant.
+    Stranger,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     None,
-    /// So many tenants each add requests at this rate to their usual traffic.
-    Tenants {
-        count: usize,
+    /// So many requests a second are added to the usual traffic.
+    Requests {
+        from: Sender,
         rate: f64,
         effect: Effect,
     },
@@ -67,10 +75,15 @@ pub enum Fault {
 
 impl Fault {
     /// The faults by name, sized for the default scenario.
-    pub const NAMED: [(&str, Self); 16] = [
+    pub const NAMED: [(&str, Self); 22] = [
         ("none", Self::None),
         ("poison", Self::tenants(1, 20.0, Effect::Crash)),
         ("delayed-poison", Self::tenants(1, 20.0, Effect::CrashLater(millis(500)))),
+        ("wide-poison", Self::deadly(Sender::TenantOnAnyPage, 20.0)),
+        ("bad-endpoint", Self::deadly(Sender::BusyTenant, 2.0)),
+        ("shared-endpoint", Self::deadly(Sender::AnyTenant, 5.0)),
+        ("stranger", Self::deadly(Sender::Stranger, 5.0)),
+        ("long-polls", Self::Requests { from: Sender::AnyTenant, rate: 5.0, effect: LONG_POLL }),
         ("hang", Self::tenants(1, 20.0, Effect::Hang(millis(5000)))),
         ("hog", Self::tenants(1, 400.0, Effect::Slow(millis(2000)))),
         ("three-hogs", Self::tenants(3, 150.0, Effect::Slow(millis(2000)))),
@@ -78,6 +91,7 @@ impl Fault {
         ("big-tenant", Self::tenants(1, 400.0, Effect::Ordinary)),
         ("slow-worker", Self::Worker(Injection::Slowdown(5))),
         ("busy-worker", Self::Worker(Injection::Report(0.95))),
+        ("failing-worker", Self::Worker(Injection::Fail)),
         ("layer-lost", Self::LayerLost),
         ("random-crashes", Self::RandomCrashes { rate: 2.0, share: 1.0 }),
         ("flaky-workers", Self::RandomCrashes { rate: 2.0, share: 0.125 }),
@@ -91,7 +105,11 @@ impl Fault {
     }
 
     const fn tenants(count: usize, rate: f64, effect: Effect) -> Self {
-        Self::Tenants { count, rate, effect }
+        Self::Requests { from: Sender::Tenants(count), rate, effect }
+    }
+
+    const fn deadly(from: Sender, rate: f64) -> Self {
+        Self::Requests { from, rate, effect: Effect::Crash }
     }
 }
 
@@ -107,6 +125,8 @@ pub struct Scenario {
     /// Whether routers are told `slots`.
     pub knows_capacity: bool,
     pub restart: Duration,
+    /// Each slot is a process behind one socket. One that dies loses its request, and is replaced at once.
+    pub prefork: bool,
     pub routers: usize,
     /// Routers relay connections and see no requests.
     pub layer4: bool,
@@ -139,6 +159,7 @@ impl Default for Scenario {
             slots: 16,
             knows_capacity: true,
             restart: millis(2000),
+            prefork: false,
             routers: 1,
             layer4: false,
             tenants: 200,
@@ -153,20 +174,6 @@ impl Default for Scenario {
             phases: [5000, 15_000, 3000].map(millis),
         }
     }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Arrival {
-    pub at: Time,
-    pub tenant: usize,
-    pub is_post: bool,
-    pub effect: Effect,
-    /// It is part of the fault, not of the tenant's usual traffic.
-    pub is_extra: bool,
-}
-
-pub(super) fn exponential(mean: f64, rng: &mut Rng) -> Duration {
-    Duration::try_from_secs_f64(-mean * (1.0 - rng.f64()).ln()).unwrap_or(Duration::MAX)
 }
 
 impl Scenario {
@@ -193,51 +200,31 @@ impl Scenario {
 
     /// The bad tenants.
     pub fn culprits(&self) -> Vec<usize> {
-        let Fault::Tenants { count, .. } = self.fault else { return Vec::new() };
-        let first =
-            self.culprit_rank.unwrap_or_else(|| self.rng(1).usize(self.tenants / 20..self.tenants));
+        let (count, rank) = match self.fault {
+            Fault::Requests { from: Sender::Tenants(count), .. } => (count, None),
+            Fault::Requests { from: Sender::TenantOnAnyPage, .. } => (1, None),
+            Fault::Requests { from: Sender::BusyTenant, .. } => (1, Some(BUSY_RANK)),
+            _ => return Vec::new(),
+        };
+        let random = || self.rng(1).usize(self.tenants / 20..self.tenants);
+        let first = self.culprit_rank.or(rank).unwrap_or_else(random);
         (first..first + count.min(self.tenants)).map(|rank| rank % self.tenants).collect()
     }
 
-    /// Every request, in order of time. Arrivals are Poisson and do not wait for answers.
-    pub fn arrivals(&self) -> impl Iterator<Item = Arrival> + use<> {
-        let harmonic = (1..=self.tenants).scan(0.0, |sum, rank| {
-            *sum += 1.0 / rank as f64;
-            Some(*sum)
-        });
-        let cumulative: Vec<f64> = harmonic.collect();
-        let culprits = self.culprits();
-        let (extra_rate, extra_effect) = match self.fault {
-            Fault::Tenants { rate, effect, .. } => (rate * culprits.len() as f64, effect),
-            _ => (0.0, Effect::Ordinary),
-        };
+    /// Whether the fault's requests crash or hang workers, so that it calls for a verdict.
+    pub fn has_culprit(&self) -> bool {
+        use Effect::*;
+        matches!(self.fault, Fault::Requests { effect: Crash | CrashLater(_) | Hang(_), .. })
+    }
 
-        let this = self.clone();
-        let mut rng = self.rng(2);
-        let mut at = Time::ZERO;
-        let all = std::iter::repeat_with(move || {
-            at = at + exponential(1.0 / (this.rate + extra_rate), &mut rng);
-            let is_extra = rng.f64() * (this.rate + extra_rate) >= this.rate;
-            let is_faulty = this.fault_span().contains(&at);
-            let (tenant, effect) = if is_extra {
-                (culprits[rng.usize(..culprits.len())], extra_effect)
-            } else {
-                let point = rng.f64() * cumulative[cumulative.len() - 1];
-                let kills = matches!(this.fault, Fault::BadDeploy { chance, .. } if is_faulty && rng.f64() < chance);
-                (
-                    cumulative.partition_point(|&sum| sum < point),
-                    if kills { Effect::Crash } else { Effect::Ordinary },
-                )
-            };
-            (
-                Arrival { at, tenant, is_post: rng.f64() < this.post_share, effect, is_extra },
-                is_faulty,
-            )
-        });
-
-        let end = self.end();
-        all.take_while(move |(arrival, _)| arrival.at < end)
-            .filter_map(|(arrival, is_faulty)| (is_faulty || !arrival.is_extra).then_some(arrival))
+    /// Whether a verdict on this subject restrains only a bad tenant, or only the fault's requests.
+    pub fn is_guilty(&self, subject: &Subject) -> bool {
+        let is_culprit =
+            |name: &str| self.culprits().into_iter().any(|n| Self::tenant_name(n) == name);
+        self.has_culprit()
+            && (subject.tenant.as_deref().is_some_and(is_culprit)
+                || subject.pattern == Some(Pattern::new("GET", FAULTY_PAGE))
+                || subject.client == Some(IpAddr::V4(STRANGER).into()))
     }
 
     /// Which worker gets which fault when, in order of time.
@@ -251,7 +238,7 @@ impl Scenario {
         };
 
         let mut injections: Vec<_> = match self.fault {
-            Fault::None | Fault::Tenants { .. } | Fault::BadDeploy { .. } => Vec::new(),
+            Fault::None | Fault::Requests { .. } | Fault::BadDeploy { .. } => Vec::new(),
             Fault::Worker(injection) => vec![(span.start, rng.usize(..workers), injection)],
             Fault::LayerLost => {
                 let first = rng.usize(..self.layers) * self.layer_size;

@@ -36,6 +36,7 @@ impl Simulator<'_> {
             SimStep::Connect(key)
             | SimStep::Complete { key, .. }
             | SimStep::Break(key)
+            | SimStep::Retry { key, .. }
             | SimStep::Overdue { key, .. } => {
                 let Some(attempt) = self.attempts.get(key) else { return CheckScope::Nothing };
                 CheckScope::Local {
@@ -50,7 +51,7 @@ impl Simulator<'_> {
                 let tenant = self.tenants.get(&(router, request.arrival.tenant)).cloned();
                 CheckScope::Local { router, worker: None, tenant }
             }
-            SimStep::Probe { router, worker, .. } => {
+            SimStep::Probe { router, worker, .. } | SimStep::ProbeReply { router, worker, .. } => {
                 CheckScope::Local { router, worker: Some(worker), tenant: None }
             }
             SimStep::Tick { router, .. } => CheckScope::Pool { router },

@@ -14,7 +14,7 @@ use slab::Slab;
 use self::checks::{CHECKS_INVARIANTS, CheckScope};
 use super::process::WorkerProcess;
 use super::{Arrival, Effect, Injection, RequestCounts, RequestResult, Scenario, SimulationResult};
-use crate::{Event, Lease, Pool, PoolTenant, Probe, Rng, TICK, Ticket, Time};
+use crate::{Event, Lease, Pool, PoolTenant, Probe, RequestLabel, Rng, TICK, Ticket, Time};
 
 /// From router to worker, or back.
 const HOP: Duration = Duration::from_micros(300);
@@ -34,6 +34,9 @@ struct SimAttempt<'a> {
     /// `None` once another attempt has taken over.
     request: Option<SimRequest>,
     effect: Effect,
+    label: RequestLabel,
+    /// Its process has died.
+    is_lost: bool,
     lease: Lease<'a>,
 }
 
@@ -42,13 +45,15 @@ struct SimAttempt<'a> {
 enum SimStep {
     Arrive(Arrival),
     Connect(usize),
-    Complete { key: usize, worker: usize, incarnation: u32 },
+    Complete { key: usize, serial: u64, worker: usize, incarnation: u32 },
     Break(usize),
+    Retry { key: usize, lost: Time },
     Overdue { key: usize, serial: u64, overdue_after: Duration },
     Redeem(u64),
     Inject(usize, Injection),
     DieLater { worker: usize, incarnation: u32 },
     Probe { router: usize, worker: usize, repeats: bool },
+    ProbeReply { router: usize, worker: usize, sent: Time },
     Tick { router: usize, repeats: bool },
 }
 
@@ -170,18 +175,26 @@ impl<'a> Simulator<'a> {
         match step {
             SimStep::Arrive(arrival) => self.arrive(arrival),
             SimStep::Connect(key) => self.connect(key),
-            SimStep::Complete { key, worker, incarnation }
-                if self.processes[worker].incarnation == incarnation =>
+            SimStep::Complete { key, serial, worker, incarnation }
+                if self.processes[worker].incarnation == incarnation
+                    && self
+                        .attempts
+                        .get(key)
+                        .is_some_and(|one| one.serial == serial && !one.is_lost) =>
             {
                 self.complete(key, worker)
             }
             SimStep::Break(key) => self.on_break(key),
+            SimStep::Retry { key, lost } => self.retry_once_judged(key, lost),
+            SimStep::ProbeReply { router, worker, sent } => {
+                self.await_probe_reply(router, worker, sent)
+            }
             SimStep::Overdue { key, serial, overdue_after } => {
                 self.hedge(key, serial, overdue_after)
             }
             SimStep::Redeem(id) => {
                 match self.tickets.remove(&id).map(|(request, ticket)| (request, ticket.redeem())) {
-                    Some((request, Ok(lease))) => self.start(request, lease),
+                    Some((request, Ok(lease))) => self.start_after_wait(request, lease),
                     Some((request, Err(_))) => self.end(request, false, None),
                     None => {}
                 }
@@ -202,15 +215,24 @@ impl<'a> Simulator<'a> {
                         if is_down { Probe::Refused } else { Probe::Passed },
                     );
                 }
+                if repeats && self.pools[router].workers()[worker].is_silent() {
+                    self.ask_for_reply(router, worker);
+                }
                 if repeats {
                     let wait = PROBE_INTERVAL.mul_f64(0.8 + 0.4 * self.rng.f64());
                     self.schedule(wait, SimStep::Probe { router, worker, repeats });
                 }
             }
             SimStep::Tick { router, repeats } => {
-                let events = self.pools[router].tick(self.now, &mut self.rng).into_iter();
-                let events = events.filter(|event| !matches!(event, Event::Lost { .. }));
-                self.result.events.extend(events.map(|event| (self.now, router, event)));
+                for event in self.pools[router].tick(self.now, &mut self.rng) {
+                    match event {
+                        Event::Lost(incident) => {
+                            self.result.alarms += u64::from(incident.is_confirmed)
+                        }
+                        Event::Stalled { worker } => self.ask_for_reply(router, worker),
+                        event => self.result.events.push((self.now, router, event)),
+                    }
+                }
                 match repeats {
                     true => self.schedule(TICK, SimStep::Tick { router, repeats }),
                     false => self.has_extra_tick[router] = false,

@@ -9,7 +9,9 @@ use parking_lot::Mutex;
 use super::checks::{CHECKS_INVARIANTS, CheckScope};
 use super::{HOP, SimAttempt, SimRequest, SimStep, Simulator};
 use crate::sim::{Arrival, Effect, Fault, Injection, Scenario};
-use crate::{Failure, Lease, Probe, Selection, TenantPolicy, Work};
+use crate::{Affinity, Failure, Lease, Loss, Probe, Selection, TICK, TenantPolicy, Time, Work};
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct GrantWaker(u64, Arc<Mutex<Vec<u64>>>);
 
@@ -24,6 +26,29 @@ impl<'a> Simulator<'a> {
         if self.pools[router].record_probe(worker, probe, self.now).is_some() {
             self.tick_now(router);
         }
+    }
+
+    /// As at the drills' workers, it takes as long as a request.
+    pub(super) fn ask_for_reply(&mut self, router: usize, worker: usize) {
+        let takes = self.scenario.service * self.processes[worker].slowdown.max(1);
+        self.schedule(
+            takes.min(PROBE_TIMEOUT),
+            SimStep::ProbeReply { router, worker, sent: self.now },
+        );
+    }
+
+    pub(super) fn await_probe_reply(&mut self, router: usize, worker: usize, sent: Time) {
+        let process = &self.processes[worker];
+        let ready = process.hung_until.max(process.down_until);
+        let deadline = sent + PROBE_TIMEOUT;
+        if self.now < ready && self.now < deadline {
+            return self.schedule(
+                ready.min(deadline).since(self.now),
+                SimStep::ProbeReply { router, worker, sent },
+            );
+        }
+        let answered = Some(self.now).filter(|&now| now >= ready);
+        self.pools[router].workers()[worker].note_probe_reply(sent, answered);
     }
 
     fn tick_now(&mut self, router: usize) {
@@ -44,7 +69,9 @@ impl<'a> Simulator<'a> {
         });
 
         let work = if self.scenario.layer4 { Work::Stream } else { Work::Request };
-        let selection = pool.select(tenant, work, self.now, &mut self.rng);
+        let label = arrival.label(self.scenario.layer4);
+        let selection =
+            pool.select_with(tenant, work, &label, Affinity::NONE, self.now, &mut self.rng);
         if CHECKS_INVARIANTS {
             let worker = match &selection {
                 Selection::To(lease) => Some(lease.worker()),
@@ -72,7 +99,14 @@ impl<'a> Simulator<'a> {
         }
     }
 
-    pub(super) fn start(&mut self, request: SimRequest, lease: Lease<'a>) {
+    pub(super) fn start_after_wait(&mut self, request: SimRequest, lease: Lease<'a>) {
+        match lease.check_restraints(&request.arrival.label(self.scenario.layer4), self.now) {
+            Ok(()) => self.start(request, lease),
+            Err(_) => self.end(request, false, None),
+        }
+    }
+
+    fn start(&mut self, request: SimRequest, lease: Lease<'a>) {
         let effect = match self.scenario.fault {
             Fault::BadDeploy { repeats: false, .. } if request.deliveries > 0 => Effect::Ordinary,
             _ => request.arrival.effect,
@@ -82,13 +116,15 @@ impl<'a> Simulator<'a> {
             router: request.router,
             request: Some(request),
             effect,
+            label: request.arrival.label(self.scenario.layer4),
+            is_lost: false,
             lease,
         });
         self.schedule(HOP, SimStep::Connect(key));
     }
 
     pub(super) fn connect(&mut self, key: usize) {
-        let SimAttempt { serial, request: Some(request), effect, lease, .. } =
+        let SimAttempt { serial, request: Some(request), effect, label, lease, .. } =
             &mut self.attempts[key]
         else {
             return;
@@ -105,14 +141,18 @@ impl<'a> Simulator<'a> {
         request.deliveries += 1;
         let is_post = request.arrival.is_post;
         self.result.posts_delivered_twice += u64::from(is_post && request.deliveries > 1);
-        if let Some(overdue_after) =
-            lease.sent(self.now, !self.scenario.layer4).filter(|_| !is_post)
-        {
+        let overdue_after = lease.sent(self.now, !self.scenario.layer4, label);
+        // The worker's side of the TLS handshake.
+        if self.scenario.layer4 {
+            lease.answered(self.now, true);
+        }
+        if let Some(overdue_after) = overdue_after.filter(|_| !is_post) {
             self.schedule(overdue_after, SimStep::Overdue { key, serial, overdue_after });
         }
 
         let starts = self.processes[worker].accept(key, self.scenario.slots);
         match effect {
+            Effect::Crash if self.scenario.prefork => return self.kill_child(worker, key),
             Effect::Crash => return self.inject(worker, Injection::Crash),
             Effect::Hang(span) => self.inject(worker, Injection::Hang(span)),
             _ => {}
@@ -126,40 +166,63 @@ impl<'a> Simulator<'a> {
         let SimAttempt { request, lease, .. } = &mut self.attempts[key];
         let worker = lease.worker();
         match *request {
-            Some(SimRequest { arrival, router, .. }) if !self.scenario.layer4 => {
+            Some(SimRequest { router, .. }) if !self.scenario.layer4 => {
+                lease.lost(self.now, Loss::Closed);
                 self.schedule(2 * HOP, SimStep::Probe { router, worker, repeats: false });
                 self.tick_now(router);
-                self.retry(key, if arrival.is_post { Failure::Final } else { Failure::Replayable });
+                self.retry_once_judged(key, self.now);
             }
             // To a relay, a worker's death looks like an orderly close.
-            request => {
+            Some(request) => {
                 self.attempts.remove(key).lease.finished(self.now);
-                request.inspect(|&request| self.end(request, false, None));
+                self.end(request, false, None);
             }
+            None => self.attempts.remove(key).lease.lost(self.now, Loss::Closed),
+        }
+    }
+
+    pub(super) fn retry_once_judged(&mut self, key: usize, lost: Time) {
+        let SimAttempt { request: Some(request), lease, router, .. } = &self.attempts[key] else {
+            return;
+        };
+        if request.arrival.is_post {
+            self.retry(key, Failure::Final);
+        } else if lease.is_judged(lost) || self.now.since(lost) >= 2 * TICK {
+            self.retry(key, Failure::Replayable);
+        } else {
+            self.tick_now(*router);
+            self.schedule(6 * HOP, SimStep::Retry { key, lost });
         }
     }
 
     fn retry(&mut self, key: usize, failure: Failure) {
-        let SimAttempt { request: Some(request), lease, .. } = self.attempts.remove(key) else {
+        let SimAttempt { request: Some(request), lease, label, .. } = self.attempts.remove(key)
+        else {
             return;
         };
-        match lease.retry(failure, self.now, &mut self.rng) {
+        match lease.retry(failure, &label, self.now, &mut self.rng) {
             Ok(selection) => self.follow(request, selection),
             Err(_) => self.end(request, false, None),
         }
     }
 
     pub(super) fn hedge(&mut self, key: usize, serial: u64, overdue_after: Duration) {
-        let Some(attempt) = self.attempts.get_mut(key).filter(|attempt| attempt.serial == serial)
+        let Some(attempt) = self
+            .attempts
+            .get_mut(key)
+            .filter(|attempt| attempt.serial == serial && !attempt.is_lost)
         else {
             return;
         };
-        match (attempt.lease.hedge(&mut self.rng), attempt.request) {
+        let is_stalled = attempt.lease.pool_worker().is_stalled();
+        let next_look = if is_stalled { TICK } else { overdue_after / 4 };
+        match (attempt.lease.hedge(&attempt.label, self.now, &mut self.rng), attempt.request) {
             (Some(lease), Some(request)) => {
                 attempt.request = None;
+                self.result.hedges += 1;
                 self.start(request, lease);
             }
-            _ => self.schedule(overdue_after / 4, SimStep::Overdue { key, serial, overdue_after }),
+            _ => self.schedule(next_look, SimStep::Overdue { key, serial, overdue_after }),
         }
     }
 }

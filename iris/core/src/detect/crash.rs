@@ -1,0 +1,149 @@
+//! Telling a worker's death from a graceful stop, an exception and a keep-alive race.
+//!
+//! A supervisor such as gunicorn's keeps the socket open and has other children, so a death may show
+//! as no more than one lost request. A refused connection, in turn, shows only that a worker stopped.
+
+use std::time::Duration;
+
+use super::Finding;
+use crate::attempt_log::{Attempt, AttemptLog};
+use crate::{Loss, Symptom, Time};
+
+/// A dying worker's connections all break within this time.
+pub(crate) const SIMULTANEOUS: Duration = Duration::from_millis(25);
+
+/// On a busy router, the last of those breaks may be noticed this much later.
+const STRAGGLERS: Duration = Duration::from_millis(250);
+
+/// A death is found by the next connection or probe, so it lies at most about this far back.
+const MAX_DETECTION_DELAY: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Default)]
+pub(crate) struct CrashDetector {
+    /// Losses up to this time have been looked at.
+    examined_until: Time,
+    /// A refusal that has not been looked at.
+    refused_at: Option<Time>,
+    /// Since when it refuses connections, if it was still serving those that it had.
+    stopping_since: Option<Time>,
+    last_harm: Option<Time>,
+    /// Since when it has been dead.
+    lost_at: Option<Time>,
+}
+
+impl CrashDetector {
+    /// The worker refuses connections, and did not before.
+    pub(crate) fn note_refusal(&mut self, now: Time) {
+        self.refused_at = Some(now);
+        self.lost_at = Some(now);
+    }
+
+    /// It is back in service, so what happened before belongs to another process.
+    pub(crate) fn note_return(&mut self, now: Time) {
+        *self = Self { examined_until: self.examined_until.max(now), ..Self::default() };
+    }
+
+    pub(crate) fn lost_at(&self) -> Option<Time> {
+        self.lost_at
+    }
+
+    pub(crate) fn examined_until(&self) -> Time {
+        self.examined_until
+    }
+
+    pub(crate) fn is_pending(&self, log: &AttemptLog) -> bool {
+        self.refused_at.is_some() || log.last_loss() > self.examined_until
+    }
+
+    /// `returned` is when the worker last came back into service.
+    pub(crate) fn review(
+        &mut self,
+        log: &AttemptLog,
+        now: Time,
+        returned: Option<Time>,
+    ) -> Option<Finding> {
+        if !self.is_pending(log) {
+            return None;
+        }
+
+        let since = self.examined_until;
+        let losses = log.finished_newest_first().filter(|a| a.loss.is_some() && a.end > since);
+        let noticed = losses.clone().map(|attempt| attempt.end).chain(self.refused_at).min();
+        let noticed = noticed.unwrap_or(now);
+        let is_open = |attempt: &Attempt| attempt.start < noticed;
+        if now.since(noticed) < SIMULTANEOUS && log.open_attempts().any(is_open) {
+            return None;
+        }
+
+        self.examined_until = now.max(log.last_loss());
+        let is_refusing = self.refused_at.take().is_some();
+        if self.stopping_since.is_some_and(|since| noticed.since(since) > STRAGGLERS) {
+            return None;
+        }
+
+        // Silence since the last harm means that nothing new can have died.
+        let same_harm = self.last_harm.filter(|&harm| log.last_answer() <= harm);
+        let is_new = |attempt: &&Attempt| {
+            same_harm
+                .is_none_or(|harm| attempt.start > harm || attempt.end.since(harm) > STRAGGLERS)
+        };
+        let has_survivor = log.attempts().any(|attempt| {
+            attempt.start < noticed - SIMULTANEOUS
+                && attempt.end > noticed + SIMULTANEOUS
+                && attempt.loss.is_none()
+        });
+
+        let mut finding =
+            by_losses(losses.filter(is_new), has_survivor || log.last_answer() > noticed);
+        if is_refusing && !finding.is_some_and(|finding| finding.is_confirmed) {
+            self.stopping_since = has_survivor.then_some(noticed);
+            let is_known = same_harm.is_some_and(|harm| now.since(harm) < MAX_DETECTION_DELAY);
+            finding = (!has_survivor && !is_known).then(|| by_refusal(log, noticed, returned));
+        }
+        if let Some(finding) = finding {
+            self.last_harm = Some(now);
+            self.lost_at = self.lost_at.map(|lost| lost.min(finding.at));
+        }
+        finding
+    }
+}
+
+fn by_losses<'a>(
+    losses: impl Iterator<Item = &'a Attempt> + Clone,
+    has_survivor: bool,
+) -> Option<Finding> {
+    let at = losses.clone().map(|attempt| attempt.end).min()?;
+    let finding = |symptom, is_confirmed| Some(Finding { at, symptom, is_confirmed });
+    let lost_by = |loss| losses.clone().filter(move |attempt| attempt.loss == Some(loss));
+
+    // An exception breaks off one response. A death breaks off all that the process had.
+    let mut cut_short = lost_by(Loss::CutShort).map(|attempt| attempt.tenant.id);
+    let hit_several = cut_short.next().is_some_and(|first| cut_short.any(|other| other != first));
+
+    if lost_by(Loss::Closed).next().is_some() {
+        finding(Symptom::Closed, true)
+    } else if lost_by(Loss::Reset).chain(lost_by(Loss::Race)).any(|attempt| attempt.follows_loss) {
+        finding(Symptom::Reset, true)
+    } else if hit_several && !has_survivor {
+        finding(Symptom::CutShort, true)
+    } else if lost_by(Loss::Reset).next().is_some() {
+        finding(Symptom::Reset, false)
+    } else {
+        None
+    }
+}
+
+/// A request may kill after its answer, and to a relay a death looks like an orderly close. So a
+/// stop that lost nothing is evidence too.
+fn by_refusal(log: &AttemptLog, refused: Time, returned: Option<Time>) -> Finding {
+    let is_recent = |attempt: &&Attempt| {
+        refused.since(attempt.end) < MAX_DETECTION_DELAY && Some(attempt.end) >= returned
+    };
+    let recent = log.finished_newest_first().take_while(is_recent);
+    let last_losses = recent.clone().take_while(|attempt| attempt.loss.is_some());
+    let is_confirmed = last_losses.clone().any(|attempt| attempt.loss == Some(Loss::CutShort));
+
+    let last_end = recent.map(|attempt| attempt.end).next();
+    let at = last_losses.map(|attempt| attempt.end).last().or(last_end).unwrap_or(refused);
+    Finding { at: at.min(refused), symptom: Symptom::Refused, is_confirmed }
+}

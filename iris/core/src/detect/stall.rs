@@ -1,0 +1,254 @@
+//! Telling a worker that hangs from one that is slow, or full.
+//!
+//! Overdue requests only raise the question. A worker hangs if it also leaves a probe unanswered,
+//! and if the requests ahead of the overdue ones cannot account for all of its threads.
+
+use std::time::Duration;
+
+use super::{Finding, SIMULTANEOUS};
+use crate::attempt_log::{Attempt, AttemptLog};
+use crate::{Symptom, Time};
+
+/// A silence that lasts this long is a hang, and someone may be to blame.
+const HANG: Duration = Duration::from_millis(1500);
+
+/// A probe is overdue after this many times as long as the last one took, and never sooner than this.
+const PROBE_SLACK: f32 = 1.5;
+const MIN_PROBE_WAIT: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Default)]
+pub(crate) struct StallDetector {
+    stall: Option<Stall>,
+    last_stalled: Option<Time>,
+    /// The most that it has been seen to work on at once.
+    concurrency: u32,
+    /// When the newest probe that got an answer was sent, and how long that took.
+    answered_probe: Option<(Time, Duration)>,
+    /// When the oldest probe since then was sent, if that got none.
+    unanswered_probe: Option<Time>,
+    /// What was sent before this waited for the router, not for the worker.
+    resumed: Time,
+}
+
+#[derive(Debug)]
+struct Stall {
+    began: Time,
+    /// When a probe was last asked for.
+    asked: Time,
+    state: StallState,
+    is_reported: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum StallState {
+    /// Requests are overdue, but it answers probes.
+    Slow,
+    /// It answers nothing, perhaps because it is full.
+    Silent,
+    Hung,
+}
+
+/// What a review asks of its caller.
+#[derive(Default)]
+pub(crate) struct StallReview {
+    pub(crate) wants_probe: bool,
+    pub(crate) finding: Option<Finding>,
+}
+
+impl StallDetector {
+    pub(crate) fn state(&self) -> Option<StallState> {
+        self.stall.as_ref().map(|stall| stall.state)
+    }
+
+    /// Since when it has answered nothing.
+    pub(crate) fn lost_at(&self) -> Option<Time> {
+        self.stall.as_ref().filter(|stall| stall.state != StallState::Slow).map(|stall| stall.began)
+    }
+
+    /// Whether it may hang, and that has not been reported yet.
+    pub(crate) fn is_pending(&self) -> bool {
+        let is_open = |stall: &Stall| stall.state != StallState::Slow && !stall.is_reported;
+        self.stall.as_ref().is_some_and(is_open)
+    }
+
+    pub(crate) fn is_reported(&self) -> bool {
+        self.stall.as_ref().is_some_and(|stall| stall.is_reported)
+    }
+
+    /// Whether a probe found it too busy to answer, and it has answered nothing since.
+    pub(crate) fn is_full(&self) -> bool {
+        self.unanswered_probe.is_some()
+    }
+
+    pub(crate) fn concurrency(&self) -> u32 {
+        self.concurrency
+    }
+
+    /// The answers that a stall held up all come just after it.
+    pub(crate) fn was_stalled_lately(&self, now: Time) -> bool {
+        self.last_stalled.is_some_and(|stalled| now.since(stalled) < HANG)
+    }
+
+    /// It has answered a request, or is another process now.
+    #[inline]
+    pub(crate) fn recover(&mut self) {
+        self.stall = None;
+        self.unanswered_probe = None;
+    }
+
+    /// The router did not run for a while, and saw nothing of the worker.
+    pub(crate) fn resume(&mut self, now: Time) {
+        self.recover();
+        self.resumed = now;
+    }
+
+    /// For a probe that asked for an answer. Any answer will do.
+    pub(crate) fn note_probe(&mut self, log: &AttemptLog, sent: Time, answered: Option<Time>) {
+        match answered {
+            Some(now) => {
+                self.answered_probe = Some((sent, now.since(sent)));
+                self.unanswered_probe = None;
+                self.note_overtaking(log, sent);
+                if let Some(stall) = &mut self.stall {
+                    stall.state = StallState::Slow;
+                }
+            }
+            None if sent >= self.resumed.max(log.last_answer()) => {
+                self.unanswered_probe.get_or_insert(sent);
+            }
+            None => {}
+        }
+    }
+
+    /// `capacity` is what the operator says that it handles at once.
+    pub(crate) fn review(
+        &mut self,
+        log: &AttemptLog,
+        now: Time,
+        capacity: Option<u32>,
+    ) -> StallReview {
+        self.note_overtaking(log, log.newest_answered());
+        if !log.open_attempts().any(Attempt::is_awaited) {
+            self.stall = None;
+            return StallReview::default();
+        }
+
+        let mut stall = self.stall.take().or_else(|| self.begin_stall(log, now, capacity));
+        let review = stall.as_mut().map(|stall| self.advance(stall, log, now, capacity));
+        if stall.is_some() {
+            self.last_stalled = Some(now);
+        }
+        self.stall = stall;
+        review.unwrap_or_default()
+    }
+
+    /// One tenant's overdue requests may be slow by nature. Two tenants' are not, if the worker has
+    /// also been silent for as long as an answer should take.
+    fn begin_stall(&self, log: &AttemptLog, now: Time, capacity: Option<u32>) -> Option<Stall> {
+        // The probe is asked for early, so that its result is in when the requests are overdue.
+        let is_late = |&(_, usual, limit): &(_, Time, Time)| usual + limit.since(usual) / 2 <= now;
+        let overdue = log.open_attempts().filter_map(|attempt| self.due(attempt)).filter(is_late);
+        let by_requests =
+            overdue.clone().min_by_key(|&(_, usual, _)| usual).and_then(|(first, _, limit)| {
+                let is_silent = now.since(log.last_answer()) >= limit.since(first.start) / 2;
+                // The first may have been slow by chance, before anything was wrong.
+                let others = overdue.filter(|(other, ..)| other.tenant.id != first.tenant.id);
+                let second = others.map(|(_, usual, _)| usual).min().filter(|_| is_silent)?;
+                Some(second.max(log.last_answer()))
+            });
+        let began = by_requests.or_else(|| self.ignored_probe(log, capacity))?;
+        Some(Stall { began, asked: now, state: StallState::Silent, is_reported: false })
+    }
+
+    fn advance(
+        &self,
+        stall: &mut Stall,
+        log: &AttemptLog,
+        now: Time,
+        capacity: Option<u32>,
+    ) -> StallReview {
+        let overdue = log.open_attempts().filter_map(|attempt| self.overdue(attempt, now));
+        if stall.state == StallState::Slow {
+            // A slow worker may hang later.
+            let probed = self.answered_probe.map(|(sent, _)| sent);
+            let newer = overdue.clone().filter(|(attempt, ..)| Some(attempt.start) > probed);
+            let began = newer.map(|(_, usual, _)| usual).min().or(self.unanswered_probe);
+            if let Some(began) = began {
+                *stall = Stall { began, asked: now, state: StallState::Silent, is_reported: false };
+            }
+        }
+
+        if stall.state == StallState::Silent {
+            // A first probe may take as long as a request, and one that a hang held up says nothing.
+            let request_takes = overdue.map(|(attempt, usual, _)| usual.since(attempt.start)).min();
+            let took =
+                self.answered_probe.map(|(_, took)| took).into_iter().chain(request_takes).min();
+            let wait = took.unwrap_or_default().mul_f32(PROBE_SLACK).max(MIN_PROBE_WAIT);
+            let is_probe_overdue = now.since(stall.asked) >= wait;
+            if (is_probe_overdue && self.is_stuck_with_room(log, now, capacity))
+                || self.ignored_probe(log, capacity).is_some()
+            {
+                stall.state = StallState::Hung;
+            }
+        }
+
+        let is_due = stall.state == StallState::Hung && now.since(stall.began) >= HANG;
+        let is_news = is_due && !std::mem::replace(&mut stall.is_reported, true);
+        StallReview {
+            wants_probe: stall.asked == now && stall.state == StallState::Silent,
+            finding: is_news.then_some(Finding {
+                at: stall.began,
+                symptom: Symptom::Silent,
+                is_confirmed: true,
+            }),
+        }
+    }
+
+    fn overdue<'a>(&self, attempt: &'a Attempt, now: Time) -> Option<(&'a Attempt, Time, Time)> {
+        self.due(attempt).filter(|&(_, _, limit)| limit <= now)
+    }
+
+    /// The attempt with the two times of [`Attempt::due`].
+    fn due<'a>(&self, attempt: &'a Attempt) -> Option<(&'a Attempt, Time, Time)> {
+        let (usual, limit) = attempt.due.filter(|_| attempt.is_awaited())?;
+        let delay = self.resumed.since(attempt.start);
+        Some((attempt, usual + delay, limit + delay))
+    }
+
+    /// When a probe was sent that a free thread should have answered.
+    fn ignored_probe(&self, log: &AttemptLog, capacity: Option<u32>) -> Option<Time> {
+        let sent = self.unanswered_probe?;
+        let ahead = log.open_attempts().filter(|attempt| attempt.start <= sent).count();
+        (ahead < self.room(log, capacity)).then_some(sent)
+    }
+
+    /// Whether two tenants' requests are overdue among those that the worker must have begun.
+    fn is_stuck_with_room(&self, log: &AttemptLog, now: Time, capacity: Option<u32>) -> bool {
+        let mut open: Vec<_> = log.open_attempts().collect();
+        open.sort_by_key(|attempt| attempt.start);
+        let begun = open.into_iter().take(self.room(log, capacity));
+        let mut tenants = begun.filter_map(|a| self.overdue(a, now)).map(|(a, ..)| a.tenant.id);
+        tenants.next().is_some_and(|first| tenants.any(|other| other != first))
+    }
+
+    /// How many requests and streams it works on at once, at least.
+    fn room(&self, log: &AttemptLog, capacity: Option<u32>) -> usize {
+        match capacity {
+            // It has served beside more streams than it has slots, so they cost it none.
+            Some(capacity) if self.concurrency > capacity => {
+                capacity as usize + log.open_attempts().filter(|a| a.is_stream).count()
+            }
+            Some(capacity) => capacity as usize,
+            None => self.concurrency.max(1) as usize,
+        }
+    }
+
+    /// Something that was sent at `sent` has been answered, so all that is older runs beside it.
+    fn note_overtaking(&mut self, log: &AttemptLog, sent: Time) {
+        let is_overtaken = |attempt: &&Attempt| {
+            attempt.start < sent - SIMULTANEOUS && (attempt.is_stream || attempt.is_awaited())
+        };
+        let overtaken = log.open_attempts().filter(is_overtaken).count();
+        self.concurrency = self.concurrency.max(overtaken as u32 + 1);
+    }
+}
