@@ -1,8 +1,12 @@
 //! A program of its own, since counting allocations replaces the allocator.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
-use iris_core::{LayerSpec, Pool, PoolSpec, Rng, Selection, TenantPolicy, Time, Work, WorkerSpec};
+use iris_core::{
+    Affinity, LayerSpec, Pattern, Pool, PoolSpec, RequestLabel, Rng, Selection, TenantPolicy, Time,
+    Work, WorkerSpec,
+};
 
 #[test]
 fn a_warm_tenants_request_allocates_nothing() {
@@ -17,11 +21,14 @@ fn a_warm_tenants_request_allocates_nothing() {
         let tenant = pool.tenant("acme", TenantPolicy::new(2));
         let mut serve = |requests| {
             for _ in 0..requests {
-                let Selection::To(mut lease) = pool.select(&tenant, Work::Request, now, &mut rng)
+                let client = IpAddr::from([203, 0, 113, 9]).into();
+                let label = RequestLabel::new(Pattern::new("GET", "/items/7"), Some(client), b"id");
+                let Selection::To(mut lease) =
+                    pool.select_with(&tenant, Work::Request, &label, Affinity::NONE, now, &mut rng)
                 else {
                     panic!("a request got no worker");
                 };
-                lease.sent(now, true);
+                lease.sent(now, true, &label);
                 now = now + Duration::from_millis(1);
                 lease.answered(now, true);
                 lease.finished(now);

@@ -98,9 +98,9 @@ impl CaseState {
         }
         if let Some(restraint) = &self.restraint {
             restraint.set_gate(match stage {
-                CaseStage::Quarantined { .. } => Gate::PassNone,
-                CaseStage::Probation => Gate::PassOne(Default::default()),
-                _ => Gate::PassAll,
+                CaseStage::Quarantined { .. } => Gate::Refusing,
+                CaseStage::Probation => Gate::OnTrial(Default::default()),
+                _ => Gate::Unrestricted,
             });
         }
 

@@ -47,9 +47,9 @@ pub(super) struct Restraint {
 #[derive(Debug, Default)]
 pub(super) enum Gate {
     #[default]
-    PassAll,
-    PassNone,
-    PassOne(Trials),
+    Unrestricted,
+    Refusing,
+    OnTrial(Trials),
 }
 
 #[derive(Debug, Default)]
@@ -69,27 +69,27 @@ impl Restraint {
     }
 
     pub(super) fn is_on_trial(&self) -> bool {
-        matches!(*self.gate.lock(), Gate::PassOne(_))
+        matches!(*self.gate.lock(), Gate::OnTrial(_))
     }
 
     /// Notes the end of a trial, and opens the gate after the last.
     pub(super) fn advance(&self, now: Time) {
         let gate = &mut *self.gate.lock();
-        let Gate::PassOne(trials) = gate else { return };
+        let Gate::OnTrial(trials) = gate else { return };
         if trials.running.take_if(|permit| permit.strong_count() == 0).is_some() {
             trials.done += 1;
             trials.next = now + TRIAL_PAUSE;
         }
         if trials.done == TRIALS && now >= trials.next {
-            *gate = Gate::PassAll;
+            *gate = Gate::Unrestricted;
         }
     }
 
     /// Without a place for a permit, no trial begins.
     fn lets_pass(&self, now: Time, permit: Option<&mut Option<TrialPermit>>) -> bool {
         match (&mut *self.gate.lock(), permit) {
-            (Gate::PassAll, _) => true,
-            (Gate::PassOne(trials), Some(permit))
+            (Gate::Unrestricted, _) => true,
+            (Gate::OnTrial(trials), Some(permit))
                 if trials.running.is_none() && trials.done < TRIALS && now >= trials.next =>
             {
                 trials.running = Some(Arc::downgrade(permit.get_or_insert_default()));

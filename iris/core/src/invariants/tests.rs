@@ -5,11 +5,11 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::attempt_log::Attempt;
+use crate::attempt_log::{Attempt, Progress};
 use crate::blame::pins;
 use crate::{
-    LayerSpec, Lease, Pool, PoolSpec, PoolTenant, Rng, Selection, TenantPolicy, TenantState, Time,
-    Work, Worker, WorkerSpec,
+    LayerSpec, Lease, Pool, PoolSpec, PoolTenant, RequestLabel, Rng, Selection, TenantPolicy,
+    TenantState, Time, Work, Worker, WorkerSpec,
 };
 
 struct PoolInUse<'a> {
@@ -43,7 +43,7 @@ fn check_with(check: impl Fn(&PoolInUse<'_>), corrupt: impl FnOnce(&mut PoolInUs
     else {
         panic!("two slots and then the queue");
     };
-    sent.sent(Time::ZERO, true);
+    sent.sent(Time::ZERO, true, &RequestLabel::NONE);
 
     // Giving anything back to a corrupted pool could panic again, which would abort the tests.
     std::mem::forget(ticket);
@@ -197,11 +197,15 @@ fn an_open_attempt_without_a_lease() {
         let tenant = state.idle.clone();
         let attempt = Attempt {
             tenant,
+            admitted: Time::ZERO,
             start: Time::ZERO,
             end: Time::NEVER,
             due: None,
-            is_retry: false,
-            broke: false,
+            progress: Progress::Awaited,
+            is_stream: false,
+            loss: None,
+            follows_loss: false,
+            label: RequestLabel::NONE,
         };
         state.full_worker().stats.lock().attempt_log.open(attempt);
     });

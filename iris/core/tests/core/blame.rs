@@ -1,6 +1,6 @@
 //! From crashes to suspects and verdicts.
 
-use iris_core::{Event, Harm, Mode, Pool, Probe, Selection, TenantPolicy, TenantState, Withheld};
+use iris_core::{Event, Mode, Probe, Selection, TenantPolicy, TenantState, Withheld};
 
 use crate::fixture::{Fixture, fleet};
 use crate::{SelectionExt, millis, pool, tenant};
@@ -12,10 +12,10 @@ fn a_poison_tenant_is_suspected_tried_and_quarantined_alone() {
     let bad = tenant(&pool, "bad", 2);
     assert_eq!(fixture.poison_until(&bad, TenantState::Suspect), 2);
     let crashes = 2 + fixture.poison_until(&bad, TenantState::Quarantined);
-    assert!((4..=6).contains(&crashes));
+    assert!((3..=4).contains(&crashes), "{crashes}");
     let about_bad = [
         Event::Suspected { tenant: "bad".into() },
-        Event::Quarantined { tenant: "bad".into(), manual: false },
+        Event::Quarantined { subject: "bad".into(), manual: false },
     ];
     assert_eq!(fixture.tenant_events(), about_bad);
 
@@ -37,7 +37,7 @@ fn a_suspect_is_kept_to_its_pin_and_cleared_after_ten_quiet_seconds() {
     assert_eq!(unlucky.state(), TenantState::Suspect);
     fixture.pass(millis(500));
     assert_eq!((unlucky.state(), unlucky.pins().count()), (TenantState::Normal, 0));
-    assert!(fixture.tenant_events().contains(&Event::Cleared { tenant: "unlucky".into() }));
+    assert!(fixture.tenant_events().contains(&Event::Cleared { subject: "unlucky".into() }));
 }
 
 #[test]
@@ -92,8 +92,10 @@ fn a_verdict_is_only_reported_when_observing_or_for_an_exempt_tenant() {
             fixture.poison_at(worker, &bad);
             assert_eq!(bad.pins().count(), 0);
         }
-        let tenant = bad.name().clone();
-        let reported = [Event::Suspected { tenant: tenant.clone() }, Event::Spared { tenant, why }];
+        let reported = [
+            Event::Suspected { tenant: "bad".into() },
+            Event::Spared { subject: "bad".into(), why },
+        ];
         assert_eq!(fixture.tenant_events(), reported);
         assert_eq!(pool.case(&bad, fixture.now).withheld, Some(why));
     }
@@ -167,26 +169,6 @@ fn behind_a_supervisor_a_tenant_that_resets_its_neighbours_too_is_convicted() {
     };
     assert!((1..=8).find(convicts).is_some());
     assert_eq!(pool.accused().len(), 1);
-}
-
-/// The harms found after the requests of these tenants break together at a worker that stays up.
-fn harms_from_resets(pool: &Pool, names: &[&str], has_survivor: bool) -> usize {
-    let mut fixture = Fixture::new(pool, 0);
-    let _survivor = has_survivor.then(|| fixture.send(&tenant(pool, "survivor", 1)));
-    let leases: Vec<_> = names.iter().map(|name| fixture.send(&tenant(pool, name, 1))).collect();
-    fixture.pass(millis(100));
-    leases.into_iter().for_each(|lease| fixture.reset(lease));
-    fixture.pass(millis(5000));
-    let is_crash = |event: &&Event| matches!(event, Event::Lost { harm: Harm::Crash, .. });
-    fixture.events.iter().filter(is_crash).count()
-}
-
-#[test]
-fn resets_are_a_crash_only_if_several_tenants_lose_all_that_the_worker_had() {
-    let worker = || pool(1, 1, Some(16));
-    assert_eq!(harms_from_resets(&worker(), &["a", "b"], false), 1);
-    assert_eq!(harms_from_resets(&worker(), &["a", "a", "a"], false), 0);
-    assert_eq!(harms_from_resets(&worker(), &["a", "b"], true), 0);
 }
 
 #[test]

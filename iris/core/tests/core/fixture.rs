@@ -4,14 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use iris_core::{
-    Event, Failure, Lease, Pool, PoolSpec, PoolTenant, Probe, Rng, Selection, TICK, TenantState,
-    Time, Work,
+    Affinity, Event, Failure, IncidentReport, Lease, Pool, PoolSpec, PoolTenant, Probe,
+    RequestLabel, Rng, Selection, Subject, TICK, TenantState, Time, Work,
 };
 
-use crate::{SelectionExt, at, millis, spec, tenant};
+use crate::{NO_LABEL, SelectionExt, at, get, millis, spec, tenant};
 
 /// How long a crashed worker is down.
 pub const RESTART: Duration = Duration::from_millis(1500);
+
+/// What tenants' users ask for. Any two differ too much to be taken for one route.
+pub const PAGES: [&str; 6] = ["/items/1", "/orders/2", "/search", "/feed", "/users/3", "/cart"];
 
 /// Four layers of eight. Without a ramp, a restarted worker is like any other.
 pub fn fleet(capacity: u32, change: impl FnOnce(&mut PoolSpec)) -> Pool {
@@ -56,13 +59,22 @@ impl<'a> Fixture<'a> {
     }
 
     pub fn select(&mut self, tenant: &Arc<PoolTenant>) -> Selection<'a> {
-        self.pool.select(tenant, Work::Request, self.now, &mut self.rng)
+        self.select_as(tenant, NO_LABEL)
+    }
+
+    pub fn select_as(&mut self, tenant: &Arc<PoolTenant>, label: &RequestLabel) -> Selection<'a> {
+        self.pool.select_with(tenant, Work::Request, label, Affinity::NONE, self.now, &mut self.rng)
     }
 
     #[track_caller]
     pub fn send(&mut self, tenant: &Arc<PoolTenant>) -> Lease<'a> {
-        let mut lease = self.select(tenant).lease();
-        lease.sent(self.now, true);
+        self.send_as(tenant, NO_LABEL)
+    }
+
+    #[track_caller]
+    pub fn send_as(&mut self, tenant: &Arc<PoolTenant>, label: &RequestLabel) -> Lease<'a> {
+        let mut lease = self.select_as(tenant, label).lease();
+        lease.sent(self.now, true, label);
         lease
     }
 
@@ -91,8 +103,53 @@ impl<'a> Fixture<'a> {
         self.pass(millis(100));
     }
 
+    /// Every bystander's users ask for each of the [`PAGES`], from three addresses of its own.
+    pub fn serve_pages(&mut self) {
+        for (turn, page) in (0..).zip(PAGES) {
+            let bystanders = (0..).zip(self.bystanders.clone());
+            let send = |(number, tenant): (u8, _)| {
+                self.send_as(&tenant, &get(page, 3 * number + turn % 3))
+            };
+            let leases: Vec<_> = bystanders.map(send).collect();
+
+            self.pass(millis(10));
+            leases.into_iter().for_each(|lease| self.answer(lease, Duration::ZERO));
+        }
+        self.pass(millis(100));
+    }
+
+    /// Amid the usual pages, one request kills its worker. Returns the subjects that are quarantined for it.
+    #[track_caller]
+    pub fn kill(&mut self, tenant: &Arc<PoolTenant>, label: &RequestLabel) -> Vec<Subject> {
+        self.serve_pages();
+        let lease = self.send_as(tenant, label);
+        let earlier = self.events.len();
+        self.crash(lease);
+
+        let verdicts = self.events[earlier..].iter().filter_map(|event| match event {
+            Event::Quarantined { subject, .. } => Some(subject.clone()),
+            _ => None,
+        });
+        verdicts.collect()
+    }
+
+    /// Sends deadly requests, numbered from 0, until one leads to a verdict. Returns its subject and the crashes.
+    #[track_caller]
+    pub fn kill_until_verdict(
+        &mut self,
+        request: impl Fn(usize) -> (Arc<PoolTenant>, RequestLabel),
+    ) -> (Subject, usize) {
+        for number in 0..12 {
+            let (tenant, label) = request(number);
+            if let Some(subject) = self.kill(&tenant, &label).pop() {
+                return (subject, number + 1);
+            }
+        }
+        panic!("no verdict within twelve crashes: {:?}", self.tenant_events());
+    }
+
     pub fn reset(&mut self, lease: Lease<'a>) {
-        assert!(lease.retry(Failure::Final, self.now, &mut self.rng).is_err());
+        assert!(lease.retry(Failure::Final, NO_LABEL, self.now, &mut self.rng).is_err());
     }
 
     /// The tenant's request kills its worker, which restarts. Returns the worker.
@@ -109,7 +166,7 @@ impl<'a> Fixture<'a> {
         self.crash(lease);
     }
 
-    fn crash(&mut self, lease: Lease<'a>) -> usize {
+    pub fn crash(&mut self, lease: Lease<'a>) -> usize {
         let worker = lease.worker();
         self.reset(lease);
         self.probe(worker, Probe::Refused);
@@ -138,8 +195,19 @@ impl<'a> Fixture<'a> {
         used
     }
 
+    pub fn incidents(&self) -> Vec<&IncidentReport> {
+        let incidents = self.events.iter().filter_map(|event| match event {
+            Event::Lost(incident) => Some(incident),
+            _ => None,
+        });
+        incidents.collect()
+    }
+
     /// Takes the events so far, and returns those that are about tenants.
     pub fn tenant_events(&mut self) -> Vec<Event> {
-        self.events.drain(..).filter(|event| !matches!(event, Event::Lost { .. })).collect()
+        self.events
+            .drain(..)
+            .filter(|event| !matches!(event, Event::Lost(_) | Event::Stalled { .. }))
+            .collect()
     }
 }

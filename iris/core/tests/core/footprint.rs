@@ -9,7 +9,7 @@ use iris_core::{
 use proptest::prelude::{prop_assert, prop_assert_eq, proptest};
 
 use crate::fixture::Fixture;
-use crate::{SelectionExt, at, fill, millis, spec, tenant};
+use crate::{NO_LABEL, SelectionExt, at, fill, millis, spec, tenant};
 
 /// Random events, with the invariants checked after each.
 struct Chaos<'a> {
@@ -49,13 +49,15 @@ impl<'a> Chaos<'a> {
                 if rng.bool() {
                     pool.record_probe(lease.worker(), Probe::Refused, now);
                 }
-                if let Ok(selection) = lease.retry(failures[rng.usize(..4)], now, rng) {
+                if let Ok(selection) = lease.retry(failures[rng.usize(..4)], NO_LABEL, now, rng) {
                     self.follow(tenant, selection);
                 }
             }
             45..47 if !self.held.is_empty() => {
                 let (tenant, lease) = &mut self.held[0];
-                if let Some((tenant, lease)) = lease.hedge(rng).map(|new| (tenant.clone(), new)) {
+                if let Some((tenant, lease)) =
+                    lease.hedge(NO_LABEL, now, rng).map(|new| (tenant.clone(), new))
+                {
                     self.follow(tenant, Selection::To(lease));
                 }
             }
@@ -116,7 +118,7 @@ impl<'a> Chaos<'a> {
         let grown = self.size + (tenant.footprint().len() - base) / layers;
         assert!(grown <= (2 * self.size).min(pool.workers().len() / layers / 2).max(self.size));
         assert!(pool.placement().shard(tenant.name(), layer, grown).contains(&lease.worker()));
-        lease.sent(self.fixture.now, true);
+        lease.sent(self.fixture.now, true, NO_LABEL);
         self.held.push((tenant, lease));
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use iris_core::{Event, Pool, PoolTenant, Probe, Selection, Strategy, TenantState};
 
 use crate::fixture::{Fixture, fleet};
-use crate::{SelectionExt, fill, millis, spec, tenant};
+use crate::{NO_LABEL, SelectionExt, fill, millis, spec, tenant};
 
 /// Sends `count` requests at once, each second, and answers them a second later, so that the tenant
 /// needs `count` slots. Those that find none are shed.
@@ -25,7 +25,7 @@ fn load(
             }
         }
         for lease in &mut held {
-            lease.sent(fixture.now, true);
+            lease.sent(fixture.now, true, NO_LABEL);
         }
         fixture.pass(millis(1000));
         held.iter_mut().for_each(|lease| lease.answered(fixture.now, is_good));
@@ -55,7 +55,8 @@ fn a_tenant_grows_by_the_next_rank_of_every_layer_and_shrinks_slowly() {
     assert_eq!(fixture.tenant_events(), []);
     load(&mut fixture, &big, 4, 60, true);
     assert_eq!(fixture.tenant_events(), [resized(16, 12), resized(12, 8)]);
-    fixture.pass(millis(4000));
+    // An idle worker remembers its last requests for a minute.
+    fixture.pass(millis(61_000));
     assert_eq!(Arc::strong_count(&big), 1, "the pool has let go of it");
 }
 
@@ -103,6 +104,8 @@ fn nobody_grows_for_thirty_seconds_after_a_crash() {
     let mut fixture = Fixture::new(&pool, 0);
     let big = tenant(&pool, "big", 2);
     let elsewhere = (0..32).find(|w| !pool.placement().footprint("big", 4).contains(w)).unwrap();
+    let lease = fixture.send_to(elsewhere, &tenant(&pool, "everywhere", 8));
+    fixture.reset(lease);
     fixture.probe(elsewhere, Probe::Refused);
     load(&mut fixture, &big, 40, 30, true);
     assert_eq!(big.footprint().len(), 8);

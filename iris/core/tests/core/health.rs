@@ -1,7 +1,7 @@
 use iris_core::Probe::{Failed, Passed, Refused, Unanswered};
 use iris_core::{Health, Pool, Probe, Rng, Work};
 
-use crate::{SelectionExt, at, pool, tenant};
+use crate::{NO_LABEL, SelectionExt, at, pool, tenant};
 
 fn after(pool: &Pool, probes: &[Probe]) -> Health {
     for &probe in probes {
@@ -44,7 +44,7 @@ fn a_tenant_that_keeps_a_worker_busy_cannot_take_it_out() {
 
     for second in 1..=10 {
         let mut lease = pool.select(&tenant, Work::Request, at(second), rng).lease();
-        lease.sent(at(second), true);
+        lease.sent(at(second), true, NO_LABEL);
         lease.answered(at(second), true);
         drop(lease);
         pool.record_probe(0, Unanswered, at(second));

@@ -3,29 +3,39 @@
 
 mod admission;
 mod blame;
+mod crashes;
+mod failing;
 mod feedback;
 mod fixture;
 mod footprint;
 mod growth;
 mod health;
+mod holders;
+mod patterns;
 mod placement;
 mod quarantine;
 mod queue;
 mod reconfigure;
+mod restraints;
 mod routing;
 mod sidecar;
 mod stall;
+mod subjects;
 mod tenants;
 mod throttle;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use iris_core::{
-    LayerSpec, Lease, Pool, PoolSpec, PoolTenant, Refusal, Rng, Selection, TenantPolicy, Ticket,
-    Time, Work, WorkerSpec,
+    Client, IncidentReport, LayerSpec, Lease, Pattern, Pool, PoolSpec, PoolTenant, Refusal,
+    RequestLabel, RequestReport, Rng, Selection, Symptom, TenantPolicy, Ticket, Time, Work,
+    WorkerSpec,
 };
 use proptest::test_runner::{Config, RngSeed};
+
+const NO_LABEL: &RequestLabel = &RequestLabel::NONE;
 
 fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
@@ -55,6 +65,14 @@ fn tenant(pool: &Pool, name: &str, shard_size: usize) -> Arc<PoolTenant> {
     pool.tenant(name, TenantPolicy::new(shard_size))
 }
 
+fn client(number: u8) -> Client {
+    IpAddr::from([203, 0, 113, number]).into()
+}
+
+fn get(path: &str, client_number: u8) -> RequestLabel {
+    RequestLabel::new(Pattern::new("GET", path), Some(client(client_number)), b"")
+}
+
 /// For tests in which neither time nor the choice of worker matters.
 fn ask<'a>(pool: &'a Pool, tenant: &Arc<PoolTenant>) -> Selection<'a> {
     pool.select(tenant, Work::Request, at(0), &mut Rng::with_seed(1))
@@ -68,6 +86,19 @@ fn fill<'a>(pool: &'a Pool, tenant: &Arc<PoolTenant>) -> Vec<Lease<'a>> {
 /// Several rules rest while a pool has only one user.
 fn add_user(pool: &Pool) {
     drop(ask(pool, &tenant(pool, "another-user", 1)));
+}
+
+/// The report of a crash in which this request was lost.
+fn crash_with(tenant: &str, label: &RequestLabel) -> IncidentReport {
+    let request =
+        RequestReport { tenant: tenant.into(), label: *label, age: Duration::ZERO, was_lost: true };
+    IncidentReport {
+        at: at(0),
+        worker: 0,
+        symptom: Symptom::Closed,
+        is_confirmed: true,
+        requests: vec![request],
+    }
 }
 
 trait SelectionExt<'a>: Sized {

@@ -9,7 +9,7 @@ use iris_core::{
 };
 
 use crate::fixture::{Fixture, RESTART, fleet};
-use crate::{SelectionExt, millis, tenant};
+use crate::{NO_LABEL, SelectionExt, millis, tenant};
 
 fn convicted(pool: &Pool) -> (Fixture<'_>, Arc<PoolTenant>) {
     let mut fixture = Fixture::new(pool, 40);
@@ -20,7 +20,7 @@ fn convicted(pool: &Pool) -> (Fixture<'_>, Arc<PoolTenant>) {
 }
 
 /// The seconds for which the tenant's state stays as it is, if it does nothing.
-fn seconds_left(fixture: &mut Fixture<'_>, tenant: &PoolTenant) -> f32 {
+fn seconds_left(fixture: &mut Fixture<'_>, tenant: &Arc<PoolTenant>) -> f32 {
     let start = fixture.now;
     let state = tenant.state();
     let end = fixture.pool.case(tenant, start).improves_at.unwrap();
@@ -37,7 +37,8 @@ fn quarantine_is_the_first_worker_of_the_footprint_with_no_retry_and_no_way_out(
     let (mut fixture, bad) = convicted(&pool);
     let pin = pool.placement().footprint("bad", 2)[0];
     assert_eq!(fixture.workers_used(&bad), [pin]);
-    let retried = fixture.send(&bad).retry(Failure::Unsent, fixture.now, &mut fixture.rng);
+    let retried =
+        fixture.send(&bad).retry(Failure::Unsent, NO_LABEL, fixture.now, &mut fixture.rng);
     assert_eq!(retried.err(), Some(GaveUp::Quarantined));
     let _held = crate::fill(&pool, &bad);
     assert_eq!(bad.in_flight(), pool.workers()[pin].requests());
@@ -70,7 +71,7 @@ fn each_harm_in_quarantine_bars_for_twice_as_long_up_to_a_limit() {
         fixture.pass(span - RESTART - millis(1));
         assert_eq!(fixture.select(&bad).refusal(), Some(Refusal::Barred));
         fixture.pass(millis(1));
-        assert_eq!(fixture.tenant_events(), [Event::Barred { tenant: "bad".into(), span }]);
+        assert_eq!(fixture.tenant_events(), [Event::Barred { subject: "bad".into(), span }]);
     }
 }
 
@@ -81,9 +82,10 @@ fn a_quiet_period_leads_to_probation_and_then_to_release() {
     assert_eq!(seconds_left(&mut fixture, &bad), 30.0 - RESTART.as_secs_f32());
     assert_eq!((bad.state(), fixture.workers_used(&bad).len()), (Probation, 2));
     assert_eq!(seconds_left(&mut fixture, &bad), 30.0);
-    let tenant = bad.name().clone();
-    let steps =
-        [Event::Probation { tenant: tenant.clone() }, Event::Released { tenant, manual: false }];
+    let steps = [
+        Event::Probation { subject: "bad".into() },
+        Event::Released { subject: "bad".into(), manual: false },
+    ];
     assert_eq!(fixture.tenant_events(), steps);
     assert!(bad.state() == Normal && pool.accused().is_empty());
     fixture.pass(Duration::from_secs(3601));
@@ -125,7 +127,7 @@ fn a_release_lifts_the_bar_and_drops_the_evidence() {
     fixture.tick();
     assert_eq!(
         fixture.events.last(),
-        Some(&Event::Released { tenant: "bad".into(), manual: true })
+        Some(&Event::Released { subject: "bad".into(), manual: true })
     );
 }
 
@@ -170,7 +172,13 @@ fn only_a_manual_verdict_is_restored_against_the_config() {
     for (mode, quarantine, manual, state) in cases {
         let pool = fleet(16, |spec| spec.quarantine.mode = mode);
         let bad = pool.tenant("bad", TenantPolicy { quarantine, ..TenantPolicy::new(2) });
-        let verdict = Verdict { manual, on_probation: !manual, expires: None, relapses: 0 };
+        let verdict = Verdict {
+            manual,
+            on_probation: !manual,
+            since: crate::at(0),
+            expires: None,
+            relapses: 0,
+        };
         pool.restore(&bad, &verdict, Evidence::default(), crate::at(0));
         assert_eq!(bad.state(), state);
     }
@@ -185,14 +193,14 @@ fn with_a_quarantine_pool_the_tenant_goes_there_and_barred_for_harm_done_there()
         (Some(Refusal::UseQuarantinePool), 0)
     );
     for name in ["bad", "t0"] {
-        pool.note_harm_in_quarantine_pool(name, fixture.now);
+        pool.note_harm_in_quarantine_pool(&crate::crash_with(name, NO_LABEL), fixture.now);
     }
     assert_eq!(fixture.select(&bad).refusal(), Some(Refusal::Barred));
     fixture.pass(millis(4000));
     assert_eq!(fixture.select(&bad).refusal(), Some(Refusal::UseQuarantinePool));
     assert_eq!(
         fixture.tenant_events(),
-        [Event::Barred { tenant: "bad".into(), span: millis(4000) }]
+        [Event::Barred { subject: "bad".into(), span: millis(4000) }]
     );
     assert_eq!(seconds_left(&mut fixture, &bad), 30.0);
     assert!(fixture.select(&bad).served().is_some());
@@ -208,7 +216,7 @@ fn an_adopted_verdict_makes_no_event_only_grows_and_yields_to_manual_ones_and_th
     assert!(!pool.adopt(&bad, false, start + millis(9000), 0));
     assert!(!pool.adopt(&bad, false, start + millis(7000), 0));
     assert_eq!(seconds_left(&mut fixture, &bad), 9.0);
-    assert_eq!(fixture.events, [Event::Probation { tenant: "bad".into() }]);
+    assert_eq!(fixture.events, [Event::Probation { subject: "bad".into() }]);
 
     assert!(pool.adopt(&bad, true, fixture.now + millis(2000), 0));
     assert!(!pool.adopt(&bad, false, fixture.now + millis(9000), 0));

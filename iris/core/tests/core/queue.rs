@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use iris_core::{Pool, Probe, Refusal, Rng, Selection, TenantPolicy, Ticket, Work};
 
-use crate::{SelectionExt, ask, at, fill, millis, pool, spec, tenant};
+use crate::fixture::Fixture;
+use crate::{NO_LABEL, SelectionExt, ask, at, fill, millis, pool, spec, tenant};
 
 #[derive(Default)]
 struct Wakes(AtomicU32);
@@ -81,9 +82,10 @@ fn the_wait_follows_the_tenants_latency_within_bounds() {
     for (latency, wait) in [(10, 1000), (2000, 5000), (60_000, 10_000)] {
         let pool = pool(1, 1, Some(1));
         let acme = tenant(&pool, "acme", 1);
-        let mut held = ask(&pool, &acme).lease();
-        held.sent(at(0), true);
-        held.answered(at(0) + millis(latency), true);
+        let mut fixture = Fixture::new(&pool, 0);
+        let mut held = fixture.send(&acme);
+        fixture.pass(millis(latency));
+        held.answered(fixture.now, true);
         assert_eq!(ask(&pool, &acme).ticket().deadline(), at(0) + millis(wait));
     }
 }
@@ -212,7 +214,7 @@ fn threads_that_wait_give_up_and_tick_leak_nothing() {
             };
             if let Some(mut lease) = lease {
                 assert!(holders[lease.worker()].fetch_add(1, SeqCst) < 2);
-                lease.sent(at(0), true);
+                lease.sent(at(0), true, NO_LABEL);
                 lease.answered(at(0), true);
                 holders[lease.worker()].fetch_sub(1, SeqCst);
             }

@@ -10,7 +10,7 @@ use iris_core::{
 use proptest::prelude::proptest;
 
 use crate::fixture::{Fixture, fleet};
-use crate::{SelectionExt, add_user, ask, at, fill, spec, tenant};
+use crate::{NO_LABEL, SelectionExt, add_user, ask, at, fill, spec, tenant};
 
 fn ids(pool: &Pool, workers: impl IntoIterator<Item = usize>) -> Vec<String> {
     let name = |n: usize| format!("{}/{}", pool.workers()[n].layer(), pool.workers()[n].id());
@@ -122,7 +122,7 @@ fn a_verdict_survives_a_change_unless_the_pool_now_only_observes() {
 
     spec.quarantine.mode = Mode::Observe;
     let observing = new.reconfigure("seed", &spec);
-    let released = Event::Released { tenant: "bad".into(), manual: false };
+    let released = Event::Released { subject: "bad".into(), manual: false };
     assert!(observing.tick(fixture.now, &mut fixture.rng).contains(&released));
     assert_eq!(tenant(&observing, "bad", 2).pins().count(), 0);
 }
@@ -195,9 +195,9 @@ proptest! {
                     selection => leases.extend(selection.served()),
                 },
                 7..10 if !leases.is_empty() => drop(leases.swap_remove(rng.usize(..leases.len()))),
-                10 if !leases.is_empty() => _ = leases[0].sent(at(0), true),
+                10 if !leases.is_empty() => _ = leases[0].sent(at(0), true, NO_LABEL),
                 11 => pool.quarantine(tenant, None),
-                12 => _ = pool.release(tenant),
+                12 => _ = pool.release(&*tenant),
                 13 => drop(pool.tick(at(0), rng)),
                 _ => {
                     change_at_random(&mut spec, step, rng);

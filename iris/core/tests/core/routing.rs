@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use iris_core::{Failure, GaveUp, Lease, Pool, PoolTenant, Refusal, Rng, Work};
 
-use crate::{SelectionExt, ask, at, pool, tenant};
+use crate::{NO_LABEL, SelectionExt, ask, at, pool, tenant};
 
 fn request<'a>(pool: &'a Pool, tenant: &Arc<PoolTenant>, rng: &mut Rng) -> Lease<'a> {
     pool.select(tenant, Work::Request, at(0), rng).lease()
@@ -58,10 +58,13 @@ fn retries_change_layer_and_stop_after_three_attempts() {
         let mut lease = request(&pool, &tenant, rng);
         let mut layers = BTreeSet::from([pool.workers()[lease.worker()].layer()]);
         for _ in 0..2 {
-            lease = lease.retry(Failure::Unsent, at(0), rng).unwrap().lease();
+            lease = lease.retry(Failure::Unsent, NO_LABEL, at(0), rng).unwrap().lease();
             assert!(layers.insert(pool.workers()[lease.worker()].layer()));
         }
-        assert_eq!(lease.retry(Failure::Unsent, at(0), rng).err(), Some(GaveUp::OutOfAttempts));
+        assert_eq!(
+            lease.retry(Failure::Unsent, NO_LABEL, at(0), rng).err(),
+            Some(GaveUp::OutOfAttempts)
+        );
     }
 }
 
@@ -72,9 +75,9 @@ fn with_one_layer_a_retry_takes_the_other_member_of_the_shard() {
     let tenant = tenant(&pool, "acme", 2);
     let first = request(&pool, &tenant, rng);
     let failed = first.worker();
-    let second = first.retry(Failure::Replayable, at(0), rng).unwrap().lease();
+    let second = first.retry(Failure::Replayable, NO_LABEL, at(0), rng).unwrap().lease();
     assert_ne!(second.worker(), failed);
-    let third = second.retry(Failure::Replayable, at(0), rng);
+    let third = second.retry(Failure::Replayable, NO_LABEL, at(0), rng);
     assert_eq!(third.unwrap().refusal(), Some(Refusal::NoLiveWorker));
 }
 
@@ -83,7 +86,7 @@ fn a_request_that_must_not_repeat_is_not_retried() {
     let pool = pool(4, 8, None);
     let rng = &mut Rng::with_seed(1);
     let tenant = tenant(&pool, "acme", 2);
-    let retried = request(&pool, &tenant, rng).retry(Failure::Final, at(0), rng);
+    let retried = request(&pool, &tenant, rng).retry(Failure::Final, NO_LABEL, at(0), rng);
     assert_eq!(retried.err(), Some(GaveUp::NotReplayable));
 }
 
@@ -94,7 +97,7 @@ fn the_budget_is_a_fifth_of_the_tenants_own_requests_after_a_burst() {
     let mut retried = |tenant: &Arc<PoolTenant>, failure, requests| {
         let mut retry = || {
             request(&pool, tenant, rng)
-                .retry(failure, at(0), rng)
+                .retry(failure, NO_LABEL, at(0), rng)
                 .is_ok_and(|selection| selection.served().is_some())
         };
         (0..requests).filter(|_| retry()).count()
@@ -117,7 +120,7 @@ fn a_busy_tenant_can_retry_all_that_a_lost_layer_held() {
     assert!(lost.len() > 80);
     assert!(lost.into_iter().all(|lease| {
         lease
-            .retry(Failure::Replayable, at(0), rng)
+            .retry(Failure::Replayable, NO_LABEL, at(0), rng)
             .is_ok_and(|selection| selection.served().is_some())
     }));
 }
@@ -147,10 +150,13 @@ fn a_refused_connection_is_not_counted_as_an_attempt() {
     let mut lease = request(&pool, &tenant(&pool, "acme", 2), rng);
     let mut tried = BTreeSet::from([lease.worker()]);
     for _ in 0..7 {
-        lease = lease.retry(Failure::Refused, at(0), rng).unwrap().lease();
+        lease = lease.retry(Failure::Refused, NO_LABEL, at(0), rng).unwrap().lease();
         assert!(tried.insert(lease.worker()));
     }
-    assert_eq!(lease.retry(Failure::Refused, at(0), rng).err(), Some(GaveUp::OutOfAttempts));
+    assert_eq!(
+        lease.retry(Failure::Refused, NO_LABEL, at(0), rng).err(),
+        Some(GaveUp::OutOfAttempts)
+    );
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use iris_core::{Failure, Pool, PoolSpec, Probe, Rng};
 
-use crate::{SelectionExt, ask, at, fill, spec, tenant};
+use crate::{NO_LABEL, SelectionExt, ask, at, fill, spec, tenant};
 
 fn sidecar(layers: usize, routers: u32) -> PoolSpec {
     let local_layer = Some("layer-0".to_owned());
@@ -17,7 +17,8 @@ fn the_local_shard_is_used_until_it_is_full_or_dead_and_a_retry_leaves_it() {
     let order: Vec<_> = fill(&pool, &tenant).iter().map(|lease| is_local(lease.worker())).collect();
     assert_eq!(order, [[true; 8], [false; 8], [false; 8]].concat());
 
-    let retried = ask(&pool, &tenant).lease().retry(Failure::Unsent, at(0), &mut Rng::with_seed(1));
+    let retried =
+        ask(&pool, &tenant).lease().retry(Failure::Unsent, NO_LABEL, at(0), &mut Rng::with_seed(1));
     assert!(!is_local(retried.unwrap().lease().worker()));
     for worker in tenant.footprint().filter(|&worker| is_local(worker)) {
         pool.record_probe(worker, Probe::Refused, at(0));

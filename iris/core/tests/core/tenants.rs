@@ -72,7 +72,7 @@ fn a_bar_holds_in_all_pools_and_a_release_lifts_it_even_after_the_pool_has_chang
     let web = pool(2, 4, None);
     let acme = TenantTable::default().get_or_insert("acme", true, 10);
     web.quarantine(&acme.place(&web, TenantPolicy::new(2)), None);
-    web.note_harm_in_quarantine_pool("acme", at(0));
+    web.note_harm_in_quarantine_pool(&crate::crash_with("acme", crate::NO_LABEL), at(0));
     assert_eq!(acme.admit(&TenantLimits::DEFAULT, at(1)), Err(Refusal::Barred));
 
     let web = web.reconfigure("seed", &spec(1, 4, None));
