@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use foldhash::HashSet;
+
 use super::Blame;
 use super::evidence::{Incident, Presence};
 use super::incidents::{Prior, Score, gain};
@@ -50,12 +52,15 @@ struct Inquiry<'a> {
     blame: &'a Blame,
     pool: &'a Pool,
     latest: &'a Incident,
+    /// Those that are among the alternatives of a case. There may be thousands of cases to search.
+    alternatives: HashSet<SubjectKey>,
 }
 
 impl Blame {
     pub(super) fn conclude(&self, pool: &Pool) -> Conclusion {
         let Some(latest) = self.incident_log.incidents.last() else { return Conclusion::default() };
-        let inquiry = Inquiry { blame: self, pool, latest };
+        let alternatives = self.alternatives().filter(|key| latest.presence(key).is_some());
+        let inquiry = Inquiry { blame: self, pool, latest, alternatives: alternatives.collect() };
 
         // A subject that this harm speaks for cannot have reached a verdict by it.
         let has_gained =
@@ -82,8 +87,12 @@ impl Blame {
 }
 
 impl<'a> Inquiry<'a> {
+    fn prior(&self, key: SubjectKey) -> Prior {
+        self.blame.prior(key, self.alternatives.contains(&key))
+    }
+
     fn candidate(&self, presence: &'a Presence) -> Candidate<'a> {
-        let score = self.blame.incident_log.score(presence.key, self.blame.prior(presence.key));
+        let score = self.blame.incident_log.score(presence.key, self.prior(presence.key));
         Candidate { presence, score }
     }
 
@@ -143,7 +152,7 @@ impl<'a> Inquiry<'a> {
     fn is_proven(&self, &Candidate { presence, score }: &Candidate<'_>) -> bool {
         let is_wide =
             presence.key.is_whole_tenant() || (presence.is_template() && presence.served > 0);
-        let separate = match self.blame.prior(presence.key) {
+        let separate = match self.prior(presence.key) {
             Prior::OnProbation => 1,
             Prior::Implicated => 1 + usize::from(is_wide),
             Prior::None => 2 + usize::from(is_wide),

@@ -14,7 +14,7 @@ use super::witness::{self, LOST, PerWindow, RECENT, RECENT_SPAN, Witness};
 use crate::attempt_log::MEMORY;
 use crate::detect::Finding;
 use crate::subject::SubjectKey;
-use crate::{Accused, IncidentReport, Pattern, Pool, RequestReport, Subject};
+use crate::{Accused, IncidentReport, Pattern, Pool, RequestReport, Subject, Symptom};
 
 /// However rare a subject is, it is expected at one harm in 500. So no one harm can convict it.
 const MAX_RATIO: f32 = 500.0;
@@ -25,6 +25,8 @@ const SPAN_IN_AGES: u32 = 4;
 pub(super) struct Incident {
     pub(super) worker: usize,
     pub(super) finding: Finding,
+    /// A graceful stop would have looked the same. At a suspect's pin it is confirmed all the same.
+    pub(super) may_be_stop: bool,
     /// The suspects that had been pinned there as a test.
     pub(super) tried: Vec<u64>,
     /// All that send to that worker. This one sees only its own requests.
@@ -82,7 +84,8 @@ impl Incident {
         let templates = witness::templates(&witnesses, earlier, known);
         let mut incident = Self {
             worker,
-            finding,
+            finding: Finding { is_confirmed: finding.is_confirmed || !tried.is_empty(), ..finding },
+            may_be_stop: !finding.is_confirmed,
             tried,
             routers: pool.spec.other_routers.saturating_add(1),
             witnesses,
@@ -164,6 +167,13 @@ impl Incident {
         IncidentReport { at, worker: self.worker, symptom, is_confirmed, requests }
     }
 
+    /// A stop that lost nothing is dated by its last answer, so that request is there by definition.
+    /// The end of a stream, though, may be the very moment of a death.
+    fn is_timed(&self) -> bool {
+        let is_bare_refusal = self.may_be_stop && self.finding.symptom == Symptom::Refused;
+        !is_bare_refusal || self.witnesses.iter().any(|one| one.is_lost && one.is_stream)
+    }
+
     /// Its ratios say nothing until they are set.
     fn note(&mut self, key: SubjectKey, witness: usize, template: Option<u8>) {
         let position = *self.index.entry(key).or_insert_with(|| {
@@ -230,6 +240,8 @@ impl Incident {
         let lost = self.witnesses.iter().filter(|witness| witness.is_lost).count();
         let usually_in_flight = traffic.over_time(&survey.all);
 
+        let is_timed = self.is_timed();
+
         for (position, exposure) in survey.subjects.iter().enumerate() {
             let presence = &self.present[position];
             let key = presence.key;
@@ -254,7 +266,7 @@ impl Incident {
 
             let ratios = std::array::from_fn(|window| {
                 let own = presence.requests[window] as f32;
-                let expected = |weights: &Weights| match window == LOST && is_fresh {
+                let expected = |weights: &Weights| match window == LOST && is_fresh && is_timed {
                     true => weights.over_time(exposure) * crowding,
                     false => weights.at_the_moment(exposure, window),
                 };

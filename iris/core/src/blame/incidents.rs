@@ -104,7 +104,7 @@ impl Sums {
                 let is_separate = presence.separate[window] > 0;
                 self.attended += 1;
                 self.separate += usize::from(is_separate);
-                self.has_unconfirmed |= !is_confirmed;
+                self.has_unconfirmed |= incident.may_be_stop;
                 // A request that kills twice shows that it is deadly, but not what makes it so.
                 (ratios.flaky_worker, if is_separate { ratios.any_request } else { 1.0 })
             }

@@ -10,7 +10,8 @@ use crate::{Accused, Event, IncidentReport, Pool, PoolTenant, Subject, TenantSta
 
 impl Blame {
     fn evidence(&self, key: SubjectKey) -> Evidence {
-        self.incident_log.evidence(key, self.incident_log.score(key, self.prior(key)))
+        let prior = self.prior(key, self.alternatives().any(|other| other == key));
+        self.incident_log.evidence(key, self.incident_log.score(key, prior))
     }
 }
 

@@ -98,13 +98,16 @@ impl Blame {
         }
     }
 
-    pub(super) fn prior(&self, key: SubjectKey) -> Prior {
+    /// The subjects that were at all the harms of another's verdict.
+    pub(super) fn alternatives(&self) -> impl Iterator<Item = SubjectKey> {
+        self.cases.values().flat_map(|case| case.alternatives.iter().copied())
+    }
+
+    pub(super) fn prior(&self, key: SubjectKey, is_alternative: bool) -> Prior {
         match self.cases.get(&key) {
             Some(case) if case.stage == CaseStage::Probation => Prior::OnProbation,
             Some(case) if case.verdicts > 0 && !key.is_whole_tenant() => Prior::Implicated,
-            _ if self.cases.values().any(|case| case.alternatives.contains(&key)) => {
-                Prior::Implicated
-            }
+            _ if is_alternative => Prior::Implicated,
             _ => Prior::None,
         }
     }
@@ -130,14 +133,13 @@ impl Blame {
     fn on_harm(
         &mut self,
         pool: &Pool,
-        (worker, mut finding): (usize, Finding),
+        (worker, finding): (usize, Finding),
         now: Time,
         rng: &mut Rng,
     ) {
         let tried =
             self.suspects().filter(|tenant| pins::is_trial(pool, tenant, worker, finding.at));
         let tried: Vec<_> = tried.map(|tenant| tenant.id).collect();
-        finding.is_confirmed |= !tried.is_empty();
 
         let patterns = self.cases.values().filter_map(|case| case.accused.subject.pattern);
         let templates = patterns.filter(|pattern| pattern.wildcards() != 0);

@@ -28,6 +28,7 @@ pub(super) struct Witness {
     pub(super) tenant: Arc<PoolTenant>,
     pub(super) label: RequestLabel,
     pub(super) start: Time,
+    pub(super) is_stream: bool,
     pub(super) is_lost: bool,
     /// The same request was lost in an earlier incident.
     pub(super) is_repeat: bool,
@@ -67,6 +68,7 @@ pub(super) fn gather(log: &AttemptLog, finding: Finding, earlier: &[Incident]) -
             tenant: attempt.tenant.clone(),
             label: attempt.label,
             start: attempt.start,
+            is_stream: attempt.is_stream,
             is_lost: is_lost(attempt),
             is_repeat: attempt.follows_loss
                 && earlier.iter().flat_map(|old| &old.witnesses).any(is_same),
