@@ -1,6 +1,7 @@
 //! Faults played against the core.
 
 use iris_core::sim::{Fault, Scenario};
+use serde_json::json;
 
 use crate::{Folder, assert_close, number};
 
@@ -39,6 +40,35 @@ fn flags_shape_the_fleet_the_traffic_and_the_fault() {
 }
 
 #[test]
+fn a_verdict_is_given_as_its_subject() {
+    let export = "GET /reports/*/export";
+    let cases = [
+        ("bad-endpoint", "pattern", Some("t2"), Some(export), None, "/export of tenant t2"),
+        ("shared-endpoint", "pattern", None, Some(export), None, "pattern GET /reports/*/export"),
+        ("stranger", "client", None, None, Some("127.0.9.9"), "client 127.0.9.9"),
+        ("wide-poison", "tenant", Some("t94"), None, None, "tenant t94"),
+    ];
+    let folder = Folder::new();
+    for (fault, kind, tenant, pattern, client, text) in cases {
+        let run = &folder.json(&format!("simulate {fault}"))["runs"][0];
+        let verdict = json!({"kind": kind, "tenant": tenant, "pattern": pattern, "client": client, "guilty": true});
+        assert_eq!(run["verdicts"].as_array().and_then(|all| all.last()), Some(&verdict));
+        assert_eq!(run["quarantined"], json!(Vec::from_iter(tenant)));
+        assert!(folder.run(&format!("simulate {fault}")).stdout.contains(text), "{fault}");
+    }
+}
+
+#[test]
+fn with_prefork_a_crash_costs_other_tenants_nothing() {
+    let folder = Folder::new();
+    let [whole, prefork] = ["", " --prefork"]
+        .map(|flag| folder.json(&format!("simulate stranger --fault-rate 50{flag}")));
+    assert!(number(&whole["failed_share"]) > 0.0);
+    assert_eq!(number(&prefork["failed_share"]), 0.0);
+    assert!(number(&prefork["runs"][0]["alarms"]) >= 3.0);
+}
+
+#[test]
 fn every_fault_runs_on_the_smallest_fleet_and_draws_no_bar_into_a_pipe() {
     let folder = Folder::new();
     for (fault, _) in Fault::NAMED {
@@ -56,6 +86,10 @@ fn the_advice_names_what_limits_the_layout() {
         ("poison", "This layout holds"),
         ("poison", "Every bad tenant was quarantined, and nobody else"),
         ("poison --fault-rate 0.001", "In 1 of 1 run a bad tenant had no verdict"),
+        ("bad-endpoint", "No verdict took a whole tenant"),
+        ("stranger", "The harmful requests were quarantined, and no others"),
+        ("stranger --fault-rate 0.001", "the harmful requests had no verdict"),
+        ("failing-worker", "must fail several tenants"),
         ("layer-lost --load 1200", "needs 93.8% of all slots"),
         ("layer-lost --layers 1 --workers 32", "the only layer"),
         ("none --layers 1 --workers 32 --shard-size 1", "The busiest tenant needs"),
@@ -89,6 +123,9 @@ fn impossible_input_is_refused_before_anything_runs() {
         ("poison --duration 15", "--duration"),
         ("poison --seeds 0", "seeds cannot be 0"),
         ("layer-lost --bad-tenants 2", "takes no --bad-tenants"),
+        ("stranger --bad-tenants 2", "takes no --bad-tenants"),
+        ("bad-endpoint --tenants 1", "no tenant to protect"),
+        ("long-polls --fault-rate 0", "rate cannot be 0"),
         ("layer-lost --fault-rate 2", "takes no --fault-rate"),
         ("none --load 1000000 --duration 1h", "GiB of memory"),
         ("hog --bad-tenants 100 --fault-rate 1000000", "GiB of memory"),

@@ -1,14 +1,15 @@
 //! A simulation's report as people read it.
 
 use humantime::format_duration;
+use iris_core::Subject;
 use iris_core::sim::Scenario;
 
 use super::report::{RunReport, SimulationReport};
 use crate::report::words::{counted, figure, grouped, percent};
 use crate::report::{Document, Plot, PlotSeries, Shape};
 
-/// A table names this many tenants in a cell. JSON has them all.
-const MAX_NAMED_TENANTS: usize = 3;
+/// A table names this many of a run's verdicts. JSON has them all.
+const MAX_NAMED: usize = 3;
 
 /// With more workers than this, the plot shows every so many.
 const MAX_BARS: usize = 400;
@@ -20,7 +21,7 @@ pub(super) fn document(report: &SimulationReport<'_>, scenario: &Scenario) -> Do
         "{} of {}, shard size {}, {}. {} send {} requests a second, which need {} of all slots. \
          A request fails unless it is answered within {}.",
         counted(scenario.layers, "layer"),
-        counted(scenario.layer_size, "worker"),
+        counted(scenario.layer_size, if scenario.prefork { "prefork worker" } else { "worker" }),
         scenario.shard_size,
         counted(scenario.routers, "router"),
         counted(scenario.tenants, "tenant"),
@@ -41,6 +42,10 @@ pub(super) fn document(report: &SimulationReport<'_>, scenario: &Scenario) -> Do
         "p99 fault",
     ];
     document.table(2, header, report.runs.iter().map(row));
+    if report.runs.iter().any(|run| !run.verdicts.is_empty()) {
+        let header = ["seed", "verdict", "bad tenants' other requests failed"];
+        document.table(2, header, report.runs.iter().flat_map(verdict_rows));
+    }
     if let Some(run) = report.runs.first() {
         document.plot(answers(run));
     }
@@ -49,10 +54,12 @@ pub(super) fn document(report: &SimulationReport<'_>, scenario: &Scenario) -> Do
 
 fn row(run: &RunReport) -> [String; 9] {
     let millis = |seconds: f64| format!("{} ms", figure(seconds * 1000.0));
-    let quarantined = match run.quarantined.len() {
+    let quarantined = match run.verdicts.len() {
         0 => "nobody".to_owned(),
-        1..=MAX_NAMED_TENANTS => Vec::from_iter(run.quarantined.clone()).join(", "),
-        count => counted(count, "tenant"),
+        1..=MAX_NAMED => {
+            Vec::from_iter(run.verdicts.iter().map(|one| short_name(&one.subject))).join(", ")
+        }
+        count => counted(count, "subject"),
     };
     [
         run.seed.to_string(),
@@ -65,6 +72,23 @@ fn row(run: &RunReport) -> [String; 9] {
         millis(run.p99_seconds.calm),
         millis(run.p99_seconds.fault),
     ]
+}
+
+fn short_name(subject: &Subject) -> String {
+    match (&subject.tenant, subject.whole_tenant()) {
+        (_, Some(tenant)) => tenant.to_string(),
+        (Some(tenant), None) => format!("part of {tenant}"),
+        (None, None) if subject.pattern.is_some() => "a pattern".to_owned(),
+        (None, None) => "a client".to_owned(),
+    }
+}
+
+fn verdict_rows(run: &RunReport) -> impl Iterator<Item = [String; 3]> {
+    let named = run.verdicts.iter().take(MAX_NAMED).map(|verdict| verdict.subject.to_string());
+    let rest = run.verdicts.len().saturating_sub(MAX_NAMED);
+    let verdicts = named.chain((rest > 0).then(|| format!("and {} more", grouped(rest))));
+    let own_failed = run.own_failed_share.map_or("-".to_owned(), percent);
+    verdicts.map(move |verdict| [run.seed.to_string(), verdict, own_failed.clone()])
 }
 
 fn answers(run: &RunReport) -> Plot {

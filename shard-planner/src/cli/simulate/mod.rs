@@ -1,6 +1,7 @@
 //! `shard-planner simulate`.
 
 mod describe;
+mod memory;
 mod report;
 mod setup;
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use iris_core::Event;
-use iris_core::sim::{Effect, Fault, Scenario, SimulationResult};
+use iris_core::sim::{Fault, Injection, Scenario, SimulationResult};
+use iris_core::{Event, Subject, SubjectKind};
 use serde::Serialize;
 
 use crate::report::words::{counted, percent};
@@ -40,8 +40,18 @@ pub(super) struct RunReport {
     pub(super) p99_seconds: Phases,
     /// Crashes and hangs.
     pub(super) harms: u64,
+    /// The crashes and hangs that routers reported. Each router counts by itself.
+    pub(super) alarms: u64,
     pub(super) bad_tenants: BTreeSet<String>,
+    /// Of the bad tenants' usual requests, if they sent any.
+    pub(super) own_failed_share: Option<f64>,
+    /// The tenants that a verdict names, whole or in part.
     pub(super) quarantined: BTreeSet<String>,
+    /// In the order in which they first fell.
+    pub(super) verdicts: Vec<VerdictReport>,
+    /// Whether the verdicts name all that causes the fault.
+    #[serde(skip)]
+    is_solved: bool,
     /// From the start of the fault to the first verdict of any router.
     pub(super) seconds_to_verdict: Option<f64>,
     /// Each worker's answers to requests from during the fault.
@@ -50,9 +60,38 @@ pub(super) struct RunReport {
 }
 
 #[derive(Serialize)]
+pub(super) struct VerdictReport {
+    kind: &'static str,
+    tenant: Option<String>,
+    pattern: Option<String>,
+    client: Option<String>,
+    /// It restrains only a bad tenant, or only the fault's requests.
+    guilty: bool,
+    #[serde(skip)]
+    pub(super) subject: Subject,
+}
+
+#[derive(Serialize)]
 pub(super) struct Phases {
     pub(super) calm: f64,
     pub(super) fault: f64,
+}
+
+impl VerdictReport {
+    fn new(scenario: &Scenario, subject: Subject) -> Self {
+        Self {
+            kind: match subject.kind() {
+                SubjectKind::Tenant => "tenant",
+                SubjectKind::Pattern => "pattern",
+                SubjectKind::Client => "client",
+            },
+            tenant: subject.tenant.as_deref().map(str::to_owned),
+            pattern: subject.pattern.map(|pattern| pattern.to_string()),
+            client: subject.client.map(|client| client.to_string()),
+            guilty: scenario.is_guilty(&subject),
+            subject,
+        }
+    }
 }
 
 impl RunReport {
@@ -61,6 +100,8 @@ impl RunReport {
         let [calm, fault] = outcome.p99.map(|p99| p99.as_secs_f64());
         let verdict = outcome.events.iter().find(|(.., e)| matches!(e, Event::Quarantined { .. }));
         let to_verdict = verdict.map(|(at, ..)| at.since(scenario.fault_span().start));
+        let subjects = outcome.quarantined();
+        let tenants = subjects.iter().filter_map(|subject| subject.tenant.as_deref());
         Self {
             seed: scenario.seed,
             requests: counts.others_sent,
@@ -70,8 +111,12 @@ impl RunReport {
             tenants_hurt: counts.others_hurt.len(),
             p99_seconds: Phases { calm, fault },
             harms: outcome.harms,
+            alarms: outcome.alarms,
             bad_tenants: scenario.culprits().into_iter().map(Scenario::tenant_name).collect(),
-            quarantined: outcome.quarantined().iter().map(ToString::to_string).collect(),
+            own_failed_share: (counts.own_sent > 0).then(|| counts.own_failed_share().min(1.0)),
+            quarantined: tenants.map(str::to_owned).collect(),
+            is_solved: scenario.is_solved_by(&subjects),
+            verdicts: subjects.into_iter().map(|one| VerdictReport::new(scenario, one)).collect(),
             seconds_to_verdict: to_verdict.as_ref().map(Duration::as_secs_f64),
             answers: counts.answers.iter().map(|&[_, during]| during as u32).collect(),
         }
@@ -116,6 +161,10 @@ impl<'a> SimulationReport<'a> {
         } else if busiest > CROWDED * footprint_slots {
             let share = percent(busiest / footprint_slots);
             format!("The busiest tenant needs {share} of its footprint: raise its shard size.")
+        } else if scenario.fault == Fault::Worker(Injection::Fail) {
+            "A worker must fail several tenants before it loses its traffic, and each router \
+             finds that out by itself."
+                .to_owned()
         } else if scenario.workers() < SMALL_FLEET || scenario.shard_size * 2 > scenario.layer_size
         {
             "Tenants share too many of their workers: use more and smaller ones.".to_owned()
@@ -131,17 +180,27 @@ impl<'a> SimulationReport<'a> {
             let count = self.runs.iter().filter(|run| test(run)).count();
             (count > 0).then(|| format!("{count} of {}", counted(self.runs.len(), "run")))
         };
-        if let Some(runs) = runs_where(|run| !run.quarantined.is_subset(&run.bad_tenants)) {
+        if let Some(runs) = runs_where(|run| run.verdicts.iter().any(|verdict| !verdict.guilty)) {
             return Some(format!(
-                "An innocent tenant was quarantined in {runs}: start with mode = \"observe\"."
+                "Innocent requests were quarantined in {runs}: start with mode = \"observe\"."
             ));
         }
-        let Fault::Tenants { effect, .. } = scenario.fault else { return None };
-        matches!(effect, Effect::Crash | Effect::CrashLater(_) | Effect::Hang(_)).then(|| {
-            match runs_where(|run| run.quarantined != run.bad_tenants) {
-                Some(runs) => format!("In {runs} a bad tenant had no verdict by the end."),
-                None => "Every bad tenant was quarantined, and nobody else.".to_owned(),
+
+        let has_bad_tenant = !scenario.culprits().is_empty();
+        let is_narrow =
+            runs_where(|run| run.verdicts.iter().any(|one| one.subject.whole_tenant().is_some()))
+                .is_none();
+        scenario.has_culprit().then(|| match (runs_where(|run| !run.is_solved), has_bad_tenant) {
+            (Some(runs), true) => format!("In {runs} a bad tenant had no verdict by the end."),
+            (Some(runs), false) => {
+                format!("In {runs} the harmful requests had no verdict by the end.")
             }
+            (None, true) if is_narrow => {
+                "Every bad tenant was quarantined, and nobody else. No verdict took a whole tenant."
+                    .to_owned()
+            }
+            (None, true) => "Every bad tenant was quarantined, and nobody else.".to_owned(),
+            (None, false) => "The harmful requests were quarantined, and no others.".to_owned(),
         })
     }
 }

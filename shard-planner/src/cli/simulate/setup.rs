@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::PossibleValuesParser;
-use iris_core::Time;
-use iris_core::sim::{Fault, Scenario};
+use iris_core::sim::{Fault, Scenario, Sender};
 
+use super::memory;
 use crate::Error;
 use crate::error::within;
 use crate::report::words::{counted, figure};
@@ -34,7 +34,7 @@ pub(super) struct ScenarioArgs {
     /// Tenants that cause the fault [default: the fault's own]
     #[arg(long, value_name = "E")]
     bad_tenants: Option<usize>,
-    /// Each bad tenant's added requests a second, or crashes a second [default: the fault's own]
+    /// Added requests a second, of each bad tenant if there are any, or crashes a second [default: the fault's own]
     #[arg(long, value_name = "RATE")]
     fault_rate: Option<f64>,
     /// How long the fault lasts
@@ -67,6 +67,9 @@ pub(super) struct ScenarioArgs {
     /// Draw service times from an exponential distribution with that mean
     #[arg(long)]
     exponential: bool,
+    /// Each slot is a process behind one socket, so a crash loses only its own request
+    #[arg(long)]
+    prefork: bool,
 }
 
 impl ScenarioArgs {
@@ -98,12 +101,13 @@ impl ScenarioArgs {
             rate: self.load,
             service: self.service,
             varied_service: self.exponential,
+            prefork: self.prefork,
             deadline,
             fault: self.sized_fault()?,
             phases: [calm, self.duration, drill.phases[2]],
             ..drill
         };
-        match memory_needed(&scenario) {
+        match memory::needed(&scenario) {
             ..=MAX_MEMORY => Ok(scenario),
             bytes => Err(Error::new(
                 format!(
@@ -120,17 +124,11 @@ impl ScenarioArgs {
         let name = &self.fault;
         let unfit = |flag: &str, help| Err(Error::new(format!("{name} takes no {flag}"), help));
         match Fault::named(name).unwrap_or(Fault::None) {
-            Fault::Tenants { count, rate, effect } => {
-                let count = self.bad_tenants.unwrap_or(count);
+            Fault::Requests { from, rate, effect } => {
+                let from = self.sized_sender(from)?;
                 let rate = self.fault_rate.unwrap_or(rate);
-                within("the number of bad tenants", count, 1..=1000)?;
                 within("the fault's rate", rate, 0.001..=MAX_RATE)?;
-                if count >= self.tenants {
-                    let cause =
-                        format!("{} leave no tenant to protect", counted(count, "bad tenant"));
-                    return Err(Error::new(cause, "raise --tenants, or lower --bad-tenants"));
-                }
-                Ok(Fault::Tenants { count, rate, effect })
+                Ok(Fault::Requests { from, rate, effect })
             }
             _ if self.bad_tenants.is_some() => {
                 unfit("--bad-tenants", "leave it out: no tenant causes this fault")
@@ -142,40 +140,35 @@ impl ScenarioArgs {
             }
             _ if self.fault_rate.is_some() => unfit(
                 "--fault-rate",
-                "leave it out: it is for bad tenants, random-crashes and flaky-workers",
+                "leave it out: it is for faults that add requests, random-crashes and flaky-workers",
             ),
             fault => Ok(fault),
         }
     }
-}
 
-/// A generous estimate in bytes. Most goes to the routers' state for each tenant that they see.
-fn memory_needed(scenario: &Scenario) -> f64 {
-    const WORKER: f64 = 1000.0;
-    const TENANT: f64 = 400.0;
-    const SHARD_MEMBER: f64 = 12.0;
-    const RECENT_REQUEST: f64 = 500.0;
-    const LATENCY: f64 = 32.0;
-    const INJECTION: f64 = 200.0;
+    fn sized_sender(&self, sender: Sender) -> Result<Sender, Error> {
+        let (sender, count) = match (sender, self.bad_tenants) {
+            (Sender::Tenants(own), given) => {
+                let count = given.unwrap_or(own);
+                within("the number of bad tenants", count, 1..=1000)?;
+                (Sender::Tenants(count), count)
+            }
+            (_, Some(_)) => {
+                let cause = format!("{} takes no --bad-tenants", self.fault);
+                return Err(Error::new(
+                    cause,
+                    "leave it out: the fault says who sends its requests",
+                ));
+            }
+            (Sender::BusyTenant | Sender::TenantOnAnyPage, None) => (sender, 1),
+            (Sender::AnyTenant | Sender::Stranger, None) => (sender, 0),
+        };
 
-    let workers = scenario.workers() as f64;
-    let routers = scenario.routers as f64;
-    let seconds = scenario.end().since(Time::ZERO).as_secs_f64();
-    let (extra_rate, injection_rate) = match scenario.fault {
-        Fault::Tenants { count, rate, .. } => (count as f64 * rate, 0.0),
-        Fault::RandomCrashes { rate, .. } => (0.0, rate),
-        Fault::Dependency(interval) => (0.0, workers / interval.as_secs_f64()),
-        _ => (0.0, 0.0),
-    };
-    let ranks = || (1..=scenario.tenants).map(|rank| 1.0 / rank as f64);
-    let busiest = scenario.rate * seconds / routers / ranks().sum::<f64>();
-    let seen: f64 = ranks().map(|share| 1.0 - (-busiest * share).exp()).sum();
-    // A tenant's state has room for the ranks that growth may add.
-    let members = scenario.layers * (2 * scenario.shard_size).min(scenario.layer_size);
-    // A request is remembered while it waits, is served, and for three seconds more.
-    let remembered = seconds.min(scenario.deadline.as_secs_f64() + 3.0);
-
-    routers * (workers * WORKER + seen * (TENANT + members as f64 * SHARD_MEMBER))
-        + (scenario.rate + extra_rate) * remembered * RECENT_REQUEST
-        + seconds * (scenario.rate * LATENCY + injection_rate * INJECTION)
+        if count >= self.tenants {
+            let cause =
+                format!("{} would leave no tenant to protect", counted(count, "bad tenant"));
+            return Err(Error::new(cause, "raise --tenants, or lower --bad-tenants"));
+        }
+        Ok(sender)
+    }
 }
