@@ -120,6 +120,9 @@ impl Pool {
         now: Time,
         rng: &mut Rng,
     ) -> Selection<'_> {
+        if self.endangers_last_worker(&request) {
+            return Selection::Refuse(Refusal::NoLiveWorker);
+        }
         let picker = Picker::new(self, &request).with_affinity(affinity);
         let picked = if picker.must_queue() { Err(NoMember::Full) } else { picker.reserve(rng) };
         match picked {

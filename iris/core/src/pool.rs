@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::blame::{Blame, Restraints};
+use crate::blame::{Blame, Precautions, Restraints};
 use crate::growth::Growth;
 use crate::pool_tenant::Footprint;
 use crate::queue::Queue;
@@ -50,6 +50,7 @@ pub struct Pool {
     pub(crate) growth: Arc<Mutex<Growth>>,
     pub(crate) blame: Arc<Mutex<Blame>>,
     pub(crate) restraints: Arc<Restraints>,
+    pub(crate) precautions: Arc<Precautions>,
     /// The time of the last tick, for what ends without saying when.
     pub(crate) clock: Arc<SharedTime>,
 }
@@ -98,6 +99,7 @@ impl Pool {
             growth: Arc::default(),
             blame: Arc::default(),
             restraints: Arc::default(),
+            precautions: Arc::default(),
             clock: Arc::default(),
         }
     }

@@ -59,6 +59,7 @@ impl Pool {
             growth: self.growth.clone(),
             blame: self.blame.clone(),
             restraints: self.restraints.clone(),
+            precautions: self.precautions.clone(),
             clock: self.clock.clone(),
             ..Self::of(seed, spec, workers, numbers)
         };

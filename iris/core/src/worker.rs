@@ -174,6 +174,12 @@ impl Worker {
         stats.stall.note_probe(&stats.attempt_log, sent, answered);
     }
 
+    /// It has closed a connection that had served it well, or has said that it will. If it then falls
+    /// silent, it may be restarting.
+    pub fn note_close(&self, now: Time) {
+        self.stats.lock().stall.note_close(now);
+    }
+
     pub(crate) fn set_failing(&self, is_failing: bool) {
         self.failing.store(is_failing, Relaxed);
         self.excluded.store(is_failing, Relaxed);

@@ -9,6 +9,12 @@ use crate::Time;
 use crate::subject::SubjectKey;
 
 const MAX_INCIDENTS: usize = 64;
+
+/// Clients choose how many subjects an incident has. Beyond this many in all, the oldest incidents
+/// give way, down to as few as a verdict may need.
+const MAX_PRESENCES: usize = 64 * 1024;
+const MIN_INCIDENTS: usize = 8;
+
 const MEMORY: Duration = Duration::from_secs(600);
 
 /// The score for a verdict in a pool with no other trouble: odds of about 8,000 to 1.
@@ -131,6 +137,15 @@ impl IncidentLog {
         }
         self.unexplained[usize::from(incident.finding.is_confirmed)] += 1.0;
         self.incidents.push(incident);
+    }
+
+    /// Weighing a harm adds subjects to the earlier incidents too.
+    pub(super) fn trim(&mut self) {
+        let mut presences: usize = self.incidents.iter().map(|one| one.present.len()).sum();
+        while presences > MAX_PRESENCES && self.incidents.len() > MIN_INCIDENTS {
+            presences -= self.incidents.remove(0).present.len();
+        }
+        self.incidents.iter_mut().for_each(|incident| incident.present.shrink_to_fit());
     }
 
     pub(super) fn forget_old(&mut self, now: Time) {

@@ -112,8 +112,8 @@ impl Pool {
         case.enter(self, stage, until);
         case.since = verdict.since;
         case.evidence = Some(evidence);
-        if accused.whole_tenant().is_none() {
-            blame.publish(self);
+        if let Some(restraint) = &case.restraint {
+            self.restraints.add(accused.key(), restraint);
         }
     }
 

@@ -13,6 +13,7 @@ mod invariants;
 mod manual;
 mod migrate;
 pub(crate) mod pins;
+mod precaution;
 mod restraints;
 mod suspects;
 mod tick;
@@ -21,6 +22,7 @@ mod witness;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use precaution::Precautions;
 pub(crate) use restraints::{Restraints, TrialPermit};
 pub(crate) use tick::Blame;
 

@@ -110,6 +110,16 @@ impl Restraints {
         *self.index.write() = index;
     }
 
+    /// Thousands may be restored at a start, so this leaves the others alone.
+    pub(super) fn add(&self, key: SubjectKey, restraint: &Arc<Restraint>) {
+        let index = &mut *self.index.write();
+        let known = index.entry(SubjectKey { pattern: None, ..key }).or_default();
+        if !known.iter().any(|other| Arc::ptr_eq(other, restraint)) {
+            known.push(restraint.clone());
+        }
+        self.in_use.store(true, Relaxed);
+    }
+
     pub(super) fn deny_retries(&self, subject: Subject, until: Time) {
         let denied = &mut *self.not_to_retry.lock();
         denied.retain(|(other, _)| *other != subject);

@@ -50,8 +50,10 @@ impl Blame {
         rng: &mut Rng,
     ) -> Vec<Event> {
         self.incident_log.forget_old(now);
+        pool.precautions.forget_old(now);
         for &harm in harms {
             self.on_harm(pool, harm, now, rng);
+            self.incident_log.trim();
         }
 
         let Self { cases, events, .. } = self;
@@ -156,6 +158,7 @@ impl Blame {
         let is_settled = self.follow_up_verdicts(pool, &incident, now);
         report.is_confirmed |= self.events.len() > position;
         if !is_settled && pool.spec.quarantine.mode != Mode::Off {
+            pool.precautions.take(pool, &incident, now);
             self.incident_log.add(incident);
             report.is_confirmed |= self.judge(pool, &tenants, now, rng);
         }

@@ -12,6 +12,9 @@ use crate::{Symptom, Time};
 /// A silence that lasts this long is a hang, and someone may be to blame.
 const HANG: Duration = Duration::from_millis(1500);
 
+/// A supervisor keeps the socket open while it replaces its child, which may take this long to start.
+const RESTART: Duration = Duration::from_secs(20);
+
 /// A probe is overdue after this many times as long as the last one took, and never sooner than this.
 const PROBE_SLACK: f32 = 1.5;
 const MIN_PROBE_WAIT: Duration = Duration::from_millis(250);
@@ -28,6 +31,8 @@ pub(crate) struct StallDetector {
     unanswered_probe: Option<Time>,
     /// What was sent before this waited for the router, not for the worker.
     resumed: Time,
+    /// When it last closed a connection of its own accord, as a process that retires does.
+    last_close: Option<Time>,
 }
 
 #[derive(Debug)]
@@ -100,6 +105,10 @@ impl StallDetector {
     pub(crate) fn resume(&mut self, now: Time) {
         self.recover();
         self.resumed = now;
+    }
+
+    pub(crate) fn note_close(&mut self, now: Time) {
+        self.last_close = Some(now);
     }
 
     /// For a probe that asked for an answer. Any answer will do.
@@ -192,7 +201,9 @@ impl StallDetector {
             }
         }
 
-        let is_due = stall.state == StallState::Hung && now.since(stall.began) >= HANG;
+        let may_be_restarting = self.last_close >= Some(log.newest_answered());
+        let limit = if may_be_restarting { RESTART } else { HANG };
+        let is_due = stall.state == StallState::Hung && now.since(stall.began) >= limit;
         let is_news = is_due && !std::mem::replace(&mut stall.is_reported, true);
         StallReview {
             wants_probe: stall.asked == now && stall.state == StallState::Silent,

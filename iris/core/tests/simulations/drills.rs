@@ -1,7 +1,7 @@
 //! The faults of the drills on the drills' fleet, judged by the median of five seeds.
 
-use iris_core::Event;
-use iris_core::sim::Scenario;
+use iris_core::sim::{Effect, Fault, Scenario, Sender};
+use iris_core::{Event, Subject, SubjectKind};
 
 use crate::{Runs, drill, seconds};
 
@@ -44,7 +44,109 @@ fn poison() {
     let runs = contained(drill("poison"), 0.1);
     assert_eq!(runs.convictions(), 5);
     at_most("seconds of the calm p99", runs.median(|_, o| o.p99[0].as_secs_f64()), 0.41);
+    at_most("crashes", runs.median(|_, result| result.harms as f64), 5.0);
+}
+
+/// Plays a scenario that must end in one verdict, on a subject of this kind, within five crashes.
+#[track_caller]
+fn pinpointed(scenario: Scenario, kind: SubjectKind, percent: f64) -> Runs {
+    let runs = contained(scenario, percent);
+    assert_eq!(runs.convictions(), 5);
+    at_most("crashes", runs.median(|_, result| result.harms as f64), 5.0);
+    for (_, result) in &runs.0 {
+        assert_eq!(Vec::from_iter(result.quarantined().iter().map(Subject::kind)), [kind]);
+    }
+    runs
+}
+
+#[test]
+fn a_bad_endpoint_costs_its_tenant_little_else() {
+    let busiest = Scenario { culprit_rank: Some(0), ..drill("poison") };
+    for scenario in [drill("bad-endpoint"), busiest] {
+        let runs = pinpointed(scenario, SubjectKind::Pattern, 0.1);
+        at_most(
+            "% of its own failed",
+            runs.median(|_, o| o.counts.own_failed_share() * 100.0),
+            1.0,
+        );
+    }
+}
+
+#[test]
+fn rare_poison() {
+    let fault = Fault::Requests { from: Sender::Tenants(1), rate: 0.3, effect: Effect::Crash };
+    let scenario = Scenario { fault, phases: seconds([5, 37, 3]), ..Scenario::default() };
+    pinpointed(scenario, SubjectKind::Pattern, 0.1);
+}
+
+#[test]
+fn two_poisons() {
+    let fault = Fault::Requests { from: Sender::Tenants(2), rate: 20.0, effect: Effect::Crash };
+    let runs = contained(Scenario { fault, ..Scenario::default() }, 0.1);
+    assert_eq!(runs.convictions(), 5);
+    at_most("crashes", runs.median(|_, result| result.harms as f64), 8.0);
+}
+
+#[test]
+fn a_shared_endpoint_and_a_stranger_get_no_tenant_named() {
+    for (fault, kind) in
+        [("shared-endpoint", SubjectKind::Pattern), ("stranger", SubjectKind::Client)]
+    {
+        for (_, result) in pinpointed(drill(fault), kind, 0.1).0 {
+            assert_eq!(result.quarantined()[0].tenant, None);
+        }
+    }
+}
+
+#[test]
+fn wide_poison_ends_in_a_verdict_on_the_whole_tenant() {
+    let runs = contained(drill("wide-poison"), 0.1);
     at_most("crashes", runs.median(|_, result| result.harms as f64), 12.0);
+    for (_, result) in runs.0 {
+        assert_eq!(result.quarantined().last().map(Subject::kind), Some(SubjectKind::Tenant));
+    }
+}
+
+#[test]
+fn poison_on_eight_workers() {
+    let small = Scenario { layers: 2, layer_size: 4, rate: 125.0, ..drill("poison") };
+    pinpointed(small, SubjectKind::Pattern, 0.75);
+    // A tenant has two workers here, and three crashes leave some with neither.
+    let one_host = Scenario { layers: 1, rate: 125.0, ..drill("poison") };
+    pinpointed(one_host, SubjectKind::Pattern, 2.0);
+}
+
+#[test]
+fn behind_a_prefork_server_no_other_request_fails() {
+    let faults = [
+        ("poison", SubjectKind::Pattern),
+        ("shared-endpoint", SubjectKind::Pattern),
+        ("stranger", SubjectKind::Client),
+    ];
+    for (fault, kind) in faults {
+        pinpointed(Scenario { prefork: true, ..drill(fault) }, kind, 0.0);
+    }
+}
+
+#[test]
+fn long_polls_raise_no_alarm_and_run_once() {
+    for knows_capacity in [true, false] {
+        for (_, result) in Runs::new(&Scenario { knows_capacity, ..drill("long-polls") }, 5).0 {
+            assert!(result.counts.extra_answered > 40);
+            assert_eq!((result.alarms, result.hedges, result.counts.others_failed), (0, 0, 0));
+            assert_eq!(result.events, []);
+        }
+    }
+}
+
+#[test]
+fn a_failing_worker_is_found_and_no_other() {
+    let runs = contained(drill("failing-worker"), 0.75);
+    at_most("traffic kept", runs.median(|s, o| o.counts.traffic_kept(s.injections()[0].1)), 0.25);
+    for (scenario, result) in runs.0 {
+        let events: Vec<_> = result.events.into_iter().map(|(.., event)| event).collect();
+        assert_eq!(events, [Event::Failing { worker: scenario.injections()[0].1 }]);
+    }
 }
 
 #[test]
@@ -120,9 +222,10 @@ fn big_tenant() {
 
 #[test]
 fn slow_worker_and_busy_worker() {
-    for fault in ["slow-worker", "busy-worker"] {
-        let kept =
-            contained(drill(fault), 0.1).median(|s, o| o.counts.traffic_kept(s.injections()[0].1));
+    // The requests that are at a worker when it slows down are left there, and miss their deadline.
+    for (fault, percent) in [("slow-worker", 0.4), ("busy-worker", 0.1)] {
+        let kept = contained(drill(fault), percent)
+            .median(|s, o| o.counts.traffic_kept(s.injections()[0].1));
         at_most("traffic kept", kept, 0.5);
     }
 }

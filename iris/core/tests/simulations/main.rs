@@ -19,9 +19,8 @@ impl Runs {
             let scenario = Scenario { seed, ..scenario.clone() };
             let result = scenario.simulate();
             assert_eq!(result.posts_delivered_twice, 0, "{scenario:?}");
-            let culprits = culprit_names(&scenario);
-            for name in result.quarantined() {
-                assert!(culprits.contains(&name.to_string()), "{name} is innocent in {scenario:?}");
+            for subject in result.quarantined() {
+                assert!(scenario.is_guilty(&subject), "{subject} is innocent in {scenario:?}");
             }
             (scenario, result)
         };
@@ -42,15 +41,10 @@ impl Runs {
     /// The runs in which every culprit was quarantined.
     fn convictions(&self) -> usize {
         let convicts = |(scenario, result): &&(Scenario, SimulationResult)| {
-            let quarantined = result.quarantined().len();
-            quarantined > 0 && quarantined == scenario.culprits().len()
+            scenario.is_solved_by(&result.quarantined())
         };
         self.0.iter().filter(convicts).count()
     }
-}
-
-fn culprit_names(scenario: &Scenario) -> Vec<String> {
-    scenario.culprits().into_iter().map(Scenario::tenant_name).collect()
 }
 
 fn drill(fault: &str) -> Scenario {

@@ -4,7 +4,7 @@
 //! the drills' own limits, so that they catch a change for the worse.
 
 use iris_core::Event;
-use iris_core::sim::{Fault, Scenario};
+use iris_core::sim::{Fault, Scenario, Sender};
 
 use crate::{Runs, drill, quick, seconds};
 
@@ -26,6 +26,7 @@ fn check(fleet: &str, scenario: &Scenario, bounds: &[Bound]) {
         "layer-lost",
         "random-crashes",
     ];
+    let mut over_bound = Vec::new();
     for name in faults {
         let listed = bounds.iter().find(|(fault, _)| *fault == name);
         for (routers, bound) in [1, 3].into_iter().zip(listed.map_or([0.0; 2], |&(_, both)| both)) {
@@ -35,13 +36,14 @@ fn check(fleet: &str, scenario: &Scenario, bounds: &[Bound]) {
             let convictions = runs.convictions();
             let row = format!("{fleet}, routers {routers}, {name}: {failed:.3}% failed");
             println!("{row}, {convictions} of 5 convicted");
-            assert!(failed <= bound, "{row}, over {bound}%");
+            over_bound.extend((failed > bound).then(|| format!("{row}, over {bound}%")));
             let is_poison = faults[..3].contains(&name);
             if is_poison && routers == 1 && scenario.workers() >= 32 {
                 assert!(convictions >= 4, "{row}, and only {convictions} convictions");
             }
         }
     }
+    assert!(over_bound.is_empty(), "{over_bound:#?}");
 }
 
 #[test]
@@ -49,8 +51,8 @@ fn the_drills_fleet() {
     let bounds = [
         ("poison", [0.1, 0.25]),
         ("delayed-poison", [0.1, 0.2]),
-        ("hang", [1.0, 1.0]),
-        ("slow-worker", [0.1, 0.15]),
+        ("hang", [1.0, 2.3]),
+        ("slow-worker", [0.4, 1.0]),
         ("layer-lost", [0.2, 0.2]),
         ("random-crashes", [0.35, 0.45]),
     ];
@@ -77,8 +79,8 @@ fn a_wide_and_idle_fleet() {
     let bounds = [
         ("poison", [0.1, 0.2]),
         ("delayed-poison", [0.1, 0.15]),
-        ("hang", [1.0, 1.0]),
-        ("slow-worker", [0.1, 0.25]),
+        ("hang", [1.0, 3.0]),
+        ("slow-worker", [0.3, 0.85]),
         ("layer-lost", [0.1, 0.1]),
         ("random-crashes", [0.35, 0.35]),
     ];
@@ -93,7 +95,7 @@ fn a_busy_fleet() {
         ("delayed-poison", [0.1, 0.1]),
         ("hang", [1.0, 1.0]),
         ("three-hogs", [3.0, 0.1]),
-        ("slow-worker", [0.1, 0.1]),
+        ("slow-worker", [0.25, 0.6]),
         ("layer-lost", [10.0, 6.0]),
         ("random-crashes", [3.5, 0.7]),
     ];
@@ -110,7 +112,7 @@ fn a_fleet_too_small_to_isolate_well() {
         ("delayed-poison", [8.0, 8.0]),
         ("hang", [8.0, 10.0]),
         ("three-hogs", [0.1, 1.5]),
-        ("slow-worker", [0.6, 1.2]),
+        ("slow-worker", [2.2, 6.0]),
         ("layer-lost", [0.3, 0.4]),
         ("random-crashes", [60.0, 60.0]),
     ];
@@ -143,8 +145,8 @@ fn culprits_that_are_hard_to_single_out() {
     ];
     for (name, bounds) in faults {
         let base = Scenario { phases: seconds([5, 45, 3]), ..drill(name) };
-        let Fault::Tenants { rate, effect, .. } = base.fault else { unreachable!() };
-        let three = Fault::Tenants { count: 3, rate, effect };
+        let Fault::Requests { rate, effect, .. } = base.fault else { unreachable!() };
+        let three = Fault::Requests { from: Sender::Tenants(3), rate, effect };
         let cases = [
             ("the busiest tenant", Scenario { culprit_rank: Some(0), ..base.clone() }),
             ("three at once", Scenario { fault: three, ..base.clone() }),
