@@ -111,9 +111,8 @@ fn wide_poison_ends_in_a_verdict_on_the_whole_tenant() {
 fn poison_on_eight_workers() {
     let small = Scenario { layers: 2, layer_size: 4, rate: 125.0, ..drill("poison") };
     pinpointed(small, SubjectKind::Pattern, 0.75);
-    // A tenant has two workers here, and three crashes leave some with neither.
     let one_host = Scenario { layers: 1, rate: 125.0, ..drill("poison") };
-    pinpointed(one_host, SubjectKind::Pattern, 2.0);
+    pinpointed(one_host, SubjectKind::Pattern, 1.0);
 }
 
 #[test]
