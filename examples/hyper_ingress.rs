@@ -35,7 +35,9 @@ async fn proxy(router: Router, request: Request<Incoming>) -> Response<Body> {
         return answer(StatusCode::BAD_REQUEST, "the body is broken or too large");
     };
     let request = Request::from_parts(head.clone(), Full::new(body.to_bytes()));
-    let routed = match router.route(tenant).await {
+    // With the operation, a verdict can fall on one endpoint in place of the whole tenant.
+    let work = iris::Request::new(tenant).operation(head.method.as_str(), head.uri.path());
+    let routed = match router.route_request(work).await {
         Ok(lease) => tokio::spawn(forward(lease, request)).await,
         Err(refusal) => return refuse(refusal),
     };

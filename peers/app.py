@@ -3,11 +3,31 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 
+def broken() -> Iterator[bytes]:
+    yield b"x" * 100_000
+    raise RuntimeError("in the middle of a download")
+
+
+def events() -> Iterator[bytes]:
+    yield b": open\n\n"
+    time.sleep(60)
+
+
 def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+    if os.environ.get("DATABASE") == "down":
+        start_response("500 Internal Server Error", [("Content-Length", "0")])
+        return []
+    if environ["PATH_INFO"] == "/broken":
+        start_response("200 OK", [("Content-Type", "text/csv")])
+        return broken()
+    if environ["PATH_INFO"] == "/events":
+        start_response("200 OK", [("Content-Type", "text/event-stream")])
+        return events()
     if environ["PATH_INFO"] == "/refuse":
         start_response("413 Content Too Large", [("Content-Length", "0")])
         return []

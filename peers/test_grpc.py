@@ -1,6 +1,9 @@
 """grpcio on both sides."""
 
 import queue
+import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -18,6 +21,8 @@ def handlers(started, cancelled):
     def unary(request, context):
         if request == b"fail":
             context.abort(grpc.StatusCode.NOT_FOUND, "no such thing")
+        if request == b"break":
+            context.abort(grpc.StatusCode.INTERNAL, "no database")
         context.set_trailing_metadata([("seen-bin", dict(context.invocation_metadata())["a-bin"])])
         return request
 
@@ -28,7 +33,12 @@ def handlers(started, cancelled):
             yield request
         cancelled.wait(WAIT_LIMIT)
 
+    def crumble(request, context):
+        yield request
+        context.abort(grpc.StatusCode.DATA_LOSS, "half of it is gone")
+
     return {
+        "Crumble": grpc.unary_stream_rpc_method_handler(crumble),
         "Unary": grpc.unary_unary_rpc_method_handler(unary),
         "Split": grpc.unary_stream_rpc_method_handler(lambda request, _: iter(request.split())),
         "Join": grpc.stream_unary_rpc_method_handler(lambda requests, _: b"".join(requests)),
@@ -116,3 +126,50 @@ def test_probes_follow_the_health_service(service, router):
     assert failure.value.code() == grpc.StatusCode.UNAVAILABLE
     service.checks.set("test", health_pb2.HealthCheckResponse.SERVING)
     wait_until(lambda: router.states() == ["ramping"])
+
+
+def test_a_servers_errors_count_against_the_tenant_and_a_callers_do_not(service, router):
+    for request in [b"fail", b"break", b"break"]:
+        with pytest.raises(grpc.RpcError):
+            service.channel.unary_unary("/T/Unary")(request, WAIT_LIMIT)
+    # Its status comes in trailers, after a head that looks well.
+    with pytest.raises(grpc.RpcError):
+        list(service.channel.unary_stream("/T/Crumble")(b"first", WAIT_LIMIT))
+    wait_until(lambda: router.api("/v1/tenants/acme")["requests"] == 4)
+    assert router.api("/v1/tenants/acme")["errors"] == 3
+
+
+@pytest.mark.parametrize("first", [b"", b"first"])
+def test_a_silent_stream_gives_back_its_slot(service, router, first):
+    call = service.channel.unary_stream("/T/Watch")(first)
+    wait_until(lambda: [(w["in_flight"], w["streams"]) for w in router.workers()] == [(0, 1)])
+    call.cancel()
+    wait_until(lambda: router.workers()[0]["streams"] == 0)
+
+
+@pytest.mark.parametrize("end", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_stream_at_a_dead_or_frozen_worker_ends_as_unavailable(router, end):
+    with subprocess.Popen([sys.executable, __file__], stdout=subprocess.PIPE, text=True) as worker:
+        try:
+            assert worker.stdout
+            pool = "protocol = 'http2'\nhealth = { interval = '50ms', timeout = '1s' }\n"
+            router.start(f"{pool}layers.a = ['127.0.0.1:{worker.stdout.readline().strip()}']")
+            with grpc.insecure_channel(f"127.0.0.1:{router.http}", OPTIONS) as channel:
+                watching = channel.unary_stream("/T/Watch")(b"first", WAIT_LIMIT)
+                assert next(watching) == b"first"
+                worker.send_signal(end)
+                with pytest.raises(grpc.RpcError) as failure:
+                    next(watching)
+            assert failure.value.code() == grpc.StatusCode.UNAVAILABLE
+            wait_until(lambda: router.states() == ["down"])
+        finally:
+            worker.kill()
+
+
+if __name__ == "__main__":
+    alone = grpc.server(ThreadPoolExecutor(4))
+    table = handlers(threading.Event(), threading.Event())
+    alone.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("T", table)])
+    print(alone.add_insecure_port("127.0.0.1:0"), flush=True)
+    alone.start()
+    alone.wait_for_termination(2 * WAIT_LIMIT)

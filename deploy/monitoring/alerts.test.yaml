@@ -39,6 +39,19 @@ tests:
             exp_annotations: { summary: A tenant is quarantined. `iris status` names it. }
       - { alertname: IrisTenantQuarantined, eval_time: 30m, exp_alerts: [] }
 
+  - name: a verdict on a pattern is an alert of its own
+    interval: 1m
+    input_series:
+      - { series: 'iris_quarantines{job="iris",instance="a",kind="tenant"}', values: 1x5 }
+      - { series: 'iris_quarantines{job="iris",instance="a",kind="pattern"}', values: 0 1x4 }
+    alert_rule_test:
+      - alertname: IrisRequestsQuarantined
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { job: iris, kind: pattern, severity: ticket }
+            exp_annotations:
+              summary: A pattern is quarantined, since its requests kill workers. `iris status` names it.
+
   - name: a layer that is down is told from one that a router is cut off from
     interval: 1m
     input_series:

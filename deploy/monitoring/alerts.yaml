@@ -26,6 +26,12 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: A tenant is quarantined. `iris status` names it.
+      - alert: IrisRequestsQuarantined
+        expr: max by (job, kind) (iris_quarantines{kind!="tenant"}) > 0
+        keep_firing_for: 10m
+        labels: { severity: ticket }
+        annotations:
+          summary: A {{ $labels.kind }} is quarantined, since its requests kill workers. `iris status` names it.
 
   - name: iris-workers
     rules:

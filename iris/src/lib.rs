@@ -1,7 +1,8 @@
 //! IRIS, a multi-tenant ingress router that keeps each tenant on its own shuffle shards.
 //!
 //! Each tenant gets a few workers in each layer of a fleet, and hardly any two get the same few. A
-//! tenant that floods, hangs or crashes workers thus harms few others, and is found and confined.
+//! tenant that floods, hangs or crashes workers thus harms few others. Its harmful requests are found
+//! and confined.
 //!
 //! | To | Use | Feature |
 //! |---|---|---|
@@ -42,8 +43,8 @@ pub use error::Error;
 #[cfg(feature = "server")]
 pub use iris_server::state::{Identity, Incoming};
 pub use router::{
-    Lease, Outcome, Probe, Refusal, Router, RouterBuilder, Sharder, Strategy, TenantPolicy,
-    TenantState, Topology, TopologyBuilder, Worker,
+    Lease, Outcome, Probe, Quarantine, Refusal, Request, Router, RouterBuilder, Sharder, Strategy,
+    TenantPolicy, TenantState, Topology, TopologyBuilder, Worker,
 };
 
 #[cfg(all(doctest, feature = "server"))]

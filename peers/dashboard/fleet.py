@@ -9,7 +9,7 @@ from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
 
-from conftest import IRIS, Router, wait_until
+from conftest import IRIS, Router
 
 RESTART = 1.5
 LONGEST_LOAD = 120
@@ -80,10 +80,10 @@ class Fleet:
             self.repeat(visit, 0.01)
 
     def poison(self, tenant: str) -> threading.Event:
-        return self.repeat(lambda: self.router.get(f"{tenant}.x.test", "/?crash"), 0.05)
+        def export() -> None:
+            self.router.get(f"{tenant}.x.test", f"/reports/{random.randrange(1000)}/export?crash")
 
-    def await_state(self, tenant: str, state: str) -> None:
-        wait_until(lambda: self.router.api(f"/v1/tenants/{tenant}")["state"] == state)
+        return self.repeat(export, 0.05)
 
     def write_tenant(self, name: str, keys: str) -> Path:
         draft = self.router.folder / "draft"

@@ -1,4 +1,4 @@
-"""An operator watches a poison tenant, and the demo."""
+"""An operator watches a deadly endpoint, and the demo."""
 
 import re
 import subprocess
@@ -8,15 +8,16 @@ from playwright.sync_api import expect
 
 from conftest import IRIS
 
-from .view import lit, photograph, run_command, search, sign_in
+from .view import lit, photograph, search, sign_in
 
 pytestmark = pytest.mark.browser
 
+EXPORT = "GET /reports/*/export"
 NAMES = "acme birch cobalt delta ember fjord garnet harbor indigo juniper kestrel lumen maple"
 TENANTS = NAMES.split() + [f"shop-{n}" for n in range(30)]
 
 
-def test_a_poison_tenant_is_named_with_its_evidence_and_can_be_released(page, router, fleet):
+def test_a_deadly_endpoint_is_named_with_its_evidence_and_can_be_released(page, router, fleet):
     fleet.write_tenant("acme", 'hosts = ["acme.com"]')
     fleet.write_tenant("birch", "wieght = 2")
     fleet.start(layers=4, size=8)
@@ -36,12 +37,14 @@ def test_a_poison_tenant_is_named_with_its_evidence_and_can_be_released(page, ro
 
     poison = fleet.poison("kestrel")
     expect(page.locator('button.tile[data-state="down"][data-place]').first).to_be_visible()
-    case = page.locator("#accused li", has_text="kestrel")
+    case = page.locator("#accused li", has_text=EXPORT)
     expect(case).to_contain_text(re.compile(r"quarantined.*Present when \d+ workers came to harm"))
-    expect(page.locator("#tenant")).to_contain_text("Its requests crash or hang workers")
-    expect(page.locator("#tenant tbody tr").nth(2)).to_contain_text("crashed")
-    expect(page.locator('button.tile[data-place="pinned"]')).to_have_count(1)
-    page.get_by_label("Show events of").select_option("Tenants")
+    expect(case).to_contain_text("path = '^/reports/[^/]+/export$'")
+    expect(page.locator("#tenant")).to_contain_text("Its requests get 429")
+    expect(page.locator("#tenant tbody tr").nth(1)).to_contain_text(f"crashed{EXPORT}")
+    expect(page.locator("#incidents tbody tr").first).to_contain_text(f"kestrel{EXPORT}127.0.0.1")
+    expect(page.locator("#slots tbody tr").first).to_contain_text("GET /")
+    page.get_by_label("Show events of").select_option("Patterns")
     expect(page.locator("#events")).to_contain_text("kestrel is quarantined")
     expect(page.locator("#events")).not_to_contain_text("worker crashed")
     page.get_by_label("Show events of").select_option("All")
@@ -54,10 +57,11 @@ def test_a_poison_tenant_is_named_with_its_evidence_and_can_be_released(page, ro
 
     poison.set()
     expect(page.locator("#summary")).to_contain_text("32 / 32")
-    run_command(page, "Release")
+    case.get_by_role("button", name="Release pattern").click()
+    page.get_by_role("dialog").get_by_role("button", name="Release pattern").click()
     expect(page.locator("#events")).to_contain_text("kestrel was released by an operator")
     expect(case).to_have_count(0)
-    assert router.api("/v1/tenants/kestrel")["state"] == "normal"
+    assert router.api("/v1/quarantines") == {"quarantines": []}
 
 
 def test_the_demo_prints_an_address_that_works_and_goes_on_after_its_intro(page, tmp_path):
@@ -68,7 +72,7 @@ def test_the_demo_prints_an_address_that_works_and_goes_on_after_its_intro(page,
             page.goto(next(line for line in demo.stdout if "http://" in line).split()[-1])
             expect(page.locator("button.tile")).to_have_count(32)
             expect(page.locator("#accused")).to_contain_text("quarantined")
-            hog = next(line for line in demo.stdout if "floods" in line).split()[4]
+            hog = next(line for line in demo.stdout if "floods" in line).split()[7]
             expect(page.locator("#busiest tbody a").first).to_have_text(hog)
             page.locator("#busiest tbody a").first.click()
             expect(page.locator("button.tile[data-place]")).to_have_count(8)

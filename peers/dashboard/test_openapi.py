@@ -95,8 +95,12 @@ def test_every_operation_answers_as_described(router, fleet):
     fleet.browse([f"t{n}" for n in range(20)], clients=30)
     wait_until(lambda: call("getTraffic")["busiest"])
     fleet.poison("bad")
-    fleet.await_state("bad", "quarantined")
-    assert call("getTenant", 200, "bad")["evidence"]["present_at"]
+    wait_until(lambda: call("listQuarantines")["quarantines"])
+    [verdict] = call("getTenant", 200, "bad")["quarantines"]
+    assert verdict["evidence"]["present_at"] and call("listIncidents")["incidents"]
+    wait_until(lambda: call("getTenant", 200, "t0")["slots"])
+    call("releaseQuarantine", 200, verdict["id"])
+    call("releaseQuarantine", 404, "none")
     assert "worker_crashed" in {event["kind"] for event in call("listEvents")["events"]}
     assert client.succeeded == client.operations.keys()
 

@@ -87,9 +87,9 @@ def test_a_poison_tenant_at_every_sidecar_stays_in_its_footprint_and_is_quaranti
     def verdicts():
         events = [(host, event) for host in HOSTS for event in fleet.ask(host, "events")["events"]]
         return {
-            (host, event["tenant"])
+            (host, event.get("tenant"))
             for host, event in events
-            if event["kind"] == "tenant_quarantined"
+            if event["kind"].endswith("_quarantined")
         }
 
     everywhere = {(host, "poison") for host in HOSTS}

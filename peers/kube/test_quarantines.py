@@ -86,14 +86,17 @@ def test_a_verdict_reaches_a_router_that_saw_no_harm(site):
             if worker.process.poll() is not None:
                 worker.start()
         wait_until(lambda: set(judge.states().values()) == {"up"})
-        return judge.quarantined()
+        return verdicts(judge)
+
+    def verdicts(router):
+        listed = json.loads(router.admin("GET", "/v1/quarantines"))["quarantines"]
+        return [(one["tenant"], one["pattern"], one["manual"], one["state"]) for one in listed]
 
     wait_until(poison_once, limit=60)
-    await_quarantined([other], ["poison"])
-    assert not other.tenant("poison")["manual"]
-    assert rulings(site) == {"poison": "found"}
-    assert len({router.send("poison") for router in [judge, other] * 10}) == 1
-    wait_until(lambda: other.tenant("poison")["state"] == "probation")
+    wait_until(lambda: verdicts(other) == [("poison", "POST /", False, "quarantined")])
+    assert other.send("poison", "/?crash", "POST") == 429
+    assert other.send("poison") in workers and other.quarantined() == []
+    wait_until(lambda: verdicts(other) == [("poison", "POST /", False, "probation")])
 
 
 def test_a_flood_of_rulings_makes_few_writes_of_bounded_size(cluster, site):

@@ -137,5 +137,6 @@ def test_observe_only(sandbox):
         return "would be quarantined" in sandbox.run("iris explain evil")
 
     wait_until(is_named)
-    assert sandbox.json("iris explain evil --json")["state"] == "suspect"
+    [verdict] = sandbox.json("iris explain evil --json")["quarantines"]
+    assert (verdict["pattern"], verdict["state"]) == ("POST /", "spared")
     wait_until(lambda: sandbox.status("-H 'Host: evil.app.example.com' 127.0.0.1") == 200)

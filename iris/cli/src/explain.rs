@@ -1,19 +1,21 @@
-//! `iris explain`, `quarantine` and `release`: one tenant's state in plain words.
+//! `iris explain`, `quarantine` and `release`: a tenant's state, or a verdict, in plain words.
 
 use clap::Args;
 use http::Method;
-use iris_server::admin::api::{FootprintWorker, TenantDetail, TenantState};
-use iris_server::store::verdicts::{Evidence, Harm};
+use iris_server::admin::api::{
+    FootprintWorker, Quarantine, QuarantineList, SlotHolder, TenantDetail, TenantState,
+};
 
-use super::CommandError;
+use super::evidence::describe_evidence;
 use super::output::{Format, counted, table};
-use super::remote::{RouterArgs, route};
+use super::remote::{Remote, RouterArgs, route};
 use super::words::condition;
+use super::{CommandError, quarantines};
 
 #[derive(Args)]
 pub(super) struct ExplainArgs {
-    /// The tenant's name
-    tenant: String,
+    /// A tenant's name, or a quarantine's id, pattern or client
+    name: String,
     #[command(flatten)]
     target: RouterArgs,
     #[command(flatten)]
@@ -22,8 +24,12 @@ pub(super) struct ExplainArgs {
 
 #[derive(Args)]
 pub(super) struct QuarantineArgs {
+    /// The tenant's name
+    tenant: String,
     #[command(flatten)]
-    subject: ExplainArgs,
+    target: RouterArgs,
+    #[command(flatten)]
+    format: Format,
     /// End it after this long, such as 30m [default: only `iris release` ends it]
     #[arg(long = "for", value_name = "DURATION")]
     term: Option<humantime::Duration>,
@@ -32,30 +38,57 @@ pub(super) struct QuarantineArgs {
 impl QuarantineArgs {
     pub(super) async fn execute(self) -> Result<(), CommandError> {
         let term = self.term.map(|term| term.to_string());
-        self.subject.call(Method::POST, &["quarantine"], &[("for", term.as_deref())]).await
+        let path = route(&["tenants", &self.tenant, "quarantine"], &[("for", term.as_deref())]);
+        self.format.print(&self.target.find().await?.call(Method::POST, &path).await?, describe);
+        Ok(())
     }
 }
 
 impl ExplainArgs {
     pub(super) async fn execute(self) -> Result<(), CommandError> {
-        self.call(Method::GET, &[], &[]).await
+        let router = self.target.find().await?;
+        let Some(list) = self.find_quarantines(&router).await? else {
+            let detail = router.call(Method::GET, &route(&["tenants", &self.name], &[])).await?;
+            self.format.print(&detail, describe);
+            return Ok(());
+        };
+        self.format.print(&list, |list| describe_each(&list.quarantines, quarantines::describe));
+        Ok(())
     }
 
     pub(super) async fn release(self) -> Result<(), CommandError> {
-        self.call(Method::POST, &["release"], &[]).await
-    }
+        let router = self.target.find().await?;
+        let Some(list) = self.find_quarantines(&router).await? else {
+            let path = route(&["tenants", &self.name, "release"], &[]);
+            self.format.print(&router.call(Method::POST, &path).await?, describe);
+            return Ok(());
+        };
 
-    async fn call(
-        &self,
-        method: Method,
-        action: &[&str],
-        query: &[(&str, Option<&str>)],
-    ) -> Result<(), CommandError> {
-        let path = route(&[&["tenants", &self.tenant], action].concat(), query);
-        let detail: TenantDetail = self.target.find().await?.call(method, &path).await?;
-        self.format.print(&detail, describe);
+        for quarantine in &list.quarantines {
+            let path = route(&["quarantines", &quarantine.id, "release"], &[]);
+            router.call::<Quarantine>(Method::POST, &path).await?;
+        }
+        let released = |one: &Quarantine| format!("Released {}.", quarantines::subject(one));
+        self.format.print(&list, |list| describe_each(&list.quarantines, released));
         Ok(())
     }
+
+    /// `None` if the name is to be taken for a tenant's.
+    async fn find_quarantines(
+        &self,
+        router: &Remote,
+    ) -> Result<Option<QuarantineList>, CommandError> {
+        let quarantines = quarantines::matching(quarantines::fetch(router).await, &self.name);
+        if quarantines.is_empty() && self.name.contains(" /") {
+            let cause = format!("the pattern {:?} is not in quarantine", self.name);
+            return Err(CommandError::failed(cause, "`iris status` lists those that are"));
+        }
+        Ok((!quarantines.is_empty()).then_some(QuarantineList { quarantines }))
+    }
+}
+
+fn describe_each(all: &[Quarantine], describe: impl Fn(&Quarantine) -> String) -> String {
+    all.iter().map(describe).collect::<Vec<_>>().join("\n")
 }
 
 pub(super) fn describe(detail: &TenantDetail) -> String {
@@ -85,12 +118,34 @@ pub(super) fn describe(detail: &TenantDetail) -> String {
         .collect();
     workers.sort_by(|a, b| a[0].cmp(&b[0]));
     let state = describe_state(detail);
-    let evidence = describe_evidence(&detail.evidence);
-    format!(
-        "{state}\n{traffic}\n\nIts workers in pool {}:\n{}\n{evidence}",
-        detail.pool,
-        table(workers)
-    )
+    let sections = [
+        format!("{state}\n{traffic}\n"),
+        describe_each(&detail.quarantines, quarantines::describe),
+        format!("Its workers in pool {}:\n{}", detail.pool, table(workers)),
+        describe_slots(&detail.slots),
+        // Its patterns' and clients' harms are not held against the tenant.
+        match detail.quarantines.is_empty() || !detail.evidence.present_at.is_empty() {
+            true => describe_evidence(&detail.evidence),
+            false => String::new(),
+        },
+    ];
+    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+fn describe_slots(holders: &[SlotHolder]) -> String {
+    let row = |holder: &SlotHolder| {
+        [
+            format!("  {}", counted(holder.slots as usize, "slot")),
+            holder.tenant.clone(),
+            holder.pattern.clone(),
+            holder.client.clone().unwrap_or_else(|| "several clients".to_owned()),
+            format!("for up to {} ms", holder.age_ms),
+        ]
+    };
+    match holders {
+        [] => String::new(),
+        _ => format!("The slots of those workers are held by:\n{}", table(holders.iter().map(row))),
+    }
 }
 
 fn describe_state(detail: &TenantDetail) -> String {
@@ -99,6 +154,9 @@ fn describe_state(detail: &TenantDetail) -> String {
         detail.state_until.as_ref().map(|time| format!(" {then} at {time}.")).unwrap_or_default()
     };
     match (detail.tenant.state, &detail.spared) {
+        (TenantState::Normal, _) if !detail.quarantines.is_empty() => {
+            format!("{name} is normal, apart from the requests below.")
+        }
         (TenantState::Normal, _) => format!("{name} is normal."),
         (TenantState::Suspect, Some(why)) => {
             format!(
@@ -138,34 +196,4 @@ fn describe_state(detail: &TenantDetail) -> String {
             )
         }
     }
-}
-
-fn describe_evidence(evidence: &Evidence) -> String {
-    if evidence.present_at.is_empty() {
-        return "This router has no evidence against it.".to_owned();
-    }
-    let rows = evidence.present_at.iter().map(|exhibit| {
-        let harm = if exhibit.harm == Harm::Hang { "hung" } else { "crashed" };
-        let trial = if exhibit.trial { ", after the tenant was moved there as a test" } else { "" };
-        let what = format!(
-            "{harm} with {} of its {} from this tenant{trial}",
-            exhibit.requests,
-            counted(exhibit.all_requests as usize, "recent request")
-        );
-        [
-            format!("  {}", exhibit.time),
-            exhibit.worker.layer.clone(),
-            exhibit.worker.id.clone(),
-            what,
-        ]
-    });
-    format!(
-        "It was present when {} came to harm, and absent from {} meanwhile:\n{}\
-         Its score is {:.1}, and a verdict needs {:.1}. Each point makes chance 2.7 times less likely.",
-        counted(evidence.present_at.len(), "worker"),
-        counted(evidence.absences, "other"),
-        table(rows),
-        evidence.score,
-        evidence.needed
-    )
 }

@@ -7,12 +7,15 @@ mod check;
 mod completions;
 mod demo;
 mod drain;
+mod evidence;
 mod explain;
 mod export;
 mod failure;
 mod import;
+mod incidents;
 mod init;
 mod output;
+mod quarantines;
 mod rebuild;
 mod reload;
 mod remote;
@@ -51,7 +54,7 @@ enum Command {
     Init(init::InitArgs),
     /// Serve traffic
     Run(run::RunArgs),
-    /// Start sample workers, the router and traffic, and watch a poison tenant be contained
+    /// Start sample workers, the router and traffic, and watch a fault be contained
     Demo(demo::DemoArgs),
     /// Validate a config and print the isolation that it gives
     Check(check::CheckArgs),
@@ -59,11 +62,13 @@ enum Command {
     Shard(shard::ShardArgs),
     /// Show the health of a running router's workers
     Status(status::StatusArgs),
-    /// Show a tenant's workers and state, and the evidence against it
+    /// Show a tenant's workers and state, or a quarantine, with the evidence
     Explain(explain::ExplainArgs),
+    /// List the latest crashes and hangs, with the requests that were in flight
+    Incidents(incidents::IncidentsArgs),
     /// Confine a tenant to the quarantine pool, or else to one of its workers
     Quarantine(explain::QuarantineArgs),
-    /// End a tenant's quarantine, probation or suspicion
+    /// End a quarantine, or all that is held against a tenant
     Release(explain::ExplainArgs),
     /// Send a worker nothing new
     Drain(drain::DrainArgs),
@@ -113,6 +118,7 @@ pub fn main() -> ExitCode {
         Command::Shard(shard) => shard.execute(),
         Command::Status(status) => block_on(status.execute()),
         Command::Explain(explain) => block_on(explain.execute()),
+        Command::Incidents(incidents) => block_on(incidents.execute()),
         Command::Quarantine(quarantine) => block_on(quarantine.execute()),
         Command::Release(tenant) => block_on(tenant.release()),
         Command::Drain(drain) => block_on(drain.execute()),

@@ -3,14 +3,14 @@
 use clap::Args;
 use http::Method;
 use iris_config::Invalid;
-use iris_server::admin::api::{ConfigState, WorkerInfo, WorkerList};
+use iris_server::admin::api::{ConfigState, Quarantine, QuarantineKind, WorkerInfo, WorkerList};
 use iris_server::control::{Clash, INCOMPLETE, INCOMPLETE_HELP};
 use serde::{Deserialize, Serialize};
 
-use super::CommandError;
 use super::output::{Format, counted, table};
 use super::remote::{RouterArgs, route};
 use super::words::{condition, describe_held};
+use super::{CommandError, quarantines};
 
 #[derive(Args)]
 pub(super) struct StatusArgs {
@@ -25,6 +25,8 @@ struct StatusReport {
     workers: Vec<WorkerInfo>,
     /// Those that are not normal.
     tenants: Vec<Accused>,
+    /// The verdicts on patterns and clients.
+    quarantines: Vec<Quarantine>,
     config: ConfigState,
 }
 
@@ -44,7 +46,9 @@ impl StatusArgs {
         let router = self.target.find().await?;
         let WorkerList { workers } = router.call(Method::GET, "/v1/workers").await?;
         let config = router.call(Method::GET, "/v1/config").await?;
-        let mut report = StatusReport { workers, tenants: Vec::new(), config };
+        let mut quarantines = quarantines::fetch(&router).await;
+        quarantines.retain(|quarantine| quarantine.kind != QuarantineKind::Tenant);
+        let mut report = StatusReport { workers, tenants: Vec::new(), quarantines, config };
         for state in ["quarantined", "suspect", "probation"] {
             let path = route(&["tenants"], &[("state", Some(state)), ("limit", Some("10000"))]);
             report.tenants.extend(router.call::<Page>(Method::GET, &path).await?.tenants);
@@ -54,8 +58,8 @@ impl StatusArgs {
     }
 }
 
-/// A line for each layer, then one for each worker and tenant that needs attention.
-fn describe(StatusReport { workers, tenants, config }: &StatusReport) -> String {
+/// A line for each layer, then one for each worker, tenant, pattern and client that needs attention.
+fn describe(StatusReport { workers, tenants, quarantines, config }: &StatusReport) -> String {
     let in_service = |workers: &[WorkerInfo]| {
         format!(
             "{} of {}",
@@ -82,6 +86,9 @@ fn describe(StatusReport { workers, tenants, config }: &StatusReport) -> String 
         table(
             tenants.iter().map(|tenant| [format!("tenant {}", tenant.name), tenant.state.clone()]),
         ),
+        table(quarantines.iter().map(|one| {
+            [quarantines::subject(one), quarantines::state(one).to_owned(), one.id.clone()]
+        })),
         describe_config(config),
     ];
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")

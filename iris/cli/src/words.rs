@@ -15,6 +15,9 @@ pub(super) fn condition(worker: &WorkerInfo) -> Option<String> {
         WorkerState::Unknown => "not probed yet".to_owned(),
         WorkerState::Ramping => format!("ramping up: gets {percent:.0}% of its traffic"),
         WorkerState::Stalled => "stalled: answers nothing".to_owned(),
+        WorkerState::Failing => {
+            "failing: answers with errors where other workers do not".to_owned()
+        }
         WorkerState::Down => format!("down: {}", worker.problem.as_deref().unwrap_or("unknown")),
         WorkerState::Drained => {
             format!("drained: {} still open", worker.in_flight + worker.streams)

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use iris_core::{AdmissionPolicy, GrowthPolicy, Mode, QuarantinePolicy};
+use iris_core::{AdmissionPolicy, Exemptions, GrowthPolicy, Mode, Pattern, QuarantinePolicy};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::units::{Period, PeriodOrZero};
-use super::values::{Count, Share};
+use super::values::{Count, Network, Share, json_schema_for, read};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -18,7 +18,7 @@ pub(super) struct AdmissionSyntax {
     /// latency, from 1 s to 10 s.
     #[serde(with = "PeriodOrZero")]
     wait: Option<Duration>,
-    /// Answer 429 to a tenant whose requests mostly fail, to end retry storms.
+    /// Answer 429 to requests whose client and pattern mostly fail, to end retry storms.
     throttle: bool,
 }
 
@@ -64,10 +64,25 @@ pub(super) struct QuarantineSyntax {
     /// Time without harm until probation. It doubles with each relapse.
     #[serde(with = "Period")]
     quiet: Duration,
-    /// Time without a relapse until the tenant is normal again.
+    /// Time without a relapse until all is normal again.
     #[serde(with = "PeriodOrZero")]
     probation: Duration,
+    /// Patterns that are named but never restrained, such as "POST /login" or "GET /users/*".
+    exempt_patterns: Vec<PatternSyntax>,
+    /// Networks whose clients are named but never restrained.
+    exempt_clients: Vec<Network>,
 }
+
+struct PatternSyntax(Pattern);
+
+impl<'de> Deserialize<'de> for PatternSyntax {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let help = "write a method and a path without a query, like \"GET /reports/*/export\"";
+        read(input, "a pattern", help, |value| Pattern::parse(value.as_str()?.trim()).map(Self))
+    }
+}
+
+json_schema_for!(PatternSyntax, { "type": "string", "pattern": "^ *[^ ]+ /" });
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -80,11 +95,25 @@ enum ModeSyntax {
 impl Default for QuarantineSyntax {
     fn default() -> Self {
         let QuarantinePolicy { max_share, quiet, probation, .. } = QuarantinePolicy::default();
-        Self { mode: ModeSyntax::Enforce, max_share: Share(max_share), quiet, probation }
+        Self {
+            mode: ModeSyntax::Enforce,
+            max_share: Share(max_share),
+            quiet,
+            probation,
+            exempt_patterns: Vec::new(),
+            exempt_clients: Vec::new(),
+        }
     }
 }
 
 impl QuarantineSyntax {
+    pub(super) fn exemptions(&self) -> Exemptions {
+        Exemptions {
+            patterns: self.exempt_patterns.iter().map(|pattern| pattern.0).collect(),
+            clients: self.exempt_clients.iter().map(Network::clients).collect(),
+        }
+    }
+
     pub(super) fn policy(&self, has_pool: bool) -> QuarantinePolicy {
         let mode = match self.mode {
             ModeSyntax::Enforce => Mode::Enforce,

@@ -128,7 +128,8 @@ pub(super) struct PoolSyntax {
     quarantine: QuarantineSyntax,
     /// Serves a normal tenant whose footprint has no live worker.
     fallback_pool: Option<Spanned<String>>,
-    /// Serves quarantined tenants. Without it, each is kept to one of its own workers.
+    /// Serves what is in quarantine. Without it, a tenant is kept to one of its own workers, and a
+    /// pattern or client is refused.
     quarantine_pool: Option<Spanned<String>>,
     /// With this table, even empty, the router speaks TLS to workers and verifies them.
     tls: Option<TlsSyntax>,
@@ -286,6 +287,7 @@ impl PoolSyntax {
                 admission: self.admission.policy(),
                 growth: self.growth.policy(),
                 quarantine: self.quarantine.policy(quarantine_pool.is_some()),
+                exemptions: self.quarantine.exemptions(),
                 ..PoolSpec::default()
             },
             fallback_pool,

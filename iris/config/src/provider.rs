@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::net::SocketAddr;
 
-use iris_core::{Readiness, Time};
+use iris_core::{Client, Pattern, Readiness, Subject, Time};
 use serde::{Deserialize, Serialize};
 
 /// A source may say anything, and each worker costs a prober and metric series.
@@ -34,7 +34,7 @@ pub struct Member {
 #[derive(Clone, Debug, PartialEq)]
 pub struct QuarantineUpdate {
     pub pool: String,
-    pub tenant: String,
+    pub subject: Subject,
     pub kind: QuarantineUpdateKind,
     pub time: Time,
     pub expires: Time,
@@ -47,6 +47,48 @@ pub enum QuarantineUpdateKind {
     Found,
     Manual,
     Released,
+}
+
+/// A subject as it is stored and shared. Every later release must read this.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StoredSubject {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tenant: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pattern: Option<String>,
+    /// A bit for each segment of the pattern whose `*` stands for any text, not only for values.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    wildcards: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    client: Option<String>,
+}
+
+impl From<&Subject> for StoredSubject {
+    fn from(subject: &Subject) -> Self {
+        Self {
+            tenant: subject.tenant.as_deref().map(str::to_owned),
+            pattern: subject.pattern.map(|pattern| pattern.to_string()),
+            wildcards: subject.pattern.map(|pattern| pattern.wildcards()).filter(|&bits| bits != 0),
+            client: subject.client.map(|client| client.to_string()),
+        }
+    }
+}
+
+impl StoredSubject {
+    /// `None` if it names nothing, or nothing that can be a subject.
+    pub fn read(&self) -> Option<Subject> {
+        let whole =
+            Subject { tenant: self.tenant.as_deref().map(Into::into), ..Subject::default() };
+        match (&self.pattern, &self.client) {
+            (None, None) => whole.tenant.is_some().then_some(whole),
+            (Some(text), None) => {
+                let pattern = Pattern::from_parts(text, self.wildcards.unwrap_or(0))?;
+                Some(Subject { pattern: Some(pattern), ..whole })
+            }
+            (None, Some(text)) => Some(Subject { client: Some(Client::parse(text)?), ..whole }),
+            (Some(_), Some(_)) => None,
+        }
+    }
 }
 
 /// Libraries keep the useful part, such as "connection refused", at the end of the chain.

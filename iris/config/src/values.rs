@@ -1,8 +1,10 @@
 //! Single values: counts, shares and addresses. Each reader refuses what could not work.
 
 use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
+use iris_core::Client;
 use iris_policy::Networks;
 use serde::{Deserialize, Deserializer, Serialize};
 use toml::Value;
@@ -92,6 +94,10 @@ json_schema_for!(Bind, { "type": "string", "pattern": ":[0-9]+$" });
 pub(super) struct Network(IpNet);
 
 impl Network {
+    pub(super) fn clients(&self) -> RangeInclusive<Client> {
+        self.0.network().into()..=self.0.broadcast().into()
+    }
+
     pub(super) fn set_of(networks: &[Self]) -> Networks {
         networks.iter().map(|network| network.0).collect()
     }

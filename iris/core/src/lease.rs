@@ -431,7 +431,14 @@ impl<'a> Lease<'a> {
 
     fn close_attempt(&mut self, now: Time, loss: Option<Loss>) {
         if let Some(attempt) = self.held.attempt.take() {
-            self.pool_worker().stats.lock().attempt_log.close(attempt, now, loss);
+            let stats = &mut *self.pool_worker().stats.lock();
+            // A tick may have run since the caller read the clock, and must not hide this loss.
+            let unexamined = stats.crash.examined_until() + Duration::from_micros(1);
+            stats.attempt_log.close(
+                attempt,
+                if loss.is_some() { now.max(unexamined) } else { now },
+                loss,
+            );
         }
     }
 }

@@ -10,7 +10,7 @@ mod response;
 mod route;
 mod rule;
 
-pub use client::Networks;
+pub use client::{Networks, client_address};
 pub use conditions::{Conditions, RequestView};
 pub use filter::RequestFilter;
 pub use response::{LocalResponse, redirect_to_https};

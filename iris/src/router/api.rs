@@ -4,11 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use iris_core::{Rng, Work};
+use iris_core::{Affinity, Rng, Work};
 
 use super::shared::Shared;
 use super::tenants::TenantName;
-use super::{Lease, Probe, Refusal, RouterBuilder, TenantPolicy, Topology, Worker, lower_case};
+use super::{
+    Lease, Probe, Quarantine, Refusal, Request, RouterBuilder, TenantPolicy, Topology, Worker,
+    lower_case,
+};
 use crate::Error;
 
 /// Chooses a worker for each piece of a tenant's work, as the proxy does: within the tenant's
@@ -66,6 +69,16 @@ impl Router {
     ///
     /// If the tenant is refused, or no slot comes free within [`max_wait`](RouterBuilder::max_wait).
     pub async fn route(&self, tenant: &str) -> Result<Lease, Refusal> {
+        self.route_request(Request::new(tenant)).await
+    }
+
+    /// [`route`](Self::route) for work whose operation or client is known.
+    ///
+    /// # Errors
+    ///
+    /// As for [`route`](Self::route), and if its pattern or client is in quarantine.
+    pub async fn route_request(&self, request: Request<'_>) -> Result<Lease, Refusal> {
+        let Request { tenant, label } = request;
         let shared = &self.0;
         let snapshot = self.0.snapshot();
         let (tenant, limits) = shared.tenants.find(&TenantName::parse(tenant)?);
@@ -73,8 +86,15 @@ impl Router {
         tenant.admit(&limits, now).map_err(Refusal::of)?;
 
         let tenant = tenant.place(&snapshot.pool, limits.policy(snapshot.shard_size));
-        let selection = snapshot.pool.select(&tenant, Work::Request, now, &mut Rng::new());
-        Lease::follow(shared, &snapshot, selection).await
+        let selection = snapshot.pool.select_with(
+            &tenant,
+            Work::Request,
+            &label,
+            Affinity::NONE,
+            now,
+            &mut Rng::new(),
+        );
+        Lease::follow(shared, &snapshot, selection, &label).await
     }
 
     /// [`route`](Self::route) for a thread that may block.
@@ -84,6 +104,15 @@ impl Router {
     /// As for [`route`](Self::route).
     pub fn blocking_route(&self, tenant: &str) -> Result<Lease, Refusal> {
         pollster::block_on(self.route(tenant))
+    }
+
+    /// [`route_request`](Self::route_request) for a thread that may block.
+    ///
+    /// # Errors
+    ///
+    /// As for [`route_request`](Self::route_request).
+    pub fn blocking_route_request(&self, request: Request<'_>) -> Result<Lease, Refusal> {
+        pollster::block_on(self.route_request(request))
     }
 
     /// Workers that stay keep their slots and health, and tenants their state. Work that has
@@ -127,10 +156,11 @@ impl Router {
         }
     }
 
-    /// Whether the worker is in the topology, healthy, and not drained.
+    /// Whether the worker is in the topology, healthy, not drained, and not failing its work.
     pub fn is_in_service(&self, worker: &Worker) -> bool {
         let snapshot = self.0.snapshot();
-        snapshot.number(worker).is_some_and(|number| snapshot.pool.workers()[number].in_service())
+        let worker = snapshot.number(worker).map(|number| &snapshot.pool.workers()[number]);
+        worker.is_some_and(|worker| worker.in_service() && !worker.is_failing())
     }
 
     /// The tenants whose state is not normal, sorted by name.
@@ -166,11 +196,28 @@ impl Router {
         Ok(())
     }
 
-    /// Ends a tenant's quarantine, probation or suspicion. Returns whether there was a case against it.
+    /// Ends a tenant's quarantine, probation or suspicion, and those of its patterns and clients.
+    /// Returns whether there was a case against any.
     pub fn release(&self, tenant: &str) -> bool {
         self.0.with_snapshot_locked(|snapshot| {
-            find_accused(&snapshot.pool, tenant).is_some_and(|found| snapshot.pool.release(&found))
+            !snapshot.pool.release_tenant(&lower_case(tenant)).is_empty()
         })
+    }
+
+    /// The tenants, patterns and clients that are in quarantine or on probation.
+    pub fn quarantines(&self) -> Vec<Quarantine> {
+        let convicted = self.0.snapshot().pool.convicted().into_iter();
+        let enforced = convicted.filter(|&(_, state)| state != iris_core::TenantState::Suspect);
+        let describe = |(subject, state)| Quarantine {
+            subject,
+            is_on_probation: state == iris_core::TenantState::Probation,
+        };
+        enforced.map(describe).collect()
+    }
+
+    /// Ends one verdict. Returns whether it still stood.
+    pub fn release_quarantine(&self, quarantine: &Quarantine) -> bool {
+        self.0.with_snapshot_locked(|snapshot| snapshot.pool.release(quarantine.subject.clone()))
     }
 }
 

@@ -58,7 +58,7 @@ impl RouterBuilder {
         Self { growth: is_on, ..self }
     }
 
-    /// Whether tenants that crash or hang workers are found and confined. It is on by default.
+    /// Whether tenants, patterns and clients that crash or hang workers are found and confined. It is on by default.
     pub fn automatic_quarantine(self, is_on: bool) -> Self {
         Self { automatic_quarantine: is_on, ..self }
     }

@@ -4,12 +4,16 @@ use std::fmt;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 
-use iris_core::{Detached, Failure, GaveUp, Rng, Selection, Ticket};
+use iris_core::{Detached, Failure, GaveUp, Loss, RequestLabel, Rng, Selection, Ticket, Time};
 
 use super::shared::Shared;
 use super::snapshot::TopologySnapshot;
 use super::{Refusal, Worker};
+
+/// A retry waits at most this long for blame to look at the loss before it.
+const JUDGEMENT_WAIT: Duration = Duration::from_millis(100);
 
 /// A slot on a worker, for one request or job. It can be sent to another thread or task.
 ///
@@ -23,6 +27,7 @@ pub struct Lease {
     number: usize,
     /// `None` once it has ended.
     held: Option<Detached>,
+    label: RequestLabel,
     is_answered: bool,
 }
 
@@ -32,8 +37,8 @@ pub struct Lease {
 pub enum Outcome {
     /// The worker answered. In HTTP, with a status below 500.
     Succeeded,
-    /// The worker answered that it failed. That counts against no worker, and a tenant that sends a
-    /// storm of such work is throttled.
+    /// The worker answered that it failed. A storm of such work is throttled. It counts against the
+    /// worker only if that fails several tenants whom other workers serve well.
     Failed,
     /// The worker is not there, as when a connection is refused. It is taken out of service.
     Refused,
@@ -42,6 +47,9 @@ pub enum Outcome {
     /// The worker may have had the work, and the connection broke. That alone counts as a crash only if
     /// several tenants' work breaks at once, or the worker's capacity is 1.
     Broken,
+    /// The worker had the work, and closed the connection without any answer. That counts as a crash,
+    /// though the worker stays in service: it may be a supervisor whose child has died.
+    Lost,
     /// As `Broken`, and you know that the worker has died: it has exited, or now refuses connections.
     /// It is taken out of service. Blame is quickest with this, so check after each break.
     Crashed,
@@ -70,6 +78,7 @@ impl Lease {
             Outcome::Refused | Outcome::Unsent => outcome.failure(),
             _ => Failure::Final,
         };
+        self.record_loss(outcome);
         drop(self.conclude(&snapshot, outcome, failure));
     }
 
@@ -79,19 +88,23 @@ impl Lease {
     /// After [`Refused`](Outcome::Refused) and [`Unsent`](Outcome::Unsent) a retry is always safe.
     /// After any other outcome the work may be done twice, and the retry spends the tenant's budget:
     /// a fifth of its requests, and a reserve of 20. One request gets three attempts, not counting
-    /// those that were refused.
+    /// those that were refused, and none after it was lost at two workers.
     ///
     /// # Errors
     ///
     /// If no retry is allowed, or no other worker has room. The outcome counts all the same.
     pub async fn retry(mut self, outcome: Outcome) -> Result<Self, Refusal> {
+        if let Some(lost) = self.record_loss(outcome) {
+            self.await_judgement(lost).await;
+        }
+
         let snapshot = self.snapshot.clone();
         let selection =
             self.conclude(&snapshot, outcome, outcome.failure()).map_err(|why| match why {
                 GaveUp::Quarantined => Refusal::Quarantined,
                 _ => Refusal::OutOfRetries,
             })?;
-        Self::follow(&self.shared, &snapshot, selection).await
+        Self::follow(&self.shared, &snapshot, selection, &self.label).await
     }
 
     /// [`retry`](Self::retry) for a thread that may block.
@@ -107,18 +120,27 @@ impl Lease {
         shared: &Arc<Shared>,
         snapshot: &Arc<TopologySnapshot>,
         selection: Selection<'_>,
+        label: &RequestLabel,
     ) -> Result<Self, Refusal> {
         let decided = match selection {
             Selection::To(lease) => Ok(lease),
-            Selection::Wait(ticket) => wait(shared, ticket).await,
+            Selection::Wait(ticket) => (wait(shared, ticket).await)
+                .and_then(|lease| lease.check_restraints(label, shared.now()).map(|()| lease)),
             Selection::Refuse(refusal) => Err(refusal),
         };
         let mut lease = decided.map_err(Refusal::of)?;
-        lease.sent(shared.now(), true);
+        lease.sent(shared.now(), true, label);
         let shared = shared.clone();
         let snapshot = snapshot.clone();
         let number = lease.worker();
-        Ok(Self { shared, snapshot, number, held: Some(lease.detach()), is_answered: false })
+        Ok(Self {
+            shared,
+            snapshot,
+            number,
+            held: Some(lease.detach()),
+            label: *label,
+            is_answered: false,
+        })
     }
 
     /// `snapshot` is the lease's own, which the next route borrows.
@@ -134,24 +156,49 @@ impl Lease {
 
         let now = self.shared.now();
         let mut lease = snapshot.pool.attach(self.held.take().ok_or(GaveUp::NotReplayable)?);
-        // What is not finished first counts as broken.
         if let Outcome::Succeeded | Outcome::Failed | Outcome::TimedOut = outcome {
             lease.finished(now);
         }
 
-        let selection = lease.retry(failure, now, &mut Rng::new());
+        let selection = lease.retry(failure, &self.label, now, &mut Rng::new());
         // Only now, or the tenant that found a worker dead would seem to have been there as it died.
-        match outcome {
-            Outcome::Refused => snapshot.record_refusal(self.number, now),
-            Outcome::Broken => snapshot.mark_alive(self.number),
-            Outcome::Crashed => {
-                snapshot.mark_alive(self.number);
-                snapshot.record_refusal(self.number, now);
-            }
-            _ => return selection,
+        if outcome == Outcome::Refused {
+            snapshot.record_refusal(self.number, now);
+            self.shared.tick_now();
+        }
+        selection
+    }
+
+    /// Returns the time, if the outcome is a loss.
+    fn record_loss(&mut self, outcome: Outcome) -> Option<Time> {
+        let is_alone = self.snapshot.pool.workers()[self.number].capacity() == Some(1);
+        let loss = match outcome {
+            Outcome::Broken if !is_alone => Loss::CutShort,
+            Outcome::Broken | Outcome::Lost | Outcome::Crashed => Loss::Closed,
+            _ => return None,
+        };
+
+        let now = self.shared.now();
+        self.update(|lease| lease.lost(now, loss));
+        self.snapshot.mark_alive(self.number);
+        if outcome == Outcome::Crashed {
+            self.snapshot.record_refusal(self.number, now);
         }
         self.shared.tick_now();
-        selection
+        Some(now)
+    }
+
+    /// This loss may be the one that proves the work deadly, and then it must kill no more.
+    async fn await_judgement(&mut self, lost: Time) {
+        let shared = self.shared.clone();
+        let next_tick = shared.alarms.set(lost);
+        poll_fn(|cx| {
+            next_tick.is_due(lost, cx.waker());
+            let mut is_over = shared.now().since(lost) >= JUDGEMENT_WAIT;
+            self.update(|lease| is_over |= lease.is_judged(lost));
+            if is_over { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
     }
 
     fn record_answer(&mut self, is_good: bool) {

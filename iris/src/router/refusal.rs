@@ -20,9 +20,10 @@ pub enum Refusal {
     InFlightLimit,
     /// It sends much, and most of that [fails](crate::Outcome::Failed).
     Throttled,
-    /// It is in quarantine, and gets no retries. If it does harm there, it gets nothing for a time.
+    /// The work's pattern or client is in quarantine. Or its tenant is, which then gets no retries,
+    /// and nothing for a time if it does harm there.
     Quarantined,
-    /// The request has had all its attempts, or the tenant has spent its budget for retries.
+    /// The request has had all its attempts or may be deadly, or the tenant has spent its budget for retries.
     OutOfRetries,
 }
 
@@ -58,7 +59,7 @@ impl fmt::Display for Refusal {
             Self::RateLimit => "the tenant is over its rate limit",
             Self::InFlightLimit => "the tenant has too much in flight",
             Self::Throttled => "the tenant is throttled, since most of its work fails",
-            Self::Quarantined => "the tenant is in quarantine",
+            Self::Quarantined => "the tenant, pattern or client is in quarantine",
             Self::OutOfRetries => "no more retries are allowed",
         })
     }

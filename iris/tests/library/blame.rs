@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use iris::{Lease, Outcome, Refusal, Router, TenantState, Worker};
+use iris::{Lease, Outcome, Quarantine, Refusal, Request, Router, TenantState, Worker};
 
 use crate::routing::reach;
 use crate::{fleet, wait_until};
@@ -120,4 +120,56 @@ fn a_manual_quarantine_confines_a_tenant_across_topologies_until_it_ends() {
 
     router.quarantine("acme", Some(Duration::from_millis(1))).unwrap();
     wait_until("it lapses", || router.state("acme") != TenantState::Quarantined);
+}
+
+/// Workers behind supervisors: a deadly request is lost, and nothing else is.
+fn convict(router: &Router, deadly: impl Fn(u8) -> Request<'static>) -> Quarantine {
+    let mut round = 0;
+    wait_until("there is a verdict", || {
+        round += 1;
+        for n in 0..40 {
+            let request = Request::new(TENANTS[n % 4]).operation("GET", PAGES[n % 3]);
+            let lease = router.blocking_route_request(request.client([10, 0, 0, n as u8].into()));
+            lease.unwrap().finish(Outcome::Succeeded);
+        }
+        let mut lease = router.blocking_route_request(deadly(round));
+        while let Ok(lost) = lease {
+            lease = lost.blocking_retry(Outcome::Lost);
+        }
+        !router.quarantines().is_empty()
+    });
+    router.quarantines().remove(0)
+}
+
+const TENANTS: [&str; 4] = ["acme", "birch", "cobalt", "delta"];
+const PAGES: [&str; 3] = ["/items/1", "/orders/2", "/search?q=x"];
+
+#[test]
+fn a_deadly_operation_is_refused_and_its_tenant_is_not() {
+    let router = Router::builder(fleet(2, 4).build().unwrap()).build().unwrap();
+    let export = |n: u8| Request::new("acme").operation("GET", &format!("/reports/{n}/export"));
+    let verdict = convict(&router, |n| export(n).client([10, 0, 0, n % 10 * 4].into()));
+    assert_eq!(verdict.to_string(), "pattern GET /reports/*/export of tenant acme");
+    assert_eq!(router.blocking_route_request(export(0)).unwrap_err(), Refusal::Quarantined);
+    assert_eq!(router.state("acme"), TenantState::Normal);
+
+    assert!(router.release("acme") && !router.release_quarantine(&verdict));
+    assert!(router.blocking_route_request(export(0)).is_ok());
+}
+
+#[test]
+fn a_deadly_client_is_refused_at_every_tenant() {
+    let router = Router::builder(fleet(2, 4).build().unwrap()).build().unwrap();
+    let visit = |n: u8| {
+        let request =
+            Request::new(TENANTS[usize::from(n % 4)]).operation("GET", PAGES[usize::from(n % 3)]);
+        request.client([203, 0, 113, 9].into())
+    };
+    let verdict = convict(&router, visit);
+    assert_eq!(
+        (verdict.tenant(), verdict.pattern(), verdict.client()),
+        (None, None, Some("203.0.113.9".into()))
+    );
+    assert!((0..4).all(|n| router.blocking_route_request(visit(n)).is_err()));
+    assert!(router.release_quarantine(&verdict) && router.blocking_route_request(visit(0)).is_ok());
 }

@@ -1,7 +1,7 @@
 //! Queueing, a tenant's own limits, the throttle and load feedback, as clients see them.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::support::{
     Gate, Mock, OK, Peer, Router, Sample, h2 as peer, listener, pool, wait_until,
@@ -133,21 +133,23 @@ fn load_reports_in_heads_trailers_and_probes_cost_traffic_and_stay_hidden() {
 #[test]
 fn gets_are_hedged_from_a_hung_worker_which_keeps_their_slots_and_stays_in_service() {
     static HUNG: AtomicUsize = AtomicUsize::new(0);
+    static IS_FROZEN: AtomicBool = AtomicBool::new(false);
     let (gate, thaw) = Gate::pair();
     let hanging = Mock::answering(move |request| {
-        if request.start().contains("/held") {
-            HUNG.fetch_add(1, SeqCst);
+        if IS_FROZEN.load(SeqCst) {
+            HUNG.fetch_add(usize::from(request.start().contains("/held")), SeqCst);
             thaw.pass();
         }
         OK
     });
     let sound = Mock::answering(|_| OK);
-    let router = start("", "", &[&hanging.address, &sound.address]);
+    let router = start("", "worker_capacity = 64", &[&hanging.address, &sound.address]);
     let hosts = ["a", "b", "c", "d", "e", "f"];
     // The router must know how long answers usually take.
-    hosts.repeat(20).into_iter().for_each(|host| _ = router.get(host, "/"));
+    hosts.repeat(20).into_iter().for_each(|host| _ = router.get(host, "/held"));
 
     router.setup.run(&["drain", &sound.address]);
+    IS_FROZEN.store(true, SeqCst);
     let mut post = router.connect();
     post.send("POST /held HTTP/1.1\r\nHost: a\r\n\r\n");
     let gets = hosts.map(|host| hold(&router, host));

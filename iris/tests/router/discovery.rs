@@ -252,3 +252,29 @@ fn offline_commands_say_that_the_workers_are_discovered() {
     let (status, text) = setup.run(&["shard", "acme"]);
     assert!(status == 2 && text.contains("iris explain"), "{text}");
 }
+
+#[test]
+fn a_server_that_gives_a_few_addresses_at_a_time_moves_no_tenant() {
+    let workers = samples(8);
+    let server = NameServer::start();
+    let all =
+        |workers: &[Sample]| workers.iter().map(|worker| socket(worker).ip().into()).collect();
+    server.set("web.test", Answer::Partial(3, all(&workers)));
+    let router = Router::start(&config(&server, WEB));
+    await_workers(&router, &workers);
+
+    let before = shard(&router);
+    for _ in 0..10 {
+        server.await_queries(16);
+        assert_eq!(shard(&router), before);
+    }
+    server.set("web.test", Answer::Partial(3, all(&workers[..7])));
+    wait_until("the one that left gets no traffic", || {
+        let listed = router.api("/v1/workers")["workers"].take();
+        listed
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|w| w["address"] != *workers[7].address || w["state"] == "unready")
+    });
+}

@@ -2,6 +2,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use serde_json::Value;
+
 use crate::support::{
     Gate, Mock, OK, Router, Sample, Setup, listener, pool, unused_address, wait_until,
 };
@@ -112,14 +114,20 @@ fn a_stream_that_keeps_a_serial_worker_from_its_probes_does_not_take_it_out() {
     assert_eq!(router.worker(0)["state"], "up");
 }
 
+/// Without a capacity, that one connection may be all that the worker can serve.
 #[test]
-fn an_idle_connection_does_not_excuse_a_frozen_worker() {
-    let worker = Sample::start();
-    let keys = "health = { path = '/healthz', interval = '10ms', timeout = '500ms', fall = 2 }";
-    let router = Router::start(&(listener("tcp", "") + &pool(keys, &[&worker.address])));
-    router.await_worker(0, "state", "up");
-    let mut client = router.connect();
-    client.send("GET /?hang=1h HTTP/1.1\r\nHost: a\r\n\r\n");
-    router.await_worker(0, "state", "down");
-    assert_eq!(router.worker(0)["streams"], 1);
+fn an_idle_connection_excuses_a_frozen_worker_only_if_it_may_fill_it() {
+    for (capacity, key, value) in
+        [("worker_capacity = 2", "state", Value::from("down")), ("", "share", 0.0.into())]
+    {
+        let worker = Sample::start();
+        let keys = "health = { path = '/healthz', interval = '10ms', timeout = '500ms', fall = 2 }";
+        let pool = pool(&format!("{keys}\n{capacity}"), &[&worker.address]);
+        let router = Router::start(&(listener("tcp", "") + &pool));
+        router.await_worker(0, "state", "up");
+        let mut client = router.connect();
+        client.send("GET /?hang=1h HTTP/1.1\r\nHost: a\r\n\r\n");
+        router.await_worker(0, key, value);
+        assert_eq!(router.worker(0)["streams"], 1);
+    }
 }

@@ -30,7 +30,7 @@ fn served_by(router: &Router, host: &str) -> BTreeSet<String> {
 /// connection and the socket stays open.
 fn supervised_fleet(pool_keys: &str) -> (Vec<Mock>, Router) {
     let start =
-        |_| Mock::answering(|request| if request.start().contains("/poison") { "" } else { OK });
+        |_| Mock::answering(|request| if request.start().contains("?poison") { "" } else { OK });
     let workers: Vec<_> = (0..32).map(start).collect();
     let mut config =
         listener("http", "") + BY_HOST + "[pools.web]\nworker_capacity = 1\n" + pool_keys;
@@ -42,12 +42,15 @@ fn supervised_fleet(pool_keys: &str) -> (Vec<Mock>, Router) {
     (workers, router)
 }
 
-/// Sends other tenants' requests, all of which must succeed, and poison now and then.
+/// Sends other tenants' requests, all of which must succeed, and poison now and then. That has ever new
+/// paths, and comes from the same address as all else, so only its tenant can explain it.
 fn poison_until(router: &Router, kind: &str) {
     let mut client = router.connect();
+    let mut rng = fastrand::Rng::with_seed(1);
     wait_until(&format!("the tenant is {kind}"), || {
         (0..60).for_each(|n| assert_eq!(client.get(&format!("t{n}"), "/").status(), 200));
-        client.send("POST /poison HTTP/1.1\r\nHost: bad\r\n\r\n").response();
+        let page: String = (0..8).map(|_| rng.lowercase()).collect();
+        client.send(format!("POST /{page}?poison HTTP/1.1\r\nHost: bad\r\n\r\n")).response();
         kinds(router, "bad").iter().any(|found| found == kind)
     });
 }

@@ -255,7 +255,10 @@ fn a_store_that_has_lost_tenants_of_the_api_is_not_ready_until_someone_accepts_t
         }
 
         for _ in 0..2 {
-            wait_until("it says so", || router.event_kinds().contains(&"store_incomplete".into()));
+            // The list of events has those of earlier runs too.
+            wait_until("it says so", || {
+                router.log().iter().any(|line| line.contains("store_incomplete"))
+            });
             assert_eq!(router.admin("GET", "/ready").status(), 503, "{fault}");
             assert_eq!(router.metric("iris_store_damaged"), 1);
             router = launch(router.stop());

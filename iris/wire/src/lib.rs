@@ -4,6 +4,7 @@
 
 #[cfg(any(test, feature = "checks"))]
 pub mod checks;
+pub mod grpc;
 #[cfg(feature = "worker-reports")]
 pub mod grpc_health;
 pub mod hello;

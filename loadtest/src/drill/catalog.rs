@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use iris_core::sim::{Fault, Scenario};
 
+use super::servers::ServerKind;
+
 /// Long enough for a hog to see the answers to requests that have waited their full time.
 const OUTLASTS_QUEUE: Duration = Duration::from_secs(8);
 
@@ -11,6 +13,7 @@ const OUTLASTS_QUEUE: Duration = Duration::from_secs(8);
 pub struct DrillSpec {
     pub name: &'static str,
     pub scenario: Scenario,
+    pub servers: ServerKind,
     /// How long the bad tenants wait for an answer before they close the connection.
     pub culprit_timeout: Duration,
 }
@@ -20,7 +23,12 @@ pub fn all() -> Vec<DrillSpec> {
     let mut specs = Vec::new();
     for (name, fault) in Fault::NAMED {
         let scenario = Scenario { fault, ..Scenario::default() };
-        let spec = DrillSpec { name, scenario, culprit_timeout: OUTLASTS_QUEUE };
+        let spec = DrillSpec {
+            name,
+            scenario,
+            servers: ServerKind::Sample,
+            culprit_timeout: OUTLASTS_QUEUE,
+        };
         let varied = |name, vary: fn(&mut DrillSpec)| {
             let mut varied = DrillSpec { name, ..spec.clone() };
             vary(&mut varied);
@@ -28,7 +36,12 @@ pub fn all() -> Vec<DrillSpec> {
         };
         specs.extend(match name {
             "poison" => {
-                vec![spec.clone(), varied("poison-passthrough", |p| p.scenario.layer4 = true)]
+                vec![
+                    spec.clone(),
+                    varied("poison-passthrough", |p| p.scenario.layer4 = true),
+                    varied("small-fleet", |p| shrink(&mut p.scenario, 2, 4)),
+                    varied("one-host", |p| shrink(&mut p.scenario, 1, 8)),
+                ]
             }
             // Long enough afterwards for the tenant to be released, or to shrink.
             "hang" => vec![varied(name, |p| p.scenario.phases[2] = Duration::from_secs(85))],
@@ -45,4 +58,10 @@ pub fn all() -> Vec<DrillSpec> {
         });
     }
     specs
+}
+
+/// Each worker keeps its load.
+fn shrink(scenario: &mut Scenario, layers: usize, layer_size: usize) {
+    scenario.rate *= (layers * layer_size) as f64 / scenario.workers() as f64;
+    (scenario.layers, scenario.layer_size) = (layers, layer_size);
 }

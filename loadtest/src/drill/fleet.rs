@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,7 +12,8 @@ use iris_core::sim::{Injection, Scenario};
 use tempfile::TempDir;
 use tokio::time::{Instant, interval, sleep, timeout};
 
-use crate::http::{Connection, dial};
+use super::servers::{DIED, ServerKind};
+use crate::http::Connection;
 use crate::process::ChildProcess;
 use crate::proxy::unused_addresses;
 
@@ -22,11 +23,13 @@ const START_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct DrillFleet<'a> {
     iris: &'a Path,
     scenario: &'a Scenario,
+    kind: ServerKind,
     folder: TempDir,
     pub addresses: Vec<SocketAddr>,
     /// A running process, or when to start one.
     workers: Vec<Result<ChildProcess, Time>>,
-    pub crashes: u32,
+    /// Without the deaths that applications report.
+    crashes: u32,
 }
 
 impl<'a> DrillFleet<'a> {
@@ -34,12 +37,14 @@ impl<'a> DrillFleet<'a> {
     pub async fn start(
         iris: &'a Path,
         scenario: &'a Scenario,
+        kind: ServerKind,
         certificate: Option<&str>,
     ) -> Result<Self> {
         let addresses = unused_addresses().take(scenario.workers()).collect();
         let mut fleet = Self {
             iris,
             scenario,
+            kind,
             folder: TempDir::new()?,
             addresses,
             workers: Vec::new(),
@@ -48,17 +53,19 @@ impl<'a> DrillFleet<'a> {
         if let Some(certificate) = certificate {
             fs::write(fleet.path("cert"), certificate)?;
         }
+        ServerKind::install_apps(fleet.folder.path())?;
         for worker in 0..scenario.workers() {
             fleet.workers.push(Ok(fleet.spawn(worker)?));
         }
-        let all_listen = async {
+        // A supervisor listens before its children are there.
+        let all_answer = async {
             for &address in &fleet.addresses {
-                while dial(address).await.is_err() {
+                while greet(address, scenario.layer4).await.is_err() {
                     sleep(SUPERVISION).await;
                 }
             }
         };
-        timeout(START_TIMEOUT, all_listen).await?;
+        timeout(START_TIMEOUT, all_answer).await?;
         Ok(fleet)
     }
 
@@ -74,7 +81,10 @@ impl<'a> DrillFleet<'a> {
             }
             for worker in 0..self.workers.len() {
                 match self.workers[worker].as_mut().map(ChildProcess::has_exited) {
-                    Ok(true) => self.inject(worker, Injection::Crash, now),
+                    Ok(true) if self.kind == ServerKind::Sample => {
+                        self.inject(worker, Injection::Crash, now)
+                    }
+                    Ok(true) => self.workers[worker] = Err(now + self.scenario.restart),
                     Err(&mut due) if due <= now => self.workers[worker] = Ok(self.spawn(worker)?),
                     _ => {}
                 }
@@ -88,12 +98,17 @@ impl<'a> DrillFleet<'a> {
         Ok(fs::read_to_string(self.path("log"))?)
     }
 
+    pub fn crashes(&self) -> Result<u32> {
+        Ok(self.crashes + self.deliveries()?.lines().filter(|&line| line == DIED).count() as u32)
+    }
+
     fn inject(&mut self, worker: usize, injection: Injection, now: Time) {
         let query = match injection {
             _ if self.workers[worker].is_err() => return,
             Injection::Hang(span) => format!("hang={}ms", span.as_millis()),
             Injection::Slowdown(factor) => format!("slowdown={factor}"),
             Injection::Report(cpu) => format!("cpu={cpu}"),
+            Injection::Fail => format!("fail={}ms", self.scenario.end().since(now).as_millis()),
             Injection::Crash | Injection::Stop => {
                 let restart = if injection == Injection::Stop {
                     self.scenario.fault_span().end
@@ -113,18 +128,13 @@ impl<'a> DrillFleet<'a> {
     }
 
     fn spawn(&self, worker: usize) -> Result<ChildProcess> {
-        let mut command = Command::new(self.iris);
-        command.args(["demo", "worker", "--tethered", "--log", "--name", &worker.to_string()]);
-        command.args([
-            "--listen",
-            &self.addresses[worker].to_string(),
-            "--slots",
-            &self.scenario.slots.to_string(),
-        ]);
-        command.args(["--service", &format!("{}us", self.scenario.service.as_micros())]);
-        if self.scenario.layer4 {
-            command.arg("--cert").arg(self.path("cert"));
-        }
+        let mut command = self.kind.command(
+            self.iris,
+            self.folder.path(),
+            self.scenario,
+            worker,
+            self.addresses[worker],
+        );
         let log = File::options().create(true).append(true).open(self.path("log"))?;
         ChildProcess::start(command.stdin(Stdio::piped()).stdout(log))
     }
@@ -132,4 +142,12 @@ impl<'a> DrillFleet<'a> {
     fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
+}
+
+async fn greet(address: SocketAddr, speaks_tls: bool) -> Result<()> {
+    let mut connection = Connection::open(address).await?;
+    if !speaks_tls {
+        connection.exchange(b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n").await?;
+    }
+    Ok(())
 }

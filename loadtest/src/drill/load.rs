@@ -1,23 +1,22 @@
 //! Open-loop clients: each request leaves at its time, whatever became of the others, and is never retried.
 
-use std::net::SocketAddr;
+use std::collections::HashMap;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use iris_core::Time;
-use iris_core::sim::{Arrival, Effect, RequestResult};
+use iris_core::sim::{Arrival, RequestResult};
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_rustls::TlsConnector;
 
 use super::catalog::DrillSpec;
-use crate::http::{Connection, dial};
+use crate::http::Connection;
 use crate::proxy::host;
-
-/// Marks the fault's own requests in workers' logs.
-pub const EXTRA: &str = "/extra/";
 
 /// Well under any proxy's own time for idle connections.
 const KEEP: Duration = Duration::from_secs(10);
@@ -27,8 +26,8 @@ const KEEP: Duration = Duration::from_secs(10);
 struct DrillClient {
     proxy: SocketAddr,
     tls: Option<TlsConnector>,
-    /// With the time of their last use, newest last.
-    idle: Mutex<Vec<(Instant, Connection)>>,
+    /// By their client, with the time of their last use, newest last.
+    idle: Mutex<HashMap<Ipv4Addr, Vec<(Instant, Connection)>>>,
 }
 
 /// Latency counts from when a request was due, so a late start hides nothing.
@@ -68,22 +67,35 @@ impl DrillClient {
     async fn send(&self, id: usize, arrival: Arrival) -> Result<(u16, Vec<u8>)> {
         let request = request(id, arrival);
         if let Some(tls) = &self.tls {
-            let socket = dial(self.proxy).await?;
+            let socket = self.dial(arrival.client).await?;
             // Closed with a reset, connections do not pile up in the kernel's tables.
             socket.set_zero_linger()?;
             let stream = Box::pin(tls.connect(host(arrival.tenant).try_into()?, socket)).await?;
             return Connection::new(Box::new(stream)).fetch(request.as_bytes()).await;
         }
-        let kept = self.idle.lock().await.pop().filter(|(used, _)| used.elapsed() < KEEP);
+        let kept = self.idle.lock().await.entry(arrival.client).or_default().pop();
+        let kept = kept.filter(|(used, _)| used.elapsed() < KEEP);
         let mut connection = match kept {
             Some((_, connection)) => connection,
-            None => Connection::open(self.proxy).await?,
+            None => Connection::new(self.dial(arrival.client).await?),
         };
         let answer = connection.fetch(request.as_bytes()).await?;
         if !connection.is_closing {
-            self.idle.lock().await.push((Instant::now(), connection));
+            self.idle
+                .lock()
+                .await
+                .entry(arrival.client)
+                .or_default()
+                .push((Instant::now(), connection));
         }
         Ok(answer)
+    }
+
+    async fn dial(&self, client: Ipv4Addr) -> Result<TcpStream> {
+        let socket = TcpSocket::new_v4()?;
+        socket.set_nodelay(true)?;
+        socket.bind((client, 0).into())?;
+        Ok(socket.connect(self.proxy).await?)
     }
 }
 
@@ -92,17 +104,7 @@ fn worker_of(body: &[u8]) -> Option<usize> {
 }
 
 fn request(id: usize, arrival: Arrival) -> String {
-    let query = match arrival.effect {
-        Effect::Ordinary => String::new(),
-        Effect::Slow(span) => format!("sleep={}ms", span.as_millis()),
-        Effect::Error => "status=500".to_owned(),
-        Effect::Crash => "crash".to_owned(),
-        Effect::CrashLater(span) => format!("crash={}ms", span.as_millis()),
-        Effect::Hang(span) => format!("hang={}ms", span.as_millis()),
-    };
-    let (method, rest) =
-        if arrival.is_post { ("POST", "Content-Length: 2\r\n\r\n{}") } else { ("GET", "\r\n") };
-    let folder = if arrival.is_extra { EXTRA } else { "/" };
+    let rest = if arrival.is_post { "Content-Length: 2\r\n\r\n{}" } else { "\r\n" };
     let host = host(arrival.tenant);
-    format!("{method} {folder}{id}?{query} HTTP/1.1\r\nHost: {host}\r\n{rest}")
+    format!("{} {} HTTP/1.1\r\nHost: {host}\r\n{rest}", arrival.method(), arrival.target(id))
 }

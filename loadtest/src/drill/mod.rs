@@ -6,15 +6,18 @@ mod fleet;
 mod load;
 mod report;
 mod run;
+mod servers;
+mod verdicts;
 
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use clap::builder::PossibleValuesParser;
 use report::{DrillReport, DrillRow};
 use run::ProxyKind;
+use servers::ServerKind;
 use tokio::task::JoinSet;
 
 use crate::spread::Spread;
@@ -29,6 +32,9 @@ pub struct DrillArgs {
     /// The proxies to run them against
     #[arg(long, value_delimiter = ',', default_value = "iris,nginx,haproxy,haproxy-sharded")]
     proxies: Vec<ProxyKind>,
+    /// What the workers are. Real servers are taken from the PATH, and form a fleet of 8
+    #[arg(long, value_delimiter = ',', default_value = "sample")]
+    workers: Vec<ServerKind>,
     /// Run each with the seeds from 1 to this
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..=100))]
     seeds: u64,
@@ -47,14 +53,11 @@ fn names() -> PossibleValuesParser {
 impl DrillArgs {
     pub async fn run(&self, iris: &Path) -> Result<DrillReport> {
         let mut results = Vec::new();
-        let is_wanted = |spec: &catalog::DrillSpec| {
-            self.names.iter().any(|name| name == spec.name || name == ALL)
-        };
-        for mut spec in catalog::all().into_iter().filter(is_wanted) {
+        for mut spec in self.specs()? {
             let longest = self.shorten.map_or(Duration::MAX, Duration::from_secs);
             spec.scenario.phases = spec.scenario.phases.map(|phase| phase.min(longest));
             for &proxy in &self.proxies {
-                eprintln!("{} against {proxy:?}", spec.name);
+                eprintln!("{} on {:?} against {proxy:?}", spec.name, spec.servers);
                 let mut runs = Vec::new();
                 let mut running = JoinSet::new();
                 for seed in 1..=self.seeds {
@@ -73,9 +76,40 @@ impl DrillArgs {
                 runs.sort_by_key(|run| run.seed);
                 let others_failed_percent =
                     Spread::of(runs.iter().map(|run| run.others_failed_percent));
-                results.push(DrillRow { drill: spec.name, proxy, others_failed_percent, runs });
+                results.push(DrillRow {
+                    drill: spec.name,
+                    workers: spec.servers,
+                    proxy,
+                    others_failed_percent,
+                    runs,
+                });
             }
         }
         Ok(DrillReport { results })
+    }
+
+    fn specs(&self) -> Result<Vec<catalog::DrillSpec>> {
+        let mut specs = Vec::new();
+        for spec in catalog::all() {
+            let is_named = self.names.iter().any(|name| name == spec.name);
+            for &servers in self
+                .workers
+                .iter()
+                .filter(|_| is_named || self.names.iter().any(|name| name == ALL))
+            {
+                let scenario = servers.fit(spec.scenario.clone());
+                ensure!(
+                    scenario.is_some() || !is_named,
+                    "{} runs only with --workers sample",
+                    spec.name
+                );
+                specs.extend(scenario.map(|scenario| catalog::DrillSpec {
+                    scenario,
+                    servers,
+                    ..spec.clone()
+                }));
+            }
+        }
+        Ok(specs)
     }
 }

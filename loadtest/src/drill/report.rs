@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::run::{DrillRun, ProxyKind};
+use super::servers::ServerKind;
 use crate::spread::Spread;
 
 #[derive(Serialize)]
@@ -15,6 +16,7 @@ pub struct DrillReport {
 #[derive(Serialize)]
 pub struct DrillRow {
     pub drill: &'static str,
+    pub workers: ServerKind,
     pub proxy: ProxyKind,
     pub others_failed_percent: Spread,
     pub runs: Vec<DrillRun>,
@@ -34,6 +36,7 @@ impl DrillRow {
         let mut note = |label: &str, value: Option<f64>, unit: &str| {
             notes.extend(value.map(|v| format!("{label} {v:.1}{unit}")))
         };
+        note("own requests failed", self.median(|run| run.own_failed_percent), "%");
         note("reached workers", self.median(|run| run.reached_workers_percent), "%");
         note("contested share", self.median(|run| run.contested_ratio), ":1");
         note("traffic kept", self.median(|run| run.traffic_kept_percent), "%");
@@ -51,6 +54,9 @@ impl DrillRow {
             "POST DELIVERED TWICE",
             self.runs.iter().filter(|run| run.posts_delivered_twice > 0).count(),
         );
+        if self.drill == "long-polls" {
+            count("FALSE ALARMS", verdicts().filter(|v| v.alarms > 0).count());
+        }
         if matches!(self.drill, "hang" | "big-tenant") {
             count("back to normal", verdicts().filter(|v| v.back_to_normal).count());
         }
@@ -63,8 +69,8 @@ impl fmt::Display for DrillReport {
         writeln!(f, "Other tenants' requests: median (range) over the seeds\n")?;
         writeln!(
             f,
-            "{:20}{:16}{:27}{:>8}{:>9}{:>10}",
-            "drill", "proxy", "failed %", "GETs", "crashes", "p99/calm"
+            "{:20}{:18}{:16}{:27}{:>8}{:>9}{:>10}",
+            "drill", "workers", "proxy", "failed %", "GETs", "crashes", "p99/calm"
         )?;
         for row in &self.results {
             let median = |value: fn(&DrillRun) -> f64| {
@@ -72,8 +78,9 @@ impl fmt::Display for DrillReport {
             };
             writeln!(
                 f,
-                "{:20}{:16}{:27.3}{:8.0}{:9.0}{:10.2}  {}",
+                "{:20}{:18}{:16}{:27.3}{:8.0}{:9.0}{:10.2}  {}",
                 row.drill,
+                format!("{:?}", row.workers),
                 format!("{:?}", row.proxy),
                 row.others_failed_percent,
                 median(|run| (run.others_failed - run.others_failed_posts) as f64),

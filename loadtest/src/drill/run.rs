@@ -1,6 +1,6 @@
 //! One drill, against one proxy, with one seed.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -8,13 +8,13 @@ use anyhow::Result;
 use clap::ValueEnum;
 use hdrhistogram::Histogram;
 use iris_core::Time;
-use iris_core::sim::{Fault, RequestCounts, Scenario};
+use iris_core::sim::{Fault, RequestCounts};
 use serde::Serialize;
-use serde_json::Value;
 use tokio::time::Instant;
 
 use super::catalog::DrillSpec;
 use super::fleet::DrillFleet;
+use super::verdicts::Verdicts;
 use super::{configs, load};
 use crate::proxy::Program;
 use crate::tls::Certificate;
@@ -39,6 +39,8 @@ pub struct DrillRun {
     pub others_failed_percent: f64,
     pub others_failed: u64,
     pub others_failed_posts: u64,
+    /// Of the bad tenants' other requests.
+    pub own_failed_percent: Option<f64>,
     /// Before the fault. Any at all mean that the machine could not carry the drill.
     pub calm_failed: u64,
     pub crashes: u32,
@@ -57,21 +59,12 @@ pub struct DrillRun {
     pub verdicts: Option<Verdicts>,
 }
 
-/// What IRIS decided.
-#[derive(Serialize)]
-pub struct Verdicts {
-    pub culprits_quarantined: usize,
-    pub others_quarantined: usize,
-    /// At the end, every bad tenant is normal and has its usual number of workers.
-    pub back_to_normal: bool,
-}
-
 pub async fn run(iris: &Path, spec: &DrillSpec, kind: ProxyKind) -> Result<DrillRun> {
     let scenario = &spec.scenario;
     let certificate = scenario.layer4.then(Certificate::new).transpose()?;
     let tls = certificate.as_ref().map(|made| made.client("http/1.1")).transpose()?;
     let certificate = certificate.map(|made| made.pem);
-    let mut fleet = DrillFleet::start(iris, scenario, certificate.as_deref()).await?;
+    let mut fleet = DrillFleet::start(iris, scenario, spec.servers, certificate.as_deref()).await?;
     let workers = &fleet.addresses;
     let proxy = match kind {
         ProxyKind::Iris => {
@@ -107,7 +100,9 @@ pub async fn run(iris: &Path, spec: &DrillSpec, kind: ProxyKind) -> Result<Drill
     let mut seen = HashSet::new();
     let posts_delivered_twice =
         deliveries.lines().filter(|line| !seen.insert(*line) && line.starts_with("POST")).count();
-    let reached = seen.iter().filter(|line| line.contains(load::EXTRA)).count() as u64;
+    let extra = scenario.arrivals().enumerate().filter(|(_, arrival)| arrival.is_extra);
+    let lines = extra.map(|(id, arrival)| format!("{} {}", arrival.method(), arrival.target(id)));
+    let reached = lines.filter(|line| seen.contains(line.as_str())).count() as u64;
     let percent = |part: u64, whole: u64| (whole > 0).then(|| 100.0 * part as f64 / whole as f64);
     let faulty_worker = scenario
         .injections()
@@ -115,38 +110,18 @@ pub async fn run(iris: &Path, spec: &DrillSpec, kind: ProxyKind) -> Result<Drill
         .filter(|_| matches!(scenario.fault, Fault::Worker(_)))
         .map(|injection| injection.1);
 
-    let mut verdicts = None;
-    if kind == ProxyKind::Iris {
-        let culprits: BTreeSet<_> =
-            scenario.culprits().into_iter().map(Scenario::tenant_name).collect();
-        let events = proxy.admin("/v1/events").await?;
-        let quarantines = events["events"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(|e| e["kind"] == "tenant_quarantined");
-        let named: BTreeSet<_> = quarantines.filter_map(|event| event["tenant"].as_str()).collect();
-        let culprits_quarantined = named.iter().filter(|name| culprits.contains(**name)).count();
-        let mut back_to_normal = true;
-        for name in &culprits {
-            let tenant: Value = proxy.admin(&format!("/v1/tenants/{name}")).await?;
-            let size = tenant["workers"].as_array().map(Vec::len);
-            back_to_normal &=
-                tenant["state"] == "normal" && size == Some(scenario.layers * scenario.shard_size);
-        }
-        verdicts = Some(Verdicts {
-            culprits_quarantined,
-            others_quarantined: named.len() - culprits_quarantined,
-            back_to_normal,
-        });
-    }
+    let verdicts = match kind {
+        ProxyKind::Iris => Some(Verdicts::read(&proxy, scenario).await?),
+        _ => None,
+    };
     Ok(DrillRun {
         seed: scenario.seed,
         others_failed_percent: 100.0 * counts.failed_share(),
         others_failed: counts.others_failed,
         others_failed_posts: counts.others_failed_posts,
+        own_failed_percent: percent(counts.own_failed, counts.own_sent),
         calm_failed,
-        crashes: fleet.crashes,
+        crashes: fleet.crashes()?,
         calm_p99_ms,
         fault_p99_ms,
         posts_delivered_twice,

@@ -8,12 +8,17 @@ use super::harness::Harness;
 use super::intro;
 use crate::output::say;
 
-/// Each fault's name, and what its culprit does.
-const FAULTS: [(&str, &str); 4] = [
+/// Each fault's name, and what happens. Where one tenant is at fault, its name comes first.
+const FAULTS: [(&str, &str); 9] = [
     ("hog", "floods its workers with slow requests"),
-    ("poison", "sends requests that kill workers"),
-    ("layer-lost", "goes down"),
+    ("stranger", "One address sends deadly requests to the pages of any tenant"),
+    ("shared-endpoint", "After a bad deploy, one endpoint kills workers for every tenant"),
+    ("failing-worker", "One worker answers 500 at once"),
+    ("wide-poison", "kills workers through any of its pages"),
+    ("long-polls", "Tenants hold harmless long polls"),
+    ("layer-lost", "A whole layer goes down"),
     ("hang", "sends requests that hang workers"),
+    ("bad-endpoint", "has one endpoint that kills workers"),
 ];
 
 /// The calm before a fault, the fault, and the calm after it, in seconds.
@@ -33,10 +38,11 @@ pub(super) async fn play(harness: &mut Harness) {
             ..intro::scenario()
         };
         let subject = match scenario.culprits().first() {
-            Some(&culprit) => format!("tenant {}", Scenario::tenant_name(culprit)),
-            None => "a whole layer".to_owned(),
+            Some(&culprit) => format!("Tenant {} ", Scenario::tenant_name(culprit)),
+            None => String::new(),
         };
-        say(&format!("\nIn {} s, {subject} {behaviour} for {} s.", PHASES[0], PHASES[1]));
+        harness.release_all();
+        say(&format!("\nIn {} s, for {} s: {subject}{behaviour}.", PHASES[0], PHASES[1]));
         let impact = harness.play(&scenario, |_, _, _| ()).await;
         say(&format!("        {}", impact.describe()));
     }

@@ -7,6 +7,7 @@ use iris_core::Time;
 use iris_core::sim::{Injection, RequestCounts, RequestResult, Scenario};
 use iris_server::process::Server;
 use iris_server::state::LifecycleStage;
+use iris_server::telemetry::EventKind;
 use tempfile::TempDir;
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::{Instant, interval};
@@ -61,7 +62,7 @@ impl Harness {
         }
     }
 
-    /// Prints what happens to tenants. `each_second` gets the second and which workers run.
+    /// Prints the router's decisions. `each_second` gets the second and which workers run.
     pub(super) async fn play(
         &mut self,
         scenario: &Scenario,
@@ -83,7 +84,16 @@ impl Harness {
                 }
                 for event in self.server.state.telemetry.events.after(self.last_event, usize::MAX) {
                     self.last_event = event.id;
-                    event.tenant.inspect(|_| say(&format!("        {}", event.text)));
+                    let is_routine = matches!(
+                        event.kind,
+                        EventKind::WorkerDown
+                            | EventKind::WorkerUp
+                            | EventKind::WorkerCrashed
+                            | EventKind::WorkerHung
+                    );
+                    if !is_routine {
+                        say(&format!("        {}", event.text));
+                    }
                 }
                 if began.elapsed().as_secs() > second {
                     second += 1;
@@ -97,6 +107,16 @@ impl Harness {
         impact
     }
 
+    /// Faults share an endpoint, so one's verdict would hide the next.
+    pub(super) fn release_all(&self) {
+        for pool in &self.server.state.snapshots.current().pools {
+            pool.routing
+                .convicted()
+                .into_iter()
+                .for_each(|(subject, _)| _ = pool.routing.release(subject));
+        }
+    }
+
     pub(super) async fn stop(self) {
         self.server.stop_accepting(LifecycleStage::Stopping);
         self.server.drain().await;
@@ -105,11 +125,15 @@ impl Harness {
     /// Returns how many workers have died since the last call.
     fn supervise(&mut self, scenario: &Scenario, now: Time) -> usize {
         if scenario.fault_span().contains(&now) {
-            let stops = scenario
-                .injections()
-                .into_iter()
-                .filter(|&(.., injection)| injection == Injection::Stop);
-            stops.for_each(|(_, worker, _)| self.workers[worker].keep_stopped());
+            for (_, worker, injection) in scenario.injections() {
+                match injection {
+                    Injection::Stop => self.workers[worker].keep_stopped(),
+                    Injection::Fail => {
+                        self.workers[worker].fail_for(scenario.fault_span().end.since(now))
+                    }
+                    _ => {}
+                }
+            }
         }
         self.workers.iter_mut().map(|worker| usize::from(worker.supervise(scenario))).sum()
     }

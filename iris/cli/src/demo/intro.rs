@@ -28,7 +28,7 @@ pub(super) async fn run() -> Result<Harness, CommandError> {
     let culprit = Scenario::tenant_name(scenario.culprits()[0]);
     say(&format!(
         "{} tenants share {} layers of {} worker processes. A killed worker restarts in {} s.\n\
-         After one second, tenant {culprit} starts to send requests that kill the worker that gets them.",
+         After one second, tenant {culprit} starts to call an endpoint that kills the worker that serves it.",
         scenario.tenants,
         scenario.layers,
         scenario.layer_size,

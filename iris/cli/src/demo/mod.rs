@@ -37,6 +37,7 @@ enum DemoCommand {
     ///   status=500   this request gets that status
     ///   crash        exit at once; crash=500ms answers first, and exits so much later
     ///   hang=5s      answer nobody for so long
+    ///   fail=30s     answer everyone with 500 at once for so long, and still pass /healthz
     ///   slowdown=5   from now on, take so many times as long
     ///   cpu=0.95     from now on, report this CPU utilization
     #[command(verbatim_doc_comment)]

@@ -32,11 +32,17 @@ struct Faults {
     hung_until: Instant,
     slowdown: u8,
     cpu: Option<f32>,
+    failing_until: Instant,
 }
 
 impl SampleService {
     pub(super) fn new(name: String, usual: Duration, slots: usize, logs: bool) -> Arc<Self> {
-        let faults = Mutex::new(Faults { hung_until: Instant::now(), slowdown: 1, cpu: None });
+        let faults = Mutex::new(Faults {
+            hung_until: Instant::now(),
+            slowdown: 1,
+            cpu: None,
+            failing_until: Instant::now(),
+        });
         Arc::new(Self { name, usual, slots: Semaphore::new(slots), logs, faults })
     }
 
@@ -66,11 +72,18 @@ impl SampleService {
             faults.slowdown =
                 query.get("slowdown").and_then(|n| n.parse().ok()).unwrap_or(faults.slowdown);
             faults.cpu = query.get("cpu").and_then(|n| n.parse().ok()).or(faults.cpu);
+            faults.failing_until =
+                span("fail").map_or(faults.failing_until, |span| Instant::now() + span);
         }
 
         let mut received = 0;
         while let Some(Ok(frame)) = body.frame().await {
             received += frame.data_ref().map_or(0, Bytes::len);
+        }
+
+        if Instant::now() < self.faults.lock().failing_until {
+            let report = format!("{}\n", self.report(&head, received));
+            return self.respond(StatusCode::INTERNAL_SERVER_ERROR, "application/json", report);
         }
 
         self.work(span("sleep").unwrap_or(self.usual)).await;

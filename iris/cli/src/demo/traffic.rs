@@ -2,11 +2,11 @@
 
 use std::net::SocketAddr;
 
-use http::{Method, Request, header};
+use http::{Request, header};
 use iris_core::Time;
-use iris_core::sim::{Arrival, Effect, Scenario};
+use iris_core::sim::{Arrival, Scenario};
 use iris_server::net::{BufferedStream, Stream, fetch};
-use tokio::net::TcpStream;
+use tokio::net::TcpSocket;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -19,20 +19,22 @@ pub(super) async fn send(
 ) {
     let start = Instant::now();
     let mut requests = JoinSet::new();
-    for arrival in scenario.arrivals() {
+    for (id, arrival) in scenario.arrivals().enumerate() {
         sleep_until(start + arrival.at.since(Time::ZERO)).await;
-        let served = timeout(scenario.deadline, request(router, arrival));
+        let served = timeout(scenario.deadline, request(router, id, arrival));
         let endings = endings.clone();
         requests.spawn(async move { endings.send((arrival, served.await == Ok(Some(true)))) });
     }
     requests.join_all().await;
 }
 
-async fn request(router: SocketAddr, arrival: Arrival) -> Option<bool> {
-    let stream = BufferedStream::new(Stream::Tcp(TcpStream::connect(router).await.ok()?));
+async fn request(router: SocketAddr, id: usize, arrival: Arrival) -> Option<bool> {
+    let socket = TcpSocket::new_v4().ok()?;
+    socket.bind((arrival.client, 0).into()).ok()?;
+    let stream = BufferedStream::new(Stream::Tcp(socket.connect(router).await.ok()?));
     let request = Request::builder()
-        .method(if arrival.is_post { Method::POST } else { Method::GET })
-        .uri(target(arrival.effect))
+        .method(arrival.method())
+        .uri(arrival.target(id))
         .header(header::HOST, Scenario::tenant_name(arrival.tenant));
     Some(
         fetch(stream, request.body(Default::default()).ok()?, usize::MAX)
@@ -41,16 +43,4 @@ async fn request(router: SocketAddr, arrival: Arrival) -> Option<bool> {
             .status
             .is_success(),
     )
-}
-
-/// What makes the sample worker behave so.
-fn target(effect: Effect) -> String {
-    match effect {
-        Effect::Ordinary => "/".to_owned(),
-        Effect::Slow(span) => format!("/?sleep={}ms", span.as_millis()),
-        Effect::Error => "/?status=500".to_owned(),
-        Effect::Crash => "/?crash".to_owned(),
-        Effect::CrashLater(delay) => format!("/?crash={}ms", delay.as_millis()),
-        Effect::Hang(span) => format!("/?hang={}ms", span.as_millis()),
-    }
 }

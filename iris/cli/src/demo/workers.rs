@@ -1,8 +1,9 @@
 //! The demo's workers, as child processes that are restarted when they die.
 
-use std::io::{self, BufRead as _, BufReader};
+use std::io::{self, BufRead as _, BufReader, Read as _, Write as _};
+use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use iris_core::sim::Scenario;
 
@@ -12,6 +13,7 @@ pub(super) struct WorkerProcess {
     child: Child,
     pub(super) address: String,
     died: Option<Instant>,
+    failing_until: Instant,
 }
 
 impl WorkerProcess {
@@ -24,7 +26,8 @@ impl WorkerProcess {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
-        let mut process = Self { child, address: String::new(), died: None };
+        let mut process =
+            Self { child, address: String::new(), died: None, failing_until: Instant::now() };
         let mut line = String::new();
         if let Some(output) = process.child.stdout.take() {
             BufReader::new(output).read_line(&mut line)?;
@@ -57,6 +60,19 @@ impl WorkerProcess {
     pub(super) fn keep_stopped(&mut self) {
         let _ = self.child.kill();
         self.died = self.died.map(|_| Instant::now());
+    }
+
+    /// Makes it answer with errors, unless it does already.
+    pub(super) fn fail_for(&mut self, span: Duration) {
+        let order = || {
+            let mut stream = TcpStream::connect(&self.address)?;
+            stream.set_read_timeout(Some(Duration::from_secs(1)))?;
+            write!(stream, "GET /?fail={}ms HTTP/1.1\r\nHost: a\r\n\r\n", span.as_millis())?;
+            stream.read_exact(&mut [0])
+        };
+        if Instant::now() >= self.failing_until && order().is_ok() {
+            self.failing_until = Instant::now() + span;
+        }
     }
 
     pub(super) fn is_running(&self) -> bool {

@@ -11,7 +11,7 @@ use super::witness::RECENT;
 use super::{Mode, Withheld, pins};
 use crate::detect::Finding;
 use crate::subject::SubjectKey;
-use crate::{Accused, Event, Pool, PoolTenant, Rng, Time};
+use crate::{Accused, Event, Pool, PoolTenant, Rng, SubjectKind, Time};
 
 /// Clients can invent tenants, paths and addresses, so the cases that no operator asked for are bounded.
 const MAX_CASES: usize = 10_000;
@@ -19,8 +19,10 @@ const MAX_CASES: usize = 10_000;
 /// Every request is compared with each pattern that is restrained for all tenants.
 const MAX_SHARED_PATTERNS: usize = 64;
 
-/// A tenant that has this many of its patterns and clients restrained is next blamed whole.
-const MAX_PARTS_OF_TENANT: usize = 3;
+/// A tenant that has this many of its patterns restrained, or of its clients, is next blamed whole. It
+/// writes its endpoints, but anyone can be its client.
+const MAX_PATTERNS_OF_TENANT: usize = 3;
+const MAX_CLIENTS_OF_TENANT: usize = 32;
 
 const AUTOMATIC: CaseStage = CaseStage::Quarantined { manual: false };
 
@@ -268,12 +270,20 @@ impl Blame {
     /// The whole tenant, if it does harm in too many ways to follow them one by one.
     fn widen(&self, pool: &Pool, accused: &Accused) -> Option<Accused> {
         let whole = Accused::from(accused.tenant.as_ref()?);
+        let kind = accused.subject.kind();
+        let limit = if kind == SubjectKind::Client {
+            MAX_CLIENTS_OF_TENANT
+        } else {
+            MAX_PATTERNS_OF_TENANT
+        };
         let is_other_part = |(key, case): &(&SubjectKey, &CaseState)| {
-            !key.is_whole_tenant() && **key != accused.key() && case.stage.is_restrained()
+            case.accused.subject.kind() == kind
+                && **key != accused.key()
+                && case.stage.is_restrained()
         };
         let parts = self.cases_of(whole.key().tenant?).filter(is_other_part).count();
         let may_widen = !self.has_verdict(whole.key()) && self.withheld(pool, &whole).is_none();
-        (parts >= MAX_PARTS_OF_TENANT && may_widen).then_some(whole)
+        (parts >= limit && may_widen).then_some(whole)
     }
 
     /// Its harms stay in the log, since a narrower subject may yet explain them.

@@ -175,3 +175,16 @@ fn one_request_that_kills_twice_convicts_nothing() {
     assert_eq!(fixture.incidents().len(), 2);
     assert_eq!(pool.convicted(), []);
 }
+
+#[test]
+fn a_stranger_with_a_handful_of_addresses_gets_no_tenant_quarantined() {
+    let pool = fleet(16, |spec| spec.quarantine.quiet *= 10);
+    let mut fixture = Fixture::new(&pool, 40);
+    let victim = fixture.bystanders[0].clone();
+    for address in 200..208 {
+        let (subject, _) =
+            fixture.kill_until_verdict(|n| (victim.clone(), get(PAGES[n % 6], address)));
+        assert_eq!(subject.client, Some(client(address)));
+    }
+    assert_eq!(victim.state(), TenantState::Normal);
+}

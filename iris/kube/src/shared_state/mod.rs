@@ -7,9 +7,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use iris_config::provider::{QuarantineUpdate, QuarantineUpdateKind};
+use iris_config::provider::{QuarantineUpdate, QuarantineUpdateKind, StoredSubject};
 use iris_config::time::{parse_timestamp, timestamp};
-use iris_core::Time;
+use iris_core::{Subject, Time};
 use serde::{Deserialize, Serialize};
 
 /// Of verdicts, and again of manual quarantines, so that no tenant can crowd a manual one out.
@@ -21,7 +21,7 @@ const MAX_TEXT: usize = 900;
 /// Each router that sees the same harm would extend the verdict to about the same time.
 const SAME_EXPIRY: Duration = Duration::from_secs(2);
 
-/// A ConfigMap's `data`: a update for each pool and tenant.
+/// A ConfigMap's `data`: an update for each pool and subject.
 pub type Data = BTreeMap<String, String>;
 
 type QuarantineUpdates = BTreeMap<String, QuarantineUpdate>;
@@ -30,7 +30,11 @@ type QuarantineUpdates = BTreeMap<String, QuarantineUpdate>;
 #[derive(Serialize, Deserialize)]
 struct StoredUpdate {
     pool: String,
-    tenant: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tenant: Option<String>,
+    /// In place of `tenant`, so that no router takes a verdict on a pattern for one on its tenant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    subject: Option<StoredSubject>,
     kind: QuarantineUpdateKind,
     time: String,
     expires: String,
@@ -46,7 +50,7 @@ pub struct SharedState {
 }
 
 impl SharedState {
-    /// Takes a update of this router.
+    /// Takes an update of this router.
     pub fn add(&mut self, mut update: QuarantineUpdate) {
         let key = key(&update);
         if let Some(known) = self.pending.get(&key).or(self.shared.get(&key)) {
@@ -138,7 +142,13 @@ fn supersedes(own: &QuarantineUpdate, theirs: &QuarantineUpdate) -> bool {
 
 /// Names can hold characters that a key cannot.
 fn key(update: &QuarantineUpdate) -> String {
-    let name = format!("{}\0{}", update.pool, update.tenant);
+    let name = match update.subject.whole_tenant() {
+        Some(tenant) => format!("{}\0{tenant}", update.pool),
+        None => {
+            let wildcards = update.subject.pattern.map_or(0, |pattern| pattern.wildcards());
+            format!("{}\0{}\0{wildcards}", update.pool, update.subject)
+        }
+    };
     format!("{:032x}", xxhash_rust::xxh3::xxh3_128(name.as_bytes()))
 }
 
@@ -157,28 +167,33 @@ fn trim(updates: &mut QuarantineUpdates) {
 }
 
 fn write(update: &QuarantineUpdate) -> Option<String> {
-    let QuarantineUpdate { pool, tenant, kind, time, expires, relapses } = update.clone();
+    let QuarantineUpdate { pool, subject, kind, time, expires, relapses } = update.clone();
+    let tenant = subject.whole_tenant().map(ToString::to_string);
+    let subject = tenant.is_none().then(|| StoredSubject::from(&subject));
     let time = timestamp(time);
     let expires = timestamp(expires);
-    let text = serde_json::to_string(&StoredUpdate { pool, tenant, kind, time, expires, relapses });
-    text.ok().filter(|text| text.len() <= MAX_TEXT)
-}
-
-fn read(text: &str) -> Option<QuarantineUpdate> {
-    let StoredUpdate { pool, tenant, kind, time, expires, relapses } =
-        serde_json::from_str(text).ok()?;
-    let time = parse_timestamp(&time)?;
-    let expires = parse_timestamp(&expires)?;
-    // People can edit a ConfigMap, and the name goes into logs and look-ups.
-    let is_name = !tenant.is_empty() && tenant.bytes().all(|b| b.is_ascii_graphic());
-    (is_name && text.len() <= MAX_TEXT).then_some(QuarantineUpdate {
+    let text = serde_json::to_string(&StoredUpdate {
         pool,
         tenant,
+        subject,
         kind,
         time,
         expires,
         relapses,
-    })
+    });
+    text.ok().filter(|text| text.len() <= MAX_TEXT)
+}
+
+fn read(text: &str) -> Option<QuarantineUpdate> {
+    let StoredUpdate { pool, tenant, subject, kind, time, expires, relapses } =
+        serde_json::from_str(text).ok()?;
+    let time = parse_timestamp(&time)?;
+    let expires = parse_timestamp(&expires)?;
+    let subject = tenant.as_deref().map(Subject::from).or_else(|| subject?.read())?;
+    // People can edit a ConfigMap, and the name goes into logs and look-ups.
+    let is_name = |name: &str| !name.is_empty() && name.bytes().all(|b| b.is_ascii_graphic());
+    (subject.tenant.as_deref().is_none_or(is_name) && text.len() <= MAX_TEXT)
+        .then_some(QuarantineUpdate { pool, subject, kind, time, expires, relapses })
 }
 
 #[cfg(test)]

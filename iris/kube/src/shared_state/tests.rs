@@ -7,8 +7,8 @@ fn at(seconds: u64) -> Time {
 
 fn update(tenant: &str, kind: QuarantineUpdateKind, time: u64) -> QuarantineUpdate {
     let pool = "web".to_owned();
-    let tenant = tenant.to_owned();
-    QuarantineUpdate { pool, tenant, kind, time: at(time), expires: at(time + 100), relapses: 0 }
+    let subject = tenant.into();
+    QuarantineUpdate { pool, subject, kind, time: at(time), expires: at(time + 100), relapses: 0 }
 }
 
 fn holding(kind: QuarantineUpdateKind, time: u64) -> Data {
@@ -106,4 +106,24 @@ fn a_quarantine_update_of_the_first_release_is_read() {
     let text = r#"{"pool":"web","tenant":"a","kind":"manual","time":"1970-01-01T00:00:01.000Z",
         "expires":"1970-01-01T00:01:41.000Z","relapses":0,"added_later":true}"#;
     assert_eq!(read(text), Some(update("a", Manual, 1)));
+}
+
+#[test]
+fn a_verdict_on_a_pattern_is_shared_apart_from_its_tenant() {
+    let whole = update("a", QuarantineUpdateKind::Manual, 1);
+    let mut part = update("a", QuarantineUpdateKind::Found, 1);
+    part.subject.pattern = iris_core::Pattern::parse("GET /reports/*/export");
+
+    let mut writer = SharedState::default();
+    writer.add(whole.clone());
+    writer.add(part.clone());
+    let data = writer.draft(at(2)).unwrap();
+    let read = SharedState::default().update(&data, at(2));
+    assert!(read.len() == 2 && read.contains(&whole) && read.contains(&part), "{read:?}");
+
+    // The first release reads any entry with this field as a verdict on the whole tenant.
+    let names_tenant = |text: &&String| {
+        serde_json::from_str::<serde_json::Value>(text).unwrap().get("tenant").is_some()
+    };
+    assert_eq!(data.values().filter(names_tenant).count(), 1);
 }

@@ -139,6 +139,18 @@ impl Handler {
             AdminRoute::Events => {
                 self.show(|server| api::list_events(&server.telemetry, query)).await
             }
+            AdminRoute::Incidents => {
+                self.show(|server| api::list_incidents(&server.telemetry, query)).await
+            }
+            AdminRoute::Quarantines => {
+                self.show(|server| api::list_quarantines(server, query)).await
+            }
+            AdminRoute::ReleaseQuarantine => {
+                self.command(&self.api_lock, move |server| {
+                    api::release_quarantine(server, &name, query)
+                })
+                .await
+            }
             AdminRoute::Traffic => json(&self.meter.read(&manager.server, query).await?),
             AdminRoute::Workers => {
                 query.finish()?;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use iris_core::Counts;
+use iris_core::{Counts, SubjectKind};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, Result, TextEncoder};
 
 use super::api::{self, TenantState, WorkerInfo};
@@ -110,6 +110,23 @@ impl Exporter {
         ];
         let rows = accused.map(|(label, state)| ([label], count(state)));
         scrape.add("iris_tenants_accused", "Tenants that are not normal.", ["state"], rows)?;
+
+        let convicted: Vec<_> =
+            snapshot.pools.iter().flat_map(|pool| pool.routing.convicted()).collect();
+        let count = |kind| {
+            let is_held = |state| state == iris_core::TenantState::Quarantined;
+            convicted
+                .iter()
+                .filter(|&&(ref subject, state)| subject.kind() == kind && is_held(state))
+                .count() as f64
+        };
+        let kinds = [
+            ("tenant", SubjectKind::Tenant),
+            ("pattern", SubjectKind::Pattern),
+            ("client", SubjectKind::Client),
+        ];
+        let rows = kinds.map(|(label, kind)| ([label], count(kind)));
+        scrape.add("iris_quarantines", "Verdicts that are in force.", ["kind"], rows)?;
 
         let per_tenant = |name, help, value: fn(Counts) -> u64| {
             let named = self.named.iter().map(|(name, series)| ([&**name], value(series.reported)));

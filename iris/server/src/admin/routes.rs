@@ -4,8 +4,8 @@ use http::Method;
 
 use super::dashboard::{self, Asset};
 
-/// The part of a path that names a tenant or a worker is in braces.
-const TABLE: [(Method, &str, AdminRoute); 21] = [
+/// The part of a path that names a tenant, worker or quarantine is in braces.
+const TABLE: [(Method, &str, AdminRoute); 24] = [
     (Method::GET, "/live", AdminRoute::Live),
     (Method::GET, "/ready", AdminRoute::Ready),
     (Method::GET, "/metrics", AdminRoute::Metrics),
@@ -15,6 +15,9 @@ const TABLE: [(Method, &str, AdminRoute); 21] = [
     (Method::POST, "/v1/config/rollback", AdminRoute::RollBack),
     (Method::POST, "/v1/config/rebuild", AdminRoute::Rebuild),
     (Method::GET, "/v1/events", AdminRoute::Events),
+    (Method::GET, "/v1/incidents", AdminRoute::Incidents),
+    (Method::GET, "/v1/quarantines", AdminRoute::Quarantines),
+    (Method::POST, "/v1/quarantines/{id}/release", AdminRoute::ReleaseQuarantine),
     (Method::GET, "/v1/traffic", AdminRoute::Traffic),
     (Method::GET, "/v1/workers", AdminRoute::Workers),
     (Method::POST, "/v1/workers/{id}/drain", AdminRoute::Drain),
@@ -43,6 +46,9 @@ pub(super) enum AdminRoute {
     RollBack,
     Rebuild,
     Events,
+    Incidents,
+    Quarantines,
+    ReleaseQuarantine,
     Traffic,
     Workers,
     Drain,

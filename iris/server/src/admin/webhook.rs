@@ -21,7 +21,7 @@ const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(500), Durat
 pub async fn run(snapshots: Arc<Snapshots>, telemetry: Arc<Telemetry>) {
     static FAILED: LogRateLimit = LogRateLimit::new();
 
-    let mut last = 0;
+    let mut last = telemetry.events.last_restored();
     loop {
         let Some(event) = telemetry.events.after(last, 1).pop() else {
             telemetry.events.fresh.notified().await;

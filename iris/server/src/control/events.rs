@@ -16,7 +16,11 @@ pub(super) fn emit_generation(server: &ServerState, change: &Generation) {
             telemetry.emit(event.generation(change.generation));
         }
         // They can come by the thousand, and would push all else out of the list of events.
-        Cause::Api => tracing::debug!(generation = change.generation, "{}", text("changed")),
+        Cause::Api => tracing::info!(
+            generation = change.generation,
+            "{}",
+            text("came by the API, and changed")
+        ),
         Cause::Rollback => {
             telemetry.emit(NewEvent::new(EventKind::ConfigRolledBack, text("rolled back")))
         }

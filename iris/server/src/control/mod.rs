@@ -139,14 +139,20 @@ impl ConfigManager {
         self.pause.pause();
         drop(self.write_state.lock());
         maintenance::save_warm_names(&self.server);
+        // The events of an operator's last command are still in the core.
+        crate::state::tick(&self.server, &mut iris_core::Rng::new());
         if let Err(error) = self.server.quarantines.save() {
             tracing::error!(%error, "cannot save verdicts in state_dir");
         }
-        self.server.quarantines.set_owns_file(false);
+        if let Err(error) = self.server.save_history() {
+            tracing::error!(%error, "cannot save events in state_dir");
+        }
+        self.server.file_ownership.set(false);
     }
 
     pub fn resume(&self) {
-        self.server.quarantines.set_owns_file(true);
+        self.server.file_ownership.set(true);
+        self.server.telemetry.unsaved.notify_one();
         self.pause.resume();
     }
 

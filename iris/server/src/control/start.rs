@@ -129,7 +129,7 @@ impl ConfigManager {
         match installed {
             Some(outcome) if start_reason == StartReason::Upgrade => {
                 self.pause.pause();
-                self.server.quarantines.set_owns_file(false);
+                self.server.file_ownership.set(false);
                 outcome
             }
             Some(Ok(())) => Ok(()),

@@ -90,6 +90,8 @@ impl Server {
             host.into_identifier(),
         ));
 
+        state.restore_history();
+
         let listeners = Listeners::new(sockets, threads);
         let manager = ConfigManager::new(state.clone(), store, launch, listeners, taster)
             .map_err(|error| cannot_start(&error))?;
@@ -160,6 +162,7 @@ impl Server {
         self.background.spawn(probe::run(state.clone()));
         self.background.spawn(webhook::run(state.snapshots.clone(), state.telemetry.clone()));
         self.background.spawn(state.quarantines.clone().keep_saved());
+        self.background.spawn(state.clone().keep_history_saved());
         self.background.spawn(sweep_memory(
             state.snapshots.clone(),
             state.permits.clone(),

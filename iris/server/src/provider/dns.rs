@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::net::{IpAddr, SocketAddr};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt as _, stream};
@@ -18,26 +18,42 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::errors::ErrorReporter;
+use super::partial::{Answers, WorkerAddresses};
 use crate::telemetry::Metrics;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const TARGETS_AT_ONCE: usize = 16;
 
-/// A worker's address, by its id.
-type WorkerAddresses = HashMap<String, SocketAddr>;
+/// After an answer that may be partial, the name is asked for this often in a row, at most.
+const MAX_QUERIES: usize = 16;
 
 struct DnsLayer<'a> {
     name: &'a str,
     query: &'a DnsName,
+    answers: Answers,
     found: WorkerAddresses,
+    /// Until then, an answer comes from a cache.
+    valid_until: Instant,
     errors: ErrorReporter,
+}
+
+struct Records<T> {
+    data: Vec<T>,
+    valid_until: Instant,
 }
 
 pub async fn follow(metrics: &Metrics, config: &Dns, updates: mpsc::Sender<Update>) {
     let mut layers = Vec::new();
     for (name, query) in &config.names {
         let errors = ErrorReporter::new(metrics, format!("DNS {query}"));
-        layers.push(DnsLayer { name, query, found: WorkerAddresses::new(), errors });
+        layers.push(DnsLayer {
+            name,
+            query,
+            answers: Answers::default(),
+            found: WorkerAddresses::new(),
+            valid_until: Instant::now(),
+            errors,
+        });
     }
 
     let mut kept = None;
@@ -94,14 +110,23 @@ fn resolver(config: &Dns) -> Result<TokioResolver, NetError> {
 
 impl DnsLayer<'_> {
     async fn update(&mut self, resolver: &TokioResolver) -> Option<Vec<Member>> {
-        let found =
-            self.find(resolver).await.map_err(explain).and_then(|found| match found.len() {
-                // More often a registry that has lost its data than a service without workers.
-                0 => Err("the name has no records".to_owned()),
-                1..=MAX_WORKERS => Ok(found),
-                count => Err(format!("{count} workers are more than {MAX_WORKERS}")),
-            });
-        self.found = found.inspect_err(|cause| self.errors.failed(cause)).ok()?;
+        for query in 0..MAX_QUERIES {
+            let is_fresh = Instant::now() >= self.valid_until;
+            let found = match self.find(resolver).await.map_err(explain).and_then(check_count) {
+                Ok(found) => found,
+                Err(_) if query > 0 => break,
+                Err(cause) => {
+                    self.errors.failed(&cause);
+                    return None;
+                }
+            };
+            if !self.answers.add(found, is_fresh) {
+                break;
+            }
+            resolver.clear_cache();
+        }
+
+        self.found = self.answers.workers();
         let member = |(id, &address): (&String, _)| Member {
             layer: self.name.to_owned(),
             id: id.clone(),
@@ -118,7 +143,9 @@ impl DnsLayer<'_> {
         let DnsName::Host(_, port) = *self.query else {
             return self.find_targets(resolver, name).await;
         };
-        let found = addresses(resolver, name).await?.into_iter().map(|ip| (ip, port).into());
+        let found = addresses(resolver, name).await?;
+        self.valid_until = found.valid_until;
+        let found = found.data.into_iter().map(|ip| (ip, port).into());
         let found: WorkerAddresses =
             found.map(|address: SocketAddr| (address.to_string(), address)).collect();
         if !found.is_empty() {
@@ -133,7 +160,9 @@ impl DnsLayer<'_> {
         name: Name,
     ) -> Result<WorkerAddresses, NetError> {
         let mut services = Vec::new();
-        for record in records(resolver, name, RecordType::SRV).await? {
+        let records = records(resolver, name, RecordType::SRV).await?;
+        self.valid_until = records.valid_until;
+        for record in records.data {
             match record {
                 RData::SRV(srv) if srv.port > 0 && !srv.target.is_root() => services.push(srv),
                 _ => {}
@@ -154,7 +183,7 @@ impl DnsLayer<'_> {
             let id = format!("{}:{}", host.trim_end_matches('.'), srv.port);
             // One target that cannot be resolved must not hold back changes to the others.
             let address = match &targets[&srv.target] {
-                Ok(ips) => ips.iter().min().map(|&ip| (ip, srv.port).into()),
+                Ok(ips) => ips.data.iter().min().map(|&ip| (ip, srv.port).into()),
                 Err(error) => {
                     failure = Some(format!("{host}: {error}"));
                     self.found.get(&id).copied()
@@ -172,30 +201,39 @@ impl DnsLayer<'_> {
     }
 }
 
-/// One family only: a machine with both kinds of address would count as two workers.
-async fn addresses(resolver: &TokioResolver, name: Name) -> Result<Vec<IpAddr>, NetError> {
-    let mut found = Vec::new();
-    for kind in [RecordType::A, RecordType::AAAA] {
-        if found.is_empty() {
-            found.extend(
-                records(resolver, name.clone(), kind).await?.iter().filter_map(RData::ip_addr),
-            );
-        }
+fn check_count(found: WorkerAddresses) -> Result<WorkerAddresses, String> {
+    match found.len() {
+        // More often a registry that has lost its data than a service without workers.
+        0 => Err("the name has no records".to_owned()),
+        1..=MAX_WORKERS => Ok(found),
+        count => Err(format!("{count} workers are more than {MAX_WORKERS}")),
     }
-    Ok(found)
+}
+
+/// One family only: a machine with both kinds of address would count as two workers.
+async fn addresses(resolver: &TokioResolver, name: Name) -> Result<Records<IpAddr>, NetError> {
+    let mut found = records(resolver, name.clone(), RecordType::A).await?;
+    if found.data.is_empty() {
+        found = records(resolver, name, RecordType::AAAA).await?;
+    }
+    let data = found.data.iter().filter_map(RData::ip_addr).collect();
+    Ok(Records { data, valid_until: found.valid_until })
 }
 
 async fn records(
     resolver: &TokioResolver,
     name: Name,
     kind: RecordType,
-) -> Result<Vec<RData>, NetError> {
+) -> Result<Records<RData>, NetError> {
     match resolver.lookup(name, kind).await {
         Ok(lookup) => {
             let matching = lookup.answers().iter().filter(|record| record.record_type() == kind);
-            Ok(matching.map(|record| record.data.clone()).collect())
+            let data = matching.map(|record| record.data.clone()).collect();
+            Ok(Records { data, valid_until: lookup.valid_until() })
         }
-        Err(error) if error.is_no_records_found() => Ok(Vec::new()),
+        Err(error) if error.is_no_records_found() => {
+            Ok(Records { data: Vec::new(), valid_until: Instant::now() })
+        }
         Err(error) => Err(error),
     }
 }

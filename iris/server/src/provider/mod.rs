@@ -1,10 +1,12 @@
 //! What the router learns from outside: workers from DNS or Kubernetes, their health from probes,
 //! and what a fleet of routers shares.
 
+mod check;
 mod dns;
 mod errors;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
+mod partial;
 mod pool;
 pub mod probe;
 mod ranks;

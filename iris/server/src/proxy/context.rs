@@ -6,7 +6,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use iris_config::{Config, Listener};
-use iris_core::{Host, Tenant, TenantLimits};
+use iris_core::{Client, Host, Pattern, RequestLabel, Tenant, TenantLimits};
+use iris_policy::client_address;
+use iris_wire::grpc;
 use iris_wire::http::RequestHead;
 use tokio::time::Instant;
 
@@ -54,6 +56,9 @@ pub struct RequestLog {
     pub rule: RefCell<Option<Arc<str>>>,
     pub attempts: Cell<usize>,
     pub status: Cell<Option<u16>>,
+    pub grpc_status: Cell<Option<grpc::Status>>,
+    /// It became a long-lived stream, so its duration is no latency.
+    pub is_stream: Cell<bool>,
     pub bytes_in: Cell<u64>,
     pub bytes_out: Cell<u64>,
 }
@@ -120,6 +125,23 @@ impl<'a> Context<'a> {
     pub fn is_trusted(&self) -> bool {
         self.connection.trusted.get()
     }
+
+    /// What blame knows of it. `head` is `None` for a relayed connection.
+    pub fn label(&self, head: Option<&RequestHead>) -> RequestLabel {
+        let pattern = head.map_or(Pattern::EMPTY, |head| Pattern::new(head.method(), head.path()));
+        RequestLabel::new(pattern, self.client(head), self.id.as_bytes())
+    }
+
+    /// A trusted proxy speaks for many, and is never taken for a client.
+    fn client(&self, head: Option<&RequestHead>) -> Option<Client> {
+        let peer = self.connection.peer.ip();
+        if !self.is_trusted() {
+            return Some(peer.into());
+        }
+        let trusted = &self.listener_config().trusted_proxies;
+        let address = client_address(head?, peer, trusted);
+        (!trusted.contains(address)).then(|| address.into())
+    }
 }
 
 impl Drop for Context<'_> {
@@ -167,6 +189,8 @@ impl RequestLog {
             rule: RefCell::new(None),
             attempts: Cell::new(0),
             status: Cell::new(None),
+            grpc_status: Cell::new(None),
+            is_stream: Cell::new(false),
             bytes_in: Cell::new(0),
             bytes_out: Cell::new(0),
         }

@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use iris_wire::grpc::Status;
 use iris_wire::http::RequestHead;
 use tracing::debug;
 
@@ -28,11 +29,13 @@ fn count(ctx: &Context<'_>, failure: Option<Reason>, seconds: f64) {
     }
     let Some((tenant, pool)) = ctx.log.tenant.get() else { return };
     let status = ctx.log.status.get();
-    tenant.usage.count(failure.map_or(status >= Some(500), Reason::fails_tenant));
+    let is_error =
+        status >= Some(500) || ctx.log.grpc_status.get().is_some_and(Status::is_server_error);
+    tenant.usage.count(failure.map_or(is_error, Reason::fails_tenant));
 
     let metrics = &ctx.snapshot().pools[*pool].metrics;
     if let Some(status) = status {
-        metrics.count_response(status, seconds);
+        metrics.count_response(status, (!ctx.log.is_stream.get()).then_some(seconds));
     }
     if let attempts @ 2.. = ctx.log.attempts.get() {
         metrics.retries.inc_by(attempts as u64 - 1);
@@ -59,6 +62,7 @@ fn write_access_log(ctx: &Context<'_>, head: Option<&RequestHead>, reason: &str,
         host: host.as_deref().or(server_name),
         path: head.map(RequestHead::path),
         status: log.status.get(),
+        grpc_status: log.grpc_status.get().map(|status| status.0),
         tenant: log.tenant_name(),
         pool: pool.map(|pool| pools[pool].config.name.as_str()),
         layer: worker.map(|worker| worker.layer()),

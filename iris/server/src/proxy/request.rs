@@ -34,6 +34,11 @@ impl Request {
         self.head.is_idempotent() && self.is_whole
     }
 
+    /// Whether it may run at two workers at once. A `DELETE` that overtakes its twin answers 404.
+    pub fn is_safe(&self) -> bool {
+        self.is_whole && matches!(self.head.method(), "GET" | "HEAD" | "OPTIONS")
+    }
+
     pub fn is_grpc(&self) -> bool {
         self.head.values("content-type").any(|kind| kind.starts_with(b"application/grpc"))
     }

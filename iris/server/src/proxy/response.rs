@@ -32,6 +32,8 @@ pub struct ResponseWriter<'a> {
     status: Option<StatusCode>,
     /// The client may have seen some of the final response.
     is_committed: bool,
+    /// The worker's response broke off, and trailers that say so are queued.
+    is_ended_by_router: bool,
     body_size: u64,
 }
 
@@ -48,6 +50,7 @@ impl<'a> ResponseWriter<'a> {
             expects_continue: request.is_some_and(|r| r.expects_continue && !r.framing.is_empty()),
             status: None,
             is_committed: false,
+            is_ended_by_router: false,
             body_size: 0,
         }
     }
@@ -80,6 +83,12 @@ impl<'a> ResponseWriter<'a> {
 
     pub fn send_end(&mut self, trailers: Option<HeaderMap>) {
         self.client.stream().send_end(trailers);
+    }
+
+    /// Ends a response that broke off, for a protocol whose trailers carry its result.
+    pub fn end_with_failure(&mut self, trailers: HeaderMap) {
+        self.send_end(Some(trailers));
+        self.is_ended_by_router = true;
     }
 
     /// Queues more of a worker's body without reading it. `None` if it has to be read.
@@ -206,7 +215,7 @@ impl<'a> ResponseWriter<'a> {
     #[cold]
     fn fail(&mut self, ctx: &Context<'_>, reason: Reason) -> bool {
         if self.status.is_some() || reason == Reason::ClientLeft {
-            return false;
+            return self.is_ended_by_router;
         }
         if reason.closes_connection() {
             self.client.close_afterwards();

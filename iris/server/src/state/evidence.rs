@@ -1,7 +1,7 @@
 //! Workers and evidence, between the core's numbers and the names that are stored and shown.
 
 use iris_config::time::{parse_timestamp, timestamp};
-use iris_core::{Evidence, Exhibit, Harm, Worker};
+use iris_core::{Client, Evidence, Exhibit, Pattern, RequestLabel, Worker};
 
 use super::{RuntimePool, Snapshot};
 use crate::store::verdicts::{self as stored, WorkerName};
@@ -19,10 +19,14 @@ impl RuntimePool {
         let exhibit = |exhibit: &Exhibit| stored::Exhibit {
             time: timestamp(exhibit.at),
             worker: self.worker_name(exhibit.worker),
-            harm: if exhibit.harm == Harm::Hang { stored::Harm::Hang } else { stored::Harm::Crash },
+            harm: exhibit.harm.into(),
             requests: exhibit.requests,
             all_requests: exhibit.all_requests,
             trial: exhibit.was_trial,
+            tenant: exhibit.tenant.as_deref().map(str::to_owned),
+            pattern: (!exhibit.label.pattern.is_empty()).then(|| exhibit.label.pattern.to_string()),
+            client: exhibit.label.client.map(|client| client.to_string()),
+            request_id: exhibit.label.id().map(str::to_owned),
         };
         let &Evidence { score, needed, absences, .. } = evidence;
         stored::Evidence {
@@ -51,10 +55,20 @@ impl RuntimePool {
             Some(Exhibit {
                 at: parse_timestamp(&exhibit.time)?,
                 worker: self.find_worker(&exhibit.worker)?,
-                harm: if exhibit.harm == stored::Harm::Hang { Harm::Hang } else { Harm::Crash },
+                harm: exhibit.harm.into(),
                 requests: exhibit.requests,
                 all_requests: exhibit.all_requests,
                 was_trial: exhibit.trial,
+                tenant: exhibit.tenant.as_deref().map(Into::into),
+                label: RequestLabel::new(
+                    exhibit
+                        .pattern
+                        .as_deref()
+                        .and_then(|text| Pattern::from_parts(text, 0))
+                        .unwrap_or_default(),
+                    exhibit.client.as_deref().and_then(Client::parse),
+                    exhibit.request_id.as_deref().unwrap_or_default().as_bytes(),
+                ),
             })
         };
         let &stored::Evidence { score, needed, absences, .. } = evidence;

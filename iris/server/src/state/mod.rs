@@ -6,7 +6,9 @@ mod connections;
 mod dial;
 mod events;
 mod evidence;
+mod history;
 mod identifier;
+mod incidents;
 mod lifecycle;
 mod overlay;
 mod pool;
@@ -30,11 +32,11 @@ pub use lifecycle::{Lifecycle, LifecycleStage};
 pub use overlay::Overlay;
 pub use pool::{Endpoint, Eviction, RuntimePool};
 pub use quarantines::Quarantines;
-pub use saver::Saver;
+pub use saver::{FileOwnership, Saver};
 pub use snapshot::{Settings, Snapshot};
 pub use snapshots::Snapshots;
 pub use sweep::sweep_memory;
-pub use tick::{TickThread, Ticker};
+pub use tick::{TickThread, Ticker, tick};
 use tokio::sync::broadcast;
 
 use crate::store::StateDir;
@@ -54,6 +56,7 @@ pub struct ServerState {
     pub telemetry: Arc<Telemetry>,
     pub ticker: Ticker,
     pub state_dir: Arc<StateDir>,
+    pub file_ownership: Arc<FileOwnership>,
     /// Only an embedding program has one.
     pub identifier: Option<Identifier>,
     pub evictions: broadcast::Sender<Eviction>,
@@ -74,12 +77,14 @@ impl ServerState {
         let snapshots = Arc::new(Snapshots::new(telemetry.clone()));
         let loads = telemetry.metrics.tenant_loads.clone();
         let catalog = Catalog::new(view, snapshots.current().config.clone(), loads);
+        let file_ownership = Arc::new(FileOwnership::new());
         let quarantines = Quarantines::new(
             clock,
             snapshots.clone(),
             catalog.clone(),
             telemetry.clone(),
             state_dir.clone(),
+            file_ownership.clone(),
         );
 
         Self {
@@ -92,6 +97,7 @@ impl ServerState {
             telemetry,
             ticker: Ticker::default(),
             state_dir,
+            file_ownership,
             identifier,
             evictions: broadcast::Sender::new(PENDING_EVICTIONS),
         }
@@ -122,6 +128,9 @@ impl ServerState {
         if health == Health::Down {
             let event = worker_event(EventKind::WorkerDown, &name, &format!("is down: {cause}"));
             self.telemetry.emit(event.cause(cause));
+            if probe == Probe::Unreachable {
+                pool.endpoints[worker].became_unreachable.notify_waiters();
+            }
         } else if earlier_problem.is_some() {
             self.telemetry.emit(worker_event(EventKind::WorkerUp, &name, "is back"));
         }

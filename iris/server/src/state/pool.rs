@@ -42,9 +42,13 @@ pub struct Endpoint {
     pub idle_connections: AtomicU32,
     /// Asks its prober not to wait for the interval.
     pub probe_now: Notify,
+    /// Tells its HTTP/2 connections to close.
+    pub became_unreachable: Notify,
     pub probed: AtomicBool,
     /// Traffic has had bytes from it since its last probe.
     pub heard_from: AtomicBool,
+    /// It has ended a connection between requests since the last tick.
+    pub has_closed: AtomicBool,
     /// It has sent a large response.
     pub sends_bulk: AtomicBool,
     /// Why it is out of service.
@@ -72,14 +76,23 @@ impl Endpoint {
             failures: 0.into(),
             idle_connections: 0.into(),
             probe_now: Notify::new(),
+            became_unreachable: Notify::new(),
             probed: false.into(),
             heard_from: false.into(),
+            has_closed: false.into(),
             sends_bulk: false.into(),
             problem: Mutex::default(),
             created: Instant::now(),
             graceful_closes: Mutex::default(),
             resolved: Mutex::default(),
         })
+    }
+
+    pub fn note_close(&self) {
+        // Reading first keeps the common case from writing.
+        if !self.has_closed.load(Relaxed) {
+            self.has_closed.store(true, Relaxed);
+        }
     }
 
     /// Whether one more connection may end with a FIN, which holds its local port for a minute in
@@ -125,16 +138,5 @@ impl RuntimePool {
             connector: settings.credentials.connectors[position].clone(),
             settings_serial: settings.serial,
         }
-    }
-
-    /// The tenant of this name, unless it is normal.
-    pub fn accused(&self, name: &str) -> Option<Arc<iris_core::PoolTenant>> {
-        self.routing.accused().into_iter().find(|tenant| **tenant.name() == *name)
-    }
-
-    /// Traffic met a failure that a tenant could have provoked, so a probe must decide.
-    pub fn request_probe(&self, worker: usize) {
-        self.endpoints[worker].failures.fetch_add(1, Relaxed);
-        self.endpoints[worker].probe_now.notify_one();
     }
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use iris_config::provider::{QuarantineUpdate, QuarantineUpdateKind};
 use iris_config::time::{parse_timestamp, timestamp};
-use iris_core::{Time, Verdict};
+use iris_core::{Accused, Subject, TenantLimits, Time, Verdict};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 
-use super::{Catalog, Clock, RuntimePool, Saver, Snapshots, events};
+use super::{Catalog, Clock, FileOwnership, RuntimePool, Saver, Snapshot, Snapshots, events};
 use crate::store::StateDir;
 use crate::store::verdicts::{self as stored, Saved};
 use crate::telemetry::Telemetry;
@@ -26,8 +26,7 @@ pub struct Quarantines {
     catalog: Arc<Catalog>,
     telemetry: Arc<Telemetry>,
     state_dir: Arc<StateDir>,
-    /// Whether this process is the one that saves verdicts. Held while it does.
-    owns_file: Mutex<bool>,
+    file_ownership: Arc<FileOwnership>,
     unsaved: Notify,
     /// Leads to the other routers, if quarantines are shared.
     outgoing: Mutex<Option<mpsc::Sender<QuarantineUpdate>>>,
@@ -40,6 +39,7 @@ impl Quarantines {
         catalog: Arc<Catalog>,
         telemetry: Arc<Telemetry>,
         state_dir: Arc<StateDir>,
+        file_ownership: Arc<FileOwnership>,
     ) -> Self {
         Self {
             clock,
@@ -47,25 +47,28 @@ impl Quarantines {
             catalog,
             telemetry,
             state_dir,
-            owns_file: Mutex::new(true),
+            file_ownership,
             unsaved: Notify::new(),
             outgoing: Mutex::default(),
         }
     }
 
     pub fn restore(&self) -> io::Result<()> {
-        let Saved { verdicts, drained } = self.state_dir.load_verdicts()?;
-        for saved in &verdicts {
+        let Saved { verdicts, patterns_and_clients, drained } = self.state_dir.load_verdicts()?;
+        for saved in verdicts.iter().chain(&patterns_and_clients) {
             let &stored::Verdict { manual, on_probation, relapses, .. } = saved;
+            let Some(subject) = saved.subject.read() else { continue };
             let expires = saved.expires.as_deref().and_then(parse_timestamp);
-            let verdict = Verdict { manual, on_probation, expires, relapses };
-            let limits = self.catalog.limits_of(&saved.tenant);
+            let since =
+                saved.since.as_deref().and_then(parse_timestamp).unwrap_or(self.clock.now());
+            let verdict = Verdict { manual, on_probation, since, expires, relapses };
+            let limits = self.limits_of(&subject);
             self.snapshots.with_locked(|snapshot| {
                 let position = snapshot.config.find_pool(&saved.pool)?;
                 let pool = &snapshot.pools[position];
-                let tenant = snapshot.place(&saved.tenant, limits, position);
+                let accused = accuse(snapshot, position, subject, limits);
                 pool.routing.restore(
-                    &tenant,
+                    accused,
                     &verdict,
                     pool.read_evidence(&saved.evidence),
                     self.clock.now(),
@@ -78,40 +81,46 @@ impl Quarantines {
         Ok(())
     }
 
-    /// While it does not, another process may.
-    pub fn set_owns_file(&self, owns_file: bool) {
-        *self.owns_file.lock() = owns_file;
-    }
-
     /// Blocks until the file is on disk.
     pub fn save(&self) -> io::Result<()> {
-        // Locked first, so that no older picture can be written after a newer one.
-        let owns_file = self.owns_file.lock();
-        if !*owns_file {
-            return Err(io::Error::other("another process is taking over"));
-        }
+        let owner = self.file_ownership.lock();
+        let _owner = owner.ok_or_else(|| io::Error::other("another process is taking over"))?;
 
         let mut saved = Saved::default();
         // The evidence may name workers of any snapshot but a later one.
         self.snapshots.with_locked(|snapshot| {
             for pool in &snapshot.pools {
                 saved.drained.extend(pool.drained());
-                saved.verdicts.extend(pool.routing.accused().iter().filter_map(|tenant| {
-                    let case = pool.routing.case(tenant, self.clock.now());
-                    let Verdict { manual, on_probation, expires, relapses } = case.verdict?;
-                    Some(stored::Verdict {
-                        pool: pool.config.name.clone(),
-                        tenant: tenant.name().to_string(),
-                        manual,
-                        on_probation,
-                        expires: expires.map(timestamp),
-                        relapses,
-                        evidence: pool.describe_evidence(&case.evidence),
-                    })
-                }));
+                for (subject, _) in pool.routing.convicted() {
+                    let list = match subject.whole_tenant() {
+                        Some(_) => &mut saved.verdicts,
+                        None => &mut saved.patterns_and_clients,
+                    };
+                    list.extend(self.describe_verdict(pool, &subject));
+                }
             }
         });
         self.state_dir.save_verdicts(&saved)
+    }
+
+    fn describe_verdict(&self, pool: &RuntimePool, subject: &Subject) -> Option<stored::Verdict> {
+        let case = pool.routing.case(subject.clone(), self.clock.now());
+        let Verdict { manual, on_probation, since, expires, relapses } = case.verdict?;
+        Some(stored::Verdict {
+            pool: pool.config.name.clone(),
+            subject: subject.into(),
+            manual,
+            on_probation,
+            expires: expires.map(timestamp),
+            since: Some(timestamp(since)),
+            relapses,
+            evidence: pool.describe_evidence(&case.evidence),
+        })
+    }
+
+    /// It may read the store.
+    fn limits_of(&self, subject: &Subject) -> Option<TenantLimits> {
+        self.catalog.limits_of(subject.tenant.as_deref()?)
     }
 
     /// Has the file written soon, by [`Self::keep_saved`].
@@ -132,19 +141,14 @@ impl Quarantines {
     }
 
     pub fn share_manual(&self, pool: &RuntimePool, tenant: &str, expires: Option<Time>) {
-        self.share(
-            pool,
-            tenant,
-            QuarantineUpdateKind::Manual,
-            expires.unwrap_or(self.clock.now() + OPEN_ENDED),
-            0,
-        );
+        let expires = expires.unwrap_or(self.clock.now() + OPEN_ENDED);
+        self.share(pool, &tenant.into(), QuarantineUpdateKind::Manual, expires, 0);
     }
 
-    pub fn share_release(&self, pool: &RuntimePool, tenant: &str) {
+    pub fn share_release(&self, pool: &RuntimePool, subject: &Subject) {
         self.share(
             pool,
-            tenant,
+            subject,
             QuarantineUpdateKind::Released,
             self.clock.now() + RELEASE_KEPT,
             0,
@@ -152,30 +156,27 @@ impl Quarantines {
     }
 
     /// For a verdict that was just passed or extended.
-    pub(super) fn share_verdict(&self, pool: &RuntimePool, name: &str) {
-        let Some(tenant) = pool.accused(name) else { return };
-        let case = pool.routing.case(&tenant, self.clock.now());
+    pub(super) fn share_verdict(&self, pool: &RuntimePool, subject: &Subject) {
+        let case = pool.routing.case(subject.clone(), self.clock.now());
         if let Some(Verdict { manual: false, on_probation: false, relapses, .. }) = case.verdict
             && let Some(expires) = case.improves_at
         {
-            self.share(pool, name, QuarantineUpdateKind::Found, expires, relapses);
+            self.share(pool, subject, QuarantineUpdateKind::Found, expires, relapses);
         }
     }
 
     fn share(
         &self,
         pool: &RuntimePool,
-        tenant: &str,
+        subject: &Subject,
         kind: QuarantineUpdateKind,
         expires: Time,
         relapses: u32,
     ) {
         if let Some(reader) = &*self.outgoing.lock() {
-            let pool = pool.config.name.clone();
-            let tenant = tenant.to_owned();
             let _ = reader.try_send(QuarantineUpdate {
-                pool,
-                tenant,
+                pool: pool.config.name.clone(),
+                subject: subject.clone(),
                 kind,
                 time: self.clock.now(),
                 expires,
@@ -195,24 +196,33 @@ impl Quarantines {
 
     /// Puts a shared update in force. Doing so twice changes nothing. It may read the store.
     pub fn adopt(&self, update: &QuarantineUpdate) {
-        let &QuarantineUpdate { tenant: ref name, kind, expires, relapses, .. } = update;
-        let limits = (kind != QuarantineUpdateKind::Released)
-            .then(|| self.catalog.limits_of(name))
-            .flatten();
+        let &QuarantineUpdate { ref subject, kind, expires, relapses, .. } = update;
+        let limits =
+            (kind != QuarantineUpdateKind::Released).then(|| self.limits_of(subject)).flatten();
         self.snapshots.with_locked(|snapshot| {
             let position =
                 snapshot.config.find_pool(&update.pool).filter(|_| self.clock.now() < expires)?;
             let pool = &snapshot.pools[position];
             let manual = kind == QuarantineUpdateKind::Manual;
             if kind == QuarantineUpdateKind::Released {
-                return pool.accused(name).map(|tenant| _ = pool.routing.release(&tenant));
+                return pool.routing.release(subject.clone()).then_some(());
             }
-            let tenant = snapshot.place(name, limits, position);
-            if pool.routing.adopt(&tenant, manual, expires, relapses) {
-                events::emit_adoption(&self.telemetry, pool, name, manual);
+            let accused = accuse(snapshot, position, subject.clone(), limits);
+            if pool.routing.adopt(accused, manual, expires, relapses) {
+                events::emit_adoption(&self.telemetry, pool, subject, manual);
             }
             self.mark_unsaved();
             Some(())
         });
     }
+}
+
+fn accuse(
+    snapshot: &Snapshot,
+    pool: usize,
+    subject: Subject,
+    limits: Option<TenantLimits>,
+) -> Accused {
+    let tenant = subject.tenant.as_deref().map(|name| snapshot.place(name, limits, pool));
+    Accused { subject, tenant }
 }

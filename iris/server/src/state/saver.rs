@@ -3,12 +3,32 @@
 use std::io;
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use crate::telemetry::LogRateLimit;
 
 const RETRY: Duration = Duration::from_secs(1);
+
+/// Whether this process is the one that saves verdicts and events. While it is not, another may.
+pub struct FileOwnership(Mutex<bool>);
+
+impl FileOwnership {
+    pub(super) fn new() -> Self {
+        Self(Mutex::new(true))
+    }
+
+    /// Waits for a write that is under way.
+    pub fn set(&self, is_owner: bool) {
+        *self.0.lock() = is_owner;
+    }
+
+    /// Hold it from before the state is read, so that no older picture is written after a newer one.
+    pub(super) fn lock(&self) -> Option<MutexGuard<'_, bool>> {
+        Some(self.0.lock()).filter(|is_owner| **is_owner)
+    }
+}
 
 pub struct Saver {
     message: &'static str,

@@ -7,7 +7,8 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::Instant;
 
-use iris_core::{Event, Rng, TICK};
+use iris_core::{Event, PAUSE, Rng, TICK, Time};
+use parking_lot::Mutex;
 
 use super::{ServerState, Snapshot, events};
 
@@ -16,6 +17,14 @@ use super::{ServerState, Snapshot, events};
 pub struct Ticker {
     thread: OnceLock<Thread>,
     is_stopped: AtomicBool,
+    times: Mutex<Option<TickTimes>>,
+}
+
+#[derive(Clone, Copy)]
+struct TickTimes {
+    latest: Time,
+    /// The first tick after the router's latest pause.
+    resumed: Time,
 }
 
 impl Ticker {
@@ -24,6 +33,20 @@ impl Ticker {
         if let Some(thread) = self.thread.get() {
             thread.unpark();
         }
+    }
+
+    /// Whether the router did not run for a while after `since`, as when its machine was frozen.
+    pub fn was_paused(&self, since: Time, now: Time) -> bool {
+        self.times
+            .lock()
+            .is_some_and(|times| times.resumed > since || now.since(times.latest) > PAUSE)
+    }
+
+    fn note_tick(&self, now: Time) {
+        let times = &mut *self.times.lock();
+        let earlier = times.unwrap_or(TickTimes { latest: now, resumed: Time::ZERO });
+        let resumed = if now.since(earlier.latest) > PAUSE { now } else { earlier.resumed };
+        *times = Some(TickTimes { latest: now, resumed });
     }
 }
 
@@ -57,6 +80,7 @@ fn run(server: &ServerState) {
     let mut rng = Rng::new();
     while !server.ticker.is_stopped.load(Acquire) {
         let began = Instant::now();
+        server.ticker.note_tick(server.clock.now());
         tick(server, &mut rng);
 
         // However often traffic asks for a tick, this takes at most half of a core.
@@ -65,31 +89,35 @@ fn run(server: &ServerState) {
     }
 }
 
-fn tick(server: &ServerState, rng: &mut Rng) {
+pub fn tick(server: &ServerState, rng: &mut Rng) {
     let snapshot = server.snapshots.current();
     for (position, pool) in snapshot.pools.iter().enumerate() {
+        for (worker, endpoint) in pool.routing.workers().iter().zip(&pool.endpoints) {
+            if endpoint.has_closed.load(Acquire) && endpoint.has_closed.swap(false, Acquire) {
+                worker.note_close(server.clock.now());
+            }
+        }
         for event in pool.routing.tick(server.clock.now(), rng) {
-            events::emit_decision(&server.telemetry, pool, &event);
+            events::emit_decision(&server.telemetry, pool, &event, server.clock.now());
             follow_up(server, &snapshot, position, &event);
         }
     }
 }
 
 fn follow_up(server: &ServerState, snapshot: &Snapshot, pool: usize, event: &Event) {
-    if let Event::Quarantined { tenant, manual: false } | Event::Barred { tenant, .. } = event {
-        server.quarantines.share_verdict(&snapshot.pools[pool], tenant);
+    if let Event::Quarantined { subject, manual: false } | Event::Barred { subject, .. } = event {
+        server.quarantines.share_verdict(&snapshot.pools[pool], subject);
     }
 
     match event {
-        Event::Lost { present, .. } => {
+        Event::Lost(incident) => {
             let homes =
                 snapshot.pools.iter().filter(|home| home.config.quarantine_pool == Some(pool));
-            for home in homes {
-                for name in present {
-                    home.routing.note_harm_in_quarantine_pool(name, server.clock.now());
-                }
-            }
+            homes.for_each(|home| {
+                home.routing.note_harm_in_quarantine_pool(incident, server.clock.now())
+            });
         }
+        &Event::Stalled { worker } => snapshot.pools[pool].endpoints[worker].probe_now.notify_one(),
         Event::Quarantined { .. }
         | Event::Probation { .. }
         | Event::Released { .. }

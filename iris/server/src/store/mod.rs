@@ -3,6 +3,7 @@
 mod backup;
 pub mod db;
 pub mod durable;
+mod events;
 mod location;
 pub mod members;
 mod releases;

@@ -5,17 +5,22 @@
 
 use std::{fs, io};
 
+use iris_config::provider::StoredSubject;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::StateDir;
+use crate::telemetry::Harm;
 
 pub(super) const FILE: &str = "verdicts.json";
 const VERSION: u32 = 1;
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Saved {
+    /// Those on whole tenants.
     pub verdicts: Vec<Verdict>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub patterns_and_clients: Vec<Verdict>,
     pub drained: Vec<WorkerName>,
 }
 
@@ -29,11 +34,13 @@ struct Versioned<T> {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Verdict {
     pub pool: String,
-    pub tenant: String,
+    #[serde(flatten)]
+    pub subject: StoredSubject,
     pub manual: bool,
     pub on_probation: bool,
     /// RFC 3339, as are all times here.
     pub expires: Option<String>,
+    pub since: Option<String>,
     pub relapses: u32,
     pub evidence: Evidence,
 }
@@ -47,7 +54,7 @@ pub struct WorkerName {
 
 /// The admin API shows this too.
 #[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(description = "The evidence against a tenant.")]
+#[schemars(description = "The evidence against a tenant, pattern or client.")]
 pub struct Evidence {
     /// The natural logarithm of the odds against chance.
     pub score: f32,
@@ -65,20 +72,21 @@ pub struct Exhibit {
     pub time: String,
     pub worker: WorkerName,
     pub harm: Harm,
-    /// The tenant's there, at the time or just before.
+    /// The accused's there, at the time or just before.
     pub requests: u32,
     /// Everyone's.
     pub all_requests: u32,
     /// The tenant had been moved there as a test.
     pub trial: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-#[schemars(inline)]
-pub enum Harm {
-    Crash,
-    Hang,
+    /// With the next three, it describes the accused's newest request there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pattern: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<String>,
 }
 
 impl StateDir {

@@ -23,6 +23,8 @@ pub struct AccessLogLine<'a> {
     pub host: Option<&'a str>,
     pub path: Option<&'a str>,
     pub status: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grpc_status: Option<u8>,
     pub tenant: Option<&'a str>,
     pub pool: Option<&'a str>,
     pub layer: Option<&'a str>,

@@ -1,13 +1,13 @@
 //! The kinds of event, each with its name and the level at which it is logged.
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tracing::Level;
 
 /// One table, so that the API, the log and the metrics cannot spell a kind differently.
 macro_rules! event_kinds {
     ($($variant:ident = $name:literal, $level:ident;)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
         #[schemars(inline)]
         pub enum EventKind {
             $(#[serde(rename = $name)] $variant,)*
@@ -41,10 +41,22 @@ event_kinds! {
     TenantShrunk = "tenant_shrunk", INFO;
     TenantRejected = "tenant_rejected", WARN;
     TenantTakenOver = "tenant_taken_over", WARN;
+    PatternQuarantined = "pattern_quarantined", WARN;
+    PatternSpared = "pattern_spared", WARN;
+    PatternBarred = "pattern_barred", INFO;
+    PatternOnProbation = "pattern_on_probation", INFO;
+    PatternReleased = "pattern_released", INFO;
+    ClientQuarantined = "client_quarantined", WARN;
+    ClientSpared = "client_spared", WARN;
+    ClientBarred = "client_barred", INFO;
+    ClientOnProbation = "client_on_probation", INFO;
+    ClientReleased = "client_released", INFO;
     WorkerDown = "worker_down", WARN;
     WorkerUp = "worker_up", INFO;
     WorkerCrashed = "worker_crashed", WARN;
     WorkerHung = "worker_hung", WARN;
+    WorkerFailing = "worker_failing", WARN;
+    WorkerRecovered = "worker_recovered", INFO;
     WorkerDrained = "worker_drained", INFO;
     WorkerUndrained = "worker_undrained", INFO;
     ConfigReloaded = "config_reloaded", INFO;

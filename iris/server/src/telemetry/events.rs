@@ -1,11 +1,14 @@
 //! What the router has decided and found lately, for the admin API and the webhook.
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
+use iris_core::Subject;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tracing::Level;
 
@@ -23,6 +26,8 @@ pub struct NewEvent<'a> {
     tenant: Option<&'a str>,
     layer: Option<&'a str>,
     worker: Option<&'a str>,
+    pattern: Option<&'a str>,
+    client: Option<String>,
     // Only the log shows these.
     cause: Option<&'a str>,
     generation: Option<u64>,
@@ -39,6 +44,8 @@ impl<'a> NewEvent<'a> {
             tenant: None,
             layer: None,
             worker: None,
+            pattern: None,
+            client: None,
             cause: None,
             generation: None,
             help: None,
@@ -51,6 +58,15 @@ impl<'a> NewEvent<'a> {
 
     pub fn tenant(self, tenant: impl Into<Option<&'a str>>) -> Self {
         Self { tenant: tenant.into(), ..self }
+    }
+
+    pub fn subject(self, subject: &'a Subject) -> Self {
+        Self {
+            tenant: subject.tenant.as_deref(),
+            pattern: subject.pattern.as_ref().map(|pattern| pattern.as_str()),
+            client: subject.client.map(|client| client.to_string()),
+            ..self
+        }
     }
 
     pub fn worker(self, layer: &'a str, id: &'a str) -> Self {
@@ -79,7 +95,8 @@ impl<'a> NewEvent<'a> {
     }
 
     pub(super) fn log(&self) {
-        let Self { pool, tenant, layer, worker, cause, generation, help, .. } = *self;
+        let Self { pool, tenant, layer, worker, pattern, cause, generation, help, .. } = *self;
+        let client = self.client.as_deref();
 
         // `tracing` takes a level only as a constant. It leaves out the fields that are `None`.
         macro_rules! log {
@@ -97,22 +114,30 @@ impl<'a> NewEvent<'a> {
             EventKind::WorkerUp => log!(pool, layer, worker, "worker is back"),
             EventKind::WorkerDrained => log!(pool, worker, "worker was drained"),
             EventKind::WorkerUndrained => log!(pool, worker, "worker was undrained"),
-            // These are only counted and listed.
-            EventKind::WorkerCrashed | EventKind::WorkerHung => {}
-            kind => log!(kind = kind.name(), pool, tenant, generation, help, "{}", self.text),
+            kind => log!(
+                kind = kind.name(),
+                pool,
+                tenant,
+                pattern,
+                client,
+                generation,
+                help,
+                "{}",
+                self.text
+            ),
         }
     }
 }
 
-#[derive(Clone, Serialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Event")]
 pub struct EventRecord {
-    /// Counts from 1 in each serving process.
+    /// Counts from 1, and goes on after a restart.
     pub id: u64,
     #[schemars(extend("format" = "date-time"))]
     pub time: String,
     pub kind: EventKind,
-    #[serde(skip_serializing_if = "String::is_empty")]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub pool: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "String")]
@@ -124,6 +149,12 @@ pub struct EventRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "String")]
     pub worker: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String")]
+    pub pattern: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String")]
+    pub client: Option<String>,
     /// One sentence. Under this name, chat services show it as it is.
     pub text: String,
 }
@@ -131,6 +162,8 @@ pub struct EventRecord {
 #[derive(Default)]
 pub struct EventLog {
     recent: Mutex<VecDeque<EventRecord>>,
+    /// The id of the newest that an earlier process made.
+    restored: AtomicU64,
     /// For one reader.
     pub fresh: Notify,
 }
@@ -138,8 +171,8 @@ pub struct EventLog {
 impl EventLog {
     pub(super) fn add(&self, event: NewEvent<'_>) {
         let mut recent = self.recent.lock();
-        let id = recent.back().map_or(0, |last| last.id) + 1;
-        if recent.len() == KEPT {
+        let id = recent.back().map_or(0, |last| last.id).saturating_add(1);
+        if recent.len() >= KEPT {
             recent.pop_front();
         }
 
@@ -151,9 +184,23 @@ impl EventLog {
             tenant: event.tenant.map(str::to_owned),
             layer: event.layer.map(str::to_owned),
             worker: event.worker.map(str::to_owned),
+            pattern: event.pattern.map(str::to_owned),
+            client: event.client,
             text: event.text,
         });
         self.fresh.notify_one();
+    }
+
+    /// Call it before the first event.
+    pub fn restore(&self, mut events: Vec<EventRecord>) {
+        events.sort_by_key(|event| event.id);
+        events.drain(..events.len().saturating_sub(KEPT));
+        self.restored.store(events.last().map_or(0, |last| last.id), Relaxed);
+        *self.recent.lock() = events.into();
+    }
+
+    pub fn last_restored(&self) -> u64 {
+        self.restored.load(Relaxed)
     }
 
     /// Oldest first.

@@ -137,3 +137,37 @@ impl LogRateLimit {
         is_due
     }
 }
+
+/// For a line that should be seen each time, and that clients can provoke by the thousand.
+#[derive(Default)]
+pub struct LogBudget(Mutex<Spent>);
+
+#[derive(Default)]
+struct Spent {
+    since: Option<Instant>,
+    lines: u32,
+    skipped: u64,
+}
+
+impl LogBudget {
+    const PER_SECOND: u32 = 20;
+
+    pub const fn new() -> Self {
+        Self(Mutex::new(Spent { since: None, lines: 0, skipped: 0 }))
+    }
+
+    /// If the line may be written, gives the number that were left out since the last.
+    pub fn spend(&self) -> Option<u64> {
+        let spent = &mut *self.0.lock();
+        if spent.since.is_none_or(|since| since.elapsed() >= Duration::from_secs(1)) {
+            spent.since = Some(Instant::now());
+            spent.lines = 0;
+        }
+        if spent.lines == Self::PER_SECOND {
+            spent.skipped += 1;
+            return None;
+        }
+        spent.lines += 1;
+        Some(std::mem::take(&mut spent.skipped))
+    }
+}

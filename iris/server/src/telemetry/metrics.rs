@@ -58,7 +58,7 @@ impl Metrics {
         };
         let durations = HistogramOpts::new(
             "iris_request_duration_seconds",
-            "Time from a request's head to the end of its response.",
+            "Time from a request's head to the end of its response, without long-lived streams.",
         );
 
         let durations = HistogramVec::new(durations.buckets(DURATION_BUCKETS.into()), &["pool"]);
@@ -67,7 +67,10 @@ impl Metrics {
         for kind in [
             EventKind::WorkerCrashed,
             EventKind::WorkerHung,
+            EventKind::WorkerFailing,
             EventKind::TenantQuarantined,
+            EventKind::PatternQuarantined,
+            EventKind::ClientQuarantined,
             EventKind::ConfigRolledBack,
         ] {
             events.with_label_values(&[kind.name()]);
@@ -137,8 +140,11 @@ impl Metrics {
 }
 
 impl PoolMetrics {
-    pub fn count_response(&self, status: u16, seconds: f64) {
+    /// A stream has no `seconds`.
+    pub fn count_response(&self, status: u16, seconds: Option<f64>) {
         self.requests[usize::from(status / 100).clamp(1, 5) - 1].inc();
-        self.durations.observe(seconds);
+        if let Some(seconds) = seconds {
+            self.durations.observe(seconds);
+        }
     }
 }

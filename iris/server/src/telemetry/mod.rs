@@ -3,29 +3,41 @@
 mod access;
 mod event_kind;
 mod events;
+mod incidents;
 mod log;
 mod metrics;
 
 pub use access::{AccessLog, AccessLogLine, Sink};
 pub use event_kind::EventKind;
 pub use events::{EventLog, EventRecord, NewEvent};
+pub use incidents::{Harm, Incident, IncidentLog, IncidentRequest};
 pub use iris_config::time::format_system_time as timestamp;
 pub use log::{
-    LogRateLimit, configure_logging, expecting_panics, panics, start_logging,
+    LogBudget, LogRateLimit, configure_logging, expecting_panics, panics, start_logging,
     start_logging_directly,
 };
 pub use metrics::{Metrics, PoolMetrics};
+use tokio::sync::Notify;
 
 /// All that one router records about itself.
 pub struct Telemetry {
     pub metrics: Metrics,
     pub events: EventLog,
+    pub incidents: IncidentLog,
+    /// There are events that `state_dir` does not have yet. Each incident comes with one.
+    pub unsaved: Notify,
     pub access_log: AccessLog,
 }
 
 impl Telemetry {
     pub fn new(metrics: Metrics) -> Self {
-        Self { metrics, events: EventLog::default(), access_log: AccessLog::default() }
+        Self {
+            metrics,
+            events: EventLog::default(),
+            incidents: IncidentLog::default(),
+            unsaved: Notify::new(),
+            access_log: AccessLog::default(),
+        }
     }
 
     /// Logs an event, counts it, and lists it for the admin API and the webhook.
@@ -33,5 +45,6 @@ impl Telemetry {
         event.log();
         self.metrics.events.with_label_values(&[event.kind().name()]).inc();
         self.events.add(event);
+        self.unsaved.notify_one();
     }
 }

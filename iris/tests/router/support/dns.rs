@@ -13,6 +13,8 @@ use super::wait_until;
 #[derive(Clone)]
 pub enum Answer {
     Records(Vec<RData>),
+    /// Each answer has only so many of them.
+    Partial(usize, Vec<RData>),
     Error(ResponseCode),
     Garbage,
     Silence,
@@ -87,6 +89,15 @@ impl Zone {
                 let record =
                     |data: &RData| Record::from_rdata(query.name().clone(), 0, data.clone());
                 reply.add_answers(expected.map(record));
+            }
+            Some(Answer::Partial(count, records)) => {
+                let chosen = fastrand::Rng::with_seed(self.queries as u64)
+                    .choose_multiple(records.iter(), *count);
+                reply.add_answers(
+                    chosen
+                        .into_iter()
+                        .map(|data| Record::from_rdata(query.name().clone(), 0, data.clone())),
+                );
             }
             Some(Answer::Error(code)) => reply.metadata.response_code = *code,
             Some(Answer::Garbage) => return Some(vec![0xff; 40]),

@@ -24,6 +24,10 @@ pub enum Framing {
 }
 
 impl Framing {
+    pub fn is_open_ended(self) -> bool {
+        matches!(self, Self::Chunked | Self::UntilClose)
+    }
+
     pub fn is_empty(self) -> bool {
         matches!(self, Self::Empty | Self::Sized(0))
     }

@@ -36,6 +36,19 @@ pub enum Error {
     Unsupported(&'static str),
 }
 
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Malformed(what) => f.write_str(what),
+            Self::HeadTooLarge => f.write_str("the headers are too large"),
+            Self::TargetTooLong => f.write_str("the target is too long"),
+            Self::Version => f.write_str("unknown HTTP version"),
+            Self::Expectation => f.write_str("unknown expectation"),
+            Self::Unsupported(what) => write!(f, "not supported: {what}"),
+        }
+    }
+}
+
 impl From<httparse::Error> for Error {
     fn from(error: httparse::Error) -> Self {
         match error {

@@ -117,6 +117,14 @@ impl<'a> Response<'a> {
         fields.find_map(|field| crate::load_report::utilization(field.name, field.value))
     }
 
+    pub fn grpc_status(&self) -> Option<crate::grpc::Status> {
+        let field = self
+            .fields
+            .iter()
+            .find(|field| field.name.eq_ignore_ascii_case(crate::grpc::STATUS))?;
+        crate::grpc::Status::parse(field.value)
+    }
+
     pub fn end_to_end_fields(&self) -> impl Iterator<Item = &'a Field<'a>> {
         self.fields.iter().filter(|field| self.hop.is_end_to_end(Name::of(field.name), field))
     }

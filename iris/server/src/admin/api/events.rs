@@ -1,13 +1,27 @@
-//! `/v1/events`.
+//! `/v1/events` and `/v1/incidents`.
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::{ApiError, Query};
-use crate::telemetry::{EventRecord, Telemetry};
+use crate::telemetry::{EventRecord, Incident, Telemetry};
 
 #[derive(Serialize)]
 pub struct EventList {
     events: Vec<EventRecord>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Incidents")]
+pub struct IncidentList {
+    /// Oldest first.
+    pub incidents: Vec<Incident>,
+}
+
+pub fn list_incidents(telemetry: &Telemetry, mut query: Query) -> Result<IncidentList, ApiError> {
+    let after = query.take("after", "an incident's id", |text| text.parse().ok())?;
+    query.finish()?;
+    Ok(IncidentList { incidents: telemetry.incidents.after(after.unwrap_or(0)) })
 }
 
 pub fn list_events(telemetry: &Telemetry, mut query: Query) -> Result<EventList, ApiError> {

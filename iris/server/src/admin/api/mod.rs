@@ -1,6 +1,7 @@
 //! What `/v1` shows and does. The command line reads the same types back.
 
 mod changes;
+mod commands;
 mod config;
 mod drains;
 mod error;
@@ -8,6 +9,7 @@ mod events;
 mod listing;
 mod quarantines;
 mod query;
+mod rule;
 mod schemas;
 mod tenants;
 mod traffic;
@@ -15,19 +17,23 @@ mod workers;
 
 pub use changes::{Changed, Imported, MAX_BATCH, RejectedLine};
 pub(super) use changes::{TenantChange, change_tenant, import};
+pub(super) use commands::{quarantine, release};
 pub use config::ConfigState;
 pub(super) use config::{rebuild, reload, roll_back, show_config};
 pub(super) use drains::{drain, undrain};
 pub use error::ApiError;
-pub(super) use events::list_events;
+pub use events::IncidentList;
+pub(super) use events::{list_events, list_incidents};
 use http::StatusCode;
 pub use listing::TenantPage;
 pub(super) use listing::list_tenants;
-pub(super) use quarantines::{quarantine, release};
+pub use quarantines::{Quarantine, QuarantineKind, QuarantineList, QuarantineState};
+pub(super) use quarantines::{list_quarantines, release_quarantine};
 pub(super) use query::Query;
 pub(super) use tenants::tenant_states;
 pub use tenants::{
-    FootprintWorker, Shards, TenantDetail, TenantState, TenantSummary, shards, show_tenant,
+    FootprintWorker, Shards, SlotHolder, TenantDetail, TenantState, TenantSummary, shards,
+    show_tenant,
 };
 pub(super) use traffic::{Traffic, TrafficMeter};
 pub(super) use workers::list_workers;

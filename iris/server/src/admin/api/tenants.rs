@@ -10,10 +10,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::schemas::{SourceSchema, TenantConfigSchema};
-use super::{ApiError, WorkerInfo};
+use super::{ApiError, Quarantine, WorkerInfo, quarantines};
 use crate::state::{Direct, ServerState, Snapshot, describe_withheld};
 use crate::store::db::Record;
 use crate::store::verdicts::Evidence;
+
+const MAX_SLOT_HOLDERS: usize = 10;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Tenant")]
@@ -86,6 +88,24 @@ pub struct TenantDetail {
     #[schemars(extend("format" = "date-time"))]
     pub state_until: Option<String>,
     pub evidence: Evidence,
+    /// The verdicts on its patterns and clients, enforced or not.
+    #[serde(default)]
+    pub quarantines: Vec<Quarantine>,
+    /// Who holds the slots of its workers, with the most first.
+    #[serde(default)]
+    pub slots: Vec<SlotHolder>,
+}
+
+/// One tenant's open requests of one pattern.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct SlotHolder {
+    pub tenant: String,
+    pub pattern: String,
+    /// If they all come from one.
+    pub client: Option<String>,
+    pub slots: u32,
+    /// The age of the oldest.
+    pub age_ms: u64,
 }
 
 /// A worker of a tenant's footprint.
@@ -123,9 +143,11 @@ pub fn show_tenant(server: &ServerState, name: &str) -> Result<TenantDetail, Api
     let name = &resolve(server, name)?;
     let record = server.catalog.view().record(name)?;
     let limits = server.catalog.limits_of(name);
-    Ok(server
-        .snapshots
-        .with_locked(|snapshot| detail(server.clock.now(), snapshot, name, record, limits)))
+    let quarantines = quarantines::find(server, |_, subject, _| {
+        subject.tenant.as_deref() == Some(name) && subject.whole_tenant().is_none()
+    })?;
+    let detail = |snapshot: &Snapshot| detail(server.clock.now(), snapshot, name, record, limits);
+    Ok(TenantDetail { quarantines, ..server.snapshots.with_locked(detail) })
 }
 
 fn detail(
@@ -158,7 +180,22 @@ fn detail(
         worker: WorkerInfo::of(pool, number, now),
         pinned: routing.pins().any(|pin| pin == number),
     };
+    let holder = |holder: iris_core::SlotHolder| SlotHolder {
+        tenant: holder.tenant.to_string(),
+        pattern: holder.pattern.to_string(),
+        client: holder.client.map(|client| client.to_string()),
+        slots: holder.slots,
+        age_ms: now.since(holder.since).as_millis() as u64,
+    };
     TenantDetail {
+        quarantines: Vec::new(),
+        slots: pool
+            .routing
+            .slot_holders(&routing)
+            .into_iter()
+            .take(MAX_SLOT_HOLDERS)
+            .map(holder)
+            .collect(),
         settings: record.as_ref().map(|record| record.config.to_public_json()),
         tenant: summary(snapshot, name, state, record),
         pool: pool.config.name.clone(),

@@ -46,6 +46,7 @@ pub enum WorkerState {
     Up,
     Ramping,
     Stalled,
+    Failing,
     Down,
     Drained,
     Unready,
@@ -54,7 +55,10 @@ pub enum WorkerState {
 
 impl WorkerInfo {
     pub fn in_service(&self) -> bool {
-        !matches!(self.state, WorkerState::Down | WorkerState::Drained | WorkerState::Unready)
+        !matches!(
+            self.state,
+            WorkerState::Down | WorkerState::Failing | WorkerState::Drained | WorkerState::Unready
+        )
     }
 
     pub(super) fn of(pool: &RuntimePool, number: usize, now: Time) -> Self {
@@ -68,13 +72,14 @@ impl WorkerInfo {
                 Health::Down => WorkerState::Down,
                 _ if !worker.is_ready() => WorkerState::Unready,
                 _ if worker.is_terminating() => WorkerState::Terminating,
+                _ if worker.is_failing() => WorkerState::Failing,
                 Health::Unknown => WorkerState::Unknown,
                 Health::Up if worker.is_stalled() => WorkerState::Stalled,
                 Health::Up if pool.routing.is_ramping(number, now) => WorkerState::Ramping,
                 Health::Up => WorkerState::Up,
             },
             problem: endpoint.problem.lock().clone(),
-            share: worker.share(),
+            share: if worker.is_failing() { 0.0 } else { worker.share() },
             in_flight: worker.requests(),
             streams: worker.streams(),
             capacity: worker.capacity(),

@@ -1,5 +1,6 @@
 //! One side's body I/O, whatever HTTP version it speaks.
 
+use std::io::ErrorKind;
 use std::task::{Context, Poll};
 
 use http::HeaderMap;
@@ -16,6 +17,10 @@ pub enum Frame<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StreamError {
     Closed,
+    /// The connection was reset, so what was sent may not have been read.
+    Reset,
+    /// The peer ended this HTTP/2 stream, and not its connection.
+    Aborted,
     Invalid(Error),
     /// The worker says that it did not start on the request (RFC 9113 section 8.7).
     Unprocessed,
@@ -25,7 +30,7 @@ impl StreamError {
     pub fn of_client(self) -> Reason {
         match self {
             Self::Invalid(error) => Reason::BadRequest(error),
-            Self::Closed | Self::Unprocessed => Reason::ClientLeft,
+            _ => Reason::ClientLeft,
         }
     }
 }
@@ -37,8 +42,14 @@ impl From<Error> for StreamError {
 }
 
 impl From<std::io::Error> for StreamError {
-    fn from(_: std::io::Error) -> Self {
-        Self::Closed
+    fn from(error: std::io::Error) -> Self {
+        error.kind().into()
+    }
+}
+
+impl From<ErrorKind> for StreamError {
+    fn from(kind: ErrorKind) -> Self {
+        if kind == ErrorKind::UnexpectedEof { Self::Closed } else { Self::Reset }
     }
 }
 

@@ -143,6 +143,11 @@ impl From<h2::Error> for StreamError {
         if error.is_remote() && (is_refusal || error.is_go_away()) {
             return Self::Unprocessed;
         }
-        Self::Closed
+        match error.get_io().map(std::io::Error::kind) {
+            // That is also how h2 reports an orderly close.
+            Some(std::io::ErrorKind::BrokenPipe) => Self::Closed,
+            Some(kind) => kind.into(),
+            None => Self::Aborted,
+        }
     }
 }

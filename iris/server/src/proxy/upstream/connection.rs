@@ -6,6 +6,7 @@
 use std::future::poll_fn;
 use std::os::fd::AsFd as _;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
@@ -44,7 +45,7 @@ pub struct Http2Connection {
     requests: SendRequest<Bytes>,
     response: Option<ResponseFuture>,
     scheme: &'static str,
-    frames: JoinHandle<Result<(), h2::Error>>,
+    frames: JoinHandle<()>,
     is_private: bool,
 }
 
@@ -57,7 +58,7 @@ impl Drop for Http2Connection {
 impl UpstreamConnection {
     pub async fn new(
         channel: BufferedStream,
-        endpoint: &Endpoint,
+        endpoint: &Arc<Endpoint>,
         protocol: WorkerProtocol,
         limits: HeadLimits,
     ) -> Result<Self, StreamError> {
@@ -87,7 +88,15 @@ impl UpstreamConnection {
             .handshake(channel)
             .await?;
         let stream = Http2Stream::default();
-        let frames = tokio::task::spawn_local(frames);
+        let endpoint = endpoint.clone();
+        let frames = tokio::task::spawn_local(async move {
+            // A silent stream would otherwise wait for ever at a frozen worker.
+            tokio::select! {
+                biased;
+                _ = frames => {}
+                () = endpoint.became_unreachable.notified() => {}
+            }
+        });
         let connection =
             Http2Connection { stream, requests, response: None, scheme, frames, is_private: false };
         Ok(Self::Http2(Box::new(connection)))
@@ -156,6 +165,12 @@ impl UpstreamConnection {
         // TLS and HTTP/2 have queues of their own.
         matches!(self, Self::Http1(connection)
             if !connection.stream.channel.stream.is_tls() && connection.stream.queued() == connection.unsent)
+    }
+
+    /// Whether the worker's kernel has acknowledged less than was sent.
+    pub fn has_unacknowledged_bytes(&self) -> bool {
+        matches!(self, Self::Http1(connection)
+            if sys::has_unsent_bytes(connection.stream.channel.stream.as_fd()))
     }
 
     /// Shows the next head, interim or final, to `look`.

@@ -90,8 +90,11 @@ impl ConnectionPool {
         let queue = queues.get_mut(&endpoint.serial)?;
         loop {
             let (expires, mut upstream) = self.remove(queue, queue.newest_of(owner)?)?;
-            if net::now() < expires && upstream.is_usable(carefully) {
-                return Some(upstream);
+            if net::now() < expires {
+                if upstream.is_usable(carefully) {
+                    return Some(upstream);
+                }
+                endpoint.note_close();
             }
             upstream.close(endpoint);
         }
@@ -171,6 +174,7 @@ impl ConnectionPool {
             tokio::select! {
                 _ = sweeps.tick() => {
                     let now = Instant::now();
+                    self.queues.borrow_mut().values_mut().for_each(|queue| self.drop_closed(queue));
                     self.close_while(|expires| expires <= now);
                     self.misses.update(|misses| misses - misses.div_ceil(16));
                 }
@@ -189,6 +193,14 @@ impl ConnectionPool {
     /// Returns whether there was one.
     fn close_oldest(&self, endpoint: u64) -> bool {
         self.queues.borrow_mut().get_mut(&endpoint).is_some_and(|queue| self.close_at(queue, 0))
+    }
+
+    /// A worker that retires closes them all, so the newest tells.
+    fn drop_closed(&self, queue: &mut IdleConnections) {
+        while queue.connections.back_mut().is_some_and(|(_, newest)| !newest.is_usable(false)) {
+            queue.endpoint.note_close();
+            self.close_at(queue, queue.connections.len() - 1);
+        }
     }
 
     fn close_while(&self, is_due: impl Fn(Instant) -> bool) {

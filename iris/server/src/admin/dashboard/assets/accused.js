@@ -1,7 +1,8 @@
-// The tenants that are not normal.
+// The tenants, patterns and clients that are not normal.
 
 import { h } from "./dom.js";
 import { summarize, score } from "./evidence.js";
+import { quarantineEntry } from "./quarantine.js";
 import { badge, quiet, tenantLink } from "./words.js";
 
 function entry({ name, state, manual, evidence }) {
@@ -15,9 +16,9 @@ function entry({ name, state, manual, evidence }) {
 }
 
 export function accusedView({ accused }) {
-  if (!accused?.tenants.length) return quiet(accused ? "Every tenant is normal." : "Loading…");
+  if (!accused?.tenants.length && !accused?.parts.length) return quiet(accused ? "Every tenant is normal." : "Loading…");
   return [
-    h("ul", { class: "entries" }, accused.tenants.map(entry)),
+    h("ul", { class: "entries" }, accused.parts.map((part) => quarantineEntry(part, false)), accused.tenants.map(entry)),
     accused.hasMore && quiet("There are more, which ", h("code", {}, "iris status"), " lists."),
   ];
 }

@@ -6,7 +6,7 @@ import { refresh } from "./feeds.js";
 
 const EFFECTS = {
   quarantine: "It is kept to one worker, or to the quarantine pool, without retries.",
-  release: "It gets its workers back at once.",
+  release: "Its requests are served as usual at once.",
   drain: "Nothing new is sent there. Requests that are under way finish.",
   undrain: "Traffic is sent there again.",
 };
@@ -15,15 +15,15 @@ const dialog = byId("command");
 const form = dialog.querySelector("form");
 let pending;
 
-/** `subject` is `{ tenant }` or `{ pool, layer, id }`, where an id of `*` is the whole layer. */
+/** `subject` is `{ tenant }`, `{ quarantine, name }` or `{ pool, layer, id }`, where an id of `*` is the whole layer. */
 export function commandButton(verb, label, subject) {
   return h("button", { "data-command": JSON.stringify({ verb, label, ...subject }) }, label);
 }
 
 function ask(command) {
-  const { verb, label, tenant, layer, id } = (pending = command);
+  const { verb, label, tenant, name, layer, id } = (pending = command);
   form.reset();
-  byId("command-title").textContent = `${label} ${tenant ?? (id === "*" ? layer : id)}?`;
+  byId("command-title").textContent = `${label} ${tenant ?? name ?? (id === "*" ? layer : id)}?`;
   byId("command-effect").textContent = EFFECTS[verb];
   byId("command-confirm").textContent = label;
   byId("command-error").textContent = "";
@@ -32,8 +32,9 @@ function ask(command) {
   dialog.showModal();
 }
 
-function send({ verb, tenant, pool, layer, id }) {
+function send({ verb, tenant, quarantine, pool, layer, id }) {
   const { term, force } = form.elements;
+  if (quarantine) return post(["quarantines", quarantine, verb]);
   if (tenant) return post(["tenants", tenant, verb], { for: verb === "quarantine" && term.value });
   return post(["workers", id, verb], { pool, layer, force: force.checked });
 }

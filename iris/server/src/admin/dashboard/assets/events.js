@@ -6,9 +6,9 @@ import { quiet, tenantLink, time } from "./words.js";
 const SHOWN = 50;
 
 const TONES = [
-  [/_(down|crashed|hung|quarantined|barred|rejected|damaged|incomplete|failed|lost)$/, "bad"],
+  [/_(down|crashed|hung|failing|quarantined|barred|rejected|damaged|incomplete|failed|lost)$/, "bad"],
   [/_(suspected|spared|rolled_back|held|clash|taken_over)$/, "warn"],
-  [/_(up|cleared|released|reloaded|rebuilt)$/, "good"],
+  [/_(up|recovered|cleared|released|reloaded|rebuilt)$/, "good"],
 ];
 
 function entry({ id, time: moment, kind, tenant, text }) {

@@ -1,4 +1,4 @@
-// What speaks against a tenant.
+// What speaks against a tenant, pattern or client.
 
 import { h, row, table } from "./dom.js";
 import { counted, number, quiet, time } from "./words.js";
@@ -27,13 +27,14 @@ export function evidenceView(evidence) {
       time(exhibit.time),
       [h("span", { class: "name" }, exhibit.worker.id), " ", h("span", { class: "quiet" }, exhibit.worker.layer)],
       (exhibit.harm === "hang" ? "hung" : "crashed") + (exhibit.trial ? " in a trial" : ""),
+      h("span", { class: "name", title: exhibit.request_id }, [exhibit.pattern, exhibit.client].filter(Boolean).join(" from ")),
       `${exhibit.requests} of ${exhibit.all_requests}`,
     ),
   );
   const earlier = exhibits.length - rows.length;
   return [
     h("div", { class: "spread" }, h("p", {}, summarize(evidence)), score(evidence)),
-    table(["Time", "Worker", "Harm", "Its requests there"], rows),
+    table(["Time", "Worker", "Harm", "Latest request", "Its requests there"], rows),
     earlier > 0 && quiet(`And ${number(earlier)} earlier, which `, h("code", {}, "iris explain"), " lists."),
   ];
 }

@@ -8,7 +8,7 @@ import { state, update, watch } from "./state.js";
 const ACCUSED_LISTED = 20;
 /** Evidence takes a request for each tenant. */
 const ACCUSED_DETAILED = 5;
-const EVENTS_KEPT = 1000;
+const ENTRIES_KEPT = 1000;
 
 async function readAccused() {
   const list = (tenantState) => get(["tenants"], { state: tenantState, limit: ACCUSED_LISTED });
@@ -18,16 +18,19 @@ async function readAccused() {
   const detailed = (tenant, rank) =>
     rank < ACCUSED_DETAILED ? get(["tenants", tenant.name]).catch(() => tenant) : tenant;
   const tenants = await Promise.all([...byName.values()].map(detailed));
-  return { accused: { tenants, hasMore: pages.some((page) => page.next) } };
+  const { quarantines } = await get(["quarantines"], { spared: true, limit: 2 * ACCUSED_LISTED });
+  const parts = quarantines.filter(({ kind }) => kind !== "tenant");
+  const hasMore = pages.some((page) => page.next) || quarantines.length === 2 * ACCUSED_LISTED;
+  return { accused: { tenants, parts, hasMore } };
 }
 
-/** Ids start again after a restart, so the last one that is known is asked for too, and compared. */
-async function readEvents() {
-  const last = state.events.at(-1);
-  const { events } = await get(["events"], { after: last && last.id - 1 });
-  if (!last) return { events };
-  if (events[0]?.id !== last.id || events[0].time !== last.time) return get(["events"]);
-  return events.length > 1 ? { events: [...state.events, ...events.slice(1)].slice(-EVENTS_KEPT) } : {};
+/** A restart can lose the latest and use their ids again, so the last that is known is asked for too, and compared. */
+async function readLog(name) {
+  const last = state[name].at(-1);
+  const { [name]: fresh } = await get([name], { after: last && last.id - 1 });
+  if (!last) return { [name]: fresh };
+  if (fresh[0]?.id !== last.id || fresh[0].time !== last.time) return get([name]);
+  return fresh.length > 1 ? { [name]: [...state[name], ...fresh.slice(1)].slice(-ENTRIES_KEPT) } : {};
 }
 
 async function readTenant() {
@@ -80,7 +83,8 @@ export function startFeeds() {
   wakers = [
     feed(() => get(["workers"]), 1000),
     feed(readTenant, 1000),
-    feed(readEvents, 1000),
+    feed(() => readLog("events"), 1000),
+    feed(() => readLog("incidents"), 2000),
     feed(readAccused, 1000),
     feed(async () => ({ traffic: await get(["traffic"]) }), 1000),
     feed(async () => ({ config: await get(["config"]) }), 3000),

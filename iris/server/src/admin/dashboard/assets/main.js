@@ -7,6 +7,7 @@ import { byId, h, render } from "./dom.js";
 import { eventsView } from "./events.js";
 import { startFeeds } from "./feeds.js";
 import { gridView } from "./grid.js";
+import { incidentsView } from "./incidents.js";
 import { startKeys } from "./keys.js";
 import { startCommands } from "./commands.js";
 import { startSearch } from "./search.js";
@@ -29,6 +30,7 @@ show("tenant", ["searched", "tenant"], tenantView);
 show("accused", ["accused"], accusedView);
 show("busiest", ["traffic", "accused"], busiestView);
 show("events", ["events", "eventFilter"], eventsView);
+show("incidents", ["incidents"], incidentsView);
 show("config", ["config"], configView);
 show("router", ["config"], ({ config }) => config && `${location.host} · ${config.version}`);
 show("outage", ["outage"], ({ outage }) =>

@@ -9,6 +9,7 @@ export const state = {
   config: null,
   accused: null,
   events: [],
+  incidents: [],
   eventFilter: "",
   /** The name that was searched for, and `{ detail }` or `{ error }` for it. */
   searched: null,

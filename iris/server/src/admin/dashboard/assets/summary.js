@@ -15,13 +15,13 @@ function figure(name, value, isAmiss) {
 export function summaryView({ workers, traffic, accused, config }) {
   const live = workers?.filter(inService).length;
   const { requests_per_second: requests, errors_per_second: errors } = traffic ?? {};
-  const count = accused?.tenants.length;
+  const count = accused && accused.tenants.length + accused.parts.length;
   const problems = config && countProblems(config);
   return [
     figure("Workers in service", workers && `${number(live)} / ${number(workers.length)}`, live < workers?.length),
     figure("Requests a second", traffic && number(requests)),
     figure("Failed or refused", traffic && percent(errors, requests), errors > requests * NOTABLE_FAILURES),
-    figure("Accused tenants", accused && `${count}${accused.hasMore ? "+" : ""}`, count > 0),
+    figure("Accused", accused && `${count}${accused.hasMore ? "+" : ""}`, count > 0),
     figure("Config", config && (problems ? counted(problems, "problem") : "In force"), problems > 0),
   ];
 }

@@ -1,9 +1,10 @@
 // The tenant that was searched for: where it stands, why, and the commands for it.
 
-import { h } from "./dom.js";
+import { h, row, table } from "./dom.js";
 import { evidenceView } from "./evidence.js";
 import { commandButton } from "./commands.js";
-import { badge, counted, inService, number, quiet, sentence, time } from "./words.js";
+import { quarantineEntry } from "./quarantine.js";
+import { badge, counted, inService, number, quiet, sentence, tenantLink, time } from "./words.js";
 
 const HOSTS_SHOWN = 5;
 
@@ -43,6 +44,14 @@ function facts(detail) {
   return h("dl", { class: "facts" }, rows.filter(Boolean).map(entry));
 }
 
+function slotsView(holders) {
+  const name = (text) => h("span", { class: "name" }, text);
+  const rows = holders.map(({ tenant, pattern, client, slots, age_ms }) =>
+    row(null, tenantLink(tenant), name(pattern), client ? name(client) : "several", `${number(age_ms)} ms`, slots),
+  );
+  return rows.length > 0 && table(["Holds its workers' slots", "Pattern", "Client", "Oldest", "Slots"], rows);
+}
+
 export function tenantView({ searched, tenant }) {
   const { detail, error } = tenant ?? {};
   const name = detail?.name ?? searched;
@@ -57,5 +66,13 @@ export function tenantView({ searched, tenant }) {
   );
   if (!detail) return [header, error ? h("p", { role: "alert" }, error) : quiet("Loading…")];
   const why = describeState(detail);
-  return [header, why && h("p", {}, why), facts(detail), evidenceView(detail.evidence)];
+  const parts = detail.quarantines.map((part) => quarantineEntry(part, true));
+  return [
+    header,
+    why && h("p", {}, why),
+    facts(detail),
+    parts.length > 0 && h("ul", { class: "entries" }, parts),
+    (!parts.length || detail.evidence.present_at.length > 0) && evidenceView(detail.evidence),
+    h("div", { id: "slots" }, slotsView(detail.slots)),
+  ];
 }

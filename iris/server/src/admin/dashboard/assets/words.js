@@ -18,12 +18,13 @@ export function time(text) {
   return h("time", { datetime: text, title: text }, day + CLOCK.format(date));
 }
 
-/** The states of workers and of tenants, as a sign and a tone. */
+/** The states of workers and of the accused, as a sign and a tone. */
 export const STYLES = {
   up: ["", "good"],
   slow: ["▾", "warn"],
   ramping: ["↗", "warn"],
   stalled: ["!", "bad"],
+  failing: ["≠", "bad"],
   down: ["✕", "bad"],
   drained: ["‖", "idle"],
   unready: ["○", "idle"],
@@ -32,6 +33,7 @@ export const STYLES = {
   normal: ["✓", "good"],
   suspect: ["?", "warn"],
   quarantined: ["■", "bad"],
+  spared: ["□", "warn"],
   probation: ["◐", "idle"],
 };
 
@@ -48,7 +50,7 @@ export function smallBadge(name) {
 
 /** A worker's state, telling those apart that are up but get less than their share. */
 export const condition = (worker) => (worker.state === "up" && worker.share < 0.9 ? "slow" : worker.state);
-export const inService = (worker) => !["down", "drained", "unready"].includes(worker.state);
+export const inService = (worker) => !["down", "failing", "drained", "unready"].includes(worker.state);
 
 export function load({ in_flight, capacity, streams }) {
   const slots = capacity ? `${in_flight} of ${capacity} slots taken` : `${in_flight} in flight`;

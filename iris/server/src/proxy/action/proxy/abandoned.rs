@@ -9,6 +9,9 @@ use iris_core::Detached;
 use iris_wire::http::Response;
 use tokio::time::{sleep, timeout};
 
+use super::attempt_state::{AttemptState, Upload};
+use super::breakage;
+use crate::proxy::stream::StreamError;
 use crate::proxy::upstream::UpstreamConnection;
 use crate::state::{ConnectionPermit, ServerState, Snapshot};
 
@@ -25,7 +28,7 @@ pub struct AbandonedAttempt {
 
 pub enum Ending {
     /// Wait until the worker answers, closes or runs out of time.
-    Await { upstream: UpstreamConnection, was_sent_whole: bool },
+    Await(UpstreamConnection, AttemptState),
     /// A gRPC call, or an HTTP/2 request that is incomplete, must be cancelled, and the worker then
     /// never answers. It may go on working all the same, so the slot is kept until the request would
     /// have been overdue.
@@ -41,13 +44,23 @@ impl AbandonedAttempt {
             let mut lease = pool.routing.attach(self.lease);
             let limit = pool.config.timeouts.response;
             match self.ending {
-                Ending::Await { upstream, was_sent_whole } => {
+                Ending::Await(mut upstream, state) => {
+                    let is_whole = state.upload == Upload::Done;
                     let answer =
-                        timeout(limit, await_answer(upstream, was_sent_whole, &snapshot)).await;
-                    if let Ok(Some(status)) = answer {
-                        lease.answered(server.clock.now(), !status.is_server_error());
+                        timeout(limit, await_answer(&mut upstream, is_whole, &snapshot)).await;
+                    let now = server.clock.now();
+                    match answer {
+                        Ok(Ok(status)) => lease.answered(now, !status.is_server_error()),
+                        // Leaving must not hide a deadly request from blame.
+                        Ok(Err(error)) if is_whole => {
+                            if let Some(loss) = breakage::loss(error, &upstream, &state, now) {
+                                lease.lost(now, loss);
+                                server.ticker.tick_now();
+                            }
+                        }
+                        _ => {}
                     }
-                    lease.finished(server.clock.now());
+                    lease.finished(now);
                 }
                 Ending::Cancel(hold) => {
                     lease.finished(server.clock.now());
@@ -59,18 +72,18 @@ impl AbandonedAttempt {
 }
 
 async fn await_answer(
-    mut upstream: UpstreamConnection,
+    upstream: &mut UpstreamConnection,
     was_sent_whole: bool,
     snapshot: &Snapshot,
-) -> Option<StatusCode> {
+) -> Result<StatusCode, StreamError> {
     let limits = snapshot.config.limits.head();
-    (was_sent_whole || upstream.cut_request_short().await).then_some(())?;
+    if !was_sent_whole && !upstream.cut_request_short().await {
+        return Err(StreamError::Closed);
+    }
     loop {
         let look = |head: &Response<'_>| Ok((!head.is_interim()).then_some(head.status));
-        if let Some(status) =
-            poll_fn(|cx| upstream.poll_head(cx, limits, false, look)).await.ok()?
-        {
-            return Some(status);
+        if let Some(status) = poll_fn(|cx| upstream.poll_head(cx, limits, false, look)).await? {
+            return Ok(status);
         }
     }
 }

@@ -5,8 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{self, Poll};
 
 use http::StatusCode;
-use iris_core::{Detached, Failure, Work};
-use iris_wire::http::Forwarding;
+use iris_core::{Detached, Failure, Loss, Work};
+use iris_wire::grpc;
+use iris_wire::http::{Forwarding, Version};
 use tracing::debug;
 
 use super::abandoned::{AbandonedAttempt, Ending};
@@ -14,6 +15,7 @@ use super::attempt_state::{AttemptState, ResponseSummary, Upload};
 use super::dispatch::Dispatch;
 use super::relay::relay;
 use super::transfer::{Transfer, TransferError};
+use super::{breakage, grpc_call};
 use crate::proxy::context::{Context, RequestTenant};
 use crate::proxy::reason::Reason;
 use crate::proxy::request::Request;
@@ -41,7 +43,7 @@ enum AttemptError {
     /// The dispatch has moved to another worker already.
     Hedged,
     /// The client failed before the worker answered.
-    Abandoned(Reason, UpstreamConnection, AttemptState),
+    Abandoned(Reason, UpstreamConnection, Box<AttemptState>),
     Final(Reason),
 }
 
@@ -54,9 +56,10 @@ pub async fn proxy(
     inspector: &BodyInspector,
     response: &mut ResponseWriter<'_>,
 ) -> Result<(), Reason> {
+    let label = ctx.label(Some(&request.head));
     let mut attempts = Attempts { ctx, tenant, request, inspector, response };
     let gone = &mut |cx: &mut task::Context<'_>| has_left(attempts.response, cx);
-    let mut dispatch = Dispatch::begin(ctx, tenant, pool, Work::Request, gone).await?;
+    let mut dispatch = Dispatch::begin(ctx, tenant, &label, pool, Work::Request, gone).await?;
     loop {
         match attempts.attempt(&mut dispatch).await {
             Ok(()) => return Ok(()),
@@ -69,7 +72,7 @@ pub async fn proxy(
             Err(AttemptError::Abandoned(reason, upstream, state)) => {
                 let pool = dispatch.pool_position();
                 let permit = ctx.permit.borrow().as_ref().map(ConnectionPermit::force_clone);
-                attempts.abandon(pool, dispatch.lease.detach(), upstream, &state, permit);
+                attempts.abandon(pool, dispatch.lease.detach(), upstream, *state, permit);
                 return Err(reason);
             }
         }
@@ -80,8 +83,11 @@ impl<'a> Attempts<'a, '_> {
     /// Tries one worker.
     async fn attempt(&mut self, dispatch: &mut Dispatch<'a>) -> Result<(), AttemptError> {
         let pool = dispatch.pool_position();
-        let mut pooled =
-            dispatch.reuse().take(dispatch.lease.worker(), !self.request.is_replayable());
+        // After a loss only one attempt is left, and a keep-alive race must not use it up.
+        let mut pooled = match dispatch.has_lost() {
+            true => None,
+            false => dispatch.reuse().take(dispatch.lease.worker(), !self.request.is_replayable()),
+        };
         // Set once the request may have reached this worker.
         let mut so_far = None;
         loop {
@@ -96,46 +102,108 @@ impl<'a> Attempts<'a, '_> {
                 })?,
             };
 
-            let overdue_after = dispatch.lease.sent(dispatch.now(), self.request.is_whole);
-            let mut state = AttemptState::new(self.request, overdue_after);
+            let mut state = self.begin(dispatch, &upstream, is_reused);
             let error = match self.transfer(dispatch, &mut upstream, &mut state).await {
-                Ok(answer) => {
-                    return self.conclude(dispatch, upstream, answer, &state, is_reused).await;
-                }
+                Ok(answer) => return self.conclude(dispatch, upstream, answer, &state).await,
                 Err(error) => error,
             };
             self.response.retract();
 
-            let error = match error {
+            match error {
                 TransferError::Client(reason) if state.answer.is_none() => {
-                    return Err(AttemptError::Abandoned(reason, upstream, state));
+                    return Err(AttemptError::Abandoned(reason, upstream, state.into()));
                 }
                 TransferError::Client(reason) => return Err(AttemptError::Final(reason)),
                 TransferError::Hedged(lease) => {
-                    self.abandon(pool, *lease, upstream, &state, None);
+                    self.abandon(pool, *lease, upstream, state, None);
                     return Err(AttemptError::Hedged);
                 }
-                TransferError::Timeout(reason) => return Err(give_up_on(dispatch, reason)),
-                TransferError::Worker(StreamError::Invalid(error)) => {
-                    debug!(id = %self.ctx.id, ?error, "the worker's response is invalid");
-                    return Err(give_up_on(dispatch, Reason::BadResponse));
+                TransferError::Timeout(reason) => {
+                    self.end_call(&state);
+                    return Err(give_up_on(dispatch, reason, "it was silent for too long"));
                 }
-                TransferError::Worker(error) => error,
-            };
-            let failure = self.classify(error, &upstream, &state);
-            so_far = Some(failure).filter(|&failure| failure != Failure::Unsent).or(so_far);
-
-            // A worker may close an idle connection just as it is reused. That is no crash, and if
-            // it was one, the fresh connection will show it.
-            let was_silent = state.answer.is_none() && state.interim_heads == 0;
-            if !(is_reused && was_silent && failure != Failure::Final) {
-                dispatch.request_probe();
-                return Err(AttemptError::Transport(
-                    so_far.unwrap_or(failure),
-                    Reason::WorkerClosed,
-                ));
+                TransferError::Worker(error) => {
+                    self.on_breakage(dispatch, error, &upstream, &state, &mut so_far)?;
+                }
             }
             debug!(id = %self.ctx.id, "the worker closed the reused connection");
+        }
+    }
+
+    fn begin(
+        &self,
+        dispatch: &mut Dispatch<'_>,
+        upstream: &UpstreamConnection,
+        is_reused: bool,
+    ) -> AttemptState {
+        let now = dispatch.now();
+        let overdue_after = dispatch.note_sent(now, self.request.is_whole);
+        let mut state = AttemptState::new(self.request, now, is_reused, overdue_after);
+        if upstream.is_http2() && self.request.is_grpc() {
+            state.is_grpc = true;
+            state.stream_at = grpc_call::stream_after(self.request, dispatch, overdue_after)
+                .map(|after| now + after);
+        }
+        state
+    }
+
+    /// Passes if the worker may have closed an idle connection just as it was reused. That is no crash,
+    /// and if it was one, a fresh connection to the same worker will show it.
+    #[cold]
+    fn on_breakage(
+        &mut self,
+        dispatch: &mut Dispatch<'_>,
+        error: StreamError,
+        upstream: &UpstreamConnection,
+        state: &AttemptState,
+        so_far: &mut Option<Failure>,
+    ) -> Result<(), AttemptError> {
+        let cause = || breakage::cause(error, state);
+        if matches!(error, StreamError::Invalid(_)) {
+            dispatch.lease.note_result(dispatch.now(), false);
+            return Err(give_up_on(dispatch, Reason::BadResponse, &cause()));
+        }
+
+        let failure = self.classify(error, upstream, state);
+        let loss = match (breakage::loss(error, upstream, state, dispatch.now()), failure) {
+            (Some(Loss::Reset), Failure::Replayable) if dispatch.may_repeat() => Some(Loss::Race),
+            // It is suspected already, and an orderly close is seldom a race.
+            (Some(Loss::Reset), Failure::Replayable) if error == StreamError::Closed => {
+                Some(Loss::Closed)
+            }
+            (loss, _) => loss,
+        };
+        *so_far = Some(failure).filter(|&failure| failure != Failure::Unsent).or(*so_far);
+        match loss {
+            Some(loss) => dispatch.note_loss(loss),
+            None if so_far.is_some() => dispatch.lease.finished(dispatch.now()),
+            None => {}
+        }
+
+        let was_silent = state.answer.is_none() && state.interim_heads == 0;
+        let may_be_race = matches!(loss, None | Some(Loss::Race)) && error != StreamError::Aborted;
+        if state.is_reused && was_silent && may_be_race && failure != Failure::Final {
+            dispatch.endpoint().note_close();
+            return Ok(());
+        }
+        if error != StreamError::Aborted {
+            self.end_call(state);
+        }
+        dispatch.note_failure(Reason::WorkerClosed, &cause());
+        Err(AttemptError::Transport(so_far.unwrap_or(failure), Reason::WorkerClosed))
+    }
+
+    /// A reset would reach a gRPC client as INTERNAL, which it does not try again.
+    fn end_call(&mut self, state: &AttemptState) {
+        let is_open_ended = state.answer.is_some_and(|answer| answer.framing.is_open_ended());
+        if state.is_grpc
+            && is_open_ended
+            && self.response.is_committed()
+            && self.request.head.version == Version::Http2
+        {
+            let status = grpc::Status::UNAVAILABLE;
+            self.ctx.log.grpc_status.set(Some(status));
+            self.response.end_with_failure(status.to_trailers("the worker was lost"));
         }
     }
 
@@ -193,7 +261,6 @@ impl<'a> Attempts<'a, '_> {
         mut upstream: UpstreamConnection,
         answer: ResponseSummary,
         state: &AttemptState,
-        was_reused: bool,
     ) -> Result<(), AttemptError> {
         if answer.status == StatusCode::SWITCHING_PROTOCOLS
             && let Some((client, timer)) = self.response.tunnel()
@@ -207,6 +274,9 @@ impl<'a> Attempts<'a, '_> {
         if self.response.body_size() >= LARGE_RESPONSE {
             dispatch.endpoint().sends_bulk.store(true, Relaxed);
         }
+        if !answer.keeps_alive {
+            dispatch.endpoint().note_close();
+        }
         // An idle connection draws its tenant's next request, which a failing worker must not.
         let is_wanted = answer.keeps_alive && !answer.status.is_server_error();
         match state.upload {
@@ -215,7 +285,7 @@ impl<'a> Attempts<'a, '_> {
                     dispatch.lease.worker(),
                     upstream,
                     self.request,
-                    was_reused,
+                    state.is_reused,
                 );
             }
             Upload::Done => upstream.close(dispatch.endpoint()),
@@ -230,22 +300,22 @@ impl<'a> Attempts<'a, '_> {
         pool: usize,
         lease: Detached,
         upstream: UpstreamConnection,
-        state: &AttemptState,
+        state: AttemptState,
         permit: Option<ConnectionPermit>,
     ) {
         debug!(id = %self.ctx.id, "leaving the attempt, which keeps its slot while the worker is busy");
         let was_sent_whole = state.upload == Upload::Done;
         let ending = match upstream.is_http2() && (self.request.is_grpc() || !was_sent_whole) {
             true => Ending::Cancel(state.overdue_after),
-            false => Ending::Await { upstream, was_sent_whole },
+            false => Ending::Await(upstream, state),
         };
         let abandoned = AbandonedAttempt { pool, lease, ending, permit };
         abandoned.wait_out(self.ctx.thread().server.clone(), self.ctx.snapshot().clone());
     }
 }
 
-fn give_up_on(dispatch: &Dispatch<'_>, reason: Reason) -> AttemptError {
-    dispatch.request_probe();
+fn give_up_on(dispatch: &Dispatch<'_>, reason: Reason, cause: &str) -> AttemptError {
+    dispatch.note_failure(reason, cause);
     AttemptError::Final(reason)
 }
 
@@ -264,5 +334,8 @@ async fn connect(dispatch: &Dispatch<'_>) -> Result<UpstreamConnection, (Failure
     let limits = ctx.config().limits.head();
     let upstream =
         UpstreamConnection::new(channel, dispatch.endpoint(), pool.config.protocol, limits);
-    upstream.await.map_err(|_| (Failure::Unsent, Reason::ConnectFailed))
+    upstream.await.map_err(|_| {
+        dispatch.note_failure(Reason::ConnectFailed, "the HTTP/2 handshake failed");
+        (Failure::Unsent, Reason::ConnectFailed)
+    })
 }

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use http::StatusCode;
+use iris_core::Time;
+use iris_wire::grpc;
 use iris_wire::http::Framing;
 
 use crate::proxy::request::Request;
@@ -15,6 +17,8 @@ pub struct ResponseSummary {
     pub framing: Framing,
     pub is_event_stream: bool,
     pub utilization: Option<f32>,
+    /// A call that fails at once has it in its head.
+    pub grpc_status: Option<grpc::Status>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,6 +32,12 @@ pub enum Upload {
 
 /// How far an attempt has got.
 pub struct AttemptState {
+    pub sent: Time,
+    /// Its connection has carried a request before.
+    pub is_reused: bool,
+    pub is_grpc: bool,
+    /// When a gRPC call will count as a stream.
+    pub stream_at: Option<Time>,
     pub upload: Upload,
     /// Some of the body was taken from the client and not kept.
     pub consumed_body: bool,
@@ -46,14 +56,23 @@ pub struct AttemptState {
 }
 
 impl AttemptState {
-    pub fn new(request: &Request, overdue_after: Option<Duration>) -> Self {
+    pub fn new(
+        request: &Request,
+        sent: Time,
+        is_reused: bool,
+        overdue_after: Option<Duration>,
+    ) -> Self {
         Self {
+            sent,
+            is_reused,
+            is_grpc: false,
+            stream_at: None,
             upload: if request.is_whole { Upload::Flushing } else { Upload::Reading },
             consumed_body: false,
             interim_heads: 0,
             answer: None,
             overdue_after,
-            hedge_after: overdue_after.filter(|_| request.is_replayable()),
+            hedge_after: overdue_after.filter(|_| request.is_safe()),
             waited: Duration::ZERO,
             holding: false,
             worker_blocked: false,

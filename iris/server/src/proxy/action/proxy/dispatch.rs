@@ -1,26 +1,27 @@
 //! The way of a request or connection to a worker. Every protocol steers and retries through here.
 
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{self, Poll};
+use std::time::Duration;
 
 use iris_core::{
-    Affinity, Detached, Failure, Lease, PoolTenant, Probe, Refusal, Selection, TenantState, Ticket,
-    Time, Work,
+    Detached, Failure, Lease, Loss, Probe, RequestLabel, Selection, Time, Work, Worker,
 };
+use iris_wire::grpc;
+use tokio::time::sleep;
 use tracing::debug;
 
 use super::reuse::Reuse;
+use super::target::{PollGone, PoolRole, Target};
 use crate::net::BufferedStream;
 use crate::proxy::context::{Context, RequestTenant, WorkerId};
 use crate::proxy::reason::Reason;
 use crate::state::{DialError, Endpoint, Opener, RuntimePool, Security};
-use crate::telemetry::LogRateLimit;
+use crate::telemetry::{LogBudget, LogRateLimit};
 
-/// Ready when the client has gone, so that it gives up its place in the queue.
-pub type PollGone<'a> = &'a mut dyn FnMut(&mut task::Context<'_>) -> Poll<()>;
+/// A lost request waits at most this long for blame to look at its loss.
+const JUDGEMENT_WAIT: Duration = Duration::from_millis(100);
+const JUDGEMENT_POLL: Duration = Duration::from_millis(2);
 
 /// A lease on a worker, and the means to move to another.
 pub struct Dispatch<'a> {
@@ -28,30 +29,15 @@ pub struct Dispatch<'a> {
     pub pool: &'a RuntimePool,
     pub lease: Lease<'a>,
     target: Target<'a>,
-}
-
-/// The pool in which a worker is looked for.
-struct Target<'a> {
-    tenant: &'a RequestTenant,
-    work: Work,
-    pool: usize,
-    /// The tenant's state in that pool.
-    placed: Arc<PoolTenant>,
-    role: PoolRole,
-}
-
-/// A request leaves its route's pool at most once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum PoolRole {
-    Home,
-    Fallback,
-    Quarantine,
+    /// When the request was last lost at a worker.
+    lost: Option<Time>,
 }
 
 impl<'a> Dispatch<'a> {
     pub async fn begin(
         ctx: &'a Context<'a>,
         tenant: &'a RequestTenant,
+        label: &'a RequestLabel,
         pool: usize,
         work: Work,
         gone: PollGone<'_>,
@@ -59,11 +45,12 @@ impl<'a> Dispatch<'a> {
         // Others may have come while this one's body or handshake was read.
         tenant.state.check_in_flight(tenant.limits())?;
 
-        let target = Target::new(ctx, tenant, work, pool, PoolRole::Home);
-        match target.select(ctx) {
-            Selection::To(lease) => Ok(target.arrive(ctx, lease)),
-            selection => Box::pin(target.follow(ctx, selection, gone)).await,
-        }
+        let mut target = Target::new(ctx, tenant, label, work, pool, PoolRole::Home);
+        let lease = match target.select(ctx) {
+            Selection::To(lease) => lease,
+            selection => Box::pin(target.follow(ctx, selection, gone)).await?,
+        };
+        Ok(Self::arrive(ctx, target, lease, None))
     }
 
     /// Moves on to another worker, or gives the reason that the client gets.
@@ -72,31 +59,49 @@ impl<'a> Dispatch<'a> {
         (failure, reason): (Failure, Reason),
         gone: PollGone<'_>,
     ) -> Result<Self, Reason> {
-        let now = self.now();
-        let Self { ctx, lease, target, .. } = self;
-        let failure = match (target.role, failure) {
+        let failure = match (self.target.role, failure) {
             (PoolRole::Quarantine, Failure::Replayable) => Failure::Final,
             _ => failure,
         };
-        debug!(id = %ctx.id, reason = reason.label(), ?failure, "the attempt failed");
+        debug!(id = %self.ctx.id, reason = reason.label(), ?failure, "the attempt failed");
+        if failure == Failure::Replayable {
+            self.await_judgement().await;
+        }
 
-        let selection = lease.retry(failure, now, &mut ctx.thread().rng.borrow_mut());
-        ctx.server().ticker.tick_now();
+        let now = self.now();
+        let Self { ctx, lease, mut target, lost, .. } = self;
+        let selection = lease.retry(failure, target.label, now, &mut ctx.thread().rng.borrow_mut());
         let selection = selection.map_err(|why| {
             debug!(id = %ctx.id, ?why, "not retrying");
             reason
         })?;
         let next = target.follow(ctx, selection, gone).await;
-        next.map_err(|refusal| if reason == Reason::ConnectFailed { refusal } else { reason })
+        let lease =
+            next.map_err(|refusal| if reason == Reason::ConnectFailed { refusal } else { reason })?;
+        Ok(Self::arrive(ctx, target, lease, lost))
     }
 
-    /// Sends an overdue request to a sound worker too, if its own is failing. Only the second
+    /// Whether the request may reach a worker again if this attempt is lost.
+    pub fn may_repeat(&self) -> bool {
+        self.target.role != PoolRole::Quarantine
+            && self.lease.check_repeat(self.target.label, self.now()).is_ok()
+    }
+
+    pub fn has_lost(&self) -> bool {
+        self.lost.is_some()
+    }
+
+    /// Sends an overdue request to a sound worker too, if its own hangs. Only the second
     /// worker's answer is used. Returns the old lease.
     pub fn hedge(&mut self) -> Option<Detached> {
         if self.target.role == PoolRole::Quarantine {
             return None;
         }
-        let second = self.lease.hedge(&mut self.ctx.thread().rng.borrow_mut())?;
+        let second = self.lease.hedge(
+            self.target.label,
+            self.now(),
+            &mut self.ctx.thread().rng.borrow_mut(),
+        )?;
         debug!(id = %self.ctx.id, "overdue at a worker in trouble, so hedging");
 
         let abandoned = std::mem::replace(&mut self.lease, second).detach();
@@ -104,7 +109,11 @@ impl<'a> Dispatch<'a> {
         Some(abandoned)
     }
 
-    pub fn endpoint(&self) -> &'a Endpoint {
+    pub fn worker(&self) -> &'a Worker {
+        &self.pool.routing.workers()[self.lease.worker()]
+    }
+
+    pub fn endpoint(&self) -> &'a Arc<Endpoint> {
         &self.pool.endpoints[self.lease.worker()]
     }
 
@@ -131,9 +140,32 @@ impl<'a> Dispatch<'a> {
         dialled.map_err(|error| self.on_dial_error(&error))
     }
 
-    /// The worker has begun to answer. The answer is good if its status is below 500.
-    pub fn note_answer(&mut self, is_good: bool) {
+    /// As [`Lease::sent`].
+    pub fn note_sent(&mut self, now: Time, is_whole: bool) -> Option<Duration> {
+        self.lease.sent(now, is_whole, self.target.label)
+    }
+
+    /// As [`Lease::answered`].
+    pub fn note_answer(&mut self, is_good: Option<bool>) {
         self.lease.answered(self.now(), is_good);
+    }
+
+    /// For the end of a call whose head did not tell how it went.
+    pub fn note_grpc_status(&mut self, status: Option<grpc::Status>) {
+        self.ctx.log.grpc_status.set(status);
+        self.lease.note_result(self.now(), !status.is_some_and(grpc::Status::is_server_error));
+    }
+
+    pub fn note_loss(&mut self, loss: Loss) {
+        let now = self.now();
+        self.lease.lost(now, loss);
+        self.lost = Some(now);
+        self.ctx.server().ticker.tick_now();
+    }
+
+    pub fn become_stream(&mut self) {
+        self.lease.become_stream();
+        self.ctx.log.is_stream.set(true);
     }
 
     /// The worker has sent something.
@@ -145,13 +177,33 @@ impl<'a> Dispatch<'a> {
         }
     }
 
-    pub fn request_probe(&self) {
-        self.pool.request_probe(self.lease.worker());
+    /// Logs and counts a failed attempt. A tenant could have provoked it, so a probe must decide.
+    #[cold]
+    pub fn note_failure(&self, reason: Reason, cause: &str) {
+        static LINES: LogBudget = LogBudget::new();
+        self.endpoint().failures.fetch_add(1, Relaxed);
+        self.endpoint().probe_now.notify_one();
+
+        let Some(skipped) = LINES.spend() else { return };
+        let label = self.target.label;
+        tracing::warn!(
+            id = %self.ctx.id,
+            tenant = &**self.target.tenant.state.name(),
+            pattern = Some(label.pattern.as_str()).filter(|pattern| !pattern.is_empty()),
+            client = label.client.map(tracing::field::display),
+            pool = self.pool.config.name,
+            worker = self.worker().id(),
+            address = %self.endpoint().address,
+            reason = reason.label(),
+            cause,
+            skipped = (skipped > 0).then_some(skipped),
+            "an attempt failed"
+        );
     }
 
     pub fn report_load(&self, utilization: Option<f32>) {
         if let Some(utilization) = utilization {
-            self.pool.routing.workers()[self.lease.worker()].report_load(utilization, self.now());
+            self.worker().report_load(utilization, self.now());
         }
     }
 
@@ -163,6 +215,30 @@ impl<'a> Dispatch<'a> {
         self.target.pool
     }
 
+    fn arrive(
+        ctx: &'a Context<'a>,
+        target: Target<'a>,
+        lease: Lease<'a>,
+        lost: Option<Time>,
+    ) -> Self {
+        let pool = &ctx.snapshot().pools[target.pool];
+        let dispatch = Self { ctx, pool, lease, target, lost };
+        dispatch.note_attempt();
+        dispatch
+    }
+
+    /// This loss may be the one that proves the request deadly, and then it must kill no more.
+    async fn await_judgement(&self) {
+        let Some(lost) = self.lost else { return };
+        while !self.lease.is_judged(lost)
+            && self.may_repeat()
+            && self.now().since(lost) < JUDGEMENT_WAIT
+        {
+            self.ctx.server().ticker.tick_now();
+            sleep(JUDGEMENT_POLL).await;
+        }
+    }
+
     fn note_attempt(&self) {
         let log = &self.ctx.log;
         let number = self.lease.worker();
@@ -170,11 +246,10 @@ impl<'a> Dispatch<'a> {
         log.attempts.update(|attempts| attempts + 1);
         self.endpoint().attempts.fetch_add(1, Relaxed);
 
-        let worker = || &self.pool.routing.workers()[number];
         debug!(
             id = %self.ctx.id,
-            layer = worker().layer(),
-            worker = worker().id(),
+            layer = self.worker().layer(),
+            worker = self.worker().id(),
             attempt = log.attempts.get(),
             "chose a worker"
         );
@@ -208,115 +283,7 @@ impl<'a> Dispatch<'a> {
             DialError::Dns(_) => (Failure::Unsent, Reason::DnsFailed),
             DialError::Tls(_) => (Failure::Unsent, Reason::WorkerTlsFailed),
         };
-        self.request_probe();
+        self.note_failure(failure.1, &error.to_string());
         failure
     }
-}
-
-impl<'a> Target<'a> {
-    fn new(
-        ctx: &Context<'_>,
-        tenant: &'a RequestTenant,
-        work: Work,
-        position: usize,
-        role: PoolRole,
-    ) -> Self {
-        let pool = &ctx.snapshot().pools[position];
-        let policy = tenant.limits().policy(pool.config.shard_size);
-        let placed = tenant.state.place(&pool.routing, policy);
-        Self { tenant, work, pool: position, placed, role }
-    }
-
-    fn select(&self, ctx: &'a Context<'a>) -> Selection<'a> {
-        let pool = &ctx.snapshot().pools[self.pool];
-        let reuse = Reuse::new(ctx, pool, &self.tenant.state);
-        let has_connection = |worker| reuse.has_connection(worker);
-        let affinity = match self.work {
-            Work::Request => {
-                Affinity { session: reuse.session(), has_idle_connection: Some(&has_connection) }
-            }
-            Work::Stream => Affinity::NONE,
-        };
-
-        let rng = &mut ctx.thread().rng.borrow_mut();
-        pool.routing.select_with(&self.placed, self.work, affinity, ctx.server().clock.now(), rng)
-    }
-
-    fn arrive(self, ctx: &'a Context<'a>, lease: Lease<'a>) -> Dispatch<'a> {
-        let pool = &ctx.snapshot().pools[self.pool];
-        let dispatch = Dispatch { ctx, pool, lease, target: self };
-        dispatch.note_attempt();
-        dispatch
-    }
-
-    /// Waits in the queue, or moves to another pool, until there is a lease or a final refusal.
-    async fn follow(
-        mut self,
-        ctx: &'a Context<'a>,
-        mut selection: Selection<'a>,
-        gone: PollGone<'_>,
-    ) -> Result<Dispatch<'a>, Reason> {
-        loop {
-            let decided = match selection {
-                Selection::To(lease) => Ok(lease),
-                Selection::Wait(ticket) => match wait(ctx, ticket, gone).await? {
-                    // The verdict came while it waited.
-                    _ if self.needs_quarantine_pool(ctx) => Err(Refusal::UseQuarantinePool),
-                    decided => decided,
-                },
-                Selection::Refuse(refusal) => Err(refusal),
-            };
-            match decided {
-                Ok(lease) => return Ok(self.arrive(ctx, lease)),
-                Err(refusal) => self = self.fail_over(ctx, refusal).ok_or(refusal)?,
-            }
-            selection = self.select(ctx);
-        }
-    }
-
-    fn needs_quarantine_pool(&self, ctx: &Context<'_>) -> bool {
-        let has_pool = ctx.config().pools[self.pool].quarantine_pool.is_some();
-        self.role == PoolRole::Home && has_pool && self.placed.state() == TenantState::Quarantined
-    }
-
-    /// The other pool that takes a request which this one has refused, if there is one.
-    fn fail_over(&self, ctx: &Context<'_>, refusal: Refusal) -> Option<Self> {
-        let home = &ctx.snapshot().pools[self.pool];
-        let state = self.placed.state();
-        debug!(id = %ctx.id, pool = home.config.name, ?refusal, ?state, "the pool has no worker for it");
-
-        let is_dead = |worker: usize| !home.routing.workers()[worker].in_service();
-        let (pool, role) = match refusal {
-            _ if self.role != PoolRole::Home => return None,
-            Refusal::UseQuarantinePool => (home.config.quarantine_pool?, PoolRole::Quarantine),
-            Refusal::NoLiveWorker
-                if state == TenantState::Normal && self.placed.footprint().all(is_dead) =>
-            {
-                (home.config.fallback_pool?, PoolRole::Fallback)
-            }
-            _ => return None,
-        };
-        debug!(id = %ctx.id, pool = ctx.config().pools[pool].name, ?role, "moving to another pool");
-        Some(Self::new(ctx, self.tenant, self.work, pool, role))
-    }
-}
-
-async fn wait<'a>(
-    ctx: &Context<'_>,
-    ticket: Ticket<'a>,
-    gone: PollGone<'_>,
-) -> Result<Result<Lease<'a>, Refusal>, Reason> {
-    let longest = ticket.deadline().since(ctx.server().clock.now());
-    debug!(id = %ctx.id, ?longest, "waiting for a slot");
-    let mut deadline = pin!(tokio::time::sleep(longest));
-    let waited = poll_fn(|cx| {
-        if gone(cx).is_ready() {
-            Poll::Ready(Err(Reason::ClientLeft))
-        } else if ticket.is_granted(cx.waker()) {
-            Poll::Ready(Ok(()))
-        } else {
-            deadline.as_mut().poll(cx).map(Ok)
-        }
-    });
-    waited.await.map(|()| ticket.redeem())
 }

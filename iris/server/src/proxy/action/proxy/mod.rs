@@ -3,9 +3,12 @@
 mod abandoned;
 mod attempt;
 mod attempt_state;
+mod breakage;
 mod dispatch;
+mod grpc_call;
 mod relay;
 mod reuse;
+mod target;
 mod tcp;
 mod transfer;
 

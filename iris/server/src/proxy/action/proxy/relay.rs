@@ -34,7 +34,7 @@ pub async fn relay(
         if down.read > read_before {
             dispatch.note_activity();
             if read_before == 0 {
-                dispatch.note_answer(true);
+                dispatch.note_answer(Some(true));
             }
         }
         // Blame needs the moment at which the worker closed, however long the client takes to.
@@ -43,7 +43,7 @@ pub async fn relay(
         }
         match downward {
             Poll::Ready(Err(Failed::Source)) => {
-                dispatch.request_probe();
+                dispatch.note_failure(Reason::WorkerClosed, "it reset the connection");
                 return Poll::Ready(Err(Reason::WorkerClosed));
             }
             Poll::Ready(Err(Failed::Sink)) => return Poll::Ready(Err(Reason::ClientLeft)),

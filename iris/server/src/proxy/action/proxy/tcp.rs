@@ -25,7 +25,9 @@ pub async fn proxy_connection(
 
     // A stream takes no slot, so it never waits in the queue.
     let gone = &mut |_: &mut task::Context<'_>| Poll::Pending;
-    let mut dispatch = Dispatch::begin(ctx, tenant, tenant.pool, Work::Stream, gone).await?;
+    let label = ctx.label(None);
+    let mut dispatch =
+        Dispatch::begin(ctx, tenant, &label, tenant.pool, Work::Stream, gone).await?;
     let mut worker = loop {
         match boxed(|| dispatch.dial(security, opener)).await {
             Ok(worker) => break worker,
@@ -34,7 +36,7 @@ pub async fn proxy_connection(
     };
 
     dispatch.pool.metrics.relays.inc();
-    dispatch.lease.sent(dispatch.now(), false);
+    dispatch.note_sent(dispatch.now(), false);
     let timer = &mut Timer::new(dispatch.pool.config.timeouts.stream);
     relay(&mut dispatch, client, &mut worker, timer).await
 }

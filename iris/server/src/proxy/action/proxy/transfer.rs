@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use http::StatusCode;
 use iris_config::Config;
-use iris_core::Detached;
+use iris_core::{Detached, TICK};
 use iris_wire::http::{Error, Framing, Response, forwardable_trailers};
-use iris_wire::load_report;
+use iris_wire::{grpc, load_report};
 use tracing::debug;
 
 use super::attempt_state::{AttemptState, ResponseSummary, Upload};
@@ -48,6 +48,7 @@ pub enum TransferError {
 enum Expiry {
     StopHolding,
     TryHedge,
+    BecomeStream,
     Fail(TransferError),
 }
 
@@ -167,7 +168,7 @@ impl<'request> Transfer<'_, 'request, '_> {
             && answer.framing == Framing::UntilClose
             && self.upstream.stream().channel().is_some();
         let frame = match ready!(self.upstream.stream().poll_body(cx)) {
-            Err(StreamError::Closed) if reset_ends => Frame::End(None),
+            Err(StreamError::Closed | StreamError::Reset) if reset_ends => Frame::End(None),
             frame => frame?,
         };
         Poll::Ready(Ok(match frame {
@@ -179,6 +180,9 @@ impl<'request> Transfer<'_, 'request, '_> {
             }
             Frame::End(trailers) => {
                 self.dispatch.report_load(trailers.as_ref().and_then(load_report::utilization_in));
+                if self.awaits_grpc_status(&answer) {
+                    self.dispatch.note_grpc_status(trailers.as_ref().and_then(grpc::Status::of));
+                }
                 self.response.send_end(trailers.map(|t| forwardable_trailers(t, None)));
                 Download::Finished(answer)
             }
@@ -189,6 +193,7 @@ impl<'request> Transfer<'_, 'request, '_> {
         let limits = &self.config().limits;
         let request = self.request;
         let asks_upgrade = request.head.upgrade().is_some() && !self.upstream.is_http2();
+        let is_grpc = self.state.is_grpc;
         let pass_on = |response: &Response<'_>| {
             if response.switches_protocols() && !asks_upgrade {
                 return Err(Error::Malformed("a switch of protocols that nobody asked for"));
@@ -199,8 +204,15 @@ impl<'request> Transfer<'_, 'request, '_> {
             }
             let &Response { status, keeps_alive, framing, is_event_stream, .. } = response;
             let utilization = response.utilization();
-            let answer =
-                ResponseSummary { status, keeps_alive, framing, is_event_stream, utilization };
+            let grpc_status = is_grpc.then(|| response.grpc_status()).flatten();
+            let answer = ResponseSummary {
+                status,
+                keeps_alive,
+                framing,
+                is_event_stream,
+                utilization,
+                grpc_status,
+            };
             Ok((!response.is_interim()).then_some(answer))
         };
         let head = self.upstream.poll_head(cx, limits.head(), request.head.is_head(), pass_on);
@@ -216,19 +228,26 @@ impl<'request> Transfer<'_, 'request, '_> {
         self.state.answer = Some(answer);
         self.state.hedge_after = None;
         self.state.waited = Duration::ZERO;
-        self.dispatch.note_answer(!answer.status.is_server_error());
+        let is_error = answer.status.is_server_error()
+            || answer.grpc_status.is_some_and(grpc::Status::is_server_error);
+        self.dispatch.note_answer((!self.awaits_grpc_status(&answer)).then_some(!is_error));
+        self.dispatch.ctx.log.grpc_status.set(answer.grpc_status);
         self.dispatch.report_load(answer.utilization);
         self.dispatch.note_activity();
         if answer.status == StatusCode::SWITCHING_PROTOCOLS {
-            self.dispatch.lease.become_stream();
+            self.dispatch.become_stream();
             return Poll::Ready(Ok(Download::Finished(answer)));
         }
         if answer.is_event_stream {
-            self.dispatch.lease.become_stream();
+            self.dispatch.become_stream();
         } else if let Framing::Sized(size) = answer.framing {
             self.state.holding = request.is_replayable() && size <= limits.body_buffer as u64;
         }
         Poll::Ready(Ok(Download::Moved))
+    }
+
+    fn awaits_grpc_status(&self, answer: &ResponseSummary) -> bool {
+        self.state.is_grpc && answer.status == StatusCode::OK && answer.grpc_status.is_none()
     }
 
     /// Nothing can move. Ready if that has changed, or if the wait is over.
@@ -245,7 +264,12 @@ impl<'request> Transfer<'_, 'request, '_> {
                 Poll::Pending => {}
             }
         }
-        let (wait, expiry) = self.wait();
+        let (wait, expiry) = match (self.wait(), self.state.stream_at) {
+            ((wait, _), Some(at)) if at.since(self.dispatch.now()) < wait => {
+                (at.since(self.dispatch.now()), Expiry::BecomeStream)
+            }
+            (usual, _) => usual,
+        };
         if std::mem::take(&mut self.state.moved) {
             self.response.timer.set(wait);
         }
@@ -254,12 +278,18 @@ impl<'request> Transfer<'_, 'request, '_> {
         match expiry {
             Expiry::Fail(error) => return Poll::Ready(Err(error)),
             Expiry::StopHolding => self.state.holding = false,
+            Expiry::BecomeStream => {
+                self.state.stream_at = None;
+                self.dispatch.become_stream();
+            }
             Expiry::TryHedge => {
                 if let Some(abandoned) = self.dispatch.hedge() {
                     return Poll::Ready(Err(TransferError::Hedged(Box::new(abandoned))));
                 }
                 self.state.waited += wait;
-                self.state.hedge_after = Some(self.state.waited / 4);
+                let pause =
+                    if self.dispatch.worker().is_stalled() { TICK } else { self.state.waited / 4 };
+                self.state.hedge_after = Some(pause);
             }
         }
         Poll::Ready(Ok(()))
@@ -269,16 +299,16 @@ impl<'request> Transfer<'_, 'request, '_> {
     fn wait(&self) -> (Duration, Expiry) {
         let state = &*self.state;
         let pool = &self.dispatch.pool.config.timeouts;
-        let is_open_ended = (state.answer)
-            .is_some_and(|answer| matches!(answer.framing, Framing::Chunked | Framing::UntilClose));
+        let is_open_ended = state.answer.is_some_and(|answer| answer.framing.is_open_ended());
         let awaits_body = state.upload == Upload::Reading && !state.worker_blocked;
+        let is_silent_call = state.is_grpc && self.dispatch.ctx.log.is_stream.get();
         let left = pool.response.saturating_sub(state.waited);
         let (wait, error) = if state.holding {
             return (HOLD, Expiry::StopHolding);
         } else if is_open_ended && state.half_closed && !state.client_blocked {
             (HALF_CLOSED_SILENCE, TransferError::Client(Reason::ClientLeft))
         } else if !state.client_blocked
-            && (is_open_ended || (awaits_body && self.request.is_duplex))
+            && (is_open_ended || is_silent_call || (awaits_body && self.request.is_duplex))
         {
             (pool.stream, TransferError::Timeout(Reason::StreamTimeout))
         } else if state.client_blocked || awaits_body {

@@ -1,0 +1,152 @@
+"""Blame and health in front of real application servers, whose supervisors hide their deaths."""
+
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from http.client import HTTPConnection, HTTPException
+from itertools import count
+
+import pytest
+
+from conftest import REPOSITORY, ask, wait_until
+
+DRILL_APPS = REPOSITORY / "loadtest/apps"
+GUNICORN = f"{sys.executable} -m gunicorn --bind 127.0.0.1:PORT"
+SERVERS = {
+    "sync": (f"{GUNICORN} app:wsgi", 1),
+    "threaded": (f"{GUNICORN} --threads 4 app:wsgi", 4),
+    "prefork": (f"{GUNICORN} --workers 2 app:wsgi", 2),
+    "uvicorn": (f"{sys.executable} -m uvicorn --port PORT --lifespan off --workers 2 app:asgi", 64),
+    "node": ("node cluster.js 127.0.0.1 PORT", 64),
+}
+ALARMS = ("_crashed", "_hung", "_failing", "_suspected", "_quarantined")
+
+
+def answers(port: int) -> bool:
+    with suppress(OSError, HTTPException):
+        return ask(port, "GET", "/", {}).status > 0
+    return False
+
+
+@pytest.fixture
+def serve(router):
+    """Starts four servers and the router. The first may have a command of its own."""
+    processes = []
+
+    def start(command, slots, folder=DRILL_APPS, first=None, keys=""):
+        ports = []
+        for n in range(4):
+            with socket.create_server(("127.0.0.1", 0)) as spare:
+                ports.append(spare.getsockname()[1])
+            words = (first if first and n == 0 else command).replace("PORT", str(ports[-1])).split()
+            env = os.environ | {"HOME": str(router.folder), "WORKER": str(n), "SERVICE": "2ms"}
+            env["PYTHONDONTWRITEBYTECODE"] = "1"
+            with (router.folder / "workers.log").open("a") as log:
+                processes.append(
+                    subprocess.Popen(
+                        words, cwd=folder, env=env, stdout=log, stderr=log, process_group=0
+                    )
+                )
+            wait_until(lambda: answers(ports[-1]))
+        addresses = [f"127.0.0.1:{port}" for port in ports]
+        layers = f"layers.a = {addresses[:2]}\nlayers.b = {addresses[2:]}"
+        router.start(f"worker_capacity = {slots}\n{keys}\n{layers}")
+
+    yield start
+    for process in processes:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def browse(router, requests=40):
+    pages = (
+        (f"t{n % 10}.x.test", f"/{random.choice(['items', 'orders'])}/{n}") for n in range(requests)
+    )
+    return Counter(router.get(host, path) for host, path in pages)
+
+
+def printed(router, text):
+    return (router.folder / "workers.log").read_text().count(text)
+
+
+def alarms(router):
+    kinds = (event["kind"] for event in router.api("/v1/events")["events"])
+    return [kind for kind in kinds if kind.endswith(ALARMS)]
+
+
+@pytest.mark.parametrize("server", SERVERS)
+def test_a_deadly_endpoint_is_named_after_a_few_deaths(router, serve, server):
+    serve(*SERVERS[server], keys="admission.wait = '20s'")
+    numbers = count()
+
+    def harm():
+        assert browse(router).keys() == {200}
+        router.get("t1.x.test", f"/reports/{next(numbers)}/export?crash")
+        return router.api("/v1/quarantines")["quarantines"]
+
+    wait_until(harm, limit=60)
+    [verdict] = harm()
+    assert (verdict["tenant"], verdict["pattern"]) == ("t1", "GET /reports/*/export")
+    assert printed(router, "DIED") <= 6
+
+
+def test_recycling_is_no_crash(router, serve):
+    (router.folder / "slow.py").write_text("import time\npost_fork = lambda _, __: time.sleep(2)")
+    options = f"--config {router.folder}/slow.py --max-requests 60 --max-requests-jitter 60"
+    serve(f"{GUNICORN} --threads 4 {options} app:wsgi", 4, keys="admission.wait = '20s'")
+    with ThreadPoolExecutor(10) as clients:
+        statuses = sum(clients.map(lambda _: browse(router, 60), range(10)), Counter())
+    assert printed(router, "Autorestarting") >= 4
+    assert (statuses, alarms(router)) == ({200: 600}, [])
+
+
+@pytest.mark.parametrize("server", ["threaded", "uvicorn"])
+def test_long_polls_run_once_and_are_no_hang(router, serve, server):
+    serve(*SERVERS[server], keys="admission.wait = '20s'")
+    browse(router, 100)
+    with ThreadPoolExecutor(10) as clients:
+        polls = clients.map(
+            lambda n: router.get(f"t{n}.x.test", "/items/1?sleep=3000ms"), range(10)
+        )
+        assert list(polls) == [200] * 10
+    assert (printed(router, "GET /items/1?sleep=3000ms\n"), alarms(router)) == (10, [])
+
+
+def test_an_exception_in_mid_response_is_no_crash(router, serve):
+    serve(f"{GUNICORN} app:application", 1, REPOSITORY / "peers")
+    for _ in range(8):
+        assert browse(router).keys() == {200}
+        with pytest.raises((HTTPException, OSError)):
+            router.get("t1.x.test", "/broken")
+    assert alarms(router) == []
+
+
+def test_event_streams_that_fill_a_worker_do_not_take_it_out(router, serve):
+    keys = "health = { path = '/', interval = '50ms', timeout = '200ms', fall = 1 }"
+    serve(f"{GUNICORN} --threads 2 app:application", 2, REPOSITORY / "peers", keys=keys)
+    streams = []
+    while not any(worker["share"] == 0 for worker in router.workers()):
+        assert len(streams) < 8
+        streams.append(HTTPConnection("127.0.0.1", router.http, timeout=10))
+        streams[-1].request("GET", "/events", headers={"Host": f"t{len(streams)}.x.test"})
+        assert streams[-1].getresponse().status == 200
+        if any(worker["streams"] == 2 for worker in router.workers()):
+            wait_until(lambda: any(worker["share"] == 0 for worker in router.workers()))
+    assert "down" not in router.states() and browse(router).keys() == {200}
+    assert alarms(router) == []
+    for stream in streams:
+        stream.close()
+
+
+def test_a_worker_without_its_database_is_failing(router, serve):
+    command = f"{GUNICORN} --threads 4 app:application"
+    serve(command, 4, REPOSITORY / "peers", first=f"{command} --env DATABASE=down")
+    wait_until(lambda: browse(router) and router.states()[0] == "failing")
+    assert browse(router, 200)[500] <= 4
+    assert alarms(router) == ["worker_failing"]
