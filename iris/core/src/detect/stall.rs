@@ -201,8 +201,7 @@ impl StallDetector {
             }
         }
 
-        let may_be_restarting = self.last_close >= Some(log.newest_answered());
-        let limit = if may_be_restarting { RESTART } else { HANG };
+        let limit = if self.may_be_restarting(log) { RESTART } else { HANG };
         let is_due = stall.state == StallState::Hung && now.since(stall.began) >= limit;
         let is_news = is_due && !std::mem::replace(&mut stall.is_reported, true);
         StallReview {
@@ -213,6 +212,17 @@ impl StallDetector {
                 is_confirmed: true,
             }),
         }
+    }
+
+    /// A process that retires after so many requests closes the connection of its last. If that was a
+    /// probe, the only sign is that it has finished all that came before.
+    fn may_be_restarting(&self, log: &AttemptLog) -> bool {
+        let was_last = |(sent, _): (Time, Duration)| {
+            let is_left =
+                |attempt: &Attempt| attempt.is_awaited() && attempt.start < sent - SIMULTANEOUS;
+            sent + SIMULTANEOUS >= log.newest_answered() && !log.open_attempts().any(is_left)
+        };
+        self.last_close >= Some(log.newest_answered()) || self.answered_probe.is_some_and(was_last)
     }
 
     fn overdue<'a>(&self, attempt: &'a Attempt, now: Time) -> Option<(&'a Attempt, Time, Time)> {

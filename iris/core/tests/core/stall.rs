@@ -115,6 +115,24 @@ fn a_stall_that_lasts_is_one_hang_and_ends_when_nobody_waits() {
 }
 
 #[test]
+fn silence_after_a_close_or_a_last_probe_is_a_restart_until_it_lasts_too_long() {
+    for was_probed in [false, true] {
+        let pool = roomy_pool(1);
+        let (mut fixture, tenants) = warmed_up(&pool);
+        match was_probed {
+            true => pool.workers()[0].note_probe_reply(fixture.now, Some(fixture.now)),
+            false => pool.workers()[0].note_close(fixture.now),
+        }
+        let _stuck = stall(&mut fixture, &tenants);
+        let is_hang = |event: &Event| matches!(event, Event::Lost(_));
+        fixture.pass(millis(15_000));
+        assert!(!fixture.events.iter().any(is_hang));
+        fixture.pass(millis(6000));
+        assert!(fixture.events.iter().any(is_hang));
+    }
+}
+
+#[test]
 fn a_worker_that_answers_the_probe_is_only_slow_and_nothing_runs_twice() {
     let pool = roomy_pool(2);
     let (mut fixture, tenants) = warmed_up(&pool);

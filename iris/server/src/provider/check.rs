@@ -48,7 +48,6 @@ pub async fn check(clock: Clock, pool: &RuntimePool, worker: usize) -> Option<(P
     };
     let reply = timeout(probing.timeout, exchange).await.ok();
     routing.note_probe_reply(sent, reply.is_some().then(|| clock.now()));
-
     let ignores_ping = async || match dial().await {
         Ok(stream) => timeout(probing.timeout, ping(stream)).await.is_err(),
         Err(_) => false,
