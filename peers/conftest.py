@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 import pytest
 
+pytest_plugins = ["servers"]
+
 REPOSITORY = Path(__file__).parent.parent
 IRIS = os.environ.get("IRIS", str(REPOSITORY / "target/debug/iris"))
 WAIT_LIMIT = 30

@@ -94,6 +94,7 @@ def test_every_operation_answers_as_described(router, fleet):
 
     fleet.browse([f"t{n}" for n in range(20)], clients=30)
     wait_until(lambda: call("getTraffic")["busiest"])
+    assert call("getLoad")["costliest"]
     fleet.poison("bad")
     wait_until(lambda: call("listQuarantines")["quarantines"])
     [verdict] = call("getTenant", 200, "bad")["quarantines"]

@@ -115,7 +115,7 @@ def test_api_by_header(sandbox):
 
 
 def test_observe_only(sandbox):
-    install(sandbox, "observe-only.toml", warnings=3)
+    install(sandbox, "observe-only.toml", warnings=2)
     workers = [f"10.0.0.{host}:{port}" for host in "12" for port in range(8001, 8009)]
     revive = "while :; do iris demo worker --listen {} || sleep 0.5; done &\n"
     sandbox.start("".join(map(revive.format, workers)), until="listening on", times=len(workers))

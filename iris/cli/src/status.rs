@@ -3,7 +3,9 @@
 use clap::Args;
 use http::Method;
 use iris_config::Invalid;
-use iris_server::admin::api::{ConfigState, Quarantine, QuarantineKind, WorkerInfo, WorkerList};
+use iris_server::admin::api::{
+    CapacitySource, ConfigState, Load, Quarantine, QuarantineKind, WorkerInfo, WorkerList,
+};
 use iris_server::control::{Clash, INCOMPLETE, INCOMPLETE_HELP};
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +13,10 @@ use super::output::{Format, counted, table};
 use super::remote::{RouterArgs, route};
 use super::words::{condition, describe_held};
 use super::{CommandError, quarantines};
+
+/// Of queues and of patterns. `--json` has more.
+const LISTED: usize = 5;
+const MIN_SLOTS: f32 = 0.05;
 
 #[derive(Args)]
 pub(super) struct StatusArgs {
@@ -27,6 +33,7 @@ struct StatusReport {
     tenants: Vec<Accused>,
     /// The verdicts on patterns and clients.
     quarantines: Vec<Quarantine>,
+    load: Load,
     config: ConfigState,
 }
 
@@ -48,7 +55,9 @@ impl StatusArgs {
         let config = router.call(Method::GET, "/v1/config").await?;
         let mut quarantines = quarantines::fetch(&router).await;
         quarantines.retain(|quarantine| quarantine.kind != QuarantineKind::Tenant);
-        let mut report = StatusReport { workers, tenants: Vec::new(), quarantines, config };
+        // A router that is about to be upgraded may not have this route.
+        let load = router.call(Method::GET, "/v1/load").await.unwrap_or_default();
+        let mut report = StatusReport { workers, tenants: Vec::new(), quarantines, load, config };
         for state in ["quarantined", "suspect", "probation"] {
             let path = route(&["tenants"], &[("state", Some(state)), ("limit", Some("10000"))]);
             report.tenants.extend(router.call::<Page>(Method::GET, &path).await?.tenants);
@@ -59,7 +68,7 @@ impl StatusArgs {
 }
 
 /// A line for each layer, then one for each worker, tenant, pattern and client that needs attention.
-fn describe(StatusReport { workers, tenants, quarantines, config }: &StatusReport) -> String {
+fn describe(StatusReport { workers, tenants, quarantines, load, config }: &StatusReport) -> String {
     let in_service = |workers: &[WorkerInfo]| {
         format!(
             "{} of {}",
@@ -67,13 +76,21 @@ fn describe(StatusReport { workers, tenants, quarantines, config }: &StatusRepor
             workers.len()
         )
     };
-    let heading = ["POOL", "LAYER", "IN SERVICE", "IN FLIGHT", "STREAMS"].map(String::from);
+    let heading =
+        ["POOL", "LAYER", "IN SERVICE", "IN FLIGHT", "STREAMS", "CAPACITY"].map(String::from);
     let together =
         |a: &WorkerInfo, b: &WorkerInfo| a.name.pool == b.name.pool && a.name.layer == b.name.layer;
     let layers = workers.chunk_by(together).map(|layer| {
         let sum = |count: fn(&WorkerInfo) -> u32| layer.iter().map(count).sum::<u32>().to_string();
         let name = layer[0].name.clone();
-        [name.pool, name.layer, in_service(layer), sum(|w| w.in_flight), sum(|w| w.streams)]
+        [
+            name.pool,
+            name.layer,
+            in_service(layer),
+            sum(|w| w.in_flight),
+            sum(|w| w.streams),
+            describe_capacity(layer),
+        ]
     });
     let notes = workers.iter().filter_map(|worker| {
         let name = worker.name.clone();
@@ -89,9 +106,54 @@ fn describe(StatusReport { workers, tenants, quarantines, config }: &StatusRepor
         table(quarantines.iter().map(|one| {
             [quarantines::subject(one), quarantines::state(one).to_owned(), one.id.clone()]
         })),
+        describe_queues(load),
+        describe_costs(load),
         describe_config(config),
     ];
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+/// Of each worker of a layer.
+fn describe_capacity(layer: &[WorkerInfo]) -> String {
+    let figures = || layer.iter().filter_map(|worker| worker.capacity);
+    let range = match (figures().min(), figures().max()) {
+        (Some(least), Some(most)) if least < most => format!("{least} to {most}"),
+        (Some(all), _) => all.to_string(),
+        _ => return String::new(),
+    };
+    let is_minimum = layer.iter().any(|worker| worker.capacity_is_minimum);
+    let is_learned = layer.iter().any(|worker| worker.capacity_source == CapacitySource::Learned);
+    format!(
+        "{range}{} each{}",
+        if is_minimum { " or more" } else { "" },
+        if is_learned { ", learned" } else { "" }
+    )
+}
+
+fn describe_queues(load: &Load) -> String {
+    let rows = load
+        .queues
+        .iter()
+        .take(LISTED)
+        .map(|queue| [queue.pool.clone(), queue.tenant.clone(), queue.queued.to_string()]);
+    titled(["POOL", "TENANT", "QUEUED"], rows)
+}
+
+fn describe_costs(load: &Load) -> String {
+    let noticeable = load.costliest.iter().filter(|cost| cost.slots >= MIN_SLOTS);
+    let rows = noticeable.take(LISTED).map(|cost| {
+        let (slots, mean) =
+            (format!("{:.1}", cost.slots), format!("{:.0} ms", cost.mean_seconds * 1000.0));
+        [cost.pool.clone(), cost.tenant.clone(), cost.pattern.clone(), slots, mean]
+    });
+    titled(["POOL", "TENANT", "COSTLIEST PATTERN", "SLOTS", "EACH"], rows)
+}
+
+/// Empty without rows.
+fn titled<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let mut rows = rows.peekable();
+    let heading = rows.peek().map(|_| heading.map(String::from));
+    table(heading.into_iter().chain(rows))
 }
 
 fn describe_config(ConfigState { status, restarts, .. }: &ConfigState) -> String {

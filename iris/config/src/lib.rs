@@ -58,7 +58,7 @@ pub use listener::{Listener, Protocol};
 pub use lookup::{DnsName, ObjectName};
 pub use named_file::{KeyPair, NamedFile};
 pub use names::{UNLISTED, is_tenant_name, not_a_tenant_name};
-pub use pool::{ConnectionReuse, PoolConfig, ProxyVersion, WorkerProtocol, WorkerTls};
+pub use pool::{Buffering, ConnectionReuse, PoolConfig, ProxyVersion, WorkerProtocol, WorkerTls};
 pub use redact::redact;
 pub use schema::{file_schema, tenant_schema};
 pub use seed::{Seed, seed_from_env};

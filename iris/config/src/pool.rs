@@ -16,7 +16,7 @@ use super::names::parse_host;
 use super::spanned::Spanned;
 use super::units::{Period, PeriodOrZero};
 use super::values::{Count, Share};
-use super::{Address, Discovery, KeyPair, NamedFile, Probing};
+use super::{Address, Discovery, KeyPair, Limits, NamedFile, Probing};
 
 #[derive(Debug)]
 pub struct PoolConfig {
@@ -29,6 +29,7 @@ pub struct PoolConfig {
     pub worker_capacity: Option<u32>,
     pub protocol: WorkerProtocol,
     pub connection_reuse: ConnectionReuse,
+    pub buffering: Buffering,
     pub proxy_protocol: Option<ProxyVersion>,
     pub probing: Probing,
     pub timeouts: PoolTimeouts,
@@ -51,6 +52,14 @@ pub enum ConnectionReuse {
     #[default]
     Tenant,
     Any,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Buffering {
+    #[default]
+    Auto,
+    Off,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -106,12 +115,14 @@ pub(super) struct PoolSyntax {
     strategy: StrategySyntax,
     /// Workers per tenant in each layer.
     shard_size: ShardSize,
-    /// Requests that one worker handles at once. Without it, a flood can bury a worker.
+    /// Requests that one worker handles at once. By default that is learned.
     worker_capacity: Option<Count>,
     /// What workers speak. gRPC needs "http2".
     protocol: WorkerProtocol,
     /// Who may reuse a connection to a worker. "any" is safe only if workers never misframe.
     connection_reuse: ConnectionReuse,
+    /// "auto" spools slow clients' bodies to disk, so that they hold no HTTP/1.1 worker.
+    buffering: Buffering,
     /// Send workers a PROXY header of this version.
     proxy_protocol: Option<ProxyVersion>,
     /// How workers are probed.
@@ -194,6 +205,13 @@ impl PoolConfig {
         limits.unwrap_or(TenantLimits::DEFAULT).policy(self.shard_size)
     }
 
+    /// Whether bodies beyond `limits.body_buffer` may be spooled.
+    pub fn spools(&self, limits: &Limits) -> bool {
+        self.buffering == Buffering::Auto
+            && self.protocol == WorkerProtocol::Http1
+            && limits.body_spool > 0
+    }
+
     /// The position of a name among those of all pools.
     pub(super) fn find(
         pools: &[&str],
@@ -247,15 +265,6 @@ impl PoolSyntax {
                 );
             }
         }
-        if layers.specs.iter().flat_map(|layer| &layer.workers).any(|w| w.capacity.is_none())
-            || (discovery.is_some() && self.worker_capacity.is_none())
-        {
-            let cause =
-                format!("pool {name:?} has no worker_capacity, so a flood can bury a worker");
-            let help =
-                "set worker_capacity to the number of requests that one worker handles at once";
-            checker.warn(at.clone(), cause, help);
-        }
         let has_sockets = layers.addresses.iter().any(|a| matches!(a, Address::Unix { .. }));
         if has_sockets && self.tls.as_ref().is_some_and(|tls| tls.server_name.is_none()) {
             let cause = "a Unix socket has no name to verify a certificate against";
@@ -288,6 +297,7 @@ impl PoolSyntax {
                 growth: self.growth.policy(),
                 quarantine: self.quarantine.policy(quarantine_pool.is_some()),
                 exemptions: self.quarantine.exemptions(),
+                learns_capacity: true,
                 ..PoolSpec::default()
             },
             fallback_pool,
@@ -298,6 +308,7 @@ impl PoolSyntax {
             shard_size,
             protocol: self.protocol,
             connection_reuse: self.connection_reuse,
+            buffering: self.buffering,
             proxy_protocol: self.proxy_protocol,
             probing: self.health.check(self.protocol, checker),
             timeouts: self.timeouts,

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::units::{
-    BufferSize, CacheSize, HeadSize, Period, PeriodOrZero, TasterPeriod, TasterSize,
+    BufferSize, CacheSize, HeadSize, Period, PeriodOrZero, SpoolSize, TasterPeriod, TasterSize,
 };
 use super::values::Count;
 
@@ -28,9 +28,12 @@ pub struct Limits {
     /// A TLS ClientHello.
     #[serde(with = "HeadSize")]
     pub hello_size: usize,
-    /// A larger body streams, and cannot be retried. 0 streams every request.
+    /// Memory for each body of a slow client. 0 streams every request.
     #[serde(with = "BufferSize")]
     pub body_buffer: usize,
+    /// Disk for all bodies beyond `body_buffer`. A tenant may take a quarter. 0 streams them.
+    #[serde(with = "SpoolSize")]
+    pub body_spool: usize,
     /// Open streams on one HTTP/2 connection.
     pub http2_streams: Count<1, 4096>,
     /// Streams that one HTTP/2 connection may reset in 10 s.
@@ -57,6 +60,7 @@ impl Default for Limits {
             header_count: Count(128),
             hello_size: 16 * 1024,
             body_buffer: 64 * 1024,
+            body_spool: 1 << 30,
             http2_streams: Count(128),
             http2_resets: Count(500),
             active_tenants: Count(200_000),

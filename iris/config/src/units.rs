@@ -61,6 +61,7 @@ pub(super) struct Size<const MIN_KIB: usize, const MAX_KIB: usize>;
 pub(super) type HeadSize = Size<1, 1024>;
 pub(super) type BufferSize = Size<0, { 64 * KIB }>;
 pub(super) type BodySize = Size<0, { KIB * MIB }>;
+pub(super) type SpoolSize = Size<0, { KIB * MIB }>;
 pub(super) type CacheSize = Size<64, { 64 * MIB }>;
 pub(super) type TasterSize = Size<{ 64 * KIB }, { 64 * MIB }>;
 

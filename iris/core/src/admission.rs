@@ -1,26 +1,22 @@
-//! Whether a pool takes a request: quarantine, the throttle, and fair shares.
+//! Whether a pool takes a request: quarantine and the throttle.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use crate::feedback::LatencyEstimator;
 use crate::lease::RequestState;
-use crate::pool_tenant::ShardMember;
 use crate::throttle::Source;
 use crate::{
     Affinity, FailedAttempts, Lease, Pool, PoolTenant, RequestLabel, Rng, TenantState, Ticket,
-    Time, Work, Worker,
+    Time, Work,
 };
-
-/// A tenant gets a slot only while it holds fewer than this many for each that is free. Alone it can
-/// use four fifths of a worker, and it backs off as others arrive.
-const HELD_PER_FREE: u32 = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct AdmissionPolicy {
     /// No tenant gets more than half of any worker, however idle it is.
     pub strict: bool,
-    /// How long a request may wait for a slot. By default it follows the tenant's latency.
+    /// How long a request may wait for a slot. By default that follows its latency and the queue.
     pub wait: Option<Duration>,
     pub throttle: bool,
 }
@@ -122,7 +118,10 @@ impl Pool {
         }
 
         stats.demand.offered += 1;
-        let history = stats.patterns.get(source.pattern);
+        let cost = self.cost_threshold.judge(stats, source.pattern);
+        let history = stats.patterns.get(source.pattern).map(|known| known.latency);
+        let history = history.filter(LatencyEstimator::has_samples);
+        stats.patterns.count(source.pattern);
         Ok(RequestState {
             tenant: tenant.clone(),
             work,
@@ -131,22 +130,10 @@ impl Pool {
             tried: FailedAttempts::default(),
             latency: history.unwrap_or(stats.latency),
             has_history: history.is_some(),
-            tenant_latency: stats.latency.mean,
+            cost,
             avoids: stats.last_failed_at.take(),
             trial,
         })
-    }
-
-    /// Whether a tenant may take one more slot of a worker.
-    #[inline]
-    pub(crate) fn has_share(&self, member: &ShardMember, worker: &Worker) -> bool {
-        let held = member.held.load(Relaxed);
-        match (worker.free_slots(), worker.capacity()) {
-            (0, _) => false,
-            (_, Some(capacity)) if self.spec.admission.strict => held < capacity.div_ceil(2),
-            // With nobody to keep room for, it may have it all.
-            (free, _) => held < free.saturating_mul(HELD_PER_FREE) || self.active_users.users() < 2,
-        }
     }
 
     /// Whose doing it is that a tenant found no slot.
@@ -155,11 +142,9 @@ impl Pool {
             tenant.footprint().map(|worker| &self.workers()[worker]).filter(|w| w.in_service());
         let (count, taken) =
             live.fold((0, 0), |(count, taken), w| (count + 1, taken + w.requests()));
-        // Its streams are in flight too, but hold no slot.
-        let held: u32 = tenant.members.iter().map(|member| member.held.load(Relaxed)).sum();
         match count {
             0 => Refusal::NoLiveWorker,
-            _ if held * 3 >= taken || tenant.is_pinned.load(Relaxed) => Refusal::OverShare,
+            _ if tenant.held() * 3 >= taken || tenant.is_pinned.load(Relaxed) => Refusal::OverShare,
             _ => Refusal::NoRoom,
         }
     }

@@ -1,6 +1,7 @@
 //! The attempts that are at a worker, and those that just were.
 
-use std::collections::VecDeque;
+use std::collections::{VecDeque, vec_deque};
+use std::iter::Rev;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +21,8 @@ const MAX_FINISHED_IN_POOL: usize = 32 * 1024;
 const MAX_FINISHED: std::ops::RangeInclusive<usize> = 64..=1024;
 const EVICTED_AT_ONCE: usize = 16;
 
+const LONG_BODY: Duration = Duration::from_millis(100);
+
 /// One request or connection that reached the worker.
 #[derive(Debug)]
 pub(crate) struct Attempt {
@@ -27,7 +30,12 @@ pub(crate) struct Attempt {
     /// With the tenant, it tells one request from another across attempts.
     pub(crate) admitted: Time,
     pub(crate) start: Time,
+    pub(crate) answered: Time,
     pub(crate) end: Time,
+    /// The requests that were open at the worker when it was sent.
+    pub(crate) ahead: u32,
+    /// The worker had all of it from the start.
+    pub(crate) is_timed: bool,
     /// If its pattern has a history: when the answer would usually come, and when it is overdue.
     pub(crate) due: Option<(Time, Time)>,
     pub(crate) progress: Progress,
@@ -56,6 +64,8 @@ pub(crate) struct AttemptLog {
     /// Oldest first.
     finished: VecDeque<Attempt>,
     max_finished: usize,
+    /// How many have ever ended.
+    closed: u64,
     /// Attempts that ended before this may be missing.
     complete_since: Time,
     last_answer: Time,
@@ -69,6 +79,18 @@ pub(crate) struct AttemptLog {
 impl Attempt {
     pub(crate) fn is_answered(&self) -> bool {
         matches!(self.progress, Progress::Answered | Progress::Failed)
+    }
+
+    pub(crate) fn latency(&self) -> Duration {
+        self.answered.since(self.start)
+    }
+
+    /// How long it held its slot, if its latency does not tell that: it had a long body, or no answer.
+    #[inline]
+    pub(crate) fn cost_beyond_latency(&self, now: Time) -> Option<Duration> {
+        let counted_until = if self.answered == Time::NEVER { self.start } else { self.answered };
+        let is_uncounted = !self.is_timed || now > counted_until + LONG_BODY;
+        (is_uncounted && !self.is_stream).then(|| now.since(self.start))
     }
 
     pub(crate) fn is_awaited(&self) -> bool {
@@ -92,6 +114,7 @@ impl AttemptLog {
         debug_assert!(self.open.contains(key), "only an open attempt can be answered");
         if let Some(attempt) = self.open.get_mut(key) {
             attempt.progress = Progress::Answered;
+            attempt.answered = now;
             self.newest_answered = self.newest_answered.max(attempt.start);
         }
         self.last_answer = now;
@@ -126,6 +149,7 @@ impl AttemptLog {
             self.finished.drain(..EVICTED_AT_ONCE);
         }
         self.finished.push_back(attempt);
+        self.closed += 1;
     }
 
     /// For a request that turns out never to have reached the worker.
@@ -165,8 +189,12 @@ impl AttemptLog {
         self.open.len()
     }
 
-    pub(crate) fn finished_newest_first(&self) -> impl Iterator<Item = &Attempt> + Clone {
+    pub(crate) fn finished_newest_first(&self) -> Rev<vec_deque::Iter<'_, Attempt>> {
         self.finished.iter().rev()
+    }
+
+    pub(crate) fn closed(&self) -> u64 {
+        self.closed
     }
 
     pub(crate) fn complete_since(&self) -> Time {

@@ -7,8 +7,8 @@ use crate::{RequestLabel, Subject, Time, Withheld};
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     Lost(IncidentReport),
-    /// Requests that are usually quick get no answer there. Only a probe can tell whether it hangs.
-    Stalled {
+    /// Only a probe that asks for an answer can tell whether it hangs, or has room.
+    ProbeWanted {
         worker: usize,
     },
     /// It answers several tenants with errors, and other workers serve them well.

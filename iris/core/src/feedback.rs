@@ -5,8 +5,6 @@
 
 use std::time::Duration;
 
-use smallvec::SmallVec;
-
 use crate::Time;
 
 /// Added to every latency, so that a far rack does not look slow beside a near one.
@@ -38,11 +36,10 @@ const SLOWNESS_DECAY: Duration = Duration::from_secs(30);
 const TOLERATED_UTILIZATION: f32 = 0.65;
 const REPORT_LIFETIME: Duration = Duration::from_secs(10);
 
+const SHARED_PATTERNS: usize = 32;
+
 /// Enough traffic to notice a recovery.
 pub(crate) const MIN_SHARE: f32 = 0.02;
-
-/// Of one tenant's patterns, this many have a history.
-const MAX_PATTERNS: usize = 16;
 
 /// How long the answers to a tenant or to one of its patterns take, in seconds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -54,6 +51,10 @@ pub(crate) struct LatencyEstimator {
 }
 
 impl LatencyEstimator {
+    pub(crate) fn has_samples(&self) -> bool {
+        self.samples > 0
+    }
+
     pub(crate) fn learn(&mut self, latency: Duration, troubled: bool) {
         let seconds = latency.as_secs_f32();
         self.samples = self.samples.saturating_add(1);
@@ -67,55 +68,30 @@ impl LatencyEstimator {
     }
 }
 
-/// A tenant's most frequent patterns, by the method of Misra and Gries. Invented ones cannot push
-/// out one that is in steady use.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct PatternLatencies(SmallVec<[PatternLatency; 1]>);
-
-#[derive(Clone, Copy, Debug)]
-struct PatternLatency {
-    hash: u64,
-    uses: u8,
-    latency: LatencyEstimator,
-}
-
-impl PatternLatencies {
-    #[inline]
-    pub(crate) fn get(&self, hash: u64) -> Option<LatencyEstimator> {
-        self.0.iter().find(|known| known.hash == hash).map(|known| known.latency)
-    }
-
-    #[inline]
-    pub(crate) fn learn(&mut self, hash: u64, latency: Duration, troubled: bool) {
-        let position = self.0.iter().position(|known| known.hash == hash);
-        if let Some(position) = position.or_else(|| self.add(hash)) {
-            let known = &mut self.0[position];
-            known.uses = known.uses.saturating_add(1);
-            known.latency.learn(latency, troubled);
-        }
-    }
-
-    fn add(&mut self, hash: u64) -> Option<usize> {
-        if self.0.len() == MAX_PATTERNS {
-            self.0.iter_mut().for_each(|known| known.uses -= 1);
-            self.0.retain(|known| known.uses > 0);
-            return None;
-        }
-        self.0.push(PatternLatency { hash, uses: 0, latency: LatencyEstimator::default() });
-        Some(self.0.len() - 1)
-    }
-}
-
 #[derive(Debug, Default)]
 pub(crate) struct Feedback {
     /// The logarithm of how much longer it takes than its tenants are used to.
     log_slowness: f32,
     /// The peak of a typical tenant here, which stands in for that of a new one.
     usual_peak: f32,
+    /// The hash and the peak of some patterns here, over all tenants.
+    pattern_peaks: [(u64, f32); SHARED_PATTERNS],
     report: Option<(f32, Time)>,
 }
 
 impl Feedback {
+    /// For a tenant that has no history of the pattern: the time within which others' answers have come.
+    pub(crate) fn usual_for_others(&self, pattern: u64) -> Option<Duration> {
+        let (known, peak) = self.pattern_peaks[pattern as usize % SHARED_PATTERNS];
+        Duration::try_from_secs_f32(peak).ok().filter(|_| known == pattern && peak > 0.0)
+    }
+
+    pub(crate) fn learn_pattern(&mut self, pattern: u64, latency: Duration) {
+        let (known, peak) = &mut self.pattern_peaks[pattern as usize % SHARED_PATTERNS];
+        let earlier = if std::mem::replace(known, pattern) == pattern { *peak } else { 0.0 };
+        *peak = latency.as_secs_f32().max(earlier * (1.0 - PEAK_DECAY));
+    }
+
     /// How long a request may take before it is overdue. `None` while nothing is known.
     pub(crate) fn overdue_after(&self, tenant: &LatencyEstimator) -> Option<Duration> {
         let peak = self.peak(tenant);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::attempt_log::{Attempt, Progress};
 use crate::blame::TrialPermit;
+use crate::cost::Cost;
 use crate::feedback::LatencyEstimator;
 use crate::steering::{NoMember, Picker};
 use crate::throttle::Source;
@@ -19,8 +20,8 @@ use crate::{
 pub enum Work {
     /// Takes one of the worker's slots.
     Request,
-    /// A connection or an event stream. It counts as load, but takes no slot: it is mostly idle,
-    /// and a few would starve all requests.
+    /// A connection or an event stream. It counts as load, and never waits for a slot. It takes one
+    /// only at a worker that is found to spend a thread on it.
     Stream,
 }
 
@@ -72,11 +73,17 @@ pub(crate) struct RequestState {
     /// That of its pattern if that `has_history`, and else its tenant's.
     pub(crate) latency: LatencyEstimator,
     pub(crate) has_history: bool,
-    /// The mean over all patterns, in seconds.
-    pub(crate) tenant_latency: f32,
+    pub(crate) cost: Cost,
     /// Its tenant's last request got an error there. Going elsewhere shows whose fault that was.
     pub(crate) avoids: Option<u32>,
     pub(crate) trial: Option<TrialPermit>,
+}
+
+impl RequestState {
+    #[inline]
+    fn may_be_costly(&self) -> bool {
+        self.cost.may_be_costly && self.work == Work::Request
+    }
 }
 
 /// A hold on a worker. Dropping it frees the slot and blames nobody.
@@ -123,8 +130,12 @@ impl Pool {
         if self.endangers_last_worker(&request) {
             return Selection::Refuse(Refusal::NoLiveWorker);
         }
-        let picker = Picker::new(self, &request).with_affinity(affinity);
-        let picked = if picker.must_queue() { Err(NoMember::Full) } else { picker.reserve(rng) };
+        let picked = {
+            // Otherwise two threads could each leave the last slot to the other's request.
+            let _alone = request.cost.is_costly.then(|| self.queue.state.lock());
+            let picker = Picker::new(self, &request).with_affinity(affinity);
+            if picker.must_queue() { Err(NoMember::Full) } else { picker.reserve(rng) }
+        };
         match picked {
             Ok(position) => Selection::To(self.lease(request, position)),
             Err(NoMember::Full) => self.enqueue(request, now),
@@ -150,10 +161,14 @@ impl Pool {
     #[inline]
     pub(crate) fn take_slot(&self, request: &RequestState, position: usize) -> bool {
         let member = &request.tenant.members[position];
-        let taken = self.workers()[member.worker()].reserve(request.work);
+        let taken =
+            self.workers()[member.worker()].reserve(request.work, request.cost.may_be_costly);
         if taken {
             member.held.fetch_add(u32::from(request.work == Work::Request), Relaxed);
             request.tenant.counters.in_flight.fetch_add(1, Relaxed);
+            if request.may_be_costly() {
+                request.tenant.counters.costly.fetch_add(1, Relaxed);
+            }
         }
         taken
     }
@@ -163,13 +178,16 @@ impl Pool {
         let member = &request.tenant.members[position];
         let in_flight = request.tenant.counters.in_flight.fetch_sub(1, Relaxed);
         debug_assert!(in_flight > 0, "a lease was freed twice");
+        if request.may_be_costly() {
+            request.tenant.counters.costly.fetch_sub(1, Relaxed);
+        }
 
-        self.workers()[member.worker()].release(request.work);
+        self.workers()[member.worker()].slots.release(request.work, request.cost.may_be_costly);
         if request.work == Work::Request {
             let held = member.held.fetch_sub(1, Relaxed);
             debug_assert!(held > 0, "a slot was freed that the tenant did not hold");
-            self.serve_queue(member.worker());
         }
+        self.serve_queue(member.worker());
     }
 }
 
@@ -183,24 +201,33 @@ impl<'a> Lease<'a> {
     /// The request is leaving for the worker. It is `timed` if the worker then has all of it.
     /// Returns how long it may take before it is overdue, if that is known.
     pub fn sent(&mut self, now: Time, timed: bool, label: &RequestLabel) -> Option<Duration> {
-        let worker_stats = &mut *self.pool_worker().stats.lock();
+        let worker = self.pool_worker();
+        let worker_stats = &mut *worker.stats.lock();
         let held = &mut self.held;
         let request = &held.request;
-        let overdue_after = worker_stats.feedback.overdue_after(&request.latency).filter(|_| timed);
-        let due = overdue_after.filter(|_| request.has_history).map(|overdue_after| {
-            let usual = worker_stats.feedback.usual(&request.latency).min(overdue_after / 2);
-            (now + usual, now + overdue_after)
+        let feedback = &worker_stats.feedback;
+        let overdue_after = feedback.overdue_after(&request.latency).filter(|_| timed);
+        let due = overdue_after.and_then(|overdue_after| {
+            let usual = match request.has_history {
+                true => feedback.usual(&request.latency).min(overdue_after / 2),
+                false => feedback.usual_for_others(request.source.pattern)?,
+            };
+            Some((now + usual, now + overdue_after.max(2 * usual)))
         });
 
         if let Some(earlier) = held.attempt {
             worker_stats.attempt_log.cancel(earlier);
         }
         held.follows_loss = request.tried.has_loss();
+        let ahead = (worker_stats.attempt_log.open_count() as u32).saturating_sub(worker.streams());
         held.attempt = Some(worker_stats.attempt_log.open(Attempt {
             tenant: request.tenant.clone(),
             admitted: request.admitted,
             start: now,
+            answered: Time::NEVER,
             end: Time::NEVER,
+            ahead,
+            is_timed: timed,
             due,
             progress: if timed { Progress::Awaited } else { Progress::Untimed },
             is_stream: request.work == Work::Stream,
@@ -228,7 +255,12 @@ impl<'a> Lease<'a> {
             let stats = &mut *request.tenant.stats.lock();
             if let Some((latency, troubled)) = latency {
                 stats.latency.learn(latency, troubled);
-                stats.patterns.learn(request.source.pattern, latency, troubled);
+                if let Some(known) = stats.patterns.get_mut(request.source.pattern) {
+                    known.latency.learn(latency, troubled);
+                }
+                if !troubled && let Some(cost) = stats.learn_cost(request.source.pattern, latency) {
+                    self.pool.cost_threshold.note(cost);
+                }
             }
             if is_good == Some(true) {
                 stats.count_result(request.source, true);
@@ -273,16 +305,21 @@ impl<'a> Lease<'a> {
         self.pool_worker().stats.lock().judged_until >= lost
     }
 
-    /// The request became a long-lived stream: give back its slot.
+    /// Whether other requests wait for its worker, here or in the worker's own queue.
+    pub fn is_contended(&self) -> bool {
+        let slots = &self.pool_worker().slots;
+        slots.requests() > slots.assumed()
+            || (slots.surely_free() == 0 && self.pool.queue.in_use.load(Relaxed))
+    }
+
+    /// The request became a long-lived stream: give back its slot, unless the worker needs it for that.
     pub fn become_stream(&mut self) {
         let as_stream =
             RequestState { work: Work::Stream, trial: None, ..self.held.request.clone() };
         if self.held.request.work == Work::Request
             && self.pool.take_slot(&as_stream, self.held.position)
         {
-            if let Some(attempt) = self.held.attempt {
-                self.pool_worker().stats.lock().attempt_log.become_stream(attempt);
-            }
+            self.note_stream();
             let as_request = std::mem::replace(&mut self.held.request, as_stream);
             self.pool.free_slot(&as_request, self.held.position);
         }
@@ -384,6 +421,9 @@ impl<'a> Lease<'a> {
         if held.request.has_history {
             stats.feedback.learn(latency, usual, was_stalled);
         }
+        if !was_stalled {
+            stats.feedback.learn_pattern(held.request.source.pattern, latency);
+        }
         Some((latency, troubled && held.request.has_history))
     }
 
@@ -429,9 +469,31 @@ impl<'a> Lease<'a> {
         &self.pool.workers()[self.worker()]
     }
 
+    fn note_stream(&self) {
+        let worker = self.pool_worker();
+        let stats = &mut *worker.stats.lock();
+        if let Some(attempt) = self.held.attempt {
+            stats.attempt_log.become_stream(attempt);
+        }
+        if self.pool.spec.learns_capacity {
+            stats.stream_cost.note_stream(&worker.slots);
+        }
+
+        let request = &self.held.request;
+        if let Some(known) = request.tenant.stats.lock().patterns.get_mut(request.source.pattern) {
+            known.streams_in_slot = worker.streams_take_slots();
+        }
+    }
+
     fn close_attempt(&mut self, now: Time, loss: Option<Loss>) {
         if let Some(attempt) = self.held.attempt.take() {
             let stats = &mut *self.pool_worker().stats.lock();
+            let open = stats.attempt_log.open_attempt(attempt).filter(|_| loss.is_none());
+            if let Some(held) = open.and_then(|open| open.cost_beyond_latency(now)) {
+                let request = &self.held.request;
+                request.tenant.stats.lock().learn_cost(request.source.pattern, held);
+            }
+
             // A tick may have run since the caller read the clock, and must not hide this loss.
             let unexamined = stats.crash.examined_until() + Duration::from_micros(1);
             stats.attempt_log.close(

@@ -7,6 +7,8 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use crate::blame::{Blame, Precautions, Restraints};
+use crate::capacity::UNLIMITED;
+use crate::cost::CostThreshold;
 use crate::growth::Growth;
 use crate::pool_tenant::Footprint;
 use crate::queue::Queue;
@@ -51,6 +53,7 @@ pub struct Pool {
     pub(crate) blame: Arc<Mutex<Blame>>,
     pub(crate) restraints: Arc<Restraints>,
     pub(crate) precautions: Arc<Precautions>,
+    pub(crate) cost_threshold: Arc<CostThreshold>,
     /// The time of the last tick, for what ends without saying when.
     pub(crate) clock: Arc<SharedTime>,
 }
@@ -71,7 +74,7 @@ impl Pool {
         for (layer, numbers) in layers() {
             for (worker, &number) in layer.workers.iter().zip(numbers) {
                 let slots = worker.capacity.map(|capacity| spec.slots(&layer.name, capacity));
-                workers[number].update(worker, slots, size);
+                workers[number].update(worker, slots, spec.learns_capacity, size);
             }
         }
 
@@ -100,6 +103,7 @@ impl Pool {
             blame: Arc::default(),
             restraints: Arc::default(),
             precautions: Arc::default(),
+            cost_threshold: Arc::default(),
             clock: Arc::default(),
         }
     }
@@ -142,6 +146,12 @@ impl Pool {
         self.workers[worker].stats.lock().ramp_share(now, self.spec.health.ramp) < 1.0
     }
 
+    /// The slots that are free among these workers, as far as they are known to have them.
+    pub fn free_slots(&self, workers: impl Iterator<Item = usize>) -> u64 {
+        let live = workers.map(|worker| &self.workers[worker]).filter(|worker| worker.in_service());
+        live.map(|worker| u64::from(worker.slots.surely_free())).sum()
+    }
+
     pub(crate) fn place(&self, name: &str, policy: TenantPolicy) -> PoolTenant {
         let grown_size = self.spec.growth.max_shard_size(policy.shard_size);
         let (mut workers, base_size) =
@@ -162,9 +172,11 @@ impl Pool {
         PoolTenant::new(name, id, policy, footprint, RetryBudget::new(&self.spec.retry))
     }
 
-    /// The slots of those of these workers that are in service. `None` if any has no limit.
+    /// The slots of those of these workers that are in service. `None` if any has no end to them.
     pub(crate) fn slots(&self, workers: impl Iterator<Item = usize>) -> Option<u64> {
         let live = workers.map(|worker| &self.workers[worker]).filter(|worker| worker.in_service());
-        live.map(|worker| worker.capacity().map(u64::from)).sum()
+        live.map(|worker| worker.slots.assumed())
+            .map(|n| (n != UNLIMITED).then_some(u64::from(n)))
+            .sum()
     }
 }

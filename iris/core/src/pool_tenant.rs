@@ -6,8 +6,10 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::feedback::{LatencyEstimator, PatternLatencies};
+use crate::cost::CostEstimator;
+use crate::feedback::LatencyEstimator;
 use crate::growth::Demand;
+use crate::pattern_history::PatternHistories;
 use crate::retry::RetryBudget;
 use crate::throttle::{Source, Throttle};
 use crate::time::SharedTime;
@@ -52,6 +54,8 @@ pub struct PoolTenant {
     pub(crate) counters: Arc<SharedCounters>,
     pub(crate) budget: RetryBudget,
     pub(crate) queued: AtomicU32,
+    /// Those of them that are not costly.
+    pub(crate) queued_cheap: AtomicU32,
     state: AtomicU8,
     /// It is kept to the members that are marked.
     pub(crate) is_pinned: AtomicBool,
@@ -70,6 +74,8 @@ pub struct PoolTenant {
 #[derive(Debug, Default)]
 pub(crate) struct SharedCounters {
     pub(crate) in_flight: AtomicU32,
+    /// Those of them that may be costly.
+    pub(crate) costly: AtomicU32,
     /// It has done harm in quarantine, and is refused until then.
     pub(crate) barred_until: SharedTime,
     /// Empty while there has been only one.
@@ -101,15 +107,27 @@ pub(crate) struct ShardMember {
 pub(crate) struct TenantStats {
     pub(crate) throttle: Throttle,
     pub(crate) latency: LatencyEstimator,
-    pub(crate) patterns: PatternLatencies,
+    pub(crate) cost: CostEstimator,
+    pub(crate) patterns: PatternHistories,
     /// The round in which [`ActiveUsers`](crate::tick::ActiveUsers) last counted it.
     pub(crate) counted_in_round: u32,
     /// The worker that answered its last request with an error.
     pub(crate) last_failed_at: Option<u32>,
     pub(crate) demand: Demand,
+    /// The slot-seconds that its last line in the queue had been given, and when that ended.
+    pub(crate) last_line: (f32, Time),
 }
 
 impl TenantStats {
+    /// Returns what requests of the pattern cost now.
+    #[inline]
+    pub(crate) fn learn_cost(&mut self, pattern: u64, held: std::time::Duration) -> Option<f32> {
+        self.cost.learn(held);
+        let Some(known) = self.patterns.get_mut(pattern) else { return self.cost.get() };
+        known.cost.learn(held);
+        known.cost.get()
+    }
+
     #[inline]
     pub(crate) fn count_result(&mut self, source: Source, is_good: bool) {
         self.throttle.count(source, is_good);
@@ -149,6 +167,7 @@ impl PoolTenant {
             local,
             counters: Arc::default(),
             queued: 0.into(),
+            queued_cheap: 0.into(),
             state: AtomicU8::new(TenantState::Normal as u8),
             is_pinned: false.into(),
             budget,
@@ -173,6 +192,11 @@ impl PoolTenant {
     /// Its requests and streams that are at workers now.
     pub fn in_flight(&self) -> u32 {
         self.counters.in_flight.load(Relaxed)
+    }
+
+    /// The slots that its requests hold.
+    pub(crate) fn held(&self) -> u32 {
+        self.members.iter().map(|member| member.held.load(Relaxed)).sum()
     }
 
     /// Its requests that wait for a slot.

@@ -19,6 +19,9 @@ pub struct PoolSpec {
     pub local_layer: Option<String>,
     /// The routers besides this one that share the workers' capacity.
     pub other_routers: u32,
+    /// Whether a capacity that is not given is learned, and what streams cost is found out. The caller
+    /// must then send the probes that ticks ask for.
+    pub learns_capacity: bool,
 }
 
 #[derive(Clone, Debug)]

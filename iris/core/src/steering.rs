@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::fairness::Allowance;
 use crate::lease::RequestState;
 use crate::pool_tenant::ShardMember;
 use crate::{Pool, PoolTenant, Rng, TenantState, Work, Worker};
@@ -31,6 +32,16 @@ impl Affinity<'_> {
     pub const NONE: Self = Self { session: None, has_idle_connection: None };
 }
 
+/// A waiting request's claim to a worker's room, with the strongest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Claim {
+    Now,
+    /// It is costly, and the slot is to stay free unless another request would take it.
+    IfTakenAnyway,
+    /// Its tenant holds its share of the worker already.
+    OverShare,
+}
+
 pub(crate) enum NoMember {
     /// Waiting may help.
     Full,
@@ -43,6 +54,7 @@ pub(crate) struct Picker<'a> {
     request: &'a RequestState,
     tenant: &'a PoolTenant,
     is_pinned: bool,
+    allowance: Allowance<'a>,
     affinity: Affinity<'a>,
 }
 
@@ -59,7 +71,8 @@ impl<'a> Picker<'a> {
     pub(crate) fn new(pool: &'a Pool, request: &'a RequestState) -> Self {
         let tenant = &*request.tenant;
         let is_pinned = tenant.is_pinned.load(Relaxed);
-        Self { pool, request, tenant, is_pinned, affinity: Affinity::NONE }
+        let allowance = Allowance::new(pool, request);
+        Self { pool, request, tenant, is_pinned, allowance, affinity: Affinity::NONE }
     }
 
     #[inline]
@@ -67,12 +80,18 @@ impl<'a> Picker<'a> {
         Self { affinity, ..self }
     }
 
-    /// A tenant's earlier requests go first, unless the queue cannot serve this one: it knows neither
-    /// a suspect's overflow nor the last resort, and steady traffic would keep the line from ending.
+    /// A tenant's earlier requests go first, though not costly ones before a cheap one, nor if
+    /// the queue cannot serve this one: it knows neither a suspect's overflow nor the last resort, and steady
+    /// traffic would keep the line from ending.
     #[inline]
     pub(crate) fn must_queue(&self) -> bool {
+        let ahead = if self.request.cost.is_costly {
+            &self.tenant.queued
+        } else {
+            &self.tenant.queued_cheap
+        };
         self.request.work == Work::Request
-            && self.tenant.queued() > 0
+            && ahead.load(Relaxed) > 0
             && !(self.is_pinned && self.tenant.state() == TenantState::Suspect)
             && self.has_usable()
     }
@@ -106,6 +125,24 @@ impl<'a> Picker<'a> {
     /// Whether the request could be served there, if there were room.
     pub(crate) fn may_use(&self, position: usize) -> bool {
         self.is_usable(self.candidate(position))
+    }
+
+    /// For the queue. `None` if it has no claim to that worker's room, and so holds up nobody.
+    pub(crate) fn claim_at(&self, position: usize) -> Option<Claim> {
+        let candidate @ Candidate { member, worker, .. } = self.candidate(position);
+        if self.has_trial(candidate) {
+            return Some(Claim::Now);
+        }
+        match (
+            self.allowance.spares_reserve(member, worker),
+            self.allowance.has_share(member, worker),
+        ) {
+            _ if worker.slots.free() == 0 => None,
+            (true, true) => Some(Claim::Now),
+            (true, false) => Some(Claim::OverShare),
+            (false, true) if self.allowance.may_compete(worker) => Some(Claim::IfTakenAnyway),
+            (false, _) => None,
+        }
     }
 
     /// Nearly every choice ends here.
@@ -147,9 +184,13 @@ impl<'a> Picker<'a> {
     fn choose_among_rest(&self, rng: &mut Rng) -> Result<usize, NoMember> {
         let mut among =
             |is_fit: &dyn Fn(Candidate<'_>) -> bool| self.pick(self.footprint(), is_fit, rng);
+        let is_open =
+            |candidate: Candidate<'_>| self.is_usable(candidate) && self.has_room(candidate);
         let chosen = among(&|candidate| self.is_safe(candidate) && self.is_in_new_layer(candidate))
             .or_else(|| among(&|candidate| self.is_safe(candidate)))
-            .or_else(|| among(&|candidate| self.is_usable(candidate) && self.has_room(candidate)));
+            .or_else(|| among(&|candidate| is_open(candidate) && !candidate.is_pinned_by_another()))
+            .or_else(|| among(&is_open))
+            .or_else(|| among(&|candidate| self.is_usable(candidate) && self.has_trial(candidate)));
         chosen.map_or_else(|| self.last_resort(rng), Ok)
     }
 
@@ -272,7 +313,10 @@ impl<'a> Picker<'a> {
 
     #[inline(always)]
     fn is_safe(&self, candidate: Candidate<'_>) -> bool {
-        self.is_usable(candidate) && self.has_room(candidate) && !candidate.is_pinned_by_another()
+        self.is_usable(candidate)
+            && self.has_room(candidate)
+            && !candidate.is_pinned_by_another()
+            && !candidate.worker.slots.is_risky()
     }
 
     #[inline]
@@ -284,7 +328,12 @@ impl<'a> Picker<'a> {
 
     #[inline]
     fn has_room(&self, candidate: Candidate<'_>) -> bool {
-        self.request.work == Work::Stream || self.pool.has_share(candidate.member, candidate.worker)
+        self.request.work == Work::Stream
+            || self.allowance.has_slot(candidate.member, candidate.worker)
+    }
+
+    fn has_trial(&self, candidate: Candidate<'_>) -> bool {
+        self.allowance.has_trial(candidate.position, candidate.member, candidate.worker)
     }
 
     #[inline]

@@ -61,6 +61,9 @@ impl Pool {
 
         let last_tick = self.clock.get();
         self.active_users.advance(now);
+        self.cost_threshold.fade(now.since(last_tick));
+        self.queue.fade(now.since(last_tick));
+        let peers = self.peers();
 
         let mut events = Vec::new();
         let mut harms = Vec::new();
@@ -74,9 +77,10 @@ impl Pool {
             stats.feedback.fade(now.since(last_tick));
             stats.attempt_log.forget_old(now);
 
-            let (finding, wants_probe) = look_for_harm(worker, stats, now);
+            let (finding, mut wants_probe) = look_for_harm(worker, stats, now);
+            wants_probe |= peers.is_some_and(|peers| worker.review_capacity(stats, peers, now));
             worker.update_share(stats, now, self.spec.health.ramp);
-            events.extend(wants_probe.then_some(Event::Stalled { worker: number }));
+            events.extend(wants_probe.then_some(Event::ProbeWanted { worker: number }));
             let examined_until = stats.crash.examined_until();
             examined
                 .extend((examined_until > stats.judged_until).then_some((worker, examined_until)));
@@ -110,7 +114,7 @@ fn look_for_harm(worker: &Worker, stats: &mut WorkerStats, now: Time) -> (Option
     let mut wants_probe = false;
     if !crash.is_pending(attempt_log) {
         if worker.in_service() {
-            let review = stall.review(attempt_log, now, worker.capacity());
+            let review = stall.review(attempt_log, now, worker.least_capacity());
             finding = finding.or(review.finding);
             wants_probe = review.wants_probe;
         } else {

@@ -1,21 +1,20 @@
 //! One worker's slots and statistics, shared by all threads.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use crate::attempt_log::AttemptLog;
-use crate::detect::{CrashDetector, Outlier, StallDetector, StallState};
+use crate::capacity::{CapacityEstimator, Peers, Slots, StreamCost};
+use crate::detect::{Capacity, CrashDetector, Outlier, StallDetector, StallState};
 use crate::feedback::{Feedback, MIN_SHARE};
 use crate::health::HealthTracker;
 use crate::{Health, PoolSpec, Probe, Readiness, Time, Work, WorkerSpec};
 
 /// The share of its usual traffic that a returning worker starts with.
 const RAMP_START: f32 = 0.1;
-
-const UNLIMITED: u32 = u32::MAX;
 
 /// Steering reads only the fields before `stats`, which lie in one cache line. Aligned so that
 /// two workers share none.
@@ -24,10 +23,7 @@ const UNLIMITED: u32 = u32::MAX;
 pub struct Worker {
     /// Stands for `layer` where layers are compared.
     pub(crate) layer_hash: u64,
-    /// The slots that this router may use.
-    slots: AtomicU32,
-    requests: AtomicU32,
-    streams: AtomicU32,
+    pub(crate) slots: Slots,
     healthy: AtomicBool,
     drained: AtomicBool,
     ready: AtomicBool,
@@ -44,8 +40,6 @@ pub struct Worker {
     id: String,
     layer: String,
     incarnation: u64,
-    /// The most that `slots` has been. Requests that took a slot keep it when capacity is lowered.
-    most_slots: AtomicU32,
 }
 
 #[derive(Debug, Default)]
@@ -65,6 +59,8 @@ pub(crate) struct WorkerStats {
     /// Answers to what was sent before this waited for the router, and say nothing of the worker.
     pub(crate) resumed: Time,
     pub(crate) feedback: Feedback,
+    pub(crate) capacity: CapacityEstimator,
+    pub(crate) stream_cost: StreamCost,
 }
 
 impl Worker {
@@ -74,12 +70,9 @@ impl Worker {
             layer: layer.to_owned(),
             layer_hash: xxhash_rust::xxh3::xxh3_64(layer.as_bytes()),
             incarnation: spec.incarnation,
-            slots: UNLIMITED.into(),
-            most_slots: 0.into(),
+            slots: Slots::default(),
             ready: false.into(),
             terminating: false.into(),
-            requests: 0.into(),
-            streams: 0.into(),
             healthy: true.into(),
             drained: false.into(),
             stalled: false.into(),
@@ -99,19 +92,34 @@ impl Worker {
         &self.layer
     }
 
-    /// This router's share of its capacity, if that is known.
+    /// The most requests that this router sends it at once, if it has such a limit.
     pub fn capacity(&self) -> Option<u32> {
-        Some(self.slots.load(Relaxed)).filter(|&slots| slots != UNLIMITED)
+        self.slots.limit()
+    }
+
+    /// This router's share of the capacity that it was given.
+    pub fn configured_capacity(&self) -> Option<u32> {
+        self.capacity().filter(|_| self.learned_capacity().is_none())
+    }
+
+    /// The most that it has been seen to handle at once, unless its capacity is configured.
+    pub fn learned_capacity(&self) -> Option<u32> {
+        self.slots.learned()
     }
 
     /// Requests that hold a slot.
     pub fn requests(&self) -> u32 {
-        self.requests.load(Relaxed)
+        self.slots.requests()
     }
 
-    /// Long-lived streams, which hold no slot.
+    /// Long-lived streams.
     pub fn streams(&self) -> u32 {
-        self.streams.load(Relaxed)
+        self.slots.streams()
+    }
+
+    /// Whether its streams count against its capacity at present.
+    pub fn streams_take_slots(&self) -> bool {
+        self.slots.streams_count()
     }
 
     pub fn health(&self) -> Health {
@@ -163,15 +171,21 @@ impl Worker {
     }
 
     /// Whether its next probe must ask for an answer, even if probes usually only connect.
-    pub fn is_silent(&self) -> bool {
-        self.is_stalled() || self.stats.lock().stall.is_full()
+    pub fn is_silent(&self, now: Time) -> bool {
+        let stats = self.stats.lock();
+        self.is_stalled()
+            || stats.stall.is_full()
+            || stats.capacity.wants_probe(now)
+            || self.slots.is_full_of_streams()
     }
 
     /// For a probe that asked for an answer, beside its result for health. `answered` is when any
     /// answer came, right or wrong.
     pub fn note_probe_reply(&self, sent: Time, answered: Option<Time>) {
-        let stats = &mut *self.stats.lock();
-        stats.stall.note_probe(&stats.attempt_log, sent, answered);
+        let WorkerStats { attempt_log, stall, capacity, stream_cost, .. } = &mut *self.stats.lock();
+        stall.note_probe(attempt_log, sent, answered);
+        capacity.note_probe(sent, answered.is_some());
+        stream_cost.note_probe(attempt_log, &self.slots, sent, answered.is_some());
     }
 
     /// It has closed a connection that had served it well, or has said that it will. If it then falls
@@ -193,11 +207,20 @@ impl Worker {
         (&self.layer, &self.id, self.incarnation)
     }
 
-    pub(crate) fn update(&self, spec: &WorkerSpec, slots: Option<u32>, pool_size: usize) {
-        self.stats.lock().attempt_log.set_pool_size(pool_size);
-        let slots = slots.unwrap_or(UNLIMITED);
-        self.slots.store(slots, Relaxed);
-        self.most_slots.fetch_max(slots, Relaxed);
+    pub(crate) fn update(
+        &self,
+        spec: &WorkerSpec,
+        slots: Option<u32>,
+        learns: bool,
+        pool_size: usize,
+    ) {
+        let stats = &mut *self.stats.lock();
+        stats.attempt_log.set_pool_size(pool_size);
+        if slots.is_some() || !learns {
+            self.slots.set_fixed(slots);
+        } else if self.learned_capacity().is_none() {
+            stats.capacity.publish(&self.slots, Peers::default(), Time::ZERO);
+        }
         self.ready.store(spec.readiness != Readiness::Unready, Relaxed);
         self.terminating.store(spec.readiness == Readiness::Terminating, Relaxed);
     }
@@ -220,28 +243,23 @@ impl Worker {
         self.requests().saturating_add(self.streams())
     }
 
-    pub(crate) fn most_slots(&self) -> u32 {
-        self.most_slots.load(Relaxed)
-    }
-
-    pub(crate) fn free_slots(&self) -> u32 {
-        self.slots.load(Relaxed).saturating_sub(self.requests.load(SeqCst))
+    /// A learned figure may be a little high, and a full worker must not pass for one that hangs.
+    pub(crate) fn least_capacity(&self) -> Capacity {
+        match (self.learned_capacity(), self.capacity()) {
+            (None, Some(slots)) => Capacity::Configured(slots),
+            (learned, _) => {
+                Capacity::AtLeast(learned.map_or(1, |slots| slots - slots.div_ceil(4)).max(1))
+            }
+        }
     }
 
     /// Takes a slot, unless another thread took the last one.
     #[inline]
-    pub(crate) fn reserve(&self, work: Work) -> bool {
-        let limit = if work == Work::Request { self.slots.load(Relaxed) } else { UNLIMITED };
+    pub(crate) fn reserve(&self, work: Work, is_costly: bool) -> bool {
         if self.is_failing() {
             self.excluded.store(true, Relaxed);
         }
-        self.count(work).fetch_update(Relaxed, Relaxed, |n| (n < limit).then(|| n + 1)).is_ok()
-    }
-
-    #[inline]
-    pub(crate) fn release(&self, work: Work) {
-        let before = self.count(work).fetch_sub(1, SeqCst);
-        debug_assert!(before > 0, "{} released more than it reserved", self.id);
+        self.slots.take(work, is_costly)
     }
 
     /// Returns the new health if it changed.
@@ -270,6 +288,8 @@ impl Worker {
                 stats.crash.note_return(now);
                 stats.stall.recover();
                 stats.feedback = Feedback::default();
+                stats.capacity.try_again(now);
+                stats.stream_cost = StreamCost::default();
             }
             (Health::Up, Health::Down) if probe == Probe::Refused => stats.crash.note_refusal(now),
             _ => {}
@@ -288,19 +308,6 @@ impl Worker {
         };
         if share != self.share() {
             self.share.store(share.to_bits(), Relaxed);
-        }
-    }
-
-    /// Takes a slot whether or not there is one.
-    #[cfg(test)]
-    pub(crate) fn overfill(&self) {
-        self.requests.fetch_add(1, Relaxed);
-    }
-
-    fn count(&self, work: Work) -> &AtomicU32 {
-        match work {
-            Work::Request => &self.requests,
-            Work::Stream => &self.streams,
         }
     }
 }

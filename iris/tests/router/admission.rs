@@ -41,8 +41,8 @@ fn a_hog_queues_at_its_share_and_others_walk_past_it() {
         let hog = router.api("/v1/tenants/hog");
         hog["in_flight"].as_u64().unwrap() + hog["queued"].as_u64().unwrap() == 20
     });
-    // Two threads may each take what looked like the last slot of the share.
-    assert!((6..=7).contains(&router.metric("iris_requests_queued")));
+    // The first request is not known to be costly, and may take its slot beside another thread's.
+    assert!((7..=8).contains(&router.metric("iris_requests_queued")));
     assert_eq!(router.get("other", "/").status(), 200);
     gate.open();
     hogs.into_iter().for_each(|mut hog| assert_eq!(hog.response().status(), 200));

@@ -66,7 +66,7 @@ fn with_a_layer_killed_under_load_no_get_fails_and_no_post_arrives_twice() {
 fn only_an_idempotent_and_replayable_request_is_tried_again_and_only_once() {
     let workers = [(); 4].map(|()| Mock::answering(|_| ""));
     // Blame would soon stop all retries for a client that loses every request.
-    let router = before_all(&workers.each_ref(), "quarantine.mode = 'off'");
+    let router = before_all(&workers.each_ref(), "quarantine.mode = 'off'\nbuffering = 'off'");
     let large = format!("Content-Length: 100000\r\n\r\n{}", "x".repeat(100_000));
     for (name, request, deliveries) in [
         ("/get", "GET /get HTTP/1.1\r\nHost: a\r\n\r\n", 2),

@@ -30,6 +30,7 @@ mod rules;
 mod secrets;
 mod shutdown;
 mod sidecar;
+mod slow_clients;
 mod state_dir;
 mod state_v1;
 mod store;

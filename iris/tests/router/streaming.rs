@@ -191,7 +191,7 @@ fn a_request_holds_its_slot_until_the_worker_answers_even_if_the_client_left() {
             busy.pass();
             peer.try_send(OK);
         });
-        let router = Router::before(&worker.address, "");
+        let router = Router::before(&worker.address, "buffering = 'off'");
         let mut client = router.connect();
         client.send(request);
         router.await_worker(0, "in_flight", 1);

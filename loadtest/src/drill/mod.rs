@@ -41,6 +41,9 @@ pub struct DrillArgs {
     /// Seeds to run side by side. Each takes about a fifth of a core; passthrough always runs alone
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..=32))]
     parallel: u8,
+    /// Do not tell IRIS the workers' capacity
+    #[arg(long)]
+    no_capacity: bool,
     /// Cut each phase to this many seconds, for a quick look
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
     shorten: Option<u64>,
@@ -56,6 +59,7 @@ impl DrillArgs {
         for mut spec in self.specs()? {
             let longest = self.shorten.map_or(Duration::MAX, Duration::from_secs);
             spec.scenario.phases = spec.scenario.phases.map(|phase| phase.min(longest));
+            spec.scenario.knows_capacity &= !self.no_capacity;
             for &proxy in &self.proxies {
                 eprintln!("{} on {:?} against {proxy:?}", spec.name, spec.servers);
                 let mut runs = Vec::new();

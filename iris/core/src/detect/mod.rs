@@ -6,7 +6,7 @@ mod stall;
 
 pub(crate) use crash::{CrashDetector, SIMULTANEOUS};
 pub(crate) use outlier::{Outlier, review_outliers};
-pub(crate) use stall::{StallDetector, StallState};
+pub(crate) use stall::{Capacity, StallDetector, StallState};
 
 use crate::{Symptom, Time};
 

@@ -53,6 +53,12 @@ pub(crate) enum StallState {
     Hung,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum Capacity {
+    Configured(u32),
+    AtLeast(u32),
+}
+
 /// What a review asks of its caller.
 #[derive(Default)]
 pub(crate) struct StallReview {
@@ -129,12 +135,12 @@ impl StallDetector {
         }
     }
 
-    /// `capacity` is what the operator says that it handles at once.
+    /// `capacity` is what it is known to handle at once.
     pub(crate) fn review(
         &mut self,
         log: &AttemptLog,
         now: Time,
-        capacity: Option<u32>,
+        capacity: Capacity,
     ) -> StallReview {
         self.note_overtaking(log, log.newest_answered());
         if !log.open_attempts().any(Attempt::is_awaited) {
@@ -153,7 +159,7 @@ impl StallDetector {
 
     /// One tenant's overdue requests may be slow by nature. Two tenants' are not, if the worker has
     /// also been silent for as long as an answer should take.
-    fn begin_stall(&self, log: &AttemptLog, now: Time, capacity: Option<u32>) -> Option<Stall> {
+    fn begin_stall(&self, log: &AttemptLog, now: Time, capacity: Capacity) -> Option<Stall> {
         // The probe is asked for early, so that its result is in when the requests are overdue.
         let is_late = |&(_, usual, limit): &(_, Time, Time)| usual + limit.since(usual) / 2 <= now;
         let overdue = log.open_attempts().filter_map(|attempt| self.due(attempt)).filter(is_late);
@@ -174,7 +180,7 @@ impl StallDetector {
         stall: &mut Stall,
         log: &AttemptLog,
         now: Time,
-        capacity: Option<u32>,
+        capacity: Capacity,
     ) -> StallReview {
         let overdue = log.open_attempts().filter_map(|attempt| self.overdue(attempt, now));
         if stall.state == StallState::Slow {
@@ -237,14 +243,14 @@ impl StallDetector {
     }
 
     /// When a probe was sent that a free thread should have answered.
-    fn ignored_probe(&self, log: &AttemptLog, capacity: Option<u32>) -> Option<Time> {
+    fn ignored_probe(&self, log: &AttemptLog, capacity: Capacity) -> Option<Time> {
         let sent = self.unanswered_probe?;
         let ahead = log.open_attempts().filter(|attempt| attempt.start <= sent).count();
         (ahead < self.room(log, capacity)).then_some(sent)
     }
 
     /// Whether two tenants' requests are overdue among those that the worker must have begun.
-    fn is_stuck_with_room(&self, log: &AttemptLog, now: Time, capacity: Option<u32>) -> bool {
+    fn is_stuck_with_room(&self, log: &AttemptLog, now: Time, capacity: Capacity) -> bool {
         let mut open: Vec<_> = log.open_attempts().collect();
         open.sort_by_key(|attempt| attempt.start);
         let begun = open.into_iter().take(self.room(log, capacity));
@@ -253,14 +259,14 @@ impl StallDetector {
     }
 
     /// How many requests and streams it works on at once, at least.
-    fn room(&self, log: &AttemptLog, capacity: Option<u32>) -> usize {
+    fn room(&self, log: &AttemptLog, capacity: Capacity) -> usize {
         match capacity {
             // It has served beside more streams than it has slots, so they cost it none.
-            Some(capacity) if self.concurrency > capacity => {
-                capacity as usize + log.open_attempts().filter(|a| a.is_stream).count()
+            Capacity::Configured(slots) if self.concurrency > slots => {
+                slots as usize + log.open_attempts().filter(|a| a.is_stream).count()
             }
-            Some(capacity) => capacity as usize,
-            None => self.concurrency.max(1) as usize,
+            Capacity::Configured(slots) => slots as usize,
+            Capacity::AtLeast(slots) => self.concurrency.max(slots) as usize,
         }
     }
 

@@ -10,7 +10,7 @@ mod tests;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::queue::Lines;
+use crate::queue::{Line, Lines};
 use crate::{Health, Lease, Pool, PoolTenant, TenantState, Worker};
 
 /// Panics with the invariant's name, and then with what was found instead.
@@ -71,7 +71,7 @@ impl Pool {
         check_waiters(queue);
         blame.check_cases(self);
 
-        let queued = queue.lines.iter().map(|(tenant, _)| &**tenant);
+        let queued = queue.lines.iter().map(|line| &*line.tenant);
         let others = tenants.iter().copied().chain(queued).chain(blame.case_tenants());
         self.check_leases(leases, queue, others, |tenant| {
             self.check_tenant(tenant, queue);
@@ -126,7 +126,8 @@ impl Pool {
 
         // The count of a tenant that has a line is checked with the line.
         invariant!(
-            tenant.queued() == 0 || queue.lines.iter().any(|(own, _)| std::ptr::eq(&**own, tenant)),
+            tenant.queued() == 0
+                || queue.lines.iter().any(|line| std::ptr::eq(&*line.tenant, tenant)),
             "a tenant's queued count matches its line",
             "{name} counts {} and has no line",
             tenant.queued()
@@ -140,15 +141,15 @@ impl Pool {
             "it has {}",
             queue.lines.len()
         );
-        for (tenant, keys) in &queue.lines {
+        for line @ Line { tenant, .. } in &queue.lines {
             let name = tenant.name();
-            invariant!(!keys.is_empty(), "no queue line is empty", "that of {name} is");
+            invariant!(line.len() > 0, "no queue line is empty", "that of {name} is");
             invariant!(
-                tenant.queued() as usize == keys.len(),
+                tenant.queued() as usize == line.len(),
                 "a tenant's queued count matches its line",
                 "{name} counts {}, and its line has {}",
                 tenant.queued(),
-                keys.len()
+                line.len()
             );
         }
     }
@@ -157,11 +158,11 @@ impl Pool {
 fn check_worker(worker: &Worker) {
     let id = WorkerLabel(worker);
     invariant!(
-        worker.requests() <= worker.most_slots(),
+        worker.requests() <= worker.slots.most(),
         "a worker's requests never exceed its slots",
         "{id} has {} in {}",
         worker.requests(),
-        worker.most_slots()
+        worker.slots.most()
     );
 
     let stats = worker.stats.lock();
@@ -181,8 +182,8 @@ fn check_worker(worker: &Worker) {
 
 fn check_waiters(queue: &Lines) {
     let mut in_lines = 0;
-    for (tenant, keys) in &queue.lines {
-        for &key in keys {
+    for line @ Line { tenant, .. } in &queue.lines {
+        for key in line.keys() {
             let waiter = queue.waiters.get(key).filter(|waiter| waiter.granted.is_none());
             invariant!(
                 waiter.is_some_and(|waiter| Arc::ptr_eq(&waiter.request.tenant, tenant)),
@@ -191,7 +192,7 @@ fn check_waiters(queue: &Lines) {
                 tenant.name()
             );
         }
-        in_lines += keys.len();
+        in_lines += line.len();
     }
 
     let waiting = queue.waiters.iter().filter(|(_, waiter)| waiter.granted.is_none()).count();

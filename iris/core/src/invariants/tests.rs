@@ -1,6 +1,5 @@
 //! Each test corrupts one thing in a sound pool, and expects the check to name it.
 
-use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -66,19 +65,19 @@ fn a_sound_pool_passes_also_while_a_granted_slot_is_not_redeemed() {
 #[test]
 #[should_panic(expected = "broken invariant: a worker's requests never exceed its slots")]
 fn a_worker_with_more_requests_than_slots() {
-    check_after(|state| state.full_worker().overfill());
+    check_after(|state| state.full_worker().slots.overfill());
 }
 
 #[test]
 #[should_panic(expected = "broken invariant: the slots that tenants hold add up")]
 fn a_slot_that_a_worker_lost() {
-    check_after(|state| state.full_worker().release(Work::Request));
+    check_after(|state| state.full_worker().slots.release(Work::Request, false));
 }
 
 #[test]
 #[should_panic(expected = "broken invariant: a worker's streams match")]
 fn a_stream_without_a_lease() {
-    check_after(|state| _ = state.full_worker().reserve(Work::Stream));
+    check_after(|state| _ = state.full_worker().reserve(Work::Stream, false));
 }
 
 #[test]
@@ -115,7 +114,13 @@ fn a_queued_count_without_a_line() {
 #[should_panic(expected = "broken invariant: no queue line is empty")]
 fn an_empty_line() {
     check_after(|state| {
-        state.pool.queue.state.lock().lines.push((state.idle.clone(), VecDeque::new()))
+        state
+            .pool
+            .queue
+            .state
+            .lock()
+            .lines
+            .push(crate::queue::Line::new(state.idle.clone(), Time::ZERO))
     });
 }
 
@@ -199,6 +204,9 @@ fn an_open_attempt_without_a_lease() {
             tenant,
             admitted: Time::ZERO,
             start: Time::ZERO,
+            answered: Time::NEVER,
+            ahead: 0,
+            is_timed: true,
             end: Time::NEVER,
             due: None,
             progress: Progress::Awaited,

@@ -29,7 +29,9 @@ pub struct SimulationResult {
     pub hedges: u64,
     /// The harms that routers reported as such.
     pub alarms: u64,
-    /// All but [`Event::Lost`] and [`Event::Stalled`], with the time and the router.
+    /// What the first router takes each worker's capacity to be in the end, if it learns that.
+    pub learned_capacity: Vec<u32>,
+    /// All but [`Event::Lost`] and [`Event::ProbeWanted`], with the time and the router.
     pub events: Vec<(Time, usize, Event)>,
 }
 
@@ -53,14 +55,17 @@ impl Scenario {
     pub fn pool_spec(&self) -> PoolSpec {
         let routers = self.routers as u32;
         let capacity = self.knows_capacity.then(|| self.slots.next_multiple_of(routers));
-        let layer = |number| LayerSpec {
+        let layer = |(number, size)| LayerSpec {
             name: format!("l{number}"),
-            workers: (0..self.layer_size)
-                .map(|n| WorkerSpec::new(format!("w{n}"), capacity))
-                .collect(),
+            workers: (0..size).map(|n| WorkerSpec::new(format!("w{n}"), capacity)).collect(),
         };
-        let layers = (0..self.layers).map(layer).collect();
-        PoolSpec { layers, other_routers: routers - 1, ..PoolSpec::default() }
+        let layers = self.layer_sizes().into_iter().enumerate().map(layer).collect();
+        PoolSpec {
+            layers,
+            other_routers: routers - 1,
+            learns_capacity: true,
+            ..PoolSpec::default()
+        }
     }
 
     /// Whether the fault has a culprit, and these verdicts name all of it.

@@ -10,6 +10,7 @@ use crate::{Pattern, Rng, Subject, Time};
 const BUSY_RANK: usize = 2;
 
 const LONG_POLL: Effect = Effect::Slow(millis(6000));
+const REPORT: Effect = Effect::Slow(millis(2000));
 
 const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -75,7 +76,7 @@ pub enum Fault {
 
 impl Fault {
     /// The faults by name, sized for the default scenario.
-    pub const NAMED: [(&str, Self); 22] = [
+    pub const NAMED: [(&str, Self); 23] = [
         ("none", Self::None),
         ("poison", Self::tenants(1, 20.0, Effect::Crash)),
         ("delayed-poison", Self::tenants(1, 20.0, Effect::CrashLater(millis(500)))),
@@ -85,8 +86,9 @@ impl Fault {
         ("stranger", Self::deadly(Sender::Stranger, 5.0)),
         ("long-polls", Self::Requests { from: Sender::AnyTenant, rate: 5.0, effect: LONG_POLL }),
         ("hang", Self::tenants(1, 20.0, Effect::Hang(millis(5000)))),
-        ("hog", Self::tenants(1, 400.0, Effect::Slow(millis(2000)))),
-        ("three-hogs", Self::tenants(3, 150.0, Effect::Slow(millis(2000)))),
+        ("hog", Self::tenants(1, 400.0, REPORT)),
+        ("three-hogs", Self::tenants(3, 150.0, REPORT)),
+        ("slow-endpoint", Self::Requests { from: Sender::BusyTenant, rate: 150.0, effect: REPORT }),
         ("storm", Self::tenants(1, 600.0, Effect::Error)),
         ("big-tenant", Self::tenants(1, 400.0, Effect::Ordinary)),
         ("slow-worker", Self::Worker(Injection::Slowdown(5))),
@@ -119,6 +121,8 @@ pub struct Scenario {
     pub seed: u64,
     pub layers: usize,
     pub layer_size: usize,
+    /// The size of each layer, if they are not all `layer_size`.
+    pub uneven_layers: Option<Vec<usize>>,
     pub shard_size: usize,
     /// Requests that a worker serves at once. It queues further ones.
     pub slots: u32,
@@ -155,6 +159,7 @@ impl Default for Scenario {
             seed: 1,
             layers: 4,
             layer_size: 8,
+            uneven_layers: None,
             shard_size: 2,
             slots: 16,
             knows_capacity: true,
@@ -178,7 +183,11 @@ impl Default for Scenario {
 
 impl Scenario {
     pub fn workers(&self) -> usize {
-        self.layers * self.layer_size
+        self.layer_sizes().iter().sum()
+    }
+
+    pub fn layer_sizes(&self) -> Vec<usize> {
+        self.uneven_layers.clone().unwrap_or_else(|| vec![self.layer_size; self.layers])
     }
 
     pub fn tenant_name(tenant: usize) -> String {
@@ -241,8 +250,9 @@ impl Scenario {
             Fault::None | Fault::Requests { .. } | Fault::BadDeploy { .. } => Vec::new(),
             Fault::Worker(injection) => vec![(span.start, rng.usize(..workers), injection)],
             Fault::LayerLost => {
-                let first = rng.usize(..self.layers) * self.layer_size;
-                (first..first + self.layer_size)
+                let (sizes, layer) = (self.layer_sizes(), rng.usize(..self.layers));
+                let first = sizes[..layer].iter().sum();
+                (first..first + sizes[layer])
                     .map(|worker| (span.start, worker, Injection::Stop))
                     .collect()
             }

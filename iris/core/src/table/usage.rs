@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 #[derive(Debug, Default)]
 pub struct Usage {
     connections: AtomicUsize,
+    /// The bytes of disk that are set aside for its bodies.
+    pub spooled: AtomicU64,
     counted: AtomicCounts,
     /// How much of `counted` has gone into metrics.
     reported: AtomicCounts,

@@ -207,7 +207,7 @@ impl<'a> Fixture<'a> {
     pub fn tenant_events(&mut self) -> Vec<Event> {
         self.events
             .drain(..)
-            .filter(|event| !matches!(event, Event::Lost(_) | Event::Stalled { .. }))
+            .filter(|event| !matches!(event, Event::Lost(_) | Event::ProbeWanted { .. }))
             .collect()
     }
 }

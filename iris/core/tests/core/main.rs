@@ -3,8 +3,10 @@
 
 mod admission;
 mod blame;
+mod capacity;
 mod crashes;
 mod failing;
+mod fairness;
 mod feedback;
 mod fixture;
 mod footprint;

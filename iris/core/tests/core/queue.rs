@@ -78,7 +78,7 @@ fn tenants_that_both_wait_share_a_worker_by_weight() {
 }
 
 #[test]
-fn the_wait_follows_the_tenants_latency_within_bounds() {
+fn a_burst_may_wait_long_and_a_standing_queue_by_its_latency() {
     for (latency, wait) in [(10, 1000), (2000, 5000), (60_000, 10_000)] {
         let pool = pool(1, 1, Some(1));
         let acme = tenant(&pool, "acme", 1);
@@ -86,7 +86,10 @@ fn the_wait_follows_the_tenants_latency_within_bounds() {
         let mut held = fixture.send(&acme);
         fixture.pass(millis(latency));
         held.answered(fixture.now, true);
-        assert_eq!(ask(&pool, &acme).ticket().deadline(), at(0) + millis(wait));
+        let first = fixture.select(&acme).ticket();
+        assert_eq!(first.deadline(), fixture.now + millis(10_000));
+        fixture.pass(millis(wait + 1));
+        assert_eq!(fixture.select(&acme).ticket().deadline(), fixture.now + millis(wait));
     }
 }
 
@@ -112,12 +115,15 @@ fn a_ticket_that_is_given_up_passes_on_its_turn_or_its_slot() {
     let pool = pool(1, 1, Some(1));
     let acme = tenant(&pool, "acme", 1);
     let held = ask(&pool, &acme).lease();
-    let [timed_out, dropped, granted, last] = [(); 4].map(|()| ask(&pool, &acme).ticket());
+    let [timed_out, dropped, older, newest] = [(); 4].map(|()| ask(&pool, &acme).ticket());
     assert!(timed_out.redeem().is_err());
     drop((dropped, held));
-    assert!(is_granted(&granted) && !is_granted(&last));
-    drop(granted);
-    drop(last.redeem().unwrap());
+    assert!(
+        is_granted(&newest) && !is_granted(&older),
+        "a line that loses requests serves its newest"
+    );
+    drop(newest);
+    drop(older.redeem().unwrap());
     assert_eq!((acme.queued(), acme.in_flight(), pool.workers()[0].requests()), (0, 0, 0));
 }
 

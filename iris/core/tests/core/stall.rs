@@ -46,7 +46,7 @@ fn a_stalled_worker_is_avoided_until_it_answers() {
     assert_eq!(pool.workers()[1].requests(), 20);
     fixture.answer(first, millis(10));
     assert_eq!(fixture.workers_used(&tenants[0]), [0]);
-    assert_eq!(fixture.events, [Event::Stalled { worker: 0 }]);
+    assert_eq!(fixture.events, [Event::ProbeWanted { worker: 0 }]);
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn a_stall_that_lasts_is_one_hang_and_ends_when_nobody_waits() {
     let (mut fixture, tenants) = warmed_up(&pool);
     let stuck = stall(&mut fixture, &tenants);
     fixture.pass(millis(10_000));
-    let [Event::Stalled { worker: 0 }, Event::Lost(hang)] = &fixture.events[..] else {
+    let [Event::ProbeWanted { worker: 0 }, Event::Lost(hang)] = &fixture.events[..] else {
         panic!("{:?}", fixture.events)
     };
     assert_eq!((hang.worker, hang.symptom.harm()), (0, Harm::Hang));
@@ -141,7 +141,7 @@ fn a_worker_that_answers_the_probe_is_only_slow_and_nothing_runs_twice() {
     fixture.pass(millis(10_000));
 
     assert!(hedge(&mut fixture, &mut slow[0]).is_none());
-    assert_eq!(fixture.events, [Event::Stalled { worker: 0 }]);
+    assert_eq!(fixture.events, [Event::ProbeWanted { worker: 0 }]);
 }
 
 #[test]
@@ -182,7 +182,7 @@ fn a_worker_whose_threads_may_all_be_taken_by_reports_does_not_hang() {
     fixture.pass(millis(10_000));
 
     assert!(hedge(&mut fixture, &mut queued[0]).is_none());
-    assert_eq!(fixture.events, [Event::Stalled { worker: 0 }]);
+    assert_eq!(fixture.events, [Event::ProbeWanted { worker: 0 }]);
 }
 
 #[test]

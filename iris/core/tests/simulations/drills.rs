@@ -168,8 +168,24 @@ fn a_tenant_that_stops_hanging_workers_returns_to_normal() {
     let runs = Runs::new(&Scenario { phases: seconds([5, 15, 90]), ..drill("hang") }, 5);
     assert_eq!(runs.convictions(), 5);
     for (_, result) in runs.0 {
-        let last: Vec<_> = result.events.iter().rev().take(2).map(|(.., event)| event).collect();
-        assert!(matches!(last[..], [Event::Released { .. }, Event::Probation { .. }]), "{last:?}");
+        for convicted in result.quarantined() {
+            let is_about = |event: &&Event| {
+                use Event::{Probation, Quarantined, Released};
+                matches!(event, Quarantined { subject, .. } | Probation { subject } | Released { subject, .. } if *subject == convicted)
+            };
+            let last: Vec<_> = result
+                .events
+                .iter()
+                .rev()
+                .map(|(.., event)| event)
+                .filter(is_about)
+                .take(2)
+                .collect();
+            assert!(
+                matches!(last[..], [Event::Released { .. }, Event::Probation { .. }]),
+                "{last:?}"
+            );
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Faults played against the core in virtual time. `--nocapture` prints the measured figures.
 #![allow(clippy::unwrap_used)]
 
+mod capacity;
 mod drills;
 mod innocence;
 mod shapes;

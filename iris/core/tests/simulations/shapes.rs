@@ -51,7 +51,7 @@ fn the_drills_fleet() {
     let bounds = [
         ("poison", [0.1, 0.25]),
         ("delayed-poison", [0.1, 0.2]),
-        ("hang", [1.0, 2.3]),
+        ("hang", [0.3, 1.5]),
         ("slow-worker", [0.4, 1.0]),
         ("layer-lost", [0.2, 0.2]),
         ("random-crashes", [0.35, 0.45]),
@@ -64,7 +64,7 @@ fn quick_and_varied_service() {
     let bounds = [
         ("poison", [0.01, 0.02]),
         ("delayed-poison", [0.01, 0.02]),
-        ("hang", [0.04, 0.15]),
+        ("hang", [0.04, 0.25]),
         // Each router has two slots of a worker, and three hogs can hold both.
         ("three-hogs", [0.0, 0.6]),
         ("layer-lost", [0.01, 0.01]),

@@ -152,6 +152,10 @@ impl Handler {
                 .await
             }
             AdminRoute::Traffic => json(&self.meter.read(&manager.server, query).await?),
+            AdminRoute::Load => {
+                query.finish()?;
+                self.show(|server| Ok(api::show_load(server))).await
+            }
             AdminRoute::Workers => {
                 query.finish()?;
                 self.show(|server| Ok(api::list_workers(server))).await

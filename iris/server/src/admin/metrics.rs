@@ -63,6 +63,11 @@ impl Exporter {
                 "The estimated size of loaded tenants.",
                 server.catalog.cached_bytes(),
             ),
+            (
+                "iris_spool_bytes",
+                "Disk set aside for slow clients' bodies.",
+                server.spool.reserved(),
+            ),
             ("iris_host_clashes", "Hosts that several tenants claim.", status.clashes.len() as u64),
             ("iris_config_generation", "The generation in force.", status.generation),
             ("iris_config_good_generation", "The newest that has baked.", status.last_good),
@@ -95,6 +100,9 @@ impl Exporter {
             (f64::from(w.share) * 100.0).round() / 100.0
         })?;
         per_worker("iris_worker_in_flight", "Requests that hold a slot.", |w| w.in_flight.into())?;
+        per_worker("iris_worker_capacity", "Its slots, configured or learned.", |w| {
+            w.capacity.unwrap_or(0).into()
+        })?;
         per_worker("iris_worker_streams", "Long-lived streams.", |w| w.streams.into())?;
         per_worker("iris_worker_attempts_total", "Times it was chosen.", |w| w.attempts as f64)?;
         per_worker("iris_worker_failures_total", "Attempts that it failed.", |w| {

@@ -32,6 +32,7 @@ fn schemas() -> Map<String, Value> {
     generator.subschema_for::<api::Changed>();
     generator.subschema_for::<api::ConfigState>();
     generator.subschema_for::<api::Traffic>();
+    generator.subschema_for::<api::Load>();
     generator.subschema_for::<api::QuarantineList>();
     generator.subschema_for::<api::IncidentList>();
     generator.subschema_for::<EventRecord>();

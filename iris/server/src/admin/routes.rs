@@ -5,7 +5,7 @@ use http::Method;
 use super::dashboard::{self, Asset};
 
 /// The part of a path that names a tenant, worker or quarantine is in braces.
-const TABLE: [(Method, &str, AdminRoute); 24] = [
+const TABLE: [(Method, &str, AdminRoute); 25] = [
     (Method::GET, "/live", AdminRoute::Live),
     (Method::GET, "/ready", AdminRoute::Ready),
     (Method::GET, "/metrics", AdminRoute::Metrics),
@@ -16,6 +16,7 @@ const TABLE: [(Method, &str, AdminRoute); 24] = [
     (Method::POST, "/v1/config/rebuild", AdminRoute::Rebuild),
     (Method::GET, "/v1/events", AdminRoute::Events),
     (Method::GET, "/v1/incidents", AdminRoute::Incidents),
+    (Method::GET, "/v1/load", AdminRoute::Load),
     (Method::GET, "/v1/quarantines", AdminRoute::Quarantines),
     (Method::POST, "/v1/quarantines/{id}/release", AdminRoute::ReleaseQuarantine),
     (Method::GET, "/v1/traffic", AdminRoute::Traffic),
@@ -47,6 +48,7 @@ pub(super) enum AdminRoute {
     Rebuild,
     Events,
     Incidents,
+    Load,
     Quarantines,
     ReleaseQuarantine,
     Traffic,

@@ -69,7 +69,7 @@ impl Pipe {
     pub(super) fn poll_drain(&mut self, to: &Stream, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let pipe = &self.ends.as_ref().ok_or(io::ErrorKind::BrokenPipe)?.read;
         while self.len > 0 {
-            match ready!(to.poll_raw(cx, Interest::WRITABLE, |socket| {
+            match ready!(to.poll_raw_write(cx, |socket| {
                 Ok(splice(pipe, None, socket, None, self.len, SpliceFlags::NONBLOCK)?)
             }))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),

@@ -49,6 +49,11 @@ impl Stream {
         let _ = socket2::SockRef::from(&self.as_fd()).set_linger(Some(Duration::ZERO));
     }
 
+    /// Whether the peer has reset the connection, which a read no longer shows after its FIN.
+    pub fn is_reset(&self) -> bool {
+        socket2::SockRef::from(&self.as_fd()).peer_addr().is_err()
+    }
+
     /// Reads once, appending up to `limit` bytes to `buffer`.
     pub fn poll_read_into(
         &mut self,
@@ -112,7 +117,17 @@ impl Stream {
             })
         };
 
-        // There is nearly always room, even before the runtime has heard of it, so asking comes second.
+        self.poll_raw_write(cx, write)
+    }
+
+    /// Tries first and asks the runtime second. There is nearly always room before it has heard of
+    /// that, and it hears of a slow reader's progress only once a third of the buffer is free.
+    #[inline]
+    pub(super) fn poll_raw_write(
+        &self,
+        cx: &mut Context<'_>,
+        mut write: impl FnMut(BorrowedFd<'_>) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
         match write(self.as_fd()) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 self.poll_raw(cx, Interest::WRITABLE, write)

@@ -34,7 +34,7 @@ pub async fn check(clock: Clock, pool: &RuntimePool, worker: usize) -> Option<(P
     let routing = &pool.routing.workers()[worker];
     let only_connects = matches!(probing.kind, ProbeKind::Connect);
     let is_http2 = pool.config.protocol == WorkerProtocol::Http2;
-    if only_connects && !is_http2 && !routing.is_silent() {
+    if only_connects && !is_http2 && !routing.is_silent(clock.now()) {
         return Some((Probe::Passed, String::new()));
     }
 
@@ -92,7 +92,10 @@ async fn ask(
     worker: usize,
     stream: BufferedStream,
 ) -> Result<(), Failure> {
-    let answer = fetch(stream, request(pool, worker)?, MAX_BODY).await?;
+    // Where any answer will do, its body may be a stream that never ends.
+    let max_body =
+        if matches!(pool.config.probing.kind, ProbeKind::Connect) { 0 } else { MAX_BODY };
+    let answer = fetch(stream, request(pool, worker)?, max_body).await?;
     if let Some(utilization) = load_report::utilization_in(&answer.fields) {
         pool.routing.workers()[worker].report_load(utilization, clock.now());
     }

@@ -30,6 +30,8 @@ mod upstream;
 
 mod request;
 
+mod spool;
+
 mod stream;
 
 mod reason;

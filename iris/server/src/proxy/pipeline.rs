@@ -38,7 +38,7 @@ async fn run(
     let inspector = guard(ctx, &tenant, &request.head)?;
     limit(ctx, &tenant)?;
     let route = route(ctx, &tenant);
-    read_body(ctx, route, request, &inspector, response).await?;
+    read_body(ctx, &tenant, route, request, &inspector, response).await?;
     filter(ctx, &route.request_filters, &mut request.head)?;
 
     match route.action {

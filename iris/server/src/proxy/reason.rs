@@ -24,6 +24,7 @@ pub enum Reason {
     HandshakeFailed,
     ClientTimeout,
     ClientLeft,
+    UploadTooSlow,
     UnknownHost,
     WrongCertificate,
     IdentifyFailed,
@@ -38,6 +39,8 @@ pub enum Reason {
     Throttled,
     Quarantined,
     RouterExhausted,
+    SpoolFull,
+    SpoolFailed,
     NoLiveWorker,
     NoRoom,
     ConnectFailed,
@@ -66,6 +69,7 @@ impl Reason {
             Self::HandshakeFailed => ("handshake_failed", 400, BAD),
             Self::ClientTimeout => ("client_timeout", 408, BAD),
             Self::ClientLeft => ("client_left", 400, BAD),
+            Self::UploadTooSlow => ("upload_too_slow", 408, BAD),
             Self::UnknownHost => ("unknown_host", 421, "destination_not_found"),
             Self::WrongCertificate => ("wrong_certificate", 421, BAD),
             Self::IdentifyFailed => ("identify_failed", 500, "proxy_internal_error"),
@@ -80,6 +84,8 @@ impl Reason {
             Self::Throttled => ("throttled", 429, BAD),
             Self::Quarantined => ("quarantined", 429, BAD),
             Self::RouterExhausted => ("router_exhausted", 503, "proxy_internal_error"),
+            Self::SpoolFull => ("spool_full", 503, "proxy_internal_error"),
+            Self::SpoolFailed => ("spool_failed", 503, "proxy_internal_error"),
             Self::NoLiveWorker => ("no_live_worker", 503, "destination_unavailable"),
             Self::NoRoom => ("no_room", 503, "connection_limit_reached"),
             Self::ConnectFailed => ("connect_failed", 502, "connection_refused"),
@@ -122,7 +128,10 @@ impl Reason {
     /// Whether an HTTP/1 connection must close after it.
     pub fn closes_connection(self) -> bool {
         use Reason::*;
-        matches!(self, BadRequest(_) | ClientTimeout | ClientLeft | TenantConnectionLimit)
+        matches!(
+            self,
+            BadRequest(_) | ClientTimeout | ClientLeft | UploadTooSlow | TenantConnectionLimit
+        )
     }
 }
 

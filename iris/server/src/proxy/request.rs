@@ -2,19 +2,26 @@
 
 use http::HeaderMap;
 use iris_wire::http::{Framing, RequestHead, forwardable_trailers};
+use tokio::sync::OwnedSemaphorePermit;
 
-use super::stream::Frame;
+use super::spool::SpooledBody;
+use super::stream::{BodyStream, Frame};
 
 pub struct Request {
     pub head: RequestHead,
     /// As the worker gets it, which may differ from the client's once the body is buffered.
     pub framing: Framing,
-    /// The start of the body, or all of it.
+    pub spooled: Option<Box<SpooledBody>>,
+    /// The start of the body, or all of it, after what is `spooled`.
     pub body: Vec<u8>,
     pub is_whole: bool,
     pub trailers: Option<Box<HeaderMap>>,
     /// The client may wait for the worker before it sends more, as in a gRPC stream.
     pub is_duplex: bool,
+    /// It streams where it could have been spooled, and must not keep other requests waiting.
+    pub must_keep_pace: bool,
+    /// For a `body` beyond `limits.body_buffer`.
+    pub memory: Option<Box<OwnedSemaphorePermit>>,
 }
 
 impl Request {
@@ -26,8 +33,20 @@ impl Request {
             body: Vec::new(),
             trailers: None,
             is_duplex: false,
+            spooled: None,
+            must_keep_pace: false,
+            memory: None,
             head,
         }
+    }
+
+    pub fn spooled_size(&self) -> u64 {
+        self.spooled.as_ref().map_or(0, |spooled| spooled.size)
+    }
+
+    /// Whether the router has taken in the body, or has tried to.
+    pub fn was_read_ahead(&self) -> bool {
+        self.is_whole || self.must_keep_pace || self.spooled.is_some()
     }
 
     pub fn is_replayable(&self) -> bool {
@@ -43,6 +62,14 @@ impl Request {
         self.head.values("content-type").any(|kind| kind.starts_with(b"application/grpc"))
     }
 
+    /// Queues what is in memory of the body, and its end if that has come.
+    pub fn send_buffered(&self, worker: &mut dyn BodyStream) {
+        worker.send_data(&self.body);
+        if self.is_whole {
+            worker.send_end(self.trailers.as_deref().cloned());
+        }
+    }
+
     /// Keeps the next part of the body.
     pub fn buffer(&mut self, frame: Frame<'_>, tenant_header: Option<&str>) {
         match frame {
@@ -54,7 +81,7 @@ impl Request {
                 if self.trailers.is_some() {
                     self.framing = Framing::Chunked;
                 } else if !self.is_duplex {
-                    self.framing = Framing::Sized(self.body.len() as u64);
+                    self.framing = Framing::Sized(self.spooled_size() + self.body.len() as u64);
                 }
             }
         }

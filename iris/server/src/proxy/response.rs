@@ -12,6 +12,7 @@ use iris_wire::http::{Error, Field, RequestHead, Response, Version};
 
 use super::context::Context;
 use super::reason::{OK, Outcome, Reason, Stop};
+use super::spool::Backlog;
 use super::stream::{BodyStream, Departure, Downstream, Frame, Splice, StreamError, flush};
 use crate::net::{BufferedStream, Timer};
 
@@ -35,6 +36,10 @@ pub struct ResponseWriter<'a> {
     /// The worker's response broke off, and trailers that say so are queued.
     is_ended_by_router: bool,
     body_size: u64,
+    /// Once the client is found to be slow, the rest of the body passes through here.
+    backlog: Option<Box<Backlog>>,
+    /// The client has closed its side, and was sent something to show whether it still reads.
+    is_presence_tested: bool,
 }
 
 impl<'a> ResponseWriter<'a> {
@@ -52,6 +57,8 @@ impl<'a> ResponseWriter<'a> {
             is_committed: false,
             is_ended_by_router: false,
             body_size: 0,
+            backlog: None,
+            is_presence_tested: false,
         }
     }
 
@@ -78,11 +85,22 @@ impl<'a> ResponseWriter<'a> {
 
     pub fn send_data(&mut self, data: &[u8]) {
         self.body_size += data.len() as u64;
-        self.client.stream().send_data(data);
+        match &mut self.backlog {
+            Some(backlog) => backlog.push(data),
+            None => self.client.stream().send_data(data),
+        }
     }
 
     pub fn send_end(&mut self, trailers: Option<HeaderMap>) {
-        self.client.stream().send_end(trailers);
+        match &mut self.backlog {
+            Some(backlog) => backlog.end(trailers),
+            None => self.client.stream().send_end(trailers),
+        }
+    }
+
+    /// From now on, what the client is not ready for goes to disk.
+    pub fn spool(&mut self, backlog: Backlog) {
+        self.backlog = Some(Box::new(backlog));
     }
 
     /// Ends a response that broke off, for a protocol whose trailers carry its result.
@@ -97,17 +115,21 @@ impl<'a> ResponseWriter<'a> {
         worker: &mut dyn BodyStream,
         cx: &mut task::Context<'_>,
     ) -> Option<Poll<Result<(), StreamError>>> {
+        if self.backlog.is_some() {
+            return None;
+        }
         let moved = Splice::between(worker, self.client.stream())?.poll_move(cx);
         Some(moved.map_ok(|size| self.body_size += size as u64))
     }
 
-    /// How much may be queued before more of a worker's body is taken.
-    pub fn room(&mut self, worker: &mut dyn BodyStream, usual: usize) -> usize {
-        Splice::between(worker, self.client.stream()).map_or(usual, |splice| splice.room(usual))
-    }
-
-    pub fn queued(&mut self) -> usize {
-        self.client.stream().queued()
+    /// Whether more of a worker's body may be taken, if `usual` bytes may be queued.
+    pub fn has_room(&mut self, worker: &mut dyn BodyStream, usual: usize) -> bool {
+        if let Some(backlog) = &self.backlog {
+            return backlog.has_room();
+        }
+        let room = Splice::between(worker, self.client.stream())
+            .map_or(usual, |splice| splice.room(usual));
+        self.client.stream().queued() < room
     }
 
     /// Sets `moved` if any of the queue has left.
@@ -117,7 +139,10 @@ impl<'a> ResponseWriter<'a> {
         moved: &mut bool,
     ) -> Poll<Result<(), Reason>> {
         self.is_committed = self.status.is_some();
-        flush(self.client.stream(), cx, moved).map_err(|_| Reason::ClientLeft)
+        match &mut self.backlog {
+            Some(backlog) => backlog.poll_flush(cx, self.client.stream(), moved),
+            None => flush(self.client.stream(), cx, moved).map_err(|_| Reason::ClientLeft),
+        }
     }
 
     pub fn is_committed(&self) -> bool {
@@ -155,6 +180,22 @@ impl<'a> ResponseWriter<'a> {
 
     pub fn poll_departure(&mut self, cx: &mut task::Context<'_>) -> Poll<Departure> {
         self.client.poll_departure(cx)
+    }
+
+    /// For a request that waits for a worker. A client that has closed its side may still be reading,
+    /// so it is sent an interim response, which one that has gone answers with a reset.
+    pub fn poll_gone(&mut self, cx: &mut task::Context<'_>) -> Poll<()> {
+        if let Departure::Left = ready!(self.poll_departure(cx)) {
+            return Poll::Ready(());
+        }
+        if !std::mem::replace(&mut self.is_presence_tested, true) {
+            self.expects_continue = true;
+            self.send_continue();
+        }
+        let has_failed = matches!(self.poll_flush(cx, &mut false), Poll::Ready(Err(_)));
+        let is_reset =
+            self.client.stream().channel().is_some_and(|channel| channel.stream.is_reset());
+        if has_failed || is_reset { Poll::Ready(()) } else { Poll::Pending }
     }
 
     /// Whether the request waits for the client and holds no worker, so that it may be evicted.

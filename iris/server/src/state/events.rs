@@ -70,7 +70,7 @@ pub(super) fn emit_decision(
 
     match decision {
         Decision::Lost(report) => emit_incident(telemetry, pool, report),
-        Decision::Stalled { .. } => {}
+        Decision::ProbeWanted { .. } => {}
         &Decision::Failing { worker } => {
             let predicate =
                 "is failing: it answers tenants with errors whom other workers serve well";

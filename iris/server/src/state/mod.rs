@@ -16,6 +16,7 @@ mod quarantines;
 mod saver;
 mod snapshot;
 mod snapshots;
+mod spool;
 mod sweep;
 mod tick;
 
@@ -35,6 +36,7 @@ pub use quarantines::Quarantines;
 pub use saver::{FileOwnership, Saver};
 pub use snapshot::{Settings, Snapshot};
 pub use snapshots::Snapshots;
+pub use spool::{Spool, SpoolFile, TENANT_DIVISOR};
 pub use sweep::sweep_memory;
 pub use tick::{TickThread, Ticker, tick};
 use tokio::sync::broadcast;
@@ -52,6 +54,7 @@ pub struct ServerState {
     pub catalog: Arc<Catalog>,
     pub permits: Arc<ConnectionLimiter>,
     pub quarantines: Arc<Quarantines>,
+    pub spool: Arc<Spool>,
     pub lifecycle: Lifecycle,
     pub telemetry: Arc<Telemetry>,
     pub ticker: Ticker,
@@ -93,6 +96,7 @@ impl ServerState {
             catalog,
             permits: Arc::new(permits),
             quarantines: Arc::new(quarantines),
+            spool: Arc::new(Spool::new(state_dir.path().to_owned())),
             lifecycle: Lifecycle::new(),
             telemetry,
             ticker: Ticker::default(),

@@ -51,6 +51,8 @@ pub struct Endpoint {
     pub has_closed: AtomicBool,
     /// It has sent a large response.
     pub sends_bulk: AtomicBool,
+    /// A new connection was answered only once all others were closed.
+    pub may_serve_one_connection: AtomicBool,
     /// Why it is out of service.
     pub problem: Mutex<Option<String>>,
     created: Instant,
@@ -81,6 +83,7 @@ impl Endpoint {
             heard_from: false.into(),
             has_closed: false.into(),
             sends_bulk: false.into(),
+            may_serve_one_connection: false.into(),
             problem: Mutex::default(),
             created: Instant::now(),
             graceful_closes: Mutex::default(),
@@ -92,6 +95,13 @@ impl Endpoint {
         // Reading first keeps the common case from writing.
         if !self.has_closed.load(Relaxed) {
             self.has_closed.store(true, Relaxed);
+        }
+    }
+
+    /// For a slow answer on a connection that was opened beside others.
+    pub fn note_slow_connection(&self) {
+        if self.idle_connections.load(Relaxed) == 0 {
+            self.may_serve_one_connection.store(true, Relaxed);
         }
     }
 

@@ -117,7 +117,9 @@ fn follow_up(server: &ServerState, snapshot: &Snapshot, pool: usize, event: &Eve
                 home.routing.note_harm_in_quarantine_pool(incident, server.clock.now())
             });
         }
-        &Event::Stalled { worker } => snapshot.pools[pool].endpoints[worker].probe_now.notify_one(),
+        &Event::ProbeWanted { worker } => {
+            snapshot.pools[pool].endpoints[worker].probe_now.notify_one()
+        }
         Event::Quarantined { .. }
         | Event::Probation { .. }
         | Event::Released { .. }

@@ -97,6 +97,15 @@ impl<'a> Response<'a> {
     }
 
     /// A 1xx that another head follows.
+    /// Whether it has `X-Accel-Buffering: no`, by which applications mark a stream for a proxy.
+    pub fn refuses_buffering(&self) -> bool {
+        let is_mark = |field: &Field<'_>| {
+            field.name.eq_ignore_ascii_case("x-accel-buffering")
+                && field.value.eq_ignore_ascii_case(b"no")
+        };
+        self.fields.iter().any(is_mark)
+    }
+
     pub fn is_interim(&self) -> bool {
         self.status.is_informational() && !self.switches_protocols()
     }

@@ -159,6 +159,8 @@ impl<'a> Simulator<'a> {
         let sent: Vec<_> =
             self.attempts.iter().filter_map(|(_, attempt)| attempt.request).collect();
         waiting.into_iter().chain(sent).for_each(|request| self.end(request, false, None));
+        self.result.learned_capacity =
+            self.pools[0].workers().iter().filter_map(|worker| worker.learned_capacity()).collect();
         self.result.p99 = self.latencies.map(|mut all| {
             all.sort_unstable();
             all.get(all.len() * 99 / 100).copied().unwrap_or_default()
@@ -215,7 +217,7 @@ impl<'a> Simulator<'a> {
                         if is_down { Probe::Refused } else { Probe::Passed },
                     );
                 }
-                if repeats && self.pools[router].workers()[worker].is_silent() {
+                if repeats && self.pools[router].workers()[worker].is_silent(self.now) {
                     self.ask_for_reply(router, worker);
                 }
                 if repeats {
@@ -229,7 +231,7 @@ impl<'a> Simulator<'a> {
                         Event::Lost(incident) => {
                             self.result.alarms += u64::from(incident.is_confirmed)
                         }
-                        Event::Stalled { worker } => self.ask_for_reply(router, worker),
+                        Event::ProbeWanted { worker } => self.ask_for_reply(router, worker),
                         event => self.result.events.push((self.now, router, event)),
                     }
                 }

@@ -90,8 +90,12 @@ impl<'a> Simulator<'a> {
                 let id = self.serial + 1;
                 let is_granted =
                     ticket.is_granted(&Waker::from(Arc::new(GrantWaker(id, self.granted.clone()))));
+                // The fault's own clients are patient, and the others hang up.
+                let patience =
+                    if request.arrival.is_extra { Duration::MAX } else { self.scenario.deadline };
+                let until = ticket.deadline().min(request.arrival.at + patience);
                 self.schedule(
-                    if is_granted { Duration::ZERO } else { ticket.deadline().since(self.now) },
+                    if is_granted { Duration::ZERO } else { until.since(self.now) },
                     SimStep::Redeem(id),
                 );
                 self.tickets.insert(id, (request, ticket));

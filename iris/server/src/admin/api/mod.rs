@@ -7,6 +7,7 @@ mod drains;
 mod error;
 mod events;
 mod listing;
+mod load;
 mod quarantines;
 mod query;
 mod rule;
@@ -27,6 +28,8 @@ pub(super) use events::{list_events, list_incidents};
 use http::StatusCode;
 pub use listing::TenantPage;
 pub(super) use listing::list_tenants;
+pub use load::Load;
+pub(super) use load::show_load;
 pub use quarantines::{Quarantine, QuarantineKind, QuarantineList, QuarantineState};
 pub(super) use quarantines::{list_quarantines, release_quarantine};
 pub(super) use query::Query;
@@ -37,7 +40,7 @@ pub use tenants::{
 };
 pub(super) use traffic::{Traffic, TrafficMeter};
 pub(super) use workers::list_workers;
-pub use workers::{WorkerInfo, WorkerList, WorkerState};
+pub use workers::{CapacitySource, WorkerInfo, WorkerList, WorkerState};
 
 use crate::state::Quarantines;
 

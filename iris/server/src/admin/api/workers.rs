@@ -28,14 +28,31 @@ pub struct WorkerInfo {
     pub share: f32,
     /// Requests that hold a slot.
     pub in_flight: u32,
-    /// Long-lived streams, which hold none.
+    /// Long-lived streams.
     pub streams: u32,
+    /// Whether those count against its capacity at present.
+    #[serde(default)]
+    pub streams_take_slots: bool,
     /// This router's share of its slots.
     pub capacity: Option<u32>,
+    #[serde(default)]
+    pub capacity_source: CapacitySource,
+    /// It has shown no limit yet, and may handle more than `capacity`.
+    #[serde(default)]
+    pub capacity_is_minimum: bool,
     /// Times that it was chosen.
     pub attempts: u64,
     /// Attempts that it failed.
     pub failures: u64,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline)]
+pub enum CapacitySource {
+    #[default]
+    Configured,
+    Learned,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -82,7 +99,13 @@ impl WorkerInfo {
             share: if worker.is_failing() { 0.0 } else { worker.share() },
             in_flight: worker.requests(),
             streams: worker.streams(),
-            capacity: worker.capacity(),
+            streams_take_slots: worker.streams_take_slots(),
+            capacity: worker.capacity().or(worker.learned_capacity()),
+            capacity_source: match worker.learned_capacity() {
+                Some(_) => CapacitySource::Learned,
+                None => CapacitySource::Configured,
+            },
+            capacity_is_minimum: worker.capacity().is_none(),
             attempts: endpoint.attempts.load(Relaxed),
             failures: endpoint.failures.load(Relaxed),
         }

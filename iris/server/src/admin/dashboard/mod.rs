@@ -28,6 +28,7 @@ const ASSETS: &[(&str, &str)] = embed![
     "incidents.js",
     "keys.js",
     "layout.css",
+    "load.js",
     "main.js",
     "panels.css",
     "quarantine.js",

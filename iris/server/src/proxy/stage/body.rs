@@ -1,4 +1,4 @@
-//! Reading a small body before a worker is chosen: a slow client then holds no slot, and the request
+//! Reading the body before a worker is chosen: a slow client then holds no slot, and the request
 //! can be sent again.
 
 use std::future::poll_fn;
@@ -9,7 +9,8 @@ use iris_policy::{Action, Route};
 use iris_wire::http::{Framing, Version};
 use tracing::debug;
 
-use crate::proxy::context::Context;
+use super::upload::read_large_body;
+use crate::proxy::context::{Context, RequestTenant};
 use crate::proxy::reason::Reason;
 use crate::proxy::request::Request;
 use crate::proxy::response::ResponseWriter;
@@ -18,6 +19,7 @@ use crate::proxy::rules::BodyInspector;
 /// Nothing is read for a request that goes to no worker.
 pub async fn read_body(
     ctx: &Context<'_>,
+    tenant: &RequestTenant,
     route: &Route,
     request: &mut Request,
     inspector: &BodyInspector,
@@ -28,25 +30,39 @@ pub async fn read_body(
         && request.head.version == Version::Http2
         && request.framing == Framing::Chunked;
 
-    let limit = ctx.config().limits.body_buffer;
-    if limit == 0 || matches!(request.framing, Framing::Sized(size) if size > limit as u64) {
+    let limits = &ctx.config().limits;
+    let limit = limits.body_buffer;
+    let spools = ctx.config().pools[pool].spools(limits);
+    let is_large = matches!(request.framing, Framing::Sized(size) if size > limit as u64);
+    if limit == 0 || (is_large && !spools) {
         debug!(id = %ctx.id, "the body is too large to buffer, and will be streamed");
         return Ok(());
     }
 
     response.send_continue();
-    let buffered = buffer(ctx, request, response).await;
+    let read = async {
+        if !is_large {
+            buffer_body(ctx, request, response, limit).await?;
+            debug!(id = %ctx.id, bytes = request.body.len(), whole = request.is_whole, "buffered the body");
+            inspector.inspect(ctx, request.body.len())?;
+        }
+        if spools && !request.is_whole {
+            Box::pin(read_large_body(ctx, tenant, pool, request, inspector, response)).await?;
+        }
+        Ok(())
+    };
+    let read = read.await;
     response.set_stalled(false);
-    buffered?;
-    debug!(id = %ctx.id, bytes = request.body.len(), whole = request.is_whole, "buffered the body");
-    inspector.inspect(ctx, request.body.len())
+    read
 }
 
-/// Of a duplex request, it takes only what has already arrived.
-fn buffer(
+/// Reads until the body is whole, or more than `limit` of it is in memory. Of a duplex request, it
+/// takes only what has already arrived.
+pub(super) fn buffer_body(
     ctx: &Context<'_>,
     request: &mut Request,
     response: &mut ResponseWriter<'_>,
+    limit: usize,
 ) -> impl Future<Output = Result<(), Reason>> {
     let config = ctx.config();
     let mut moved = true;
@@ -54,7 +70,7 @@ fn buffer(
     poll_fn(move |cx| {
         while let Poll::Ready(frame) = response.poll_request_body(cx) {
             request.buffer(frame?, config.tenancy.header());
-            if request.is_whole || request.body.len() > config.limits.body_buffer {
+            if request.is_whole || request.body.len() > limit {
                 return Poll::Ready(Ok(()));
             }
             moved = true;

@@ -7,6 +7,7 @@ mod guard;
 mod identify;
 mod limit;
 mod route;
+mod upload;
 
 pub use body::read_body;
 pub use filter::filter;

@@ -150,9 +150,8 @@ impl UpstreamConnection {
                 }
             }
         }
-        self.stream().send_data(&request.body);
-        if request.is_whole {
-            self.stream().send_end(request.trailers.as_deref().cloned());
+        if request.spooled.is_none() {
+            request.send_buffered(self.stream());
         }
         if let Self::Http1(connection) = self {
             connection.unsent = connection.stream.queued();
@@ -198,6 +197,13 @@ impl UpstreamConnection {
         let Some(channel) = self.stream().channel() else { return false };
         channel.discard_queued();
         poll_fn(|cx| channel.poll_finish(cx)).await.is_ok()
+    }
+
+    /// Makes sure that the worker cannot take a part of the request for all of it.
+    pub fn abort(mut self) {
+        if let Some(channel) = self.stream().channel() {
+            channel.stream.reset_on_close();
+        }
     }
 
     /// Readies it for the next request. `false` if the worker sent more than its response.

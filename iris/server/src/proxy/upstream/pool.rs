@@ -18,7 +18,7 @@ use crate::state::{Endpoint, Eviction, RuntimePool, ServerState};
 
 const SWEEP: Duration = Duration::from_millis(250);
 
-/// Per worker, if its capacity is unknown. Many have only 1,024 descriptors, for several routers.
+/// Per worker, unless its capacity is configured. Many have only 1,024 descriptors, for several routers.
 const DEFAULT_MAX_IDLE: u32 = 128;
 
 /// Per worker, whatever its capacity. Finding an owner's connection reads through them.
@@ -125,7 +125,7 @@ impl ConnectionPool {
         self.count.set(self.count.get() + 1);
         let idle = endpoint.idle_connections.fetch_add(1, Relaxed) + 1;
 
-        let capacity = pool.routing.workers()[worker].capacity();
+        let capacity = pool.routing.workers()[worker].configured_capacity();
         let max_idle = capacity.unwrap_or(DEFAULT_MAX_IDLE).min(MAX_IDLE);
         if idle > max_idle || self.count.get() > server.permits.idle_connections_per_thread() {
             self.close_at(queue, 0);
@@ -137,7 +137,7 @@ impl ConnectionPool {
     pub async fn make_room(&self, server: &ServerState, pool: &RuntimePool, worker: usize) {
         let endpoint = &pool.endpoints[worker];
         let worker = &pool.routing.workers()[worker];
-        let Some(capacity) = worker.capacity() else { return };
+        let Some(capacity) = worker.configured_capacity() else { return };
         let idle = endpoint.idle_connections.load(Relaxed);
         if idle == 0 || idle + worker.requests() <= capacity || self.close_oldest(endpoint.serial) {
             return;

@@ -87,6 +87,7 @@ export function startFeeds() {
     feed(() => readLog("incidents"), 2000),
     feed(readAccused, 1000),
     feed(async () => ({ traffic: await get(["traffic"]) }), 1000),
+    feed(async () => ({ load: await get(["load"]) }), 2000),
     feed(async () => ({ config: await get(["config"]) }), 3000),
   ];
   watch(["token", "searched"], refresh);

@@ -8,7 +8,7 @@ import { STYLES, condition, counted, inService, load, number, quiet } from "./wo
 const MAX_TILES = 2000;
 /** Up to this many workers, each tile has room for a label. */
 const MAX_LABELLED = 96;
-/** Where no capacity is set, a tile is full at the busiest worker's load, or at this. */
+/** Where no limit is known, a tile is full at the busiest worker's load, or at this. */
 const LEAST_SCALE = 8;
 const LOAD_STEPS = 10;
 
@@ -33,7 +33,7 @@ function tile(worker, label, { places, scale, selected, tabStop }) {
     "data-state": state,
     "data-tone": tone,
     "data-sign": sign,
-    "data-load": Math.min(LOAD_STEPS, Math.ceil((LOAD_STEPS * taken(worker)) / (worker.capacity || scale))),
+    "data-load": Math.min(LOAD_STEPS, Math.ceil((LOAD_STEPS * taken(worker)) / (worker.capacity_is_minimum ? scale : worker.capacity))),
     "data-place": place,
     "aria-label": description,
     "aria-pressed": String(key === selected),

@@ -6,6 +6,7 @@ export const state = {
   outage: null,
   workers: null,
   traffic: null,
+  load: null,
   config: null,
   accused: null,
   events: [],

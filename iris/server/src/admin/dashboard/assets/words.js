@@ -52,8 +52,11 @@ export function smallBadge(name) {
 export const condition = (worker) => (worker.state === "up" && worker.share < 0.9 ? "slow" : worker.state);
 export const inService = (worker) => !["down", "failing", "drained", "unready"].includes(worker.state);
 
-export function load({ in_flight, capacity, streams }) {
-  const slots = capacity ? `${in_flight} of ${capacity} slots taken` : `${in_flight} in flight`;
+export function load({ in_flight, capacity, capacity_source, capacity_is_minimum, streams }) {
+  const kind = capacity_source === "learned" ? "learned slots" : "slots";
+  const slots = capacity_is_minimum
+    ? `${in_flight} in flight, capacity at least ${capacity}`
+    : `${in_flight} of ${capacity} ${kind} taken`;
   return streams ? `${slots}, ${counted(streams, "stream")}` : slots;
 }
 

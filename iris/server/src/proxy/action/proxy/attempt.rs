@@ -2,7 +2,8 @@
 
 use std::future::poll_fn;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{self, Poll};
+use std::task;
+use std::time::Duration;
 
 use http::StatusCode;
 use iris_core::{Detached, Failure, Loss, Work};
@@ -21,12 +22,15 @@ use crate::proxy::reason::Reason;
 use crate::proxy::request::Request;
 use crate::proxy::response::ResponseWriter;
 use crate::proxy::rules::BodyInspector;
-use crate::proxy::stream::{Departure, StreamError};
+use crate::proxy::stream::StreamError;
 use crate::proxy::upstream::UpstreamConnection;
 use crate::state::{ConnectionPermit, Opener, Security};
 
 /// Well beyond the first window of a new connection.
 const LARGE_RESPONSE: u64 = 256 * 1024;
+
+/// A new connection that takes this long may have waited for an idle one to close.
+const HELD_UP: Duration = Duration::from_millis(500);
 
 /// What all attempts of one request work on.
 struct Attempts<'a, 'client> {
@@ -58,7 +62,7 @@ pub async fn proxy(
 ) -> Result<(), Reason> {
     let label = ctx.label(Some(&request.head));
     let mut attempts = Attempts { ctx, tenant, request, inspector, response };
-    let gone = &mut |cx: &mut task::Context<'_>| has_left(attempts.response, cx);
+    let gone = &mut |cx: &mut task::Context<'_>| attempts.response.poll_gone(cx);
     let mut dispatch = Dispatch::begin(ctx, tenant, &label, pool, Work::Request, gone).await?;
     loop {
         match attempts.attempt(&mut dispatch).await {
@@ -66,7 +70,7 @@ pub async fn proxy(
             Err(AttemptError::Final(reason)) => return Err(reason),
             Err(AttemptError::Hedged) => {}
             Err(AttemptError::Transport(failure, reason)) => {
-                let gone = &mut |cx: &mut task::Context<'_>| has_left(attempts.response, cx);
+                let gone = &mut |cx: &mut task::Context<'_>| attempts.response.poll_gone(cx);
                 dispatch = Box::pin(dispatch.retry((failure, reason), gone)).await?;
             }
             Err(AttemptError::Abandoned(reason, upstream, state)) => {
@@ -139,6 +143,9 @@ impl<'a> Attempts<'a, '_> {
         let now = dispatch.now();
         let overdue_after = dispatch.note_sent(now, self.request.is_whole);
         let mut state = AttemptState::new(self.request, now, is_reused, overdue_after);
+        state.had_company = !is_reused
+            && (dispatch.endpoint().idle_connections.load(Relaxed) > 0
+                || dispatch.worker().requests() > 1);
         if upstream.is_http2() && self.request.is_grpc() {
             state.is_grpc = true;
             state.stream_at = grpc_call::stream_after(self.request, dispatch, overdue_after)
@@ -243,7 +250,8 @@ impl<'a> Attempts<'a, '_> {
         upstream: &UpstreamConnection,
         state: &AttemptState,
     ) -> Failure {
-        let is_unsent = error == StreamError::Unprocessed || upstream.has_sent_nothing();
+        let is_unsent = error == StreamError::Unprocessed
+            || (upstream.has_sent_nothing() && state.spool.read() == 0);
         if state.consumed_body || self.response.is_committed() {
             Failure::Final
         } else if state.answer.is_none() && is_unsent {
@@ -279,6 +287,9 @@ impl<'a> Attempts<'a, '_> {
         }
         // An idle connection draws its tenant's next request, which a failing worker must not.
         let is_wanted = answer.keeps_alive && !answer.status.is_server_error();
+        if state.had_company && dispatch.now().since(state.sent) >= HELD_UP {
+            dispatch.endpoint().note_slow_connection();
+        }
         match state.upload {
             Upload::Done if is_wanted => {
                 dispatch.reuse().release(
@@ -307,6 +318,11 @@ impl<'a> Attempts<'a, '_> {
         let was_sent_whole = state.upload == Upload::Done;
         let ending = match upstream.is_http2() && (self.request.is_grpc() || !was_sent_whole) {
             true => Ending::Cancel(state.overdue_after),
+            // Some servers would take a FIN for the end of the body.
+            false if !was_sent_whole && self.request.was_read_ahead() => {
+                upstream.abort();
+                Ending::Cancel(state.spool.is_cut_off.then_some(Duration::ZERO))
+            }
             false => Ending::Await(upstream, state),
         };
         let abandoned = AbandonedAttempt { pool, lease, ending, permit };
@@ -317,13 +333,6 @@ impl<'a> Attempts<'a, '_> {
 fn give_up_on(dispatch: &Dispatch<'_>, reason: Reason, cause: &str) -> AttemptError {
     dispatch.note_failure(reason, cause);
     AttemptError::Final(reason)
-}
-
-fn has_left(response: &mut ResponseWriter<'_>, cx: &mut task::Context<'_>) -> Poll<()> {
-    match response.poll_departure(cx) {
-        Poll::Ready(Departure::Left) => Poll::Ready(()),
-        _ => Poll::Pending,
-    }
 }
 
 async fn connect(dispatch: &Dispatch<'_>) -> Result<UpstreamConnection, (Failure, Reason)> {

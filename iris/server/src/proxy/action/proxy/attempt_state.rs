@@ -7,6 +7,7 @@ use iris_core::Time;
 use iris_wire::grpc;
 use iris_wire::http::Framing;
 
+use super::spooling::SpoolState;
 use crate::proxy::request::Request;
 
 /// What is kept of a response's head.
@@ -23,6 +24,8 @@ pub struct ResponseSummary {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Upload {
+    /// From the spool file.
+    Unspooling,
     Reading,
     Flushing,
     Done,
@@ -30,12 +33,22 @@ pub enum Upload {
     Refused,
 }
 
+impl Upload {
+    /// Once all that the router has of the body is queued.
+    pub fn after_buffered(request: &Request) -> Self {
+        if request.is_whole { Self::Flushing } else { Self::Reading }
+    }
+}
+
 /// How far an attempt has got.
 pub struct AttemptState {
     pub sent: Time,
     /// Its connection has carried a request before.
     pub is_reused: bool,
+    /// Its connection is new, and the worker had others.
+    pub had_company: bool,
     pub is_grpc: bool,
+    pub spool: SpoolState,
     /// When a gRPC call will count as a stream.
     pub stream_at: Option<Time>,
     pub upload: Upload,
@@ -65,9 +78,15 @@ impl AttemptState {
         Self {
             sent,
             is_reused,
+            had_company: false,
             is_grpc: false,
+            spool: SpoolState::default(),
             stream_at: None,
-            upload: if request.is_whole { Upload::Flushing } else { Upload::Reading },
+            upload: if request.spooled.is_some() {
+                Upload::Unspooling
+            } else {
+                Upload::after_buffered(request)
+            },
             consumed_body: false,
             interim_heads: 0,
             answer: None,

@@ -113,6 +113,10 @@ impl<'a> Dispatch<'a> {
         &self.pool.routing.workers()[self.lease.worker()]
     }
 
+    pub fn tenant(&self) -> &'a RequestTenant {
+        self.target.tenant
+    }
+
     pub fn endpoint(&self) -> &'a Arc<Endpoint> {
         &self.pool.endpoints[self.lease.worker()]
     }
@@ -166,6 +170,9 @@ impl<'a> Dispatch<'a> {
     pub fn become_stream(&mut self) {
         self.lease.become_stream();
         self.ctx.log.is_stream.set(true);
+        if self.worker().streams_take_slots() {
+            self.endpoint().probe_now.notify_one();
+        }
     }
 
     /// The worker has sent something.

@@ -8,6 +8,7 @@ mod dispatch;
 mod grpc_call;
 mod relay;
 mod reuse;
+mod spooling;
 mod target;
 mod tcp;
 mod transfer;

@@ -3,6 +3,8 @@
 //! A worker that misframes a message leaves bytes on its connection, and the next request there gets
 //! them. The router cannot see that coming, so it keeps each connection to those whom it may hurt.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use iris_config::{ConnectionReuse, WorkerProtocol};
 use iris_core::Tenant;
 
@@ -68,7 +70,10 @@ impl<'a> Reuse<'a> {
         let is_pooled = config.proxy_protocol.is_none() && !config.timeouts.idle.is_zero();
         let is_wanted = || {
             let rng = &mut self.ctx.thread().rng.borrow_mut();
-            request.head.logs_in_connection || self.idle().is_worth_keeping(was_reused, rng)
+            let blocks_others = self.pool.endpoints[worker].may_serve_one_connection.load(Relaxed)
+                && self.pool.routing.workers()[worker].learned_capacity() == Some(1);
+            request.head.logs_in_connection
+                || (!blocks_others && self.idle().is_worth_keeping(was_reused, rng))
         };
         if !is_pooled || has_no_owner || !is_wanted() || !upstream.reset() {
             return upstream.close(&self.pool.endpoints[worker]);

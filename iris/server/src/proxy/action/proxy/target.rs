@@ -153,5 +153,8 @@ async fn wait<'a>(
             Poll::Ready(Ok(()))
         }
     });
-    waited.await.map(|()| ticket.redeem())
+    let waited = waited.await;
+    // Even if the client has left, since growth counts the demand that went unmet.
+    let decided = ticket.redeem();
+    waited.map(|()| decided)
 }

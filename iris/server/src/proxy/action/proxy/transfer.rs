@@ -91,9 +91,17 @@ impl<'request> Transfer<'_, 'request, '_> {
         if matches!(self.state.upload, Upload::Done | Upload::Refused) {
             return Ok(false);
         }
-        let splice = self.response.splice_request(self.upstream.stream());
+        let is_unspooling = self.state.upload == Upload::Unspooling;
+        let splice =
+            self.response.splice_request(self.upstream.stream()).filter(|_| !is_unspooling);
         let room = splice.map_or(BUFFER_SIZE, |splice| splice.room(BUFFER_SIZE));
         let has_room = self.upstream.stream().queued() < room;
+        if is_unspooling
+            && has_room
+            && let Poll::Ready(queued) = self.poll_unspool(cx)
+        {
+            return queued.map(|()| true).map_err(TransferError::Client);
+        }
         if self.state.upload == Upload::Reading
             && has_room
             && let Poll::Ready(taken) = self.poll_client(cx)
@@ -110,7 +118,16 @@ impl<'request> Transfer<'_, 'request, '_> {
             Poll::Ready(Ok(())) if state.upload == Upload::Flushing => state.upload = Upload::Done,
             _ => {}
         }
-        Ok(state.upload == Upload::Reading && !has_room && worker.queued() < room)
+        let has_more = matches!(state.upload, Upload::Reading | Upload::Unspooling);
+        let is_unblocked = has_more && !has_room && worker.queued() < room;
+        if self.request.must_keep_pace
+            && state.upload == Upload::Reading
+            && has_room
+            && state.answer.is_none()
+        {
+            self.check_upload_pace(cx).map_err(TransferError::Client)?;
+        }
+        Ok(is_unblocked)
     }
 
     fn poll_client(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Reason>> {
@@ -136,8 +153,7 @@ impl<'request> Transfer<'_, 'request, '_> {
 
     fn download(&mut self, cx: &mut Context<'_>) -> Result<Download, TransferError> {
         let usual_room = self.config().limits.body_buffer + HEAD_ROOM;
-        let room = self.response.room(self.upstream.stream(), usual_room);
-        let has_room = self.response.queued() < room;
+        let has_room = self.response.has_room(self.upstream.stream(), usual_room);
         if has_room && let Poll::Ready(step) = self.poll_worker(cx) {
             return step.map_err(TransferError::Worker);
         }
@@ -148,11 +164,10 @@ impl<'request> Transfer<'_, 'request, '_> {
         self.state.holding = false;
         let flushed = self.response.poll_flush(cx, &mut self.state.moved);
         self.state.client_blocked = flushed.map_err(TransferError::Client)?.is_pending();
-        Ok(if !has_room && self.response.queued() < room {
-            Download::Moved
-        } else {
-            Download::Stuck
-        })
+        let is_unblocked = !has_room
+            && (self.response.has_room(self.upstream.stream(), usual_room)
+                || (self.state.spool.may_spool_response && self.spool_if_slow(cx)));
+        Ok(if is_unblocked { Download::Moved } else { Download::Stuck })
     }
 
     fn poll_worker(&mut self, cx: &mut Context<'_>) -> Poll<Result<Download, StreamError>> {
@@ -203,6 +218,12 @@ impl<'request> Transfer<'_, 'request, '_> {
                 self.response.send_head(response)?;
             }
             let &Response { status, keeps_alive, framing, is_event_stream, .. } = response;
+            let is_small =
+                matches!(framing, Framing::Sized(size) if size <= limits.body_buffer as u64);
+            self.state.spool.may_spool_response = !is_small
+                && self.dispatch.pool.config.spools(limits)
+                && !is_event_stream
+                && !response.refuses_buffering();
             let utilization = response.utilization();
             let grpc_status = is_grpc.then(|| response.grpc_status()).flatten();
             let answer = ResponseSummary {

@@ -55,6 +55,8 @@ async fn exchange_frames(session: &Rc<Session>, channel: &mut BufferedStream, ti
     };
     connection.handle.set_waker(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
 
+    // Only a write shows that a slow reader has made room, and its streams must not time out meanwhile.
+    let write_retry = timeouts.body / 4;
     let mut has_changed = true;
     let mut is_closing = false;
     let mut is_cut_off = false;
@@ -78,11 +80,17 @@ async fn exchange_frames(session: &Rc<Session>, channel: &mut BufferedStream, ti
             match frames.poll_accept(cx) {
                 Poll::Ready(Some(Ok((request, respond)))) => {
                     has_changed = true;
+                    timer.set(write_retry);
                     NewStream { request, respond, open: OpenStream::new(session) }.start();
                     continue;
                 }
                 Poll::Ready(_) => return Poll::Ready(()),
-                Poll::Pending if session.open_streams.get() > 0 => return Poll::Pending,
+                Poll::Pending if session.open_streams.get() > 0 => {
+                    ready!(timer.poll(cx));
+                    has_changed = true;
+                    timer.set(write_retry);
+                    continue;
+                }
                 Poll::Pending => {}
             }
 
