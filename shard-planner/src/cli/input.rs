@@ -13,10 +13,10 @@ use crate::traffic::{self, DecimalMark, Hints, TrafficRow};
 
 #[derive(Args)]
 pub(super) struct Input {
-    /// A CSV file with a tenant and its traffic in each row
-    #[arg(long, value_name = "FILE")]
+    /// A CSV file with a tenant and its traffic in each row, or the router's access log
+    #[arg(long, visible_alias = "access-log", value_name = "FILE")]
     traffic: Option<PathBuf>,
-    /// The heading of its traffic column, if it has several
+    /// The heading of its traffic column, if it has several. For a log: duration_ms, bytes_in or bytes_out
     #[arg(long, value_name = "NAME", requires = "traffic")]
     traffic_column: Option<String>,
     /// Its decimal mark, if the numbers leave that open

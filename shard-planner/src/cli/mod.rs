@@ -1,6 +1,7 @@
 //! The `shard-planner` command. Each subcommand is one file, which ends in `Output::show`.
 
 mod audit;
+mod configured;
 mod diff;
 mod input;
 mod odds;

@@ -3,14 +3,19 @@
 use std::iter;
 
 use clap::Args;
+use iris_core::Strategy;
 use serde::Serialize;
 
+use super::configured::ConfigArgs;
 use super::{CommandError, Output, plots};
 use crate::error::within;
 use crate::odds::{MAX_LAYERS, Number};
 use crate::report::Document;
 use crate::report::words::{chance, counted, expected, grouped};
 use crate::{Error, Layout, Probability, Scheme};
+
+const SHARD_SIZE: u32 = 2;
+const ATTEMPTS: u32 = 3;
 
 /// A longer table shows its two ends and the likeliest overlaps.
 const MAX_OVERLAP_ROWS: usize = 17;
@@ -30,20 +35,22 @@ pub(super) struct OddsArgs {
     #[arg(long, value_name = "L")]
     layers: Option<u32>,
     /// Workers in each layer: one number, or a list such as 8,8,4
-    #[arg(long, value_name = "N", value_delimiter = ',', required = true)]
+    #[arg(long, value_name = "N", value_delimiter = ',', required_unless_present = "config")]
     workers: Vec<u32>,
-    /// A tenant's workers in each layer
-    #[arg(long, value_name = "K", default_value_t = 2)]
-    shard_size: u32,
+    /// A tenant's workers in each layer [default: the config's, or 2]
+    #[arg(long, value_name = "K")]
+    shard_size: Option<u32>,
     /// Tenants that take down all their workers at once
     #[arg(long, value_name = "E", default_value_t = 1)]
     bad_tenants: u32,
     /// All tenants, the bad ones included
     #[arg(long, value_name = "T")]
     tenants: Option<u64>,
-    /// Workers that one request may try
-    #[arg(long, value_name = "A", default_value_t = 3)]
-    attempts: u32,
+    /// Workers that one request may try [default: the config's, or 3]
+    #[arg(long, value_name = "A")]
+    attempts: Option<u32>,
+    #[command(flatten)]
+    config: ConfigArgs,
     #[command(flatten)]
     output: Output,
 }
@@ -89,23 +96,33 @@ struct SchemeOdds {
 }
 
 impl OddsArgs {
-    pub(super) fn execute(self) -> Result<(), CommandError> {
+    pub(super) fn execute(mut self) -> Result<(), CommandError> {
+        if let Some(configured) = self.config.load()? {
+            if configured.pool.spec.strategy == Strategy::Partition {
+                let help = "give its layers with --workers, and read the column \"partitions\"";
+                return Err(Error::new("the pool's strategy is \"partition\"", help).into());
+            }
+            self.workers = configured.layer_sizes().into_iter().map(|size| size as u32).collect();
+            self.shard_size.get_or_insert(configured.pool.shard_size as u32);
+            self.attempts.get_or_insert(configured.pool.spec.retry.attempts as u32);
+        }
+        let attempts = self.attempts.unwrap_or(ATTEMPTS);
         let layout = self.layout()?;
         let bad = self.bad_tenants;
         let others = self.other_tenants()?;
         let outcome =
-            |scheme| layout.odds(scheme, bad, self.attempts).map(|o| SchemeOdds::new(o, others));
+            |scheme| layout.odds(scheme, bad, attempts).map(|o| SchemeOdds::new(o, others));
         let unsharded = outcome(Scheme::Unsharded)?;
         let partitions = outcome(Scheme::Partitions)?;
         let overlap = layout.overlap(bad)?;
-        let layered = SchemeOdds::new(layout.layered_odds(&overlap, bad, self.attempts), others);
+        let layered = SchemeOdds::new(layout.layered_odds(&overlap, bad, attempts), others);
         let report = OddsReport {
             layers: layout.layers(),
             shard_size: layout.shard_size(),
             footprint: layout.footprint(),
             bad_tenants: bad,
             tenants: self.tenants,
-            attempts: self.attempts,
+            attempts,
             distinct_footprints: layout.distinct_footprints().to_string(),
             layered,
             total_loss_log10: layered.total_loss.0.log10(),
@@ -121,7 +138,10 @@ impl OddsArgs {
         match (self.layers, &self.workers[..]) {
             (Some(layers), &[each]) => {
                 within("the number of layers", layers, 1..=MAX_LAYERS)?;
-                Layout::new(iter::repeat_n(each, layers as usize), self.shard_size)
+                Layout::new(
+                    iter::repeat_n(each, layers as usize),
+                    self.shard_size.unwrap_or(SHARD_SIZE),
+                )
             }
             (Some(layers), sizes) if sizes.len() != layers as usize => Err(Error::new(
                 format!(
@@ -130,7 +150,7 @@ impl OddsArgs {
                 ),
                 "give --workers one number for all layers, or leave out --layers",
             )),
-            (_, sizes) => Layout::new(sizes.iter().copied(), self.shard_size),
+            (_, sizes) => Layout::new(sizes.iter().copied(), self.shard_size.unwrap_or(SHARD_SIZE)),
         }
     }
 

@@ -1,15 +1,22 @@
-//! Each tenant's traffic, from a CSV file as a program or a spreadsheet saves it.
+//! Each tenant's traffic, from a CSV file as a program or a spreadsheet saves it, or from an access log.
 
+mod access_log;
 mod numbers;
 mod sheet;
 
+use std::fs::File;
+use std::io::{self, BufRead as _, BufReader, Read as _};
 use std::path::Path;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use foldhash::HashMap;
 pub(crate) use numbers::DecimalMark;
 use sheet::Sheet;
 
 use crate::Error;
+
+/// An access log has an entry within this many bytes of its start.
+const SNIFFED: u64 = 1 << 20;
 
 /// What spreadsheets call the row under a table.
 const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
@@ -33,12 +40,28 @@ pub(crate) struct Hints<'a> {
 }
 
 pub(crate) fn read(path: &Path, hints: Hints<'_>) -> Result<Vec<TrafficRow>, Error> {
-    let bytes = std::fs::read(path).map_err(|error| {
+    let unreadable = |error: io::Error| {
         let cause = format!("{} cannot be read: {error}", path.display());
-        Error::new(cause, "give the path of a readable CSV file with --traffic")
-    })?;
-    let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
-    parse(&text, hints)
+        Error::new(cause, "give the path of a readable CSV file or access log with --traffic")
+    };
+    let file = File::open(path).map_err(unreadable)?;
+    let mut text = BufReader::new(
+        DecodeReaderBytesBuilder::new().bom_override(true).strip_bom(true).build(file),
+    );
+    let mut start = Vec::new();
+    (&mut text).take(SNIFFED).read_to_end(&mut start).map_err(unreadable)?;
+
+    let rows = if access_log::is_entry(&String::from_utf8_lossy(&start)) {
+        let lines = start.chain(text).split(b'\n');
+        access_log::read(
+            lines.map(|line| Ok(String::from_utf8_lossy(&line?).trim_end().to_owned())),
+            hints.column,
+        )
+    } else {
+        text.read_to_end(&mut start).map_err(unreadable)?;
+        parse(&String::from_utf8_lossy(&start), hints)
+    };
+    rows.and_then(with_traffic)
         .map_err(|error| Error::new(format!("{}: {error}", path.display()), error.help()))
 }
 
@@ -62,6 +85,10 @@ fn parse(text: &str, hints: Hints<'_>) -> Result<Vec<TrafficRow>, Error> {
             return Err(Error::new(cause, "add the two up in one row"));
         }
     }
+    Ok(rows)
+}
+
+fn with_traffic(rows: Vec<TrafficRow>) -> Result<Vec<TrafficRow>, Error> {
     match rows.iter().map(|row| row.traffic).sum::<f64>() {
         total if total > 0.0 && total.is_finite() => Ok(rows),
         0.0 => Err(Error::new("no tenant has any traffic", "add rows such as: acme,1200")),

@@ -135,3 +135,30 @@ fn impossible_input_is_refused_before_anything_runs() {
         Folder::new().assert_refused(&format!("simulate {arguments}"), message);
     }
 }
+
+#[test]
+fn a_config_gives_the_pool_and_its_settings() {
+    let with = |keys: &str| {
+        let config = crate::config(&[4, 3], &format!("[pools.web]\n{keys}"));
+        Folder::new().with("iris.toml", config)
+    };
+    let text = with("").text("simulate none --config iris.toml --duration 1s");
+    let words = Vec::from_iter(text.split_whitespace()).join(" ");
+    assert!(
+        words.contains("2 layers of up to 4 workers with 16 slots that routers must learn"),
+        "{text}"
+    );
+
+    let verdicts = |keys| {
+        let report = with(keys).json("simulate poison --config iris.toml --duration 5s");
+        report["runs"][0]["verdicts"].as_array().expect("a list").len()
+    };
+    assert_eq!((verdicts("worker_capacity = 8"), verdicts("quarantine.mode = 'off'")), (1, 0));
+
+    let folder = with("shard_size = 1");
+    assert_eq!(
+        folder.json("odds --config iris.toml"),
+        folder.json("odds --workers 4,3 --shard-size 1")
+    );
+    folder.assert_refused("odds --config iris.toml --pool api", "there is no pool");
+}

@@ -70,3 +70,22 @@ fn a_name_that_the_router_would_reject_is_left_out_with_a_warning() {
     assert!(folder.run(AUDIT).stderr.contains("\"gone\" in row 3"));
     assert_eq!(total_traffic(&folder, ""), 8.0);
 }
+
+#[test]
+fn an_access_log_in_either_format_counts_each_tenants_requests() {
+    let expected = folder("tenant,traffic\nt0,2\nt1,1\n").json(AUDIT);
+    let json =
+        |tenant: &str| format!("{{\"path\":\"/a=b\",\"tenant\":{tenant},\"duration_ms\":2.5}}\n");
+    let text =
+        |tenant: &str| format!("path=\"/a tenant=t2 {{}}\" tenant={tenant} duration_ms=2.5\r\n");
+    let logs = [
+        ["\"t0\"", "null", "\"t1\"", "\"t0\""].map(json).concat() + "{\"tenant\":\"t2\",\"dura",
+        "the router's own message\n".to_owned() + &["t0", "t1", "t0"].map(text).concat(),
+    ];
+    for log in logs {
+        let folder = folder(log);
+        assert_eq!(folder.json("audit --access-log t.csv"), expected);
+        assert_close(total_traffic(&folder, " --traffic-column duration_ms"), 7.5, 1e-14);
+        folder.assert_refused(&format!("{AUDIT} --traffic-column path"), "has no figure");
+    }
+}

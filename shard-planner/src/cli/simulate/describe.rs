@@ -17,11 +17,15 @@ const MAX_BARS: usize = 400;
 pub(super) fn document(report: &SimulationReport<'_>, scenario: &Scenario) -> Document {
     let duration = format_duration(scenario.phases[1]);
     let mut document = Document::new(format!("Simulated fault: {}, for {duration}", report.fault));
+    let noun = if scenario.prefork { "prefork worker" } else { "worker" };
+    let up_to = if scenario.uneven_layers.is_some() { "up to " } else { "" };
+    let workers = format!("{up_to}{}", counted(scenario.layer_size, noun));
+    let learned = if scenario.knows_capacity { "" } else { " that routers must learn" };
+    let slots = format!("{}{learned}", counted(scenario.slots as usize, "slot"));
     document.text(format!(
-        "{} of {}, shard size {}, {}. {} send {} requests a second, which need {} of all slots. \
+        "{} of {workers} with {slots}, shard size {}, {}. {} send {} requests a second, which need {} of all slots. \
          A request fails unless it is answered within {}.",
         counted(scenario.layers, "layer"),
-        counted(scenario.layer_size, if scenario.prefork { "prefork worker" } else { "worker" }),
         scenario.shard_size,
         counted(scenario.routers, "router"),
         counted(scenario.tenants, "tenant"),

@@ -4,7 +4,7 @@ use iris_core::Time;
 use iris_core::sim::{Fault, Scenario};
 
 /// Sizes in bytes, with the room that growing collections leave unused.
-const WORKER: f64 = 1000.0;
+const WORKER: f64 = 2000.0;
 const TENANT: f64 = 600.0;
 const SHARD_MEMBER: f64 = 12.0;
 const OPEN_REQUEST: f64 = 1500.0;

@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
-use iris_core::Time;
 use iris_core::sim::Scenario;
+use iris_core::{PoolSpec, Time};
 use report::{RunReport, SimulationReport};
 use setup::ScenarioArgs;
 
+use super::configured::ConfigArgs;
 use super::{CommandError, Output};
 use crate::error::within;
 
@@ -23,6 +24,8 @@ const MAX_SEEDS: u64 = 1000;
 pub(super) struct SimulateArgs {
     #[command(flatten)]
     setup: ScenarioArgs,
+    #[command(flatten)]
+    config: ConfigArgs,
     /// The first seed. It decides placement, traffic and the fault
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -36,13 +39,25 @@ pub(super) struct SimulateArgs {
 impl SimulateArgs {
     pub(super) fn execute(self) -> Result<(), CommandError> {
         within("the number of seeds", self.seeds, 1..=MAX_SEEDS)?;
-        let scenario = self.setup.scenario()?;
-        let report = SimulationReport::new(&self.setup.fault, &scenario, self.play(&scenario));
+        let configured = self.config.load()?;
+        let scenario = self.setup.scenario(configured.as_ref())?;
+        let mut spec = scenario.pool_spec();
+        if let Some(configured) = configured {
+            let PoolSpec { layers, other_routers, .. } = spec;
+            spec = PoolSpec {
+                layers,
+                other_routers,
+                local_layer: None,
+                ..configured.pool.spec.clone()
+            };
+        }
+        let report =
+            SimulationReport::new(&self.setup.fault, &scenario, self.play(&scenario, &spec));
         self.output.show(&report, &describe::document(&report, &scenario))
     }
 
     /// One run after the other, since a large one takes much memory.
-    fn play(&self, scenario: &Scenario) -> Vec<RunReport> {
+    fn play(&self, scenario: &Scenario, spec: &PoolSpec) -> Vec<RunReport> {
         let millis = |span: Duration| span.as_millis() as u64;
         let length = millis(scenario.end().since(Time::ZERO));
         // It draws on stderr, and only if that is a terminal.
@@ -52,7 +67,7 @@ impl SimulateArgs {
         }
         let run = |done: u64| {
             let scenario = Scenario { seed: self.seed.wrapping_add(done), ..scenario.clone() };
-            let outcome = scenario.simulate_with(&scenario.pool_spec(), |now| {
+            let outcome = scenario.simulate_with(spec, |now| {
                 bar.set_position(done * length + millis(now.since(Time::ZERO)).min(length));
             });
             RunReport::new(&scenario, &outcome)

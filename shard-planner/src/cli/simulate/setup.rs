@@ -8,10 +8,12 @@ use iris_core::sim::{Fault, Scenario, Sender};
 
 use super::memory;
 use crate::Error;
+use crate::cli::configured::ConfiguredPool;
 use crate::error::within;
 use crate::report::words::{counted, figure};
 
 const MAX_WORKERS: usize = 100_000;
+const USUAL_UTILIZATION: f64 = 0.39;
 const MAX_RATE: f64 = 1e6;
 
 /// Each crash is weighed against every worker's recent requests.
@@ -46,21 +48,21 @@ pub(super) struct ScenarioArgs {
     /// Workers in each layer
     #[arg(long, value_name = "N", default_value_t = 8)]
     workers: usize,
-    /// A tenant's workers in each layer
-    #[arg(long, value_name = "K", default_value_t = 2)]
-    shard_size: usize,
-    /// Requests that one worker handles at once
-    #[arg(long, value_name = "SLOTS", default_value_t = 16)]
-    worker_capacity: u32,
-    /// Routers, which share the traffic and nothing else
-    #[arg(long, value_name = "R", default_value_t = 1)]
-    routers: usize,
+    /// A tenant's workers in each layer [default: the config's, or 2]
+    #[arg(long, value_name = "K")]
+    shard_size: Option<usize>,
+    /// Requests that one worker handles at once [default: the config's, or 16]
+    #[arg(long, value_name = "SLOTS")]
+    worker_capacity: Option<u32>,
+    /// Routers, which share the traffic and nothing else [default: the config's, or 1]
+    #[arg(long, value_name = "R")]
+    routers: Option<usize>,
     /// All tenants, the bad ones included. Their traffic falls as 1/rank
     #[arg(long, value_name = "T", default_value_t = 200)]
     tenants: usize,
-    /// Requests a second from all tenants, without the fault's
-    #[arg(long, value_name = "RATE", default_value_t = 500.0)]
-    load: f64,
+    /// Requests a second from all tenants, without the fault's [default: 500, or 39% of a config's slots]
+    #[arg(long, value_name = "RATE")]
+    load: Option<f64>,
     /// How long a worker takes for a request
     #[arg(long, value_name = "DURATION", default_value = "400ms", value_parser = humantime::parse_duration)]
     service: Duration,
@@ -73,39 +75,35 @@ pub(super) struct ScenarioArgs {
 }
 
 impl ScenarioArgs {
-    pub(super) fn scenario(&self) -> Result<Scenario, Error> {
-        within("the number of layers", self.layers, 1..=1000)?;
-        within("the workers in a layer", self.workers, 1..=MAX_WORKERS)?;
-        within("the workers in all layers", self.layers * self.workers, 1..=MAX_WORKERS)?;
-        within("the shard size", self.shard_size, 1..=self.workers.min(128))?;
-        within("a worker's capacity", self.worker_capacity, 1..=100_000)?;
-        within("the number of routers", self.routers, 1..=100)?;
+    pub(super) fn scenario(&self, configured: Option<&ConfiguredPool>) -> Result<Scenario, Error> {
+        let fleet = self.fleet(configured)?;
         within("the number of tenants", self.tenants, 1..=10_000_000)?;
-        within("the load", self.load, 0.001..=MAX_RATE)?;
         within("the seconds of service", self.service.as_secs_f64(), 0.000_001..=60.0)?;
         within("the seconds of the fault", self.duration.as_secs_f64(), 1.0..=86_400.0)?;
 
         let drill = Scenario::default();
+        let slots = fleet.workers() as f64 * f64::from(fleet.slots);
+        let usual_load = match configured {
+            Some(_) => (USUAL_UTILIZATION * slots / self.service.as_secs_f64()).min(MAX_RATE),
+            None => drill.rate,
+        };
+        let rate = self.load.unwrap_or(usual_load);
+        within("the load", rate, 0.001..=MAX_RATE)?;
         let services =
             if self.exponential { DEADLINE_IN_VARIED_SERVICES } else { DEADLINE_IN_SERVICES };
         let deadline = drill.deadline.max(self.service * services);
         // Routers must have seen answers before the fault, to know what is usual.
         let calm = drill.phases[0].max(self.service * DEADLINE_IN_SERVICES);
         let scenario = Scenario {
-            layers: self.layers,
-            layer_size: self.workers,
-            shard_size: self.shard_size,
-            slots: self.worker_capacity,
-            routers: self.routers,
             tenants: self.tenants,
-            rate: self.load,
+            rate,
             service: self.service,
             varied_service: self.exponential,
             prefork: self.prefork,
             deadline,
             fault: self.sized_fault()?,
             phases: [calm, self.duration, drill.phases[2]],
-            ..drill
+            ..fleet
         };
         match memory::needed(&scenario) {
             ..=MAX_MEMORY => Ok(scenario),
@@ -118,6 +116,39 @@ impl ScenarioArgs {
                 "lower --load, --fault-rate, --duration, --tenants or --routers",
             )),
         }
+    }
+
+    /// A flag goes before the config.
+    fn fleet(&self, configured: Option<&ConfiguredPool>) -> Result<Scenario, Error> {
+        let drill = Scenario::default();
+        let mut fleet = Scenario { layers: self.layers, layer_size: self.workers, ..drill };
+        if let Some(configured) = configured {
+            let sizes = configured.layer_sizes();
+            let capacity = configured
+                .capacity()
+                .or_else(|error| self.worker_capacity.map(Some).ok_or(error))?;
+            fleet = Scenario {
+                layers: sizes.len(),
+                layer_size: sizes.iter().copied().max().unwrap_or(0),
+                uneven_layers: sizes.iter().any(|&size| size != sizes[0]).then_some(sizes),
+                slots: capacity.unwrap_or(fleet.slots),
+                knows_capacity: capacity.is_some(),
+                routers: configured.routers,
+                ..fleet
+            };
+            fleet.shard_size = configured.pool.shard_size.min(fleet.layer_size);
+        }
+        fleet.shard_size = self.shard_size.unwrap_or(fleet.shard_size);
+        fleet.slots = self.worker_capacity.unwrap_or(fleet.slots);
+        fleet.routers = self.routers.unwrap_or(fleet.routers);
+
+        within("the number of layers", fleet.layers, 1..=1000)?;
+        within("the workers in a layer", fleet.layer_size, 1..=MAX_WORKERS)?;
+        within("the workers in all layers", fleet.workers(), 1..=MAX_WORKERS)?;
+        within("the shard size", fleet.shard_size, 1..=fleet.layer_size.min(128))?;
+        within("a worker's capacity", fleet.slots, 1..=100_000)?;
+        within("the number of routers", fleet.routers, 1..=100)?;
+        Ok(fleet)
     }
 
     fn sized_fault(&self) -> Result<Fault, Error> {
