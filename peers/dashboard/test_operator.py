@@ -102,11 +102,13 @@ def test_states_and_the_footprint_differ_in_more_than_colour(page, router, fleet
     photograph(page, "without-colour")
 
 
-def test_a_lost_router_is_shown_as_such_and_a_new_process_starts_new_events(page, router, fleet):
+def test_a_lost_router_is_shown_as_such_and_its_events_outlast_the_restart(page, router, fleet):
     fleet.start(layers=1, size=2)
     router.api("/v1/tenants/before/quarantine", "POST")
     sign_in(page, router)
     expect(page.locator("#events")).to_contain_text("before")
+    saved = router.folder / "state/events.json"
+    wait_until(lambda: saved.exists() and "before" in saved.read_text())
     page.context.set_offline(True)
     expect(page.get_by_role("alert")).to_contain_text("does not answer")
     os.kill(router.api("/v1/config")["pid"], signal.SIGKILL)
@@ -114,5 +116,5 @@ def test_a_lost_router_is_shown_as_such_and_a_new_process_starts_new_events(page
     router.api("/v1/tenants/after/quarantine", "POST")
     page.context.set_offline(False)
     expect(page.locator("#events")).to_contain_text("after")
-    expect(page.locator("#events")).not_to_contain_text("before")
+    expect(page.locator("#events li", has_text="before")).to_have_count(1)
     expect(page.locator("#outage")).to_be_empty()

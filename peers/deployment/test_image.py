@@ -40,12 +40,12 @@ def test_a_quarantine_outlives_the_process(solo):
 
 
 def test_docker_stop_lets_a_request_finish_and_exits_with_0(solo):
-    # The test decides when the request ends, by holding back the last byte of a streamed body.
+    # The test decides when the request ends, by holding back the last byte of its body.
     body = bytes(200_000)
     head = f"POST /held HTTP/1.1\r\nHost: acme.example.test\r\nContent-Length: {len(body)}\r\n\r\n"
     with socket.create_connection(("127.0.0.1", solo.http), WAIT_LIMIT) as client:
         client.sendall(head.encode() + body[:-1])
-        wait_until(lambda: "/held" in solo.worker.log(), WAIT_LIMIT)
+        wait_until(lambda: "iris_spool_bytes 0" not in fetch(solo.admin, "/metrics")[1], WAIT_LIMIT)
         stop = subprocess.Popen(["docker", "stop", "-t", "3600", solo.router.id])
         wait_until(lambda: fetch(solo.admin, "/ready")[0] == 503, WAIT_LIMIT)
         client.sendall(body[-1:])

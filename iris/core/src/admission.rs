@@ -118,7 +118,7 @@ impl Pool {
         }
 
         stats.demand.offered += 1;
-        let cost = self.cost_threshold.judge(stats, source.pattern);
+        let cost = self.costs.judge(stats, source.pattern);
         let history = stats.patterns.get(source.pattern).map(|known| known.latency);
         let history = history.filter(LatencyEstimator::has_samples);
         stats.patterns.count(source.pattern);

@@ -256,10 +256,13 @@ impl<'a> Lease<'a> {
             if let Some((latency, troubled)) = latency {
                 stats.latency.learn(latency, troubled);
                 if let Some(known) = stats.patterns.get_mut(request.source.pattern) {
+                    if !known.latency.has_samples() {
+                        self.pool.costs.note_first(request.source.pattern, latency);
+                    }
                     known.latency.learn(latency, troubled);
                 }
                 if !troubled && let Some(cost) = stats.learn_cost(request.source.pattern, latency) {
-                    self.pool.cost_threshold.note(cost);
+                    self.pool.costs.note(cost);
                 }
             }
             if is_good == Some(true) {

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::blame::{Blame, Precautions, Restraints};
 use crate::capacity::UNLIMITED;
-use crate::cost::CostThreshold;
+use crate::cost::PoolCosts;
 use crate::growth::Growth;
 use crate::pool_tenant::Footprint;
 use crate::queue::Queue;
@@ -53,7 +53,7 @@ pub struct Pool {
     pub(crate) blame: Arc<Mutex<Blame>>,
     pub(crate) restraints: Arc<Restraints>,
     pub(crate) precautions: Arc<Precautions>,
-    pub(crate) cost_threshold: Arc<CostThreshold>,
+    pub(crate) costs: Arc<PoolCosts>,
     /// The time of the last tick, for what ends without saying when.
     pub(crate) clock: Arc<SharedTime>,
 }
@@ -103,7 +103,7 @@ impl Pool {
             blame: Arc::default(),
             restraints: Arc::default(),
             precautions: Arc::default(),
-            cost_threshold: Arc::default(),
+            costs: Arc::default(),
             clock: Arc::default(),
         }
     }

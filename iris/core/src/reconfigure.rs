@@ -60,7 +60,7 @@ impl Pool {
             blame: self.blame.clone(),
             restraints: self.restraints.clone(),
             precautions: self.precautions.clone(),
-            cost_threshold: self.cost_threshold.clone(),
+            costs: self.costs.clone(),
             clock: self.clock.clone(),
             ..Self::of(seed, spec, workers, numbers)
         };

@@ -61,7 +61,7 @@ impl Pool {
 
         let last_tick = self.clock.get();
         self.active_users.advance(now);
-        self.cost_threshold.fade(now.since(last_tick));
+        self.costs.fade(now.since(last_tick));
         self.queue.fade(now.since(last_tick));
         let peers = self.peers();
 

@@ -158,3 +158,12 @@ fn costly_requests_get_their_share_of_slots_that_cheap_ones_would_fill() {
     pages.clear();
     assert_eq!((slow.in_flight(), quick.in_flight()), (2, 2));
 }
+
+#[test]
+fn a_new_tenant_is_judged_by_what_its_patterns_have_cost_others() {
+    let pool = pool(1, 2, Some(1));
+    let (mut fixture, [_]) = with_tenants(&pool);
+    let newcomer = tenant(&pool, "newcomer", 2);
+    assert_eq!(fill(&mut fixture, &newcomer, &page()).len(), 2);
+    assert_eq!(fill(&mut fixture, &newcomer, &report()).len(), 1);
+}
