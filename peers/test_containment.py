@@ -32,15 +32,17 @@ def alarms(router):
 
 @pytest.mark.parametrize("server", SERVERS)
 def test_a_deadly_endpoint_is_named_after_a_few_deaths(router, serve, server):
-    serve(*SERVERS[server], keys="admission.wait = '20s'")
+    # Node's primary may hand a connection to a child that has just died, and it is never answered.
+    serve(*SERVERS[server], keys="admission.wait = '15s'\ntimeouts.response = '10s'")
     numbers = count()
 
     def harm():
-        assert browse(router).keys() == {200}
+        statuses = browse(router)
+        assert statuses.keys() <= {200, 504} and statuses[504] <= (server == "node")
         router.get("t1.x.test", f"/reports/{next(numbers)}/export?crash")
         return router.api("/v1/quarantines")["quarantines"]
 
-    wait_until(harm, limit=60)
+    wait_until(harm, limit=120)
     [verdict] = harm()
     assert (verdict["tenant"], verdict["pattern"]) == ("t1", "GET /reports/*/export")
     # On a pooled connection, so quick a death looks like a keep-alive race and is not counted.
