@@ -105,7 +105,7 @@ impl<'a> Allowance<'a> {
     /// With no other tenant to keep room for, it may have it all.
     #[inline]
     fn is_alone(&self) -> bool {
-        self.pool.active_users.users() < 2
+        self.pool.active_users.has_one_user()
     }
 }
 

@@ -41,6 +41,11 @@ impl ActiveUsers {
         self.this_round.load(Relaxed).max(self.last_round.load(Relaxed))
     }
 
+    #[inline]
+    pub(crate) fn has_one_user(&self) -> bool {
+        self.users() < 2
+    }
+
     fn advance(&self, now: Time) {
         let round = (now.since(Time::ZERO).as_secs() / ROUND.as_secs()) as u32;
         if self.round.load(Relaxed) != round {

@@ -174,6 +174,10 @@ impl CapacityEstimator {
         let pause = self
             .limit
             .map_or(Duration::ZERO, |limit| (limit.pause * 2).clamp(FIRST_PAUSE, longest));
+        self.set_limit(pause, now);
+    }
+
+    fn set_limit(&mut self, pause: Duration, now: Time) {
         self.limit = Some(Limit { found_at: self.proven(), next_trial: now + pause, pause });
         self.widened = 0;
         self.forget_doubt();
@@ -195,9 +199,7 @@ impl CapacityEstimator {
         self.baselines = Baselines::default();
         if has_one_user || witnesses == Witnesses::Several {
             self.proven = best;
-            self.limit = Some(Limit { found_at: best, next_trial: now, pause: Duration::ZERO });
-            self.widened = 0;
-            self.forget_doubt();
+            self.set_limit(Duration::ZERO, now);
         }
     }
 

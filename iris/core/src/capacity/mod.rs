@@ -26,7 +26,8 @@ pub(crate) struct Peers {
 impl Pool {
     /// `None` if the pool learns nothing of its workers.
     pub(crate) fn peers(&self) -> Option<Peers> {
-        let mut peers = Peers { has_one_user: self.active_users.users() < 2, ..Peers::default() };
+        let mut peers =
+            Peers { has_one_user: self.active_users.has_one_user(), ..Peers::default() };
         for worker in self.workers().iter().filter(|worker| worker.slots.learned().is_some()) {
             let capacity = &worker.stats.lock().capacity;
             peers.best = peers.best.max(capacity.proven());

@@ -140,12 +140,15 @@ impl Pool {
             // Floats that are not negative are ordered as their bits are.
             [here, share(tenant.in_flight()), *served].map(f32::to_bits)
         };
-        let turns = (0..state.lines.len()).filter_map(|line| self.turn_of(state, line, worker));
-        let (contingent, firm): (Vec<_>, Vec<_>) =
-            turns.partition(|turn| turn.claim == Claim::IfTakenAnyway);
-        let next = firm.into_iter().min_by_key(rank)?;
-        let rivals = if next.claim == Claim::Now { contingent } else { Vec::new() };
-        [next].into_iter().chain(rivals).min_by_key(rank)
+
+        let (mut firm, mut contingent) = (None, None);
+        for turn in (0..state.lines.len()).filter_map(|line| self.turn_of(state, line, worker)) {
+            let best = if turn.claim == Claim::IfTakenAnyway { &mut contingent } else { &mut firm };
+            *best = best.take().into_iter().chain([turn]).min_by_key(rank);
+        }
+        let next: Turn = firm?;
+        let rival = contingent.filter(|_| next.claim == Claim::Now);
+        [next].into_iter().chain(rival).min_by_key(rank)
     }
 
     fn turn_of(&self, state: &Lines, line: usize, worker: usize) -> Option<Turn> {

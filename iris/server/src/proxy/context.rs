@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use iris_config::{Config, Listener};
-use iris_core::{Client, Host, Pattern, RequestLabel, Tenant, TenantLimits};
+use iris_core::{Client, Host, Pattern, PoolTenant, RequestLabel, Tenant, TenantLimits};
 use iris_policy::client_address;
 use iris_wire::grpc;
 use iris_wire::http::RequestHead;
@@ -16,7 +16,7 @@ use super::connection::Connection;
 use super::listener::ListenerSnapshot;
 use super::thread_state::ThreadState;
 use crate::net;
-use crate::state::{ConnectionPermit, LoadedTenant, ServerState, Snapshot};
+use crate::state::{ConnectionPermit, LoadedTenant, RuntimePool, ServerState, Snapshot};
 
 pub struct Context<'a> {
     pub connection: &'a Connection,
@@ -153,6 +153,12 @@ impl Drop for Context<'_> {
 }
 
 impl RequestTenant {
+    /// Its state in a pool, under the limits that it had when the request began.
+    #[inline]
+    pub fn place(&self, pool: &RuntimePool) -> Arc<PoolTenant> {
+        self.state.place(&pool.routing, self.limits().policy(pool.config.shard_size))
+    }
+
     pub fn limits(&self) -> &TenantLimits {
         self.config.as_ref().map_or(&TenantLimits::DEFAULT, |loaded| &loaded.listed.limits)
     }

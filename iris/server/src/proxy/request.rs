@@ -44,6 +44,11 @@ impl Request {
         self.spooled.as_ref().map_or(0, |spooled| spooled.size)
     }
 
+    /// How much of the body the router has, on disk and in memory.
+    pub fn received(&self) -> u64 {
+        self.spooled_size() + self.body.len() as u64
+    }
+
     /// Whether the router has taken in the body, or has tried to.
     pub fn was_read_ahead(&self) -> bool {
         self.is_whole || self.must_keep_pace || self.spooled.is_some()
@@ -81,7 +86,7 @@ impl Request {
                 if self.trailers.is_some() {
                     self.framing = Framing::Chunked;
                 } else if !self.is_duplex {
-                    self.framing = Framing::Sized(self.spooled_size() + self.body.len() as u64);
+                    self.framing = Framing::Sized(self.received());
                 }
             }
         }

@@ -49,9 +49,7 @@ pub async fn read_large_body(
     let cap = ctx.config().limits.body_spool as u64;
     let has_spare_slots = || {
         let pool = &ctx.snapshot().pools[pool];
-        let placed =
-            tenant.state.place(&pool.routing, tenant.limits().policy(pool.config.shard_size));
-        pool.routing.free_slots(placed.footprint()) >= SPARE_SLOTS
+        pool.routing.free_slots(tenant.place(pool).footprint()) >= SPARE_SLOTS
     };
     let sample = if length.is_some() && has_spare_slots() { SMALL_SAMPLE } else { SAMPLE };
 
@@ -118,7 +116,7 @@ impl Upload<'_, '_> {
     /// The second half of the spool is only for uploads that can reserve all that they still need.
     /// Otherwise unfinished ones could fill it, and each wait for the others.
     async fn reserve(&self, file: &SpoolFile) -> Result<bool, Reason> {
-        let size = self.request.spooled_size() + self.request.body.len() as u64;
+        let size = self.request.received();
         let Some(step @ 1..) = size.checked_sub(file.reserved()) else { return Ok(true) };
         let share = self.cap / TENANT_DIVISOR;
         let deadline = Instant::now() + self.ctx.config().timeouts.body;
@@ -143,7 +141,7 @@ impl Upload<'_, '_> {
 
     /// Shows the rules what has come since the last call.
     fn inspect(&self) -> Result<(), Reason> {
-        let read = self.request.spooled_size() + self.request.body.len() as u64;
+        let read = self.request.received();
         self.inspector.inspect(self.ctx, (read - self.ctx.log.bytes_in.get()) as usize)
     }
 }

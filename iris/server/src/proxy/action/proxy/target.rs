@@ -45,9 +45,7 @@ impl<'a> Target<'a> {
         position: usize,
         role: PoolRole,
     ) -> Self {
-        let pool = &ctx.snapshot().pools[position];
-        let policy = tenant.limits().policy(pool.config.shard_size);
-        let placed = tenant.state.place(&pool.routing, policy);
+        let placed = tenant.place(&ctx.snapshot().pools[position]);
         Self { tenant, label, work, pool: position, placed, role }
     }
 
